@@ -1,0 +1,138 @@
+"""The protocol that every agent follows, and the registry of agents' names."""
+
+import abc
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
+
+import jax
+from gymnasium.spaces import Space
+
+from agents import spaces
+from agents.errors import InputError
+from agents.settings import Count, Fixed, Fraction, Positive, Settings, configurable
+from replay_memory.records import Tree
+
+if TYPE_CHECKING:
+    from agents.memory import Memory
+
+Metrics = dict[str, jax.Array]
+
+
+class Mode(enum.Enum):
+    """Why an action is wanted."""
+
+    TRAIN = "explore"
+    EVALUATE = "as in evaluation: the best action, apart from epsilon_eval"
+    SAMPLE = "a draw from the learnt policy"
+    GREEDY = "the best action"
+
+
+class AgentState(NamedTuple):
+    """`params` is all that acting needs, and all that a policy file holds."""
+
+    params: Tree
+    target_params: Tree = None
+    optimizer_state: Tree = None
+    counters: Tree = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Agent(Settings, abc.ABC):
+    """A learning rule. It holds hyperparameters and no arrays, and its methods are pure.
+
+    Arrays lead with a batch axis. `step` counts environment steps, summed over environments.
+    """
+
+    observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
+    action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
+    stack_size: Fixed[Count] = 1
+    gamma: Fraction = 0.99
+    max_gradient_norm: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        spaces.check_supported(self.observation_space, "observation")
+        spaces.check_supported(self.action_space, "action")
+        if misfit := self.misfit(self.action_space):
+            others = ", ".join(agents_that_fit(self.action_space)) or "none"
+            raise InputError(
+                f"{type(self).__name__} {misfit}, but the action space is {self.action_space}.\n"
+                f"Agents that fit it: {others}."
+            )
+
+    @classmethod
+    def misfit(cls, action_space: Space[Any]) -> str | None:
+        """Returns what the agent needs, if it cannot act in this space."""
+        return None
+
+    @property
+    @abc.abstractmethod
+    def memory(self) -> "Memory":
+        """What the agent learns from, and how often."""
+
+    @abc.abstractmethod
+    def init_params(self, key: jax.Array) -> Tree: ...
+
+    @abc.abstractmethod
+    def init_state(self, params: Tree) -> AgentState:
+        """Returns the state in which learning starts from these parameters."""
+
+    def init(self, key: jax.Array) -> AgentState:
+        return self.init_state(self.init_params(key))
+
+    def init_carry(self, num_envs: int) -> Tree:
+        """Returns what acting hands from one step to the next, such as a recurrent state."""
+        return ()
+
+    @abc.abstractmethod
+    def act(
+        self,
+        params: Tree,
+        carry: Tree,
+        observation: Tree,
+        is_first: jax.Array,
+        key: jax.Array,
+        step: jax.Array,
+        mode: Mode = Mode.TRAIN,
+    ) -> tuple[Tree, Tree, Tree]:
+        """Returns the action, the next carry, and extras to store with the step."""
+
+    @abc.abstractmethod
+    def update(
+        self, state: AgentState, batch: Any, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, jax.Array | None, Metrics]:
+        """Takes one gradient step. Returns the state, each example's priority, and metrics."""
+
+    def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
+        """Returns those of `q_values`, `value` and `probabilities` that the agent has."""
+        return {}
+
+    def legal_actions(self, observation: Tree) -> jax.Array | None:
+        """Returns the observation's action mask, if it has one."""
+        if not spaces.has_mask(self.observation_space):
+            return None
+        mask: jax.Array = observation[spaces.MASK]
+        return (mask[..., -1] if self.stack_size > 1 else mask).astype(bool)
+
+
+AGENTS: dict[str, type[Agent]] = {}
+A = TypeVar("A", bound=Agent)
+
+
+@dataclass_transform(
+    kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,)
+)
+def register_agent(agent_name: str) -> Callable[[type[A]], type[A]]:
+    """Makes an `Agent` subclass a configurable dataclass that `agent_name` selects."""
+
+    def register(cls: type[A]) -> type[A]:
+        AGENTS[agent_name] = cls = configurable(cls)
+        return cls
+
+    return register
+
+
+def agents_that_fit(action_space: Space[Any]) -> list[str]:
+    return sorted(name for name, cls in AGENTS.items() if cls.misfit(action_space) is None)

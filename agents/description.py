@@ -1,0 +1,145 @@
+"""The one JSON form of agents, networks, optimizers, schedules and spaces: a name and fields.
+
+Rebuilding never imports anything. A name is looked up among the classes that are already defined.
+"""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from agents.errors import InputError
+from agents.networks import Network
+from agents.settings import Settings, annotations
+
+_SPACES = {
+    name: getattr(spaces, name)
+    for name in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+}
+_ACTIVATIONS = ("relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "sigmoid", "softplus")
+_NAMED: dict[str, Any] = {
+    **{name: getattr(jax.nn, name) for name in (*_ACTIVATIONS, "tanh", "mish")},
+    **{name: getattr(jnp, name) for name in ("float32", "float16", "bfloat16")},
+    "inf": math.inf,
+    "-inf": -math.inf,
+}
+
+
+def describe(value: Any, name: str = "A setting") -> Any:
+    """Returns `value` as plain data for strict JSON."""
+    if isinstance(value, np.ndarray | np.generic):
+        return describe(value.tolist(), name)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, list | tuple):
+        return [describe(item, name) for item in value]
+    if isinstance(value, spaces.Space):
+        kind = next(name for name, cls in _SPACES.items() if isinstance(value, cls))
+        return {"space": kind, "fields": _describe_space(value)}
+    if isinstance(value, Settings | Network):
+        return _describe_object(value)
+    for label, known in _NAMED.items():
+        if value is known or (isinstance(value, float) and value == known):
+            return {"constant": label}
+    raise InputError(
+        f"{name} = {value!r} cannot be stored in a policy file. Make it the field's default, or "
+        "pass a number, text, a list, a Flax module or an activation from jax.nn."
+    )
+
+
+def rebuild(data: Any) -> Any:
+    """Inverts `describe`."""
+    if isinstance(data, list):
+        return tuple(rebuild(item) for item in data)
+    if not isinstance(data, dict):
+        return data
+    if "constant" in data:
+        return _NAMED[data["constant"]]
+    fields = {name: rebuild(value) for name, value in data["fields"].items()}
+    if "space" in data:
+        return _rebuild_space(data["space"], fields)
+    cls = _find_class(data["class"], data.get("module"))
+    if unknown := sorted(set(fields) - set(annotations(cls))):
+        raise InputError(f"{cls.__name__} no longer has the stored fields {', '.join(unknown)}.")
+    return cls(**fields)
+
+
+def _describe_object(value: Any) -> dict[str, Any]:
+    cls = type(value)
+    defaults = {field.name: field.default for field in dataclasses.fields(cls)}
+    fields = {}
+    for name in annotations(cls):
+        try:
+            fields[name] = describe(getattr(value, name), f"{cls.__name__}.{name}")
+        except InputError:
+            if getattr(value, name) is not defaults[name]:
+                raise
+    origin = {} if _is_built_in(cls) else {"module": cls.__module__}
+    return {"class": cls.__name__, **origin, "fields": fields}
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("agents.")
+
+
+def _subclasses(cls: type) -> Iterator[type]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _find_class(name: str, module: str | None) -> type:
+    found = [
+        cls
+        for base in (Settings, Network)
+        for cls in _subclasses(base)
+        if cls.__name__ == name and _is_built_in(cls) == (module is None)
+    ]
+    # A class from a script or a notebook may since have moved to a module of any name.
+    found = [cls for cls in found if cls.__module__ == module] or found * (module == "__main__")
+    if found:
+        current = getattr(sys.modules.get(found[-1].__module__), name, None)
+        return current if isinstance(current, type) and current in found else found[-1]
+    if module is None:
+        raise InputError(f"This version of Levodopa has no {name}. Upgrade Levodopa.")
+    source = "the module that defines it" if module == "__main__" else module
+    raise InputError(
+        f"The policy uses your own class {name}, and loading never imports code. "
+        f"Import {source} first, or name it with --imports."
+    )
+
+
+def _describe_space(space: Any) -> dict[str, Any]:
+    fields: dict[str, Any]
+    if isinstance(space, spaces.Dict):
+        fields = dict(sorted(space.items()))
+    elif isinstance(space, spaces.Tuple):
+        fields = {"spaces": space.spaces}
+    elif isinstance(space, spaces.Box):
+        low, high = (b.flat[0] if len(np.unique(b)) == 1 else b for b in (space.low, space.high))
+        fields = {
+            "low": low,
+            "high": high,
+            "shape": space.shape,
+            "dtype": np.dtype(space.dtype).name,
+        }
+    else:
+        fields = {key: getattr(space, key) for key in ("n", "nvec", "start") if hasattr(space, key)}
+    return {key: describe(value) for key, value in fields.items()}
+
+
+def _rebuild_space(kind: str, fields: dict[str, Any]) -> Any:
+    if kind == "Dict":
+        return spaces.Dict(fields)
+    if kind == "Box":
+        for bound in ("low", "high"):
+            fields[bound] = np.full(fields["shape"], fields[bound], fields["dtype"])
+    return _SPACES[kind](**fields)

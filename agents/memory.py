@@ -1,0 +1,140 @@
+"""What an agent learns from and when: the link between the ring and `Agent.update`.
+
+A lesson is one bout of learning: a fixed number of updates, due after a fixed number of steps.
+"""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from agents.agent import Agent, AgentState, Metrics
+from agents.errors import InputError
+from agents.schedules import Schedule, value_at
+from agents.settings import Count, Fixed, NonNegative, Settings, configurable
+from replay_memory import Ring, RingState, sampling, views
+
+# Keeps a step with zero loss in the draw, and its importance weight finite.
+_SMALLEST_PRIORITY = 1e-10
+# Positions in the ring, and the sum of two, are 32-bit.
+_LARGEST_CAPACITY = 1_000_000_000
+
+
+class Lesson(NamedTuple):
+    """The result of a lesson. `metrics` are sums over its `updates`."""
+
+    state: AgentState
+    ring_state: RingState
+    metrics: Metrics
+    updates: jax.Array
+
+
+class Memory(abc.ABC):
+    @abc.abstractmethod
+    def ring(self, num_envs: int, stack_size: int) -> Ring: ...
+
+    @abc.abstractmethod
+    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        """Returns how many lessons are due within the first `steps` environment steps."""
+
+    def round_size(self, num_envs: int) -> int:
+        """Returns the number of steps of which an iteration is a multiple."""
+        return num_envs
+
+    @abc.abstractmethod
+    def learn(
+        self,
+        agent: Agent,
+        state: AgentState,
+        ring: Ring,
+        ring_state: RingState,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> Lesson: ...
+
+
+@configurable
+class ReplayBuffer(Settings):
+    """The size of a replay and of its batches.
+
+    Attributes:
+        replay_capacity: Observations kept, over all environments. An episode holds one more
+            observation than it has steps.
+        batch_size: Examples in one update.
+        priority_exponent: A prioritized step is drawn in proportion to its loss to this power.
+        importance_exponent: Its weight is its probability to minus this power.
+    """
+
+    replay_capacity: Fixed[Count] = 1_000_000
+    batch_size: Count = 32
+    priority_exponent: NonNegative | Schedule = 0.5
+    importance_exponent: NonNegative | Schedule = 0.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Replay(Memory):
+    """Learns from n-step `Transitions`, drawn from all the steps that are still stored."""
+
+    buffer: ReplayBuffer
+    span: int
+    prioritized: bool
+    warm_up: int
+    period: int
+    repeats: int
+
+    def ring(self, num_envs: int, stack_size: int) -> Ring:
+        # In the worst case every step ends an episode, and so takes two observations.
+        if self.buffer.replay_capacity < (least := 2 * self.span * num_envs):
+            raise InputError(
+                f"ReplayBuffer.replay_capacity = {self.buffer.replay_capacity} is too small for "
+                f"samples of {self.span} steps from {num_envs} environments. Make it {least} or more."
+            )
+        if self.buffer.replay_capacity > _LARGEST_CAPACITY:
+            raise InputError(
+                f"ReplayBuffer.replay_capacity = {self.buffer.replay_capacity:,} is more than fits "
+                f"in memory. The limit is {_LARGEST_CAPACITY:,}."
+            )
+        return Ring(
+            length=self.buffer.replay_capacity // num_envs,
+            columns=num_envs,
+            span=self.span,
+            stack_size=stack_size,
+            prioritized=self.prioritized,
+        )
+
+    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        start = max(self.warm_up, (self.span - 1) * num_envs)
+        return np.maximum(steps - start, 0) // self.period * self.repeats
+
+    def learn(
+        self,
+        agent: Agent,
+        state: AgentState,
+        ring: Ring,
+        ring_state: RingState,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> Lesson:
+        sample_key, update_key = jax.random.split(key)
+        batch_size = self.buffer.batch_size
+        if self.prioritized:
+            exponent = value_at(self.buffer.importance_exponent, step)
+            selection = sampling.prioritized(ring, ring_state, sample_key, batch_size, exponent)
+        else:
+            selection = sampling.uniform(ring, ring_state, sample_key, batch_size)
+        batch = self.view(agent, ring, ring_state, selection)
+        state, losses, metrics = agent.update(state, batch, update_key, step)
+        if self.prioritized and losses is not None:
+            exponent = value_at(self.buffer.priority_exponent, step)
+            priority = jnp.maximum(jnp.abs(losses) ** exponent, _SMALLEST_PRIORITY**exponent)
+            ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
+        return Lesson(state, ring_state, metrics, jnp.ones((), jnp.int32))
+
+    def view(
+        self, agent: Agent, ring: Ring, ring_state: RingState, selection: sampling.Selection
+    ) -> Any:
+        return views.transitions(ring, ring_state, selection, agent.gamma)

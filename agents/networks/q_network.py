@@ -1,0 +1,91 @@
+"""The head of every value agent: plain, noisy, dueling, distributional or implicit."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Space
+
+from agents.networks import observations
+from agents.networks.torsos import INITIALIZERS, Torso
+from replay_memory.records import Tree
+
+
+class NoisyDense(nn.Module):
+    """A dense layer with learnt, factorised Gaussian noise (Fortunato et al. 2018).
+
+    It is noisy only when it is applied with a "noise" key. `kernel_init` is ignored, because the
+    paper's initialisation is part of the method.
+    """
+
+    features: int
+    noise_scale: float
+    kernel_init: Any = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        inputs = x.shape[-1]
+        bound = inputs**-0.5
+        uniform = functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
+        constant = nn.initializers.constant(self.noise_scale * bound)
+        kernel = self.param("kernel", uniform, (inputs, self.features))
+        bias = self.param("bias", uniform, (self.features,))
+        kernel_sigma = self.param("kernel_sigma", constant, (inputs, self.features))
+        bias_sigma = self.param("bias_sigma", constant, (self.features,))
+        y: jax.Array = x @ kernel + bias
+        if not self.has_rng("noise"):
+            return y
+        noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
+        noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
+        return y + ((x * noise[:inputs]) @ kernel_sigma + bias_sigma) * noise[inputs:]
+
+
+class QNetwork(nn.Module, kw_only=True):
+    """Maps observations to [batch, action, output].
+
+    With `fractions` of shape [batch, n], the outputs are those n quantiles of the return
+    (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso.
+    """
+
+    torso: observations.Network
+    observation_space: Space[Any]
+    stack_size: int
+    num_actions: int
+    num_outputs: int = 1
+    dueling: bool = False
+    noise_scale: float | None = None
+    embedding_dim: int = 64
+
+    @nn.compact
+    def __call__(self, observation: Tree, fractions: jax.Array | None = None) -> jax.Array:
+        torso = self.torso
+        init = torso.kernel_init if isinstance(torso, Torso) else INITIALIZERS["xavier_uniform"]
+        dense: Any = nn.Dense
+        if self.noise_scale is not None:
+            dense = functools.partial(NoisyDense, noise_scale=self.noise_scale)
+
+        def embed_fractions(x: jax.Array) -> jax.Array:
+            assert fractions is not None
+            cosines = jnp.cos(jnp.pi * jnp.arange(1, self.embedding_dim + 1) * fractions[..., None])
+            embedding = nn.Dense(x.shape[-1], kernel_init=init, name="embedding", parent=self)
+            return x[:, None] * nn.relu(embedding(cosines))
+
+        inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
+        x = observations.features(
+            torso, inputs, dense, None if fractions is None else embed_fractions
+        )
+
+        def head(actions: int, name: str) -> jax.Array:
+            y: jax.Array = dense(actions * self.num_outputs, kernel_init=init, name=name)(x)
+            return y.reshape(len(y), actions, -1) if fractions is None else y.swapaxes(1, 2)
+
+        q = head(self.num_actions, "head")
+        return head(1, "value_head") + q - q.mean(1, keepdims=True) if self.dueling else q
+
+    @nn.nowrap
+    def run(self, params: Tree, key: jax.Array | None, *inputs: Any) -> jax.Array:
+        """Applies the network, with noise if it is noisy and gets a key."""
+        rngs = {} if key is None else {"noise": key}
+        return jnp.asarray(self.apply({"params": params}, *inputs, rngs=rngs))

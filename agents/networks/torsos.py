@@ -1,0 +1,136 @@
+"""The networks that `network` can be bound to. Each turns float inputs into features."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, cast
+
+import flax.linen as nn
+import gin
+import jax
+import jax.numpy as jnp
+
+from agents.networks.convolution import Conv
+from agents.settings import Count, Settings
+from replay_memory.records import Tree
+
+Layer = Callable[[jax.Array], jax.Array]
+Activation = Literal["relu", "tanh", "swish", "elu", "gelu"]
+Initializer = Literal["xavier_uniform", "fan_in_uniform", "he_normal", "orthogonal"]
+Padding = Literal["SAME", "VALID"]
+INITIALIZERS = {
+    "xavier_uniform": nn.initializers.xavier_uniform(),
+    "fan_in_uniform": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
+    "he_normal": nn.initializers.he_normal(),
+    "orthogonal": nn.initializers.orthogonal(2**0.5),
+}
+T = TypeVar("T")
+
+
+def configurable_network(cls: T) -> T:
+    return cast(T, gin.configurable(cls, denylist=["parent", "name"]))
+
+
+class Torso(nn.Module, Settings, kw_only=True):
+    """An encoder followed by dense layers, which a head may make noisy or condition."""
+
+    activation: Activation = "relu"
+    initializer: Initializer = "xavier_uniform"
+    layer_norm: bool = False
+
+    def __post_init__(self) -> None:
+        Settings.__post_init__(self)
+        super().__post_init__()
+
+    @property
+    def dense_sizes(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def encode(self, inputs: Tree) -> jax.Array:
+        """Returns the [batch, feature] array that the dense layers read."""
+        flat = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(inputs)]
+        return jnp.concatenate(flat, -1)
+
+    @nn.compact
+    def __call__(
+        self, inputs: Tree, dense: Callable[..., Layer] = nn.Dense, condition: Layer | None = None
+    ) -> jax.Array:
+        """`condition` is applied once, to the first features that have been learnt."""
+        x = self.encode(inputs)
+        sizes = self.dense_sizes
+        conditioned_layer = min(len(sizes), 1 if isinstance(self, MLP) else 0)
+        for index in range(len(sizes) + 1):
+            if condition is not None and index == conditioned_layer:
+                x = condition(x)
+            if index < len(sizes):
+                layer = dense(sizes[index], kernel_init=self.kernel_init, name=f"dense_{index}")
+                x = self.activate(layer(x))
+        return x
+
+    @property
+    def kernel_init(self) -> Any:
+        return INITIALIZERS[self.initializer]
+
+    def activate(self, x: jax.Array) -> jax.Array:
+        activation: Layer = getattr(nn, self.activation)
+        return activation(nn.LayerNorm()(x) if self.layer_norm else x)
+
+
+@configurable_network
+class MLP(Torso, kw_only=True):
+    """Dense layers on the flattened observation."""
+
+    hidden_sizes: tuple[Count, ...] = (256, 256)
+
+    @property
+    def dense_sizes(self) -> tuple[int, ...]:
+        return self.hidden_sizes
+
+
+class CNN(Torso, kw_only=True):
+    """Convolutions, each given as (channels, kernel size, stride), and one dense layer."""
+
+    convolutions: tuple[tuple[Count, ...], ...] = ()
+    padding: Padding = "VALID"
+    features_dim: Count = 512
+
+    @property
+    def dense_sizes(self) -> tuple[int, ...]:
+        return (self.features_dim,)
+
+    def encode(self, inputs: Tree) -> jax.Array:
+        (x,) = jax.tree.leaves(inputs)
+        for index, (channels, size, stride) in enumerate(self.convolutions):
+            conv = Conv(
+                channels, size, stride, self.padding, self.kernel_init, name=f"conv_{index}"
+            )
+            x = self.activate(conv(x))
+        return super().encode(x)
+
+
+@configurable_network
+class NatureCNN(CNN, kw_only=True):
+    """The network of Mnih et al. 2015. It needs 36 pixels with VALID padding."""
+
+    convolutions: tuple[tuple[Count, ...], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+
+
+@configurable_network
+class SmallCNN(CNN, kw_only=True):
+    """The network of Young and Tian 2019, for small images."""
+
+    convolutions: tuple[tuple[Count, ...], ...] = ((16, 3, 1),)
+    features_dim: Count = 128
+
+
+@configurable_network
+class MultiInput(MLP, kw_only=True):
+    """Dense layers on the vectors and on each image's features from its own `image_network`."""
+
+    image_network: nn.Module | None = None
+
+    def encode(self, inputs: Tree) -> jax.Array:
+        assert self.image_network is not None
+        features = [
+            self.image_network.copy(name=f"image_{index}")(leaf) if leaf.ndim == 4 else leaf
+            for index, leaf in enumerate(jax.tree.leaves(inputs))
+        ]
+        return super().encode(features)

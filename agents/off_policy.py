@@ -1,0 +1,31 @@
+"""What all agents that learn from a replay have in common."""
+
+import dataclasses
+from typing import Literal
+
+from agents.agent import Agent
+from agents.memory import Memory, Replay, ReplayBuffer
+from agents.settings import Count, Fixed, Natural
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OffPolicyAgent(Agent):
+    """After `min_replay_history` steps, takes `updates_per_period` every `update_period` steps."""
+
+    replay: ReplayBuffer = dataclasses.field(default_factory=ReplayBuffer)
+    replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "uniform"
+    update_horizon: Fixed[Count] = 1
+    min_replay_history: Natural = 20_000
+    update_period: Count = 4
+    updates_per_period: Count = 1
+
+    @property
+    def memory(self) -> Memory:
+        return Replay(
+            buffer=self.replay,
+            span=self.update_horizon,
+            prioritized=self.replay_scheme == "prioritized",
+            warm_up=self.min_replay_history,
+            period=self.update_period,
+            repeats=self.updates_per_period,
+        )

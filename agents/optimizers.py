@@ -1,0 +1,74 @@
+"""Optimizers as frozen descriptions, which compare equal and whose rate can be read back."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from agents.schedules import Schedule, value_at
+from agents.settings import Fixed, Fraction, NonNegative, Positive, Settings, configurable
+from replay_memory.records import Tree
+
+
+class Optimizer(Settings, abc.ABC):
+    learning_rate: NonNegative | Schedule
+
+    @abc.abstractmethod
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        """Returns the optax transformation at one rate."""
+
+    def init(self, params: Tree) -> optax.OptState:
+        return self.transformation(0.0).init(params)
+
+    def apply(
+        self,
+        params: Tree,
+        gradients: Tree,
+        state: optax.OptState,
+        step: jax.Array,
+        max_gradient_norm: float | None = None,
+    ) -> tuple[Tree, optax.OptState, jax.Array]:
+        """Takes one step. Returns the parameters, the state and the norm before clipping."""
+        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+        if max_gradient_norm is not None:
+            scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
+            gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
+        transformation = self.transformation(value_at(self.learning_rate, step))
+        updates, state = transformation.update(gradients, state, params)
+        return optax.apply_updates(params, updates), state, norm
+
+
+@configurable
+class Adam(Optimizer):
+    """Adam (Kingma and Ba 2015)."""
+
+    learning_rate: NonNegative | Schedule = 3e-4
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.999
+    epsilon: Positive = 1e-8
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+
+@configurable
+class RMSProp(Optimizer):
+    """RMSProp as in TensorFlow 1: the mean square starts at 1 and epsilon is under the root."""
+
+    learning_rate: NonNegative | Schedule = 2.5e-4
+    decay: Fraction = 0.95
+    momentum: Fraction = 0.0
+    epsilon: Positive = 1e-5
+    centered: Fixed[bool] = True
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.rmsprop(
+            learning_rate,
+            decay=self.decay,
+            eps=self.epsilon,
+            initial_scale=1.0,
+            eps_in_sqrt=True,
+            centered=self.centered,
+            momentum=self.momentum or None,
+        )

@@ -1,0 +1,56 @@
+"""Reads what a user passes to a policy: one observation or a batch, of frames or of stacks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.spaces import Space
+from numpy.typing import NDArray
+
+from agents import spaces
+from agents.agent import Agent
+from agents.errors import InputError
+from replay_memory.records import Tree
+
+
+def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bool, bool]:
+    """Returns a batch, whether it came as one, and whether its frames came stacked."""
+    space: Any = agent.observation_space
+    if spaces.has_mask(space):
+        if not isinstance(observation, Mapping) or not set(space) - {spaces.MASK} <= set(
+            observation
+        ):
+            observation = {"observation": observation}
+        if action_mask is not None:
+            observation = {**observation, spaces.MASK: action_mask}
+        if spaces.MASK not in observation:
+            raise InputError("This policy needs the legal actions: pass action_mask=.")
+        if not np.any(observation[spaces.MASK], -1 if agent.stack_size == 1 else None).all():
+            raise InputError("The action_mask leaves no legal action.")
+    elif action_mask is not None:
+        raise InputError("This policy was trained without an action_mask, so it cannot take one.")
+    try:
+        arrays = spaces.map_leaves(lambda s, x: np.array(x, spaces.dtype_of(s)), space, observation)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"The observation does not fit {space}: {error!r}.") from None
+    stack = (agent.stack_size,) if agent.stack_size > 1 else ()
+    for trailing in (stack, ()):
+        for is_batch in (False, True):
+            if _has_layout(space, arrays, is_batch, trailing):
+                batch = arrays if is_batch else jax.tree.map(lambda leaf: leaf[None], arrays)
+                return batch, is_batch, trailing == stack
+    stacks = f", or stacks of {agent.stack_size} on a last axis" if stack else ""
+    raise InputError(
+        f"The observation has shape {jax.tree.map(np.shape, arrays)}, but the policy takes "
+        f"{spaces.map_leaves(lambda leaf: leaf.shape, space)}{stacks}, alone or in a batch."
+    )
+
+
+def _has_layout(space: Space[Any], arrays: Tree, is_batch: bool, trailing: tuple[int, ...]) -> bool:
+    leading = jax.tree.leaves(arrays)[0].shape[:1] if is_batch else ()
+
+    def fits(leaf: Any, array: NDArray[Any]) -> bool:
+        return array.shape == (*leading, *leaf.shape, *trailing)
+
+    return bool(jax.tree.all(spaces.map_leaves(fits, space, arrays)))

@@ -1,0 +1,93 @@
+"""Deep Q-learning, and the base of every value agent that learns from a replay."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from agents.agent import AgentState, Metrics, register_agent
+from agents.off_policy import OffPolicyAgent
+from agents.optimizers import Optimizer, RMSProp
+from agents.settings import Count, Fraction
+from agents.value.base import ValueAgent, take
+from replay_memory.records import Transitions, Tree
+
+
+@register_agent("dqn")
+class DQNAgent(OffPolicyAgent, ValueAgent):
+    """DQN (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) as a switch.
+
+    A variant overrides `predict` and `expectation`, `target`, or `loss`. The target network is
+    copied every `target_update_period` steps or, if `tau` is set, averaged at every update.
+    """
+
+    optimizer: Optimizer = dataclasses.field(default_factory=RMSProp)
+    loss_type: Literal["huber", "mse"] = "huber"
+    double_dqn: bool = False
+    target_update_period: Count = 8_000
+    tau: Fraction | None = None
+
+    @property
+    def warm_up(self) -> int:
+        return self.min_replay_history
+
+    def init_state(self, params: Tree) -> AgentState:
+        return AgentState(
+            params=params,
+            target_params=jax.tree.map(jnp.copy, params),
+            optimizer_state=self.optimizer.init(params),
+            counters={"target_age": jnp.zeros((), jnp.uint32)},
+        )
+
+    def next_prediction(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
+        """Returns the target network's prediction for the best legal next action."""
+        target_key, online_key = jax.random.split(key)
+        prediction = self.predict(state.target_params, batch.next_observation, target_key)
+        if self.double_dqn:
+            q = self.q_values(state.params, batch.next_observation, online_key)
+        else:
+            q = self.expectation(prediction)
+        return take(prediction, self.mask(q, batch.next_observation).argmax(-1))
+
+    def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
+        """Returns what each example's prediction should move towards."""
+        return batch.reward + batch.discount * self.next_prediction(state, batch, key)
+
+    def loss(self, prediction: Tree, target: Tree) -> jax.Array:
+        """Returns the loss of one example, from the prediction for its action."""
+        loss = optax.huber_loss if self.loss_type == "huber" else optax.squared_error
+        return jnp.asarray(loss(prediction, target))
+
+    def predict_online(self, params: Tree, observation: Tree, key: jax.Array) -> Tree:
+        """Returns the prediction that the loss is taken of."""
+        return self.predict(params, observation, key)
+
+    def update(
+        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, jax.Array, Metrics]:
+        target_key, online_key = jax.random.split(key)
+        target = self.target(state, batch, target_key)
+
+        def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+            taken = take(self.predict_online(params, batch.observation, online_key), batch.action)
+            losses = jax.vmap(self.loss)(taken, target)
+            return (batch.weight * losses).mean(), (losses, self.expectation(taken).mean())
+
+        (loss, (losses, q)), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
+        params, optimizer_state, norm = self.optimizer.apply(
+            state.params, gradients, state.optimizer_state, step, self.max_gradient_norm
+        )
+        state = self.update_target(state._replace(params=params, optimizer_state=optimizer_state))
+        return state, losses, {"loss": loss, "mean_q": q, "gradient_norm": norm}
+
+    def update_target(self, state: AgentState) -> AgentState:
+        if self.tau is not None:
+            average = optax.incremental_update(state.params, state.target_params, self.tau)
+            return state._replace(target_params=average)
+        # The age keeps its remainder, so the period need not be a multiple of `update_period`.
+        period = jnp.uint32(min(self.target_update_period * self.updates_per_period, 2**31))
+        age = state.counters["target_age"] + self.update_period
+        target = jax.lax.cond(age >= period, lambda: state.params, lambda: state.target_params)
+        return state._replace(target_params=target, counters={"target_age": age % period})

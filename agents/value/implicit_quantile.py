@@ -1,0 +1,81 @@
+"""Distributional Q-learning with a network that takes the quantile's fraction as an input."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from agents import spaces
+from agents.agent import AgentState, register_agent
+from agents.losses import quantile_loss
+from agents.networks import QNetwork
+from agents.networks.observations import init_params
+from agents.optimizers import Optimizer
+from agents.settings import Count, Fixed, NonNegative
+from agents.value.base import take
+from agents.value.dqn import DQNAgent
+from agents.value.quantile import midpoints, quantile_adam
+from replay_memory.records import Transitions, Tree
+
+
+class Quantiles(NamedTuple):
+    values: jax.Array
+    fractions: jax.Array
+
+
+@register_agent("implicit_quantile")
+class ImplicitQuantileAgent(DQNAgent):
+    """IQN (Dabney et al. 2018, "Implicit Quantile Networks for Distributional RL").
+
+    The paper's N, N' and K are `num_tau_samples`, `num_tau_prime_samples` and
+    `num_quantile_samples`. Outside training, the K fractions are evenly spaced.
+    """
+
+    num_tau_samples: Count = 64
+    num_tau_prime_samples: Count = 64
+    num_quantile_samples: Count = 32
+    quantile_embedding_dim: Fixed[Count] = 64
+    kappa: NonNegative = 1.0
+    update_horizon: Fixed[Count] = 3
+    optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
+
+    @property
+    def q_network(self) -> QNetwork:
+        return super().q_network.clone(embedding_dim=self.quantile_embedding_dim)
+
+    def init_params(self, key: jax.Array) -> Tree:
+        observation = spaces.zeros(self.observation_space, 1, self.stack_size)
+        return init_params(self.q_network, key, observation, jnp.zeros((1, 1)))
+
+    def quantiles(
+        self, params: Tree, observation: Tree, key: jax.Array | None, count: int
+    ) -> Quantiles:
+        shape = (len(jax.tree.leaves(observation)[0]), count)
+        if key is None:
+            fractions = jnp.broadcast_to(midpoints(count), shape)
+        else:
+            key, fraction_key = jax.random.split(key)
+            fractions = jax.random.uniform(fraction_key, shape)
+        values = self.q_network.run(params, key, observation, fractions)
+        return Quantiles(values, jnp.broadcast_to(fractions[:, None], values.shape))
+
+    def predict(self, params: Tree, observation: Tree, key: jax.Array | None) -> Quantiles:
+        return self.quantiles(params, observation, key, self.num_quantile_samples)
+
+    def predict_online(self, params: Tree, observation: Tree, key: jax.Array) -> Quantiles:
+        return self.quantiles(params, observation, key, self.num_tau_samples)
+
+    def expectation(self, prediction: Quantiles) -> jax.Array:
+        return prediction.values.mean(-1)
+
+    def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        action_key, value_key = jax.random.split(key)
+        after = batch.next_observation
+        chooser = state.params if self.double_dqn else state.target_params
+        action = self.mask(self.q_values(chooser, after, action_key), after).argmax(-1)
+        z = self.quantiles(state.target_params, after, value_key, self.num_tau_prime_samples).values
+        return batch.reward[:, None] + batch.discount[:, None] * jnp.asarray(take(z, action))
+
+    def loss(self, prediction: Quantiles, target: jax.Array) -> jax.Array:
+        return quantile_loss(prediction.values, prediction.fractions, target, self.kappa)

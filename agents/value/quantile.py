@@ -1,0 +1,50 @@
+"""Distributional Q-learning by quantile regression."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from agents.agent import AgentState, register_agent
+from agents.losses import quantile_loss
+from agents.networks import QNetwork
+from agents.optimizers import Adam, Optimizer
+from agents.settings import Count, Fixed, NonNegative, with_defaults
+from agents.value.dqn import DQNAgent
+from replay_memory.records import Transitions, Tree
+
+quantile_adam = with_defaults(Adam, learning_rate=5e-5, epsilon=3.125e-4)
+
+
+def midpoints(count: int) -> jax.Array:
+    return (jnp.arange(count) + 0.5) / count
+
+
+@register_agent("quantile")
+class QuantileAgent(DQNAgent):
+    """QR-DQN (Dabney et al. 2018, "Distributional RL with Quantile Regression")."""
+
+    num_atoms: Fixed[Count] = 200
+    kappa: NonNegative = 1.0
+    update_horizon: Fixed[Count] = 3
+    replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "prioritized"
+    optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
+
+    @property
+    def q_network(self) -> QNetwork:
+        return super().q_network.clone(num_outputs=self.num_atoms)
+
+    def predict(self, params: Tree, observation: Tree, key: jax.Array | None) -> jax.Array:
+        """Returns the return's quantiles at evenly spaced fractions."""
+        return self.q_network.run(params, key, observation)
+
+    def expectation(self, prediction: jax.Array) -> jax.Array:
+        return prediction.mean(-1)
+
+    def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        quantiles: jax.Array = self.next_prediction(state, batch, key)
+        return batch.reward[:, None] + batch.discount[:, None] * quantiles
+
+    def loss(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        return quantile_loss(prediction, midpoints(self.num_atoms), target, self.kappa)

@@ -1,0 +1,69 @@
+"""Categorical distributional Q-learning."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from agents.agent import AgentState, register_agent
+from agents.errors import InputError
+from agents.losses import project_distribution
+from agents.networks import QNetwork
+from agents.optimizers import Adam, Optimizer
+from agents.settings import Count, Fixed, with_defaults
+from agents.value.dqn import DQNAgent
+from replay_memory.records import Transitions, Tree
+
+
+@register_agent("rainbow")
+class RainbowAgent(DQNAgent):
+    """Rainbow (Hessel et al. 2018): C51 (Bellemare et al. 2017), n-step returns and priorities.
+
+    `noisy`, `dueling` and `double_dqn` add the paper's other three parts. `vmin` defaults to
+    `-vmax`.
+    """
+
+    num_atoms: Fixed[Count] = 51
+    vmin: Fixed[float | None] = None
+    vmax: Fixed[float] = 10.0
+    update_horizon: Fixed[Count] = 3
+    replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "prioritized"
+    optimizer: Optimizer = dataclasses.field(
+        default_factory=with_defaults(Adam, learning_rate=6.25e-5, epsilon=1.5e-4)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vmin = -self.vmax if self.vmin is None else self.vmin
+        if vmin >= self.vmax or self.num_atoms < 2:
+            raise InputError(
+                f"RainbowAgent's support has num_atoms = {self.num_atoms} from vmin = {vmin} to "
+                f"vmax = {self.vmax}. It needs two atoms or more, and vmin below vmax."
+            )
+        self._resolve("vmin", vmin)
+
+    @property
+    def support(self) -> jax.Array:
+        assert self.vmin is not None
+        return jnp.linspace(self.vmin, self.vmax, self.num_atoms)
+
+    @property
+    def q_network(self) -> QNetwork:
+        return super().q_network.clone(num_outputs=self.num_atoms)
+
+    def predict(self, params: Tree, observation: Tree, key: jax.Array | None) -> jax.Array:
+        """Returns logits over the support."""
+        return self.q_network.run(params, key, observation)
+
+    def expectation(self, prediction: jax.Array) -> jax.Array:
+        return (jax.nn.softmax(prediction) * self.support).sum(-1)
+
+    def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        p = jax.nn.softmax(self.next_prediction(state, batch, key))
+        z = batch.reward[:, None] + batch.discount[:, None] * self.support
+        return jax.vmap(project_distribution, (0, 0, None))(z, p, self.support)
+
+    def loss(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        return jnp.asarray(optax.softmax_cross_entropy(prediction, target))

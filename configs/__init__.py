@@ -1,0 +1,1 @@
+"""Presets: gin files by task family."""

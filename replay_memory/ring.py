@@ -1,0 +1,122 @@
+"""The ring: single steps in [time, env] order, with every observation stored once.
+
+Steps and observations lie on two tracks. A step names the slot of its observation, and its next
+observation is in the slot after that. So an episode's final observation takes a slot but no step,
+and the steps have no gaps.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from replay_memory.records import Step, Tree
+from replay_memory.sum_tree import SumTree
+from replay_memory.track import Track
+
+# Zero is an ending, so the unwritten rows before the first step read as an episode boundary.
+TRUNCATED, CONTINUED, TERMINATED = range(3)
+
+
+class Entry(NamedTuple):
+    """A step without its observations."""
+
+    slot: jax.Array
+    action: Tree
+    reward: jax.Array
+    outcome: jax.Array
+    extras: Tree
+
+
+class RingState(NamedTuple):
+    """`size` counts, for each column, the newest steps whose observations are all still held."""
+
+    steps: Track
+    observations: Track
+    size: jax.Array
+    priorities: SumTree | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ring:
+    """The shape of a ring.
+
+    Attributes:
+        length: Observations kept for each column.
+        columns: Independent streams of steps, one for each environment.
+        span: Steps that a sample covers. A step can start one once `span - 1` more follow it.
+        stack_size: Frames that make up a sampled observation.
+        prioritized: Whether to keep a priority for each step.
+    """
+
+    length: int
+    columns: int = 1
+    span: int = 1
+    stack_size: int = 1
+    prioritized: bool = False
+
+    @property
+    def rows(self) -> int:
+        """The margin holds the oldest step's earlier frames, and the two slots of one `add`."""
+        return self.length + self.stack_size + 2
+
+    def init(self, example: Step) -> RingState:
+        """Allocates a ring for steps shaped like `example`."""
+        size = jnp.zeros(self.columns, jnp.int32)
+        return RingState(
+            steps=Track.empty(_entry(example, slot=size), self.rows),
+            observations=Track.empty(example.observation, self.rows),
+            size=size,
+            priorities=SumTree.empty(self.rows * self.columns) if self.prioritized else None,
+        )
+
+    def add(self, state: RingState, step: Step, mask: jax.Array | None = None) -> RingState:
+        """Appends one step to every column, or to those where `mask` is true."""
+        mask = jnp.ones(self.columns, bool) if mask is None else mask
+        column, slot = jnp.arange(self.columns), state.observations.cursor
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), step.observation, step.next_observation)
+        observations = state.observations.write(jnp.stack([slot, slot + 1]), column, both, mask)
+        steps = state.steps.write(state.steps.cursor, column, _entry(step, slot), mask)
+        state = state._replace(
+            steps=steps.advance(mask.astype(jnp.int32)),
+            observations=observations.advance(mask * (1 + (step.terminated | step.truncated))),
+            size=state.size + mask,
+        )
+        return self._expire(state, admit=mask & (state.size >= self.span))
+
+    def truncate(self, state: RingState, mask: jax.Array) -> RingState:
+        """Ends the running episode of each masked column at its newest step."""
+        row, column = state.steps.cursor - 1, jnp.arange(self.columns)
+        newest = state.steps.read(row, column)
+        mask = mask & (newest.outcome == CONTINUED)
+        ended = newest._replace(outcome=jnp.full_like(newest.outcome, TRUNCATED))
+        state = state._replace(
+            steps=state.steps.write(row, column, ended, mask),
+            observations=state.observations.advance(mask.astype(jnp.int32)),
+        )
+        return self._expire(state, admit=jnp.zeros_like(mask))
+
+    def leaf(self, row: jax.Array, column: jax.Array) -> jax.Array:
+        """Returns where a step's priority lies in the sum tree."""
+        return row % self.rows * self.columns + column
+
+    def _expire(self, state: RingState, admit: jax.Array) -> RingState:
+        """Drops the steps that no longer fit, and gives priority to newly complete ones."""
+        column, rank = jnp.arange(self.columns), jnp.arange(2)[:, None]
+        oldest = state.steps.cursor - state.size + rank
+        age = (state.observations.cursor - state.steps.read(oldest, column).slot) % self.rows
+        expired = (age > self.length) & (rank < state.size)
+        state = state._replace(size=state.size - expired.sum(0))
+        if state.priorities is None:
+            return state
+        row = jnp.vstack([oldest, state.steps.cursor - self.span])
+        leaf = jnp.where(jnp.vstack([expired, admit]), self.leaf(row, column), -1)
+        priority = jnp.zeros(row.shape).at[-1].set(state.priorities.peak)
+        return state._replace(priorities=state.priorities.set(leaf.ravel(), priority.ravel()))
+
+
+def _entry(step: Step, slot: jax.Array) -> Entry:
+    outcome = jnp.where(step.truncated, TRUNCATED, CONTINUED)
+    outcome = jnp.where(step.terminated, TERMINATED, outcome).astype(jnp.int8)
+    return Entry(slot, step.action, step.reward, outcome, step.extras)

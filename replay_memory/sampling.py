@@ -1,0 +1,49 @@
+"""Picks the steps that start a batch. No observation is touched here."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from replay_memory.ring import Ring, RingState
+
+
+class Selection(NamedTuple):
+    """Positions of steps in the ring, and their importance weights."""
+
+    row: jax.Array
+    column: jax.Array
+    weight: jax.Array
+
+
+def uniform(ring: Ring, state: RingState, key: jax.Array, batch_size: int) -> Selection:
+    """Draws with replacement, giving every complete step the same chance."""
+    counts = jnp.maximum(state.size - (ring.span - 1), 0)
+    ends = jnp.cumsum(counts)
+    # Unlike randint this hashes once. Its bias is under the capacity divided by 2**32.
+    draw = (jax.random.bits(key, (batch_size,)) % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
+    column = jnp.searchsorted(ends, draw, side="right", method="compare_all")
+    row = (state.steps.cursor - state.size - (ends - counts))[column] + draw
+    return Selection(row % ring.rows, column, jnp.ones(batch_size))
+
+
+def prioritized(
+    ring: Ring, state: RingState, key: jax.Array, batch_size: int, exponent: jax.Array | float
+) -> Selection:
+    """Draws in proportion to priority, one step from each of `batch_size` equal strata.
+
+    A weight is the step's probability to the power `-exponent`, over the batch's largest.
+    """
+    assert state.priorities is not None
+    fraction = (jnp.arange(batch_size) + jax.random.uniform(key, (batch_size,))) / batch_size
+    leaf = state.priorities.find(fraction)
+    priority = state.priorities.get(leaf)
+    return Selection(*jnp.divmod(leaf, ring.columns), (priority.min() / priority) ** exponent)
+
+
+def set_priorities(
+    ring: Ring, state: RingState, selection: Selection, priority: jax.Array
+) -> RingState:
+    assert state.priorities is not None
+    leaf = ring.leaf(selection.row, selection.column)
+    return state._replace(priorities=state.priorities.set(leaf, priority))

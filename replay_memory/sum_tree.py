@@ -1,0 +1,61 @@
+"""A sum tree for sampling in proportion to priority (Schaul et al. 2016).
+
+The tree is wide because every level costs a few small kernels. Parents are always recomputed from
+their children, so rounding errors never accumulate.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+WIDTH = 16
+
+
+class SumTree(NamedTuple):
+    """`levels` go from the leaves up, each shaped [node, WIDTH]. `peak` is the largest leaf yet."""
+
+    levels: tuple[jax.Array, ...]
+    peak: jax.Array
+
+    @classmethod
+    def empty(cls, size: int) -> "SumTree":
+        levels: list[jax.Array] = []
+        while size > 1 or not levels:
+            size = -(-size // WIDTH)
+            levels.append(jnp.zeros((size, WIDTH), jnp.float32))
+        return cls(tuple(levels), jnp.ones((), jnp.float32))
+
+    @property
+    def total(self) -> jax.Array:
+        return self.levels[-1].sum()
+
+    def get(self, leaf: jax.Array) -> jax.Array:
+        return self.levels[0][jnp.divmod(leaf, WIDTH)]
+
+    def set(self, leaf: jax.Array, priority: jax.Array) -> "SumTree":
+        """Sets leaves. A repeated leaf takes its largest value, and leaf -1 is skipped."""
+        node, child = jnp.divmod(jnp.where(leaf < 0, self.levels[0].size, leaf), WIDTH)
+        skip = leaf < 0
+        level = self.levels[0].at[node, child].set(0.0, mode="drop")
+        levels = [level.at[node, child].max(priority, mode="drop")]
+        node = jnp.where(skip, 0, node)
+        for level in self.levels[1:]:
+            sums = levels[-1][node].sum(-1)
+            node, child = jnp.divmod(node, WIDTH)
+            levels.append(level.at[node, child].set(sums))
+        return SumTree(tuple(levels), jnp.maximum(self.peak, jnp.where(skip, 0.0, priority).max()))
+
+    def find(self, fraction: jax.Array) -> jax.Array:
+        """Returns the leaves that lie at these fractions of the total, never an empty one."""
+        earlier = np.triu(np.ones((WIDTH, WIDTH), np.float32), 1)
+        remainder = fraction * self.total
+        node = jnp.zeros(fraction.shape, jnp.int32)
+        for level in reversed(self.levels):
+            children = level[node]
+            starts = jnp.matmul(children, earlier, precision="highest")
+            reached = (starts <= remainder[:, None]) & (children > 0)
+            node = node * WIDTH + jnp.where(reached, np.arange(WIDTH), 0).max(-1)
+            remainder -= jnp.where(reached, starts, 0.0).max(-1)
+        return node

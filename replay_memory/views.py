@@ -1,0 +1,68 @@
+"""Builds frame stacks and n-step transitions from the ring's single steps.
+
+A stack lies on a new last axis, oldest frame first, with zeros before the episode's start. With
+`stack_size` 1 there is no such axis.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from replay_memory.records import Transitions, Tree
+from replay_memory.ring import CONTINUED, TERMINATED, Ring, RingState
+from replay_memory.sampling import Selection
+
+
+def transitions(
+    ring: Ring, state: RingState, selection: Selection, gamma: jax.Array | float
+) -> Transitions:
+    """Returns transitions of `ring.span` steps, or fewer where an episode ends first."""
+    row, column, weight = selection
+    ahead = jnp.arange(ring.span)[:, None]
+    steps = state.steps.read(row + ahead, column)
+    last = jnp.where(steps.outcome == CONTINUED, ring.span - 1, ahead).min(0)
+    terminated = ((steps.outcome == TERMINATED) & (ahead == last)).any(0)
+    first = state.steps.read(row, column)
+    return Transitions(
+        observation=_observation(ring, state, row, column, after=0),
+        action=first.action,
+        reward=jnp.where(ahead <= last, gamma**ahead * steps.reward, 0.0).sum(0),
+        discount=jnp.where(terminated, 0.0, gamma ** (last + 1)),
+        next_observation=_observation(ring, state, row + last, column, after=1),
+        weight=weight,
+        extras=first.extras,
+    )
+
+
+def push_frame(stack: Tree, frame: Tree, is_first: jax.Array) -> Tree:
+    """Shifts a batch of frames into a batch of stacks, as the ring would stack them."""
+
+    def push(old: jax.Array, new: jax.Array) -> jax.Array:
+        return jnp.concatenate([zero_where(is_first, old[..., 1:]), new[..., None]], -1)
+
+    return jax.tree.map(push, stack, frame)
+
+
+def zero_where(condition: jax.Array, tree: Tree) -> Tree:
+    """Zeroes the entries of `tree` that `condition` marks along the leading axes."""
+
+    def zero(leaf: jax.Array) -> jax.Array:
+        marked = jnp.expand_dims(condition, tuple(range(condition.ndim, leaf.ndim)))
+        return jnp.where(marked, jnp.zeros((), leaf.dtype), leaf)
+
+    return jax.tree.map(zero, tree)
+
+
+def _observation(
+    ring: Ring, state: RingState, row: jax.Array, column: jax.Array, after: int
+) -> Tree:
+    """Returns what was seen before a step (`after` 0) or after it (`after` 1)."""
+    slot = state.steps.read(row, column).slot + after
+    frames = [state.observations.read(slot, column)]
+    if ring.stack_size == 1:
+        return frames[0]
+    outside = jnp.zeros(slot.shape, bool)
+    for back in range(1, ring.stack_size):
+        if back > after:
+            outside |= state.steps.read(row + after - back, column).outcome != CONTINUED
+        frames.insert(0, zero_where(outside, state.observations.read(slot - back, column)))
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves, -1), *frames)

@@ -1,0 +1,1 @@
+"""Everything with side effects: commands, environments, the loop, checkpoints and logs."""

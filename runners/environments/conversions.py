@@ -1,0 +1,64 @@
+"""Copies a host environment's values into arrays of fixed shape and dtype, and actions back."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete, Space
+from numpy.typing import NDArray
+
+from agents import spaces
+from agents.errors import InputError
+from replay_memory.records import Tree
+
+
+def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
+    """Returns a copy, because an environment may go on writing to the arrays that it returned."""
+    try:
+        return spaces.map_leaves(_read_leaf, space, dtypes, observation)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The environment's observation does not fit its observation_space {space}: {error!r}. "
+            "Make the two agree."
+        ) from None
+
+
+def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
+    array = np.array(value, dtype)
+    if array.shape == leaf.shape:
+        return array
+    if array.size == 1 == np.prod(leaf.shape):
+        return array.reshape(leaf.shape)
+    raise ValueError(f"shape {array.shape} is not {leaf.shape}")
+
+
+def read_number(name: str, value: Any) -> float:
+    """Reads a Python number, a NumPy scalar or an array of one element."""
+    if isinstance(value, float | int):
+        return float(value)
+    try:
+        return float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise InputError(f"The environment's {name} must be one number, not {value!r}.") from None
+
+
+def info_numbers(info: dict[str, Any]) -> dict[str, float]:
+    return {
+        str(name): read_number(name, value)
+        for name, value in info.items()
+        if isinstance(value, numbers.Real)
+        or (
+            isinstance(value, np.ndarray | np.bool_)
+            and value.size == 1
+            and value.dtype.kind in "biuf"
+        )
+    }
+
+
+def write_action(space: Space[Any], action: Tree) -> Any:
+    """Returns an action as the space's own samples look, with plain ints for Discrete."""
+    return spaces.map_leaves(
+        lambda leaf, x: int(x) if isinstance(leaf, Discrete) else np.array(x, leaf.dtype),
+        space,
+        action,
+    )

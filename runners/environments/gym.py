@@ -1,0 +1,116 @@
+"""Creates a registered Gymnasium or gymnax environment by its name."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import gin
+import gymnasium
+from gymnasium.envs import registration
+
+from agents.errors import InputError, suggest
+from agents.settings import checked
+from runners import extras
+from runners.environments.compiled import JaxEnvironment
+from runners.environments.host import Env
+from runners.gin_config import parsing
+
+_OWN_PARAMETERS = ("environment_name", "version", "backend", "wrappers", "max_episode_steps")
+_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+# Wrappers that write files or open windows are left out, since a policy file may name any of these.
+for _name in ["ClipAction", "ClipReward", "DtypeObservation", "FilterObservation", "FlattenObservation", "GrayscaleObservation", "MaxAndSkipObservation", "RescaleAction", "RescaleObservation", "ReshapeObservation", "ResizeObservation", "StickyAction", "TimeAwareObservation", "TimeLimit", "TransformReward", "AddRenderObservation"]:
+    gin.external_configurable(getattr(gymnasium.wrappers, _name), module="gymnasium.wrappers")
+
+
+@gin.configurable
+@checked
+def create_gym_environment(
+    environment_name: str | None = None,
+    version: str | None = None,
+    backend: Literal["gymnasium", "gymnax"] = "gymnasium",
+    wrappers: tuple[Callable[..., Any], ...] = (),
+    **kwargs: Any,
+) -> Env | JaxEnvironment:
+    """Creates an environment.
+
+    Args:
+        environment_name: A registered id, or 'module:Name-v0' to import the module first.
+        version: A suffix such as 'v1', for a name that has none.
+        backend: 'gymnax' runs the environment inside the compiled loop.
+        wrappers: Called on the environment in order.
+        **kwargs: The environment's own arguments or gymnax parameters, and `max_episode_steps`.
+    """
+    if environment_name is None:
+        _check_arguments("create_gym_environment", kwargs, [])
+        raise InputError(
+            "No environment is chosen. Give a preset with --gin_files, or bind "
+            "create_gym_environment.environment_name or create_atari_environment.game_name."
+        )
+    module, _, name = environment_name.rpartition(":")
+    if module:
+        parsing.import_module(module)
+    if version and registration.parse_env_id(name)[2] is None:
+        name = f"{name}-{version}"
+    env, params = _make_gymnax(name, kwargs) if backend == "gymnax" else (_make(name, kwargs), None)
+    for wrapper in wrappers:
+        env = wrapper(env)
+    return JaxEnvironment(env, params) if backend == "gymnax" else env
+
+
+def _make(name: str, kwargs: dict[str, Any]) -> Env:
+    if name.startswith("ALE/") or "NoFrameskip" in name:
+        extras.require("ale_py", "atari", name)
+    try:
+        spec = registration._find_spec(name)
+    except gymnasium.error.Error:
+        cure = suggest(name, gymnasium.registry)
+        if "MinAtar" in name:
+            cure = "MinAtar needs create_gym_environment.backend = 'gymnax'."
+        raise InputError(
+            f"Gymnasium has no environment {name!r}. {cure}\n"
+            "One that your own module registers is named 'your_module:Name-v0'."
+        ) from None
+    creator: Any = spec.entry_point
+    try:
+        if isinstance(creator, str):
+            creator = registration.load_env_creator(creator)
+        parameters = inspect.signature(creator).parameters
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+            _check_arguments(name, kwargs, parameters)
+        # Gymnasium's passive checker warns of forms that the adapter accepts.
+        return gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError):
+        for package, extra in _EXTRAS.items():
+            if str(spec.entry_point).startswith(package):
+                raise extras.missing_extra(extra, name) from None
+        raise
+
+
+def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    gymnax = extras.require("gymnax", "gymnax", "The compiled loop on gymnax")
+    if name not in gymnax.registered_envs:
+        cure = suggest(name, gymnax.registered_envs)
+        if name in gymnasium.registry:
+            cure = "It runs with create_gym_environment.backend = 'gymnasium'."
+        raise InputError(f"gymnax has no environment {name!r}. {cure}")
+    if "max_episode_steps" in kwargs:
+        limit = kwargs.pop("max_episode_steps")
+        kwargs["max_steps_in_episode"] = limit if limit > 0 else 2**31 - 1
+    env, params = gymnax.make(name)
+    fields = [field.name for field in dataclasses.fields(params)]
+    _check_arguments(name, kwargs, [*fields, *inspect.signature(type(env)).parameters])
+    if arguments := {key: kwargs.pop(key) for key in list(kwargs) if key not in fields}:
+        env, params = gymnax.make(name, **arguments)
+    return env, dataclasses.replace(params, **kwargs)
+
+
+def _check_arguments(owner: str, given: Iterable[str], accepted: Iterable[str]) -> None:
+    accepted = [*accepted, *_OWN_PARAMETERS]
+    for name in given:
+        if name not in accepted:
+            raise InputError(
+                f"create_gym_environment.{name} is bound, but {owner} has no such argument. "
+                f"{suggest(name, accepted)}"
+            )

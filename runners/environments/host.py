@@ -1,0 +1,170 @@
+"""Gymnasium environments, stepped from Python.
+
+Each episode is reset with its own seed. So an environment can be brought back to the middle of an
+episode by replaying the seed and the actions, unless it has `snapshot` and `restore` of its own.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from agents import spaces, tensor_file
+from agents.errors import InputError
+from agents.tensor_file import Arrays
+from replay_memory.records import Tree
+from runners.environments import conversions, masks
+from runners.environments.records import Episode, TimeStep
+
+Env = gymnasium.Env[Any, Any]
+
+# An environment sets this in `info` to end the learner's episode while its own goes on.
+LIFE_LOST = "life_lost"
+
+
+def agent_observation_space(env: Env) -> gymnasium.Space[Any]:
+    """Returns the space that agents see. It resets `env`, to find a mask in its `info`."""
+    spaces.check_supported(env.observation_space, "observation")
+    result = env.reset(seed=0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError(
+            "The environment's reset must return (observation, info), as in Gymnasium."
+        )
+    if spaces.MASK in result[1] and not spaces.has_mask(env.observation_space):
+        return masks.space_with_mask(env.observation_space, np.size(result[1][spaces.MASK]))
+    return env.observation_space
+
+
+class HostEnvironment:
+    """One environment that resets itself and keeps its episode's totals."""
+
+    def __init__(self, env: Env, max_steps: int | None) -> None:
+        self.env = env
+        self.observation_space = agent_observation_space(env)
+        self._own_space, self._action_space = env.observation_space, env.action_space
+        self._dtypes = spaces.map_leaves(spaces.dtype_of, self.observation_space)
+        self._max_steps = max_steps or math.inf
+        self._has_snapshot = hasattr(env, "snapshot") and hasattr(env, "restore")
+        self.start([0])
+
+    def start(self, seed: Sequence[int], episode: int = 0) -> Tree:
+        self._seed, self._episode = list(seed), episode
+        self._return, self._length = 0.0, 0
+        self._actions: list[Tree] = []
+        episode_seed = np.random.SeedSequence([*seed, episode]).generate_state(1)[0] >> 1
+        self._observation = self._read(*self.env.reset(seed=int(episode_seed)))
+        return self._observation
+
+    def step(self, action: Tree) -> tuple[TimeStep, Episode | None]:
+        result = self.env.step(conversions.write_action(self._action_space, action))
+        if len(result) != 5:
+            raise InputError(
+                "The environment's step must return (observation, reward, terminated, truncated, "
+                f"info), as in Gymnasium, but it returned {len(result)} values."
+            )
+        observation, reward, terminated, truncated, info = result
+        reward = conversions.read_number("reward", reward)
+        self._return += reward
+        self._length += 1
+        if not self._has_snapshot:
+            self._actions.append(action)
+        self._observation = successor = self._read(observation, info)
+        terminated = bool(terminated)
+        truncated = bool(truncated) or self._length >= self._max_steps
+        episode = None
+        if terminated or truncated:
+            episode = Episode(0, 0, self._return, self._length, conversions.info_numbers(info))
+            self.start(self._seed, self._episode + 1)
+        terminated |= bool(info.get(LIFE_LOST))
+        return TimeStep(
+            np.float32(reward), terminated, truncated, successor, self._observation
+        ), episode
+
+    def snapshot(self) -> Arrays:
+        state: dict[str, Any] = {
+            "episode": self._episode,
+            "length": self._length,
+            "return": self._return,
+            "observation": self._observation,
+        }
+        if self._has_snapshot:
+            state["own"] = np.frombuffer(self.env.snapshot(), np.uint8)  # type: ignore[attr-defined]
+        elif self._actions:
+            state["actions"] = _stack(self._actions)
+        return {path: np.asarray(leaf) for path, leaf in tensor_file.flatten(state).items()}
+
+    def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
+        """Returns the observation, and whether it had to start a new episode instead."""
+        episode, length = int(saved["episode"]), int(saved["length"])
+        template = {"observation": self.start(seed, episode)}
+        observation = tensor_file.unflatten(template, saved)["observation"]
+        if self._has_snapshot:
+            self.env.restore(saved["own"].tobytes())  # type: ignore[attr-defined]
+            self._observation, self._length = observation, length
+            self._return = float(saved["return"])
+        elif length:
+            template = {"actions": spaces.map_leaves(lambda _: 0, self._action_space)}
+            for action in _unstack(tensor_file.unflatten(template, saved)["actions"]):
+                if self.step(action)[1] is not None:
+                    break
+        same = jax.tree.all(jax.tree.map(np.array_equal, self._observation, observation))
+        if same and (self._length, self._return) == (length, float(saved["return"])):
+            return observation, False
+        return self.start(seed, episode + 1), True
+
+    def _read(self, observation: Any, info: dict[str, Any]) -> Tree:
+        if self.observation_space is not self._own_space:
+            mask_shape = self.observation_space[spaces.MASK].shape  # type: ignore[index]
+            mask = info[spaces.MASK] if spaces.MASK in info else np.ones(mask_shape)
+            observation = masks.with_mask(self._own_space, observation, np.ravel(mask) != 0)
+        return conversions.read_observation(self.observation_space, self._dtypes, observation)
+
+
+class HostEnvironments:
+    """Several environments in this process, stepped in turn."""
+
+    def __init__(self, members: Sequence[HostEnvironment]) -> None:
+        self._members = members
+        self.num_envs = len(members)
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
+        """Calls a method of each `HostEnvironment`, with that one's own arguments."""
+        pairs = zip(self._members, arguments, strict=True)
+        return [getattr(member, method)(*own) for member, own in pairs]
+
+    def close(self) -> None:
+        for member in self._members:
+            member.env.close()
+
+    def start(self, seed: Sequence[int]) -> Tree:
+        return _stack(self.call("start", [([*seed, env],) for env in range(self.num_envs)]))
+
+    def step(self, actions: Tree) -> tuple[TimeStep, list[Episode]]:
+        timesteps, endings = zip(*self.call("step", [(a,) for a in _unstack(actions)]), strict=True)
+        episodes = [episode._replace(env=env) for env, episode in enumerate(endings) if episode]
+        return TimeStep(*map(_stack, zip(*timesteps, strict=True))), episodes
+
+    def snapshot(self) -> Arrays:
+        snapshots = self.call("snapshot", [()] * self.num_envs)
+        return tensor_file.flatten(list(snapshots))
+
+    def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, NDArray[np.bool_]]:
+        """Returns the observations, and which environments had to start a new episode."""
+        arguments = [([*seed, e], tensor_file.section(saved, str(e))) for e in range(self.num_envs)]
+        observations, restarted = zip(*self.call("restore", arguments), strict=True)
+        return _stack(observations), np.array(restarted)
+
+
+def _stack(trees: Sequence[Tree]) -> Tree:
+    if isinstance(trees[0], dict | tuple):
+        return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+    return np.array(trees)
+
+
+def _unstack(tree: Tree) -> Sequence[Tree]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [structure.unflatten(row) for row in zip(*map(np.array, leaves), strict=True)]

@@ -1,0 +1,70 @@
+"""Measures a policy on whole episodes, with environments and random numbers of its own."""
+
+from collections.abc import Callable, Sequence
+
+from agents.agent import Agent, AgentState, Mode
+from replay_memory.records import Tree
+from runners import assembly
+from runners.environments import factories
+from runners.environments.factories import Environment, Factory
+from runners.environments.records import Episode
+from runners.loop import Loop
+from runners.notices import notice
+
+# Half an hour of Atari, which few tasks with no limit of their own will reach.
+DEFAULT_EPISODE_CAP = 27_000
+
+
+class Evaluation:
+    """Plays `episodes` episodes or, without that, all those that start within `steps` steps.
+
+    Each environment has its own share of the episodes, because taking the first to finish would
+    favour short ones.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        first: Environment,
+        factory: Factory,
+        *,
+        episodes: int | None,
+        steps: int = 0,
+        num_envs: int = 1,
+        max_steps: int | None = None,
+        workers: bool = False,
+    ) -> None:
+        traits = factories.traits(first)
+        factories.check_fit(traits, agent, "evaluation environment")
+        self._episodes, self._steps = episodes, steps
+        self._is_capped = max_steps is None and traits.time_limit is None
+        loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE)
+        max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
+        self.driver = assembly.make_driver(loop, first, factory, max_steps, workers)
+        self.driver.trace()
+
+    def run(
+        self, params: Tree, seed: Sequence[int], pause: Callable[[], int | None] = lambda: None
+    ) -> list[Episode]:
+        """`pause` is called between chunks. It may raise, or return the most steps for the next."""
+        driver, count = self.driver, self.driver.loop.num_envs
+        driver.start(AgentState(params), seed)
+        played: list[list[Episode]] = [[] for _ in range(count)]
+
+        def is_done(env: int) -> bool:
+            if self._episodes is None:
+                return bool(played[env]) and played[env][-1].step >= self._steps
+            return len(played[env]) >= (self._episodes + count - 1 - env) // count
+
+        while not all(map(is_done, range(count))):
+            for episode in driver.run(pause() or 2**31, until_ending=True):
+                if not is_done(episode.env):
+                    played[episode.env].append(episode)
+        episodes = sorted((e for own in played for e in own), key=lambda e: (e.step, e.env))
+        if self._is_capped and any(episode.length == DEFAULT_EPISODE_CAP for episode in episodes):
+            self._is_capped = False
+            notice(
+                f"an evaluation episode was cut at the default cap of {DEFAULT_EPISODE_CAP:,} "
+                "steps, since the environment has no time limit. Bind Runner.max_steps_per_episode."
+            )
+        return episodes

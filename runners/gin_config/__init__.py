@@ -1,0 +1,1 @@
+"""What Levodopa adds to gin. Only this package touches gin's private parts."""

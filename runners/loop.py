@@ -1,0 +1,197 @@
+"""The one loop body: store the step, learn if it is due, choose the next action.
+
+Everything here is pure. The next action is part of the state, so it makes no difference where a
+driver pauses.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from agents import spaces
+from agents.agent import Agent, AgentState, Mode
+from agents.memory import Lesson
+from replay_memory import RingState, Step
+from replay_memory.records import Tree
+from replay_memory.views import push_frame
+from runners import faults
+from runners.clock import Stream, Tick, key_at, step_at, stream_keys, ticks
+from runners.environments.records import TimeStep
+
+
+class Pending(NamedTuple):
+    """The action that the environments are about to take, and what went with choosing it."""
+
+    stack: Tree
+    carry: Tree
+    action: Tree
+    extras: Tree
+
+
+class Tally(NamedTuple):
+    """The sums of an iteration's metrics, in the order of `Loop.metric_names`."""
+
+    sums: jax.Array
+    updates: jax.Array
+
+
+class LoopState(NamedTuple):
+    keys: jax.Array
+    pending: Pending
+    fault: jax.Array
+    ring: RingState | None = None
+    tally: Tally | None = None
+
+
+class Loop:
+    """Trains in `Mode.TRAIN`, and otherwise only acts."""
+
+    def __init__(self, agent: Agent, num_envs: int, mode: Mode, clip_rewards: bool = False) -> None:
+        self.agent, self.num_envs, self.mode = agent, num_envs, mode
+        self.clip_rewards = clip_rewards
+        self.learns = mode is Mode.TRAIN
+        self.ring = agent.memory.ring(num_envs, agent.stack_size) if self.learns else None
+        # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
+        self._lesson = jax.jit(self._lesson_of, inline=True)
+
+    @functools.cached_property
+    def shapes(self) -> tuple[AgentState, LoopState]:
+        """The shapes of the whole state, apart from the tally. Nothing is allocated."""
+
+        def build() -> tuple[AgentState, LoopState]:
+            agent_state = self.agent.init(jax.random.key(0))
+            frame = spaces.zeros(self.agent.observation_space, self.num_envs)
+            keys = jnp.asarray(stream_keys([0]))
+            return agent_state, self._begin(agent_state.params, keys, frame)
+
+        shapes: tuple[AgentState, LoopState] = jax.eval_shape(build)
+        return shapes
+
+    @functools.cached_property
+    def metric_names(self) -> list[str]:
+        if not self.learns:
+            return []
+        agent_state, state = self.shapes
+        key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
+        return sorted(self._lesson.eval_shape(agent_state, state.ring, key, step).metrics)
+
+    @property
+    def fault_names(self) -> Sequence[str]:
+        return [*faults.input_names(self.agent), *self.metric_names]
+
+    def ticks(self, step: int, rounds: int) -> NDArray[np.uint32]:
+        """Returns the ticks of the rounds that follow `step`."""
+        steps = step + self.num_envs * np.arange(rounds + 1, dtype=np.int64)
+        lessons = self.agent.memory.lessons_by(steps, self.num_envs) * self.learns
+        return ticks(steps[1:], np.diff(lessons))
+
+    def begin(self, params: Tree, keys: jax.Array, frame: Tree) -> tuple[LoopState, Tree]:
+        """Returns the first state, and the first action in the environments' units."""
+        state = self._begin(params, keys, frame)
+        if self.learns:
+            tally = Tally(jnp.zeros(len(self.metric_names)), jnp.zeros((), jnp.int32))
+            state = state._replace(tally=tally)
+        return state, self.action(state)
+
+    def action(self, state: LoopState) -> Tree:
+        return spaces.to_environment(self.agent.action_space, state.pending.action)
+
+    def advance(
+        self, agent_state: AgentState, state: LoopState, timestep: TimeStep, tick: Tick, learn: bool
+    ) -> tuple[AgentState, LoopState]:
+        """Takes in the result of the pending action. With `learn` false no lesson may be due."""
+        flags = faults.input_flags(self.agent, timestep)
+        state = state._replace(fault=faults.note(state.fault, flags, tick))
+        if self.ring is not None and state.ring is not None:
+            state = state._replace(
+                ring=self.ring.add(state.ring, self._step(state.pending, timestep))
+            )
+            if learn:
+                agent_state, state = self._learn(agent_state, state, tick)
+        is_first = timestep.terminated | timestep.truncated
+        pending = self._choose(
+            agent_state.params, state.keys, state.pending, timestep.observation, is_first, tick
+        )
+        return agent_state, state._replace(pending=pending)
+
+    def restart(
+        self, params: Tree, state: LoopState, frame: Tree, restarted: jax.Array, tick: Tick
+    ) -> LoopState:
+        """Truncates the episodes of the `restarted` environments, which now show `frame`."""
+        assert self.ring is not None and state.ring is not None
+        fresh = self._choose(params, state.keys, state.pending, frame, restarted, tick)
+        pending = jax.tree.map(
+            functools.partial(jax.vmap(jnp.where), restarted), fresh, state.pending
+        )
+        return state._replace(pending=pending, ring=self.ring.truncate(state.ring, restarted))
+
+    def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
+        agent, tick = self.agent, jnp.zeros(3, jnp.uint32)
+        stack = spaces.zeros(agent.observation_space, self.num_envs, agent.stack_size)
+        nothing = Pending(stack, agent.init_carry(self.num_envs), None, None)
+        is_first = jnp.ones(self.num_envs, bool)
+        pending = self._choose(params, keys, nothing, frame, is_first, tick)
+        timestep = TimeStep(jnp.zeros(self.num_envs), is_first, is_first, frame, frame)
+        fault = faults.note(faults.none(), faults.input_flags(agent, timestep), tick)
+        ring = self.ring and self.ring.init(self._step(pending, timestep))
+        return LoopState(keys, pending, fault, ring)
+
+    def _choose(
+        self, params: Tree, keys: jax.Array, last: Pending, frame: Tree, is_first: Tree, tick: Tick
+    ) -> Pending:
+        agent = self.agent
+        stack = push_frame(last.stack, frame, is_first) if agent.stack_size > 1 else frame
+        key = key_at(keys, Stream.ACTING, tick)
+        action, carry, extras = agent.act(
+            params, last.carry, stack, is_first, key, step_at(tick), self.mode
+        )
+        return Pending(stack, carry, action, extras)
+
+    def _step(self, pending: Pending, timestep: TimeStep) -> Step:
+        frame, reward = pending.stack, timestep.reward
+        if self.agent.stack_size > 1:
+            frame = jax.tree.map(lambda stack: stack[..., -1], frame)
+        return Step(
+            observation=frame,
+            action=pending.action,
+            reward=jnp.clip(reward, -1.0, 1.0) if self.clip_rewards else reward,
+            terminated=timestep.terminated,
+            truncated=timestep.truncated,
+            next_observation=timestep.next_observation,
+            extras=pending.extras,
+        )
+
+    def _lesson_of(
+        self, agent_state: AgentState, ring_state: RingState, key: jax.Array, step: jax.Array
+    ) -> Lesson:
+        assert self.ring is not None
+        return self.agent.memory.learn(self.agent, agent_state, self.ring, ring_state, key, step)
+
+    def _learn(
+        self, agent_state: AgentState, state: LoopState, tick: Tick
+    ) -> tuple[AgentState, LoopState]:
+        def lesson(index: jax.Array, carry: tuple[AgentState, Tree, Tally]) -> Tree:
+            agent_state, priorities, tally = carry
+            key = key_at(state.keys, Stream.LEARNING, tick, index)
+            ring_state = ring._replace(priorities=priorities)
+            result = self._lesson(agent_state, ring_state, key, step_at(tick))
+            sums = jnp.array([result.metrics[name] for name in self.metric_names], jnp.float32)
+            tally = Tally(tally.sums + sums, tally.updates + result.updates)
+            return result.state, result.ring_state.priorities, tally
+
+        ring = state.ring
+        assert ring is not None
+        agent_state, priorities, tally = jax.lax.fori_loop(
+            jnp.uint32(0), tick[2], lesson, (agent_state, ring.priorities, state.tally)
+        )
+        offset = len(faults.input_names(self.agent))
+        return agent_state, state._replace(
+            ring=ring._replace(priorities=priorities),
+            tally=tally,
+            fault=faults.note(state.fault, ~jnp.isfinite(tally.sums), tick, offset),
+        )

@@ -1,0 +1,262 @@
+"""An experiment as gin describes it: built and checked first, and only then run in its folder."""
+
+import contextlib
+import dataclasses
+import errno
+import os
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import gin
+
+from agents import description, tensor_file
+from agents.agent import Agent, Mode
+from agents.errors import InputError
+from agents.policy import fit_params, policy_path
+from agents.settings import Count, Fixed, Natural, Settings, annotations
+from replay_memory.records import Tree
+from runners import assembly, resources
+from runners.agent_factory import create_agent
+from runners.drivers import Driver
+from runners.environments import factories
+from runners.errors import RunError
+from runners.evaluation import Evaluation
+from runners.gin_config import bindings
+from runners.loop import Loop
+from runners.notices import notice
+from runners.storage import changes, folder
+from runners.storage.changes import Change
+from runners.storage.logs import METRICS
+from runners.training import Training
+
+Location = str | os.PathLike  # type: ignore[type-arg]
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False)
+class Runner(Settings):
+    """Trains an agent, and evaluates it after each iteration. Building one writes nothing.
+
+    Attributes:
+        base_dir: The run's folder. By default, a new one under runs/.
+        create_agent_fn: Called with the environment.
+        create_environment_fn: By default Atari's if a game is bound, and otherwise Gymnasium's.
+        seed: Decides every random number.
+        num_envs: Environments that step together. Their steps add up.
+        worker_processes: Whether each host environment steps in a process of its own.
+        num_iterations: Raise it to extend a finished run.
+        training_steps: Steps in an iteration, rounded up to whole rounds or rollouts.
+        evaluation_steps: Evaluation plays out the episodes that start within this many steps.
+        evaluation_episodes: If set, evaluation plays this many episodes instead.
+        max_steps_per_episode: Truncates episodes, beside the environment's own limit.
+        clip_rewards: Whether the learner sees rewards clipped to [-1, 1]. Logs never do.
+        log_every_n: Iterations between writes of the logs. No line is dropped.
+        keep_policy_every: Iterations between the policies that are kept in policies/.
+        initial_policy: A policy file or a run's folder, whose weights a new run starts from.
+        target_return: Stops once the score reaches this. The score is the evaluation return, or
+            the training return if there is no evaluation.
+        patience: Stops after this many iterations without a better score.
+        callbacks: Each is called with each iteration's metrics.
+    """
+
+    base_dir: Location | None = None
+    create_agent_fn: Callable[..., Agent] | None = None
+    create_environment_fn: Fixed[Callable[..., Any] | None] = None
+    _: dataclasses.KW_ONLY
+    seed: Fixed[Natural] = 0
+    num_envs: Fixed[Count] = 1
+    worker_processes: bool = False
+    num_iterations: Natural = 200
+    training_steps: Count = 250_000
+    evaluation_steps: Natural = 125_000
+    evaluation_episodes: Natural | None = None
+    max_steps_per_episode: Count | None = None
+    clip_rewards: bool = False
+    log_every_n: Count = 1
+    keep_policy_every: Count | None = None
+    initial_policy: Fixed[Location | None] = None
+    target_return: float | None = None
+    patience: Count | None = None
+    callbacks: tuple[Callable[..., Any], ...] = ()
+
+    evaluates: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        with contextlib.ExitStack() as opened:
+            with bindings.recording() as called:
+                factory = self.create_environment_fn or factories.default_factory()
+                env = factories.adapt(factory())
+            opened.callback(factories.close, env)
+            self._environment = bindings.literals(called)
+            self.agent: Agent = (self.create_agent_fn or create_agent)(env)
+            self.driver = self._open_training(env, factory, opened)
+            with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
+                self.evaluation = self._open_evaluation(factory, opened)
+            self._evaluation_environment = bindings.literals(called)
+            self._settings = self._describe()
+            bindings.report_unused()
+            self._config = bindings.operative_text()
+            self.close = weakref.finalize(self, opened.pop_all().close)
+        self.base_dir = os.path.expanduser(self.base_dir or self._default_folder())
+
+    @property
+    def iteration_steps(self) -> int:
+        unit = self.agent.memory.round_size(self.num_envs)
+        return -(-self.training_steps // unit) * unit
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What a policy file needs to open its environment again."""
+        scope = f"{bindings.EVALUATION_SCOPE}/"
+        chosen = self._evaluation_environment or self._environment
+        environment = {key.removeprefix(scope): value for key, value in chosen.items()}
+        environment["Runner.max_steps_per_episode"] = repr(self.max_steps_per_episode)
+        if self.create_environment_fn is not None:
+            environment["Runner.create_environment_fn"] = _name(self.create_environment_fn)
+        return {"environment": environment}
+
+    def dry_run(self) -> str:
+        """Makes every check that precedes training. Returns the config and the memory needed."""
+        self._check()
+        return f"{self._config}\n# {resources.describe_memory(self.driver.loop)}"
+
+    def run_experiment(self) -> None:
+        """Trains, from where the run in `base_dir` stopped if there is one."""
+        path = Path(str(self.base_dir))
+        initial_params = self._check()
+        with folder.claim(path):
+            try:
+                self._open_run(path, initial_params)
+            except OSError as error:
+                if error.errno not in _DISK_ERRORS:
+                    raise
+                raise RunError(
+                    f"Cannot write to {path}: {error.strerror}. The last good checkpoint stays. "
+                    "Free some space, and the same command resumes from it."
+                ) from None
+        self.close()
+
+    def _open_run(self, path: Path, initial_params: Tree) -> None:
+        record, training = folder.read_record(path), Training(self, path)
+        changed = self._changes(record)
+        is_resumed = bool(training.checkpoints.files())
+        if is_resumed:
+            training.resume()
+            print(f"Resuming {path} at step {self.driver.step:,}.", flush=True)
+        if changed:
+            notice(f"this run now changes {', '.join(map(str, changed))}.")
+        step = self.driver.step if is_resumed else 0
+        folder.write_record(path, record, self._settings, self._config, changed, step)
+        if is_resumed or self.num_iterations:
+            if not is_resumed:
+                training.start(initial_params)
+            training.run()
+
+    def _check(self) -> Tree:
+        """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
+        path = Path(str(self.base_dir))
+        self._changes(folder.read_record(path))
+        if self.num_iterations:
+            resources.check_memory(self.driver.loop)
+        if Training(self, path).checkpoints.files():
+            return None
+        if (path / METRICS).exists() and (path / METRICS).stat().st_size:
+            raise InputError(
+                f"{path} holds results but no checkpoint to resume from. Train in a new --base_dir, "
+                "with Runner.initial_policy to start from this run's weights."
+            )
+        if self.initial_policy is None:
+            return None
+        file = policy_path(self.initial_policy)
+        arrays = tensor_file.read(file, "policy").arrays
+        return fit_params(self.agent, arrays, f"The layers of Runner.initial_policy, {file},")
+
+    def _changes(self, record: dict[str, Any] | None) -> list[Change]:
+        if record is None:
+            return []
+        old, new = record["settings"], self._settings
+        found = [
+            *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
+            *changes.in_object("Runner", old["runner"], new["runner"], self),
+            *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], self.agent),
+            *changes.in_bindings(old["evaluation"], new["evaluation"], is_allowed=True),
+        ]
+        if refused := [str(change) for change in found if not change.is_allowed]:
+            raise InputError(
+                "\n  ".join(
+                    [f"The run in {self.base_dir} cannot resume with a change of", *refused[:8]]
+                )
+                + "\nUndo that, or train in a new --base_dir."
+            )
+        return found
+
+    def _open_training(self, env: Any, factory: Any, opened: contextlib.ExitStack) -> Driver:
+        if not isinstance(self.agent, Agent):
+            raise InputError(f"Runner.create_agent_fn must return an Agent, not {self.agent!r}.")
+        factories.check_fit(factories.traits(env), self.agent, "environment")
+        loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
+        opened.pop_all()
+        limit = self.max_steps_per_episode
+        driver = assembly.make_driver(loop, env, factory, limit, self.worker_processes)
+        opened.callback(driver.close)
+        driver.trace()
+        return driver
+
+    def _open_evaluation(self, factory: Any, opened: contextlib.ExitStack) -> Evaluation | None:
+        episodes = self.evaluation_episodes
+        if not self.evaluates or not (self.evaluation_steps if episodes is None else episodes):
+            return None
+        evaluation = Evaluation(
+            self.agent,
+            assembly.open_another(factory),
+            factory,
+            episodes=episodes,
+            steps=self.evaluation_steps,
+            num_envs=self.num_envs,
+            max_steps=self.max_steps_per_episode,
+            workers=self.worker_processes,
+        )
+        opened.callback(evaluation.driver.close)
+        return evaluation
+
+    def _describe(self) -> dict[str, Any]:
+        fields = {name: _plain(getattr(self, name)) for name in annotations(Runner)}
+        del fields["base_dir"], fields["create_agent_fn"]
+        return {
+            "runner": {"class": "Runner", "fields": {**fields, "evaluates": self.evaluates}},
+            "agent": description.describe(self.agent),
+            "environment": self._environment,
+            "evaluation": self._evaluation_environment,
+        }
+
+    def _default_folder(self) -> Location:
+        bound: Location | None = gin.get_bindings(type(self), False).get("base_dir")
+        names = [value for key, value in self._environment.items() if key.endswith("_name")]
+        label = "_".join([type(self.agent).__name__, *(name.strip("'") for name in names)])
+        return bound or folder.new_folder(label)
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False)
+class TrainRunner(Runner):
+    """Trains without evaluating, so it opens no second environment."""
+
+    evaluates: ClassVar[bool] = False
+
+
+def _name(function: Any) -> str:
+    return bindings.reference_to(function) or repr(
+        getattr(function, "__name__", type(function).__name__)
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return _name(value) if callable(value) else value

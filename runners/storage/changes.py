@@ -1,0 +1,54 @@
+"""Compares a run's stored settings with those of the command that resumes it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from agents.schedules import Schedule
+from agents.settings import is_fixed
+
+_UNSET = "(unset)"
+
+
+class Change(NamedTuple):
+    setting: str
+    old: Any
+    new: Any
+    is_allowed: bool
+
+    def __str__(self) -> str:
+        return f"{self.setting} from {_brief(self.old)} to {_brief(self.new)}"
+
+
+def in_object(name: str, old: Any, new: Any, live: Any, fixed: bool = False) -> Iterator[Change]:
+    """`old` and `new` are descriptions, and `live` is the object that `new` describes."""
+    if old == new:
+        return
+    if not (_is_object(old) and _is_object(new)):
+        yield Change(name, old, new, not fixed)
+    elif old["class"] != new["class"]:
+        yield Change(name, old, new, isinstance(live, Schedule) and not fixed)
+    else:
+        # A field that the stored run lacks was added since, and its default keeps the old meaning.
+        for field in old["fields"].keys() & new["fields"].keys():
+            yield from in_object(
+                f"{new['class']}.{field}",
+                old["fields"][field],
+                new["fields"][field],
+                getattr(live, field),
+                fixed or is_fixed(type(live), field),
+            )
+
+
+def in_bindings(old: dict[str, str], new: dict[str, str], is_allowed: bool) -> Iterator[Change]:
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            yield Change(name, old.get(name, _UNSET), new.get(name, _UNSET), is_allowed)
+
+
+def _is_object(description: Any) -> bool:
+    return isinstance(description, dict) and "class" in description
+
+
+def _brief(description: Any) -> str:
+    text = description["class"] if _is_object(description) else str(description)
+    return text if len(text) <= 80 else text[:77] + "..."

@@ -1,0 +1,104 @@
+"""Saves the ring's tracks as a chain of pieces, each holding only the rows new since the last.
+
+A position counts a column's rows from the start of the run. Rows go through compiled gathers and
+scatters of a fixed size, because a NumPy view of a track would make its next update copy it whole.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from agents import tensor_file
+from agents.tensor_file import DamagedFileError
+from replay_memory.records import Tree
+from replay_memory.track import Track
+
+_KIND = "replay"
+_BLOCK_BYTES = 1 << 20
+_BLOCKS_IN_PIECE = 32
+
+
+class Piece(TypedDict):
+    """A file of `count` rows, which start at the position `first` in each column."""
+
+    file: str
+    sha256: str
+    first: list[int]
+    count: int
+
+
+def save(track: Track, chain: list[Piece], folder: Path, prefix: str) -> list[Piece]:
+    """Writes what `chain` lacks, and returns the chain of the pieces that are still needed."""
+    # The row at the cursor may hold a next observation, and the one before it can still change.
+    end = np.array(track.laps, np.int64) * track.rows + np.array(track.cursor) + 1
+    saved_end = np.array(chain[-1]["first"]) + chain[-1]["count"] if chain else np.full_like(end, 2)
+    count = min(int((end - saved_end).max()) + 2, track.rows)
+    block = _block_rows(track)
+    chain = list(chain)
+    for offset in range(0, count, block * _BLOCKS_IN_PIECE):
+        first, size = end - count + offset, min(block * _BLOCKS_IN_PIECE, count - offset)
+        blocks = [_read(track, rows) for _, rows in _blocks(track, first, size)]
+        data = jax.tree.map(lambda *parts, size=size: np.concatenate(parts)[:size], *blocks)
+        name = f"{prefix}-{offset:010d}.safetensors"
+        checksum = tensor_file.write(folder / name, _KIND, {}, tensor_file.flatten({"data": data}))
+        chain.append(Piece(file=name, sha256=checksum, first=first.tolist(), count=size))
+    return _needed(chain, end, track.rows)
+
+
+def restore(track: Track, chain: list[Piece], folder: Path) -> Track:
+    """Fills an empty track, which is given up for the purpose."""
+    block = _block_rows(track)
+    for piece in chain:
+        contents = tensor_file.read(folder / piece["file"], _KIND)
+        if contents.checksum != piece["sha256"]:
+            raise DamagedFileError(f"{folder / piece['file']} belongs to another checkpoint.")
+        data = tensor_file.unflatten({"data": track.data}, contents.arrays)["data"]
+        for offset, rows in _blocks(track, np.array(piece["first"]), piece["count"]):
+            mask = offset + np.arange(block)[:, None] < piece["count"]
+            entries = jax.tree.map(functools.partial(_padded, offset, block), data)
+            track = _write(track, rows, entries, mask)
+        # Otherwise pieces queue up in memory faster than they are copied in.
+        jax.block_until_ready(track)
+    return track
+
+
+def _needed(chain: list[Piece], end: NDArray[np.int64], rows: int) -> list[Piece]:
+    needed, covered_from = [], end
+    for piece in reversed(chain):
+        if (np.maximum(piece["first"], np.maximum(end - rows, 0)) < covered_from).any():
+            needed.append(piece)
+            covered_from = np.minimum(covered_from, piece["first"])
+    return needed[::-1]
+
+
+def _block_rows(track: Track) -> int:
+    leaves = jax.tree.leaves(track.data)
+    row_bytes = sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves)
+    return int(np.clip(_BLOCK_BYTES // row_bytes, 1, min(track.rows, 4096)))
+
+
+def _blocks(track: Track, first: NDArray[np.int64], count: int) -> Iterator[tuple[int, Tree]]:
+    block, rows = _block_rows(track), track.rows
+    for offset in range(0, count, block):
+        yield offset, ((first + offset + np.arange(block)[:, None]) % rows).astype(np.int32)
+
+
+def _padded(offset: int, size: int, array: NDArray[Any]) -> NDArray[Any]:
+    return np.resize(array[offset : offset + size], (size, *array.shape[1:]))
+
+
+@jax.jit
+def _read(track: Track, rows: jax.Array) -> Tree:
+    return track.read(rows, jnp.arange(rows.shape[1]))
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(track: Track, rows: jax.Array, entries: Tree, mask: jax.Array) -> Track:
+    return track.write(rows, jnp.arange(rows.shape[1]), entries, mask)

@@ -1,0 +1,38 @@
+"""Trains an agent. The same command on the same folder resumes.
+
+  python -m runners.train --gin_files=configs/classic/dqn_cartpole.gin \\
+      --gin_bindings='DQNAgent.gamma=0.995' --base_dir=runs/first
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from absl import flags
+
+from runners import command, run_experiment
+
+_GIN_FILES = flags.DEFINE_multi_string("gin_files", [], "A gin file. Repeatable; later wins.")
+_GIN_BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "A binding, over files. Repeatable.")
+_BASE_DIR = flags.DEFINE_string("base_dir", None, "The run's folder. Default: a new one in runs/.")
+_AGENT_NAME = flags.DEFINE_string("agent_name", None, "Short for binding create_agent.agent_name.")
+_DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print the config and memory use; write nothing.")
+
+
+def launch_experiment(
+    create_runner_fn: Callable[..., Any] = run_experiment.create_runner,
+    create_agent_fn: Callable[..., Any] | None = None,
+) -> None:
+    """Loads the flags' configs, and runs `create_runner_fn(base_dir[, create_agent_fn])`."""
+    bindings = list(_GIN_BINDINGS.value)
+    if _AGENT_NAME.value is not None:
+        bindings.append(f"create_agent.agent_name = {_AGENT_NAME.value!r}")
+    run_experiment.load_gin_configs(_GIN_FILES.value, bindings)
+    runner = create_runner_fn(_BASE_DIR.value, *[create_agent_fn] * (create_agent_fn is not None))
+    if _DRY_RUN.value:
+        print(runner.dry_run())
+    else:
+        runner.run_experiment()
+
+
+if __name__ == "__main__":
+    command.run(launch_experiment, __doc__)

@@ -1,0 +1,204 @@
+"""A run in progress: iterations of training and evaluation, each ending in a checkpoint."""
+
+import contextlib
+import dataclasses
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents import tensor_file
+from agents.policy import POLICY_FILE, save_policy
+from agents.tensor_file import Contents
+from replay_memory.records import Tree
+from runners import faults
+from runners.clock import Stream, stream_keys
+from runners.display import Display
+from runners.environments.records import Episode
+from runners.errors import Interrupted
+from runners.loop import Tally
+from runners.progress import Progress, add_episodes, summarise
+from runners.signals import Signals
+from runners.storage.checkpoints import Checkpoints
+from runners.storage.logs import Logs
+
+if TYPE_CHECKING:
+    from runners.runner import Runner
+
+BEST_POLICY_FILE = "best_policy.safetensors"
+_TRAINING, _EVALUATION = 1, 2
+
+
+class _Signalled(Exception):
+    pass
+
+
+class Training:
+    def __init__(self, runner: "Runner", folder: Path) -> None:
+        self.runner, self.folder = runner, folder
+        self.driver, self.progress = runner.driver, Progress()
+        self.checkpoints, self.logs = Checkpoints(folder / "checkpoints"), Logs(folder)
+        self._seed = [runner.seed, _TRAINING]
+        self._signals = Signals()
+        self._clock_start = time.monotonic()
+        self._latest_return: float | None = None
+
+    def start(self, params: Tree | None) -> None:
+        """Starts from these parameters, or from fresh ones."""
+        agent = self.runner.agent
+        key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
+        state = jax.jit(agent.init)(key) if params is None else jax.jit(agent.init_state)(params)
+        self.driver.start(state, self._seed)
+        self._save()
+
+    def resume(self) -> None:
+        saved = self.checkpoints.resume(self._restore)
+        self.logs.restore(tensor_file.section(saved.arrays, "logs"))
+        self._clock_start -= self.progress.wall_seconds
+
+    def reason_to_stop(self) -> str | None:
+        runner, progress = self.runner, self.progress
+        if progress.iteration >= runner.num_iterations:
+            return f"Finished {progress.iteration} iterations."
+        if (
+            None not in (runner.target_return, progress.score)
+            and progress.score >= runner.target_return
+        ):  # type: ignore[operator]
+            return f"Reached Runner.target_return = {runner.target_return:g}."
+        if runner.patience is not None and progress.iterations_since_best >= runner.patience:
+            return f"No better score in Runner.patience = {runner.patience} iterations."
+        return None
+
+    def run(self) -> None:
+        iterations_left = self.runner.num_iterations - self.progress.iteration
+        last_step = self.progress.iteration_start + iterations_left * self.runner.iteration_steps
+        with (
+            self._signals.deferred(),
+            Display(self.driver.step, last_step) as display,
+            contextlib.closing(self.logs),
+        ):
+            try:
+                self.logs.flush()
+                while not (reason := self.reason_to_stop()):
+                    self._iterate(display)
+            except _Signalled:
+                self._save_policy(POLICY_FILE)
+                self._save()
+                raise Interrupted(self._signals.received or 0, self.driver.step) from None
+            finally:
+                self.logs.flush()
+            display.say(f"{reason} The run is in {self.folder}")
+
+    def _iterate(self, display: Display) -> None:
+        runner, progress = self.runner, self.progress
+        self._train(display)
+        episodes = self._evaluate()
+        metrics = self._metrics(episodes)
+        self.logs.metrics.add(metrics)
+        score = metrics["eval_return" if runner.evaluation else "train_return"]
+        is_best = progress.finish_iteration(self.driver.step, score, runner.evaluation is not None)
+        self._save_policy(POLICY_FILE)
+        if is_best and runner.evaluation:
+            self._save_policy(BEST_POLICY_FILE)
+        if runner.keep_policy_every and progress.iteration % runner.keep_policy_every == 0:
+            (self.folder / "policies").mkdir(exist_ok=True)
+            self._save_policy(f"policies/step_{self.driver.step}.safetensors")
+        self._save()
+        if progress.iteration % runner.log_every_n == 0:
+            self.logs.flush()
+        display.iteration(metrics)
+        for callback in runner.callbacks:
+            callback(dict(metrics))
+
+    def _train(self, display: Display) -> None:
+        driver, progress = self.driver, self.progress
+        end = progress.iteration_start + self.runner.iteration_steps
+        while driver.step < end:
+            self._heed_signal()
+            began = time.monotonic()
+            episodes = driver.run(end - driver.step)
+            faults.check_params(driver.agent_state.params, driver.step)
+            self._log_episodes("train", episodes)
+            add_episodes(progress.training_means, episodes)
+            progress.training_seconds += time.monotonic() - began
+            self._latest_return = episodes[-1].total_reward if episodes else self._latest_return
+            display.update(driver.step, self._latest_return)
+
+    def _evaluate(self) -> list[Episode]:
+        if self.runner.evaluation is None:
+            return []
+        seed = [self.runner.seed, _EVALUATION, self.progress.iteration]
+        episodes = self.runner.evaluation.run(
+            self.driver.agent_state.params, seed, self._heed_signal
+        )
+        self._log_episodes(
+            "eval", [episode._replace(step=self.driver.step) for episode in episodes]
+        )
+        return episodes
+
+    def _heed_signal(self) -> None:
+        if self._signals.received is not None:
+            raise _Signalled
+
+    def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:
+        for step, _, total_reward, length, _ in episodes:
+            record = {"step": step, "phase": phase, "return": total_reward, "length": length}
+            self.logs.episodes.add(record)
+
+    def _metrics(self, evaluated: list[Episode]) -> dict[str, Any]:
+        """Returns the iteration's line, and empties the tally."""
+        progress, step = self.progress, self.driver.step
+        sums, updates = self._tally()
+        self._set_tally({}, 0)
+        progress.updates += updates
+        seconds = progress.training_seconds
+        return {
+            "iteration": progress.iteration,
+            "env_steps": step,
+            "updates": progress.updates,
+            **summarise(progress.training_means, "train"),
+            **summarise(add_episodes({}, evaluated), "eval"),
+            "steps_per_second": (step - progress.iteration_start) / seconds,
+            "wall_seconds": time.monotonic() - self._clock_start,
+            **{name: total / updates if updates else None for name, total in sums.items()},
+        }
+
+    def _tally(self) -> tuple[dict[str, float], int]:
+        sums, updates = jax.tree.map(lambda leaf: np.array(leaf).tolist(), self.driver.state.tally)
+        return dict(zip(self.driver.loop.metric_names, sums, strict=True)), updates
+
+    def _set_tally(self, sums: dict[str, float], updates: int) -> None:
+        ordered = np.float32([sums.get(name, 0.0) for name in self.driver.loop.metric_names])
+        tally = Tally(jnp.array(ordered), jnp.array(np.int32(updates)))
+        self.driver.state = self.driver.state._replace(tally=tally)
+
+    def _save_policy(self, name: str) -> None:
+        origin = {"env_steps": self.driver.step, **self.runner.origin}
+        save_policy(self.folder / name, self.runner.agent, self.driver.agent_state.params, origin)
+
+    def _save(self) -> None:
+        driver = self.driver
+        self.progress.wall_seconds = time.monotonic() - self._clock_start
+        header = {
+            "env_steps": driver.step,
+            "progress": dataclasses.asdict(self.progress),
+            "tally": self._tally(),
+        }
+        tree = {"agent": driver.agent_state, "loop": driver.state._replace(tally=None)}
+        others = {"environments": driver.snapshot(), "logs": self.logs.snapshot()}
+        self.checkpoints.save(tree, header, tensor_file.flatten(others))
+        self.logs.mark_saved()
+
+    def _restore(self, saved: Contents) -> Contents:
+        driver = self.driver
+        self.progress, driver.step = Progress(**saved.header["progress"]), saved.header["env_steps"]
+        if not self.reason_to_stop():
+            template = dict(zip(("agent", "loop"), driver.loop.shapes, strict=True))
+            tree = self.checkpoints.restore(template, saved)
+            driver.agent_state, driver.state = tree["agent"], tree["loop"]
+            self._set_tally(*saved.header["tally"])
+            driver.restore(self._seed, tensor_file.section(saved.arrays, "environments"))
+        return saved

@@ -1,0 +1,40 @@
+from setuptools import find_namespace_packages, setup
+
+EXTRAS = {
+    "atari": ["ale-py>=0.12.1", "opencv-python-headless>=4.10"],
+    "gymnax": ["gymnax>=1.1.0"],
+    "mujoco": ["mujoco>=4.2", "imageio>=2.37"],
+    # Box2D has no wheel for Python 3.14, or for Linux on ARM.
+    "box2d": [
+        "box2d==2.3.10; python_version < '3.14' and platform_machine != 'aarch64'",
+        "pygame-ce>=2.5.8",
+    ],
+    "video": ["imageio>=2.37", "av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
+}
+EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
+EXTRAS["test"] = ["hypothesis", "mypy", "pytest", "pytest-xdist", "rlax", "ruff"]
+
+setup(
+    name="levodopa",
+    version="0.1.0",
+    description="Deep reinforcement learning in JAX, configured by gin, with exact resume",
+    python_requires=">=3.11",
+    packages=find_namespace_packages(
+        include=["agents*", "configs*", "replay_memory*", "runners*"], exclude=["*.__pycache__"]
+    ),
+    package_data={"": ["*.gin", "py.typed"]},
+    install_requires=[
+        "absl-py>=2.3",
+        "filelock>=3.16",
+        "flax>=0.12.8",
+        # The runner relies on some of gin's private names.
+        "gin-config==0.5.0",
+        "gymnasium>=1.3.0",
+        "jax>=0.10.2",
+        "optax>=0.2.9",
+        "rich>=13.9",
+        "safetensors>=0.8.0",
+        "tensorboardX>=2.6.5",
+    ],
+    extras_require=EXTRAS,
+)
