@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: train test
+
+train: .venv/base.installed
+	$(BIN)/python -m runners.train --gin_files=configs/classic/dqn_cartpole.gin
+
+test: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_FLAGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base.installed: setup.py constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+.venv/test.installed: setup.py constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[all,test]"
+	touch $@
