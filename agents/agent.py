@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import enum
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
 
@@ -10,6 +11,7 @@ import jax
 from gymnasium.spaces import Space
 
 from agents import spaces
+from agents.actions import ActionLayout
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Fraction, Positive, Settings, configurable
 from replay_memory.records import Tree
@@ -61,6 +63,8 @@ class Agent(Settings, abc.ABC):
                 f"{type(self).__name__} {misfit}, but the action space is {self.action_space}.\n"
                 f"Agents that fit it: {others}."
             )
+        if spaces.has_mask(self.observation_space):
+            self._check_mask()
 
     @classmethod
     def misfit(cls, action_space: Space[Any]) -> str | None:
@@ -99,6 +103,10 @@ class Agent(Settings, abc.ABC):
     ) -> tuple[Tree, Tree, Tree]:
         """Returns the action, the next carry, and extras to store with the step."""
 
+    def observe(self, carry: Tree, reward: jax.Array) -> Tree:
+        """Returns the carry once the action's reward is known. Only training calls it."""
+        return carry
+
     @abc.abstractmethod
     def update(
         self, state: AgentState, batch: Any, key: jax.Array, step: jax.Array
@@ -109,12 +117,23 @@ class Agent(Settings, abc.ABC):
         """Returns those of `q_values`, `value` and `probabilities` that the agent has."""
         return {}
 
+    def networks(self, params: Tree) -> dict[str, tuple[Any, Tree]]:
+        """Returns the Flax modules that can be used alone, each with its parameters."""
+        return {}
+
     def legal_actions(self, observation: Tree) -> jax.Array | None:
         """Returns the observation's action mask, if it has one."""
-        if not spaces.has_mask(self.observation_space):
-            return None
-        mask: jax.Array = observation[spaces.MASK]
-        return (mask[..., -1] if self.stack_size > 1 else mask).astype(bool)
+        return spaces.legal_actions(self.observation_space, self.stack_size, observation)
+
+    def _check_mask(self) -> None:
+        space: Any = self.observation_space
+        size = sum(math.prod(leaf.shape) for leaf in spaces.leaves(space[spaces.MASK]))
+        wanted = ActionLayout(self.action_space).num_logits
+        if size != wanted or space[spaces.MASK].shape is None:
+            raise InputError(
+                f"The action_mask is {space[spaces.MASK]}, but {self.action_space} needs one array "
+                f"of {wanted} flags: one for each choice, with the branches one after another."
+            )
 
 
 AGENTS: dict[str, type[Agent]] = {}

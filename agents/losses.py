@@ -6,11 +6,16 @@ import optax
 
 
 def project_distribution(z: jax.Array, p: jax.Array, support: jax.Array) -> jax.Array:
-    """Spreads the masses `p` at `z` over an evenly spaced support (Bellemare et al. 2017, eq. 7)."""
+    """Spreads the masses `p` at `z` over an even support (Bellemare et al. 2017, eq. 7)."""
     atoms = support.shape[0]
     position = jnp.clip((z - support[0]) / (support[-1] - support[0]), 0.0, 1.0) * (atoms - 1)
     share = jnp.maximum(1.0 - jnp.abs(position - jnp.arange(atoms)[:, None]), 0.0)
     return (share * p).sum(-1)
+
+
+def midpoints(count: int) -> jax.Array:
+    """Returns evenly spaced fractions for `count` quantiles."""
+    return (jnp.arange(count) + 0.5) / count
 
 
 def quantile_loss(theta: jax.Array, tau: jax.Array, y: jax.Array, kappa: float) -> jax.Array:

@@ -5,7 +5,7 @@ A lesson is one bout of learning: a fixed number of updates, due after a fixed n
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, Metrics
+from agents.augmentation import augment_batch
 from agents.errors import InputError
 from agents.schedules import Schedule, value_at
 from agents.settings import Count, Fixed, NonNegative, Settings, configurable
@@ -77,21 +78,32 @@ class ReplayBuffer(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Replay(Memory):
-    """Learns from n-step `Transitions`, drawn from all the steps that are still stored."""
+    """Learns from n-step `Transitions`, drawn from all the steps that are still stored.
+
+    With `sequence_length`, a batch is made of sequences, which together hold `batch_size` steps.
+    """
 
     buffer: ReplayBuffer
-    span: int
+    horizon: int
     prioritized: bool
     warm_up: int
     period: int
     repeats: int
+    augments: bool = False
+    sequence_length: int | None = None
+    burn_in: int = 0
+
+    @property
+    def span(self) -> int:
+        return self.burn_in + (self.sequence_length or 1) + self.horizon - 1
 
     def ring(self, num_envs: int, stack_size: int) -> Ring:
         # In the worst case every step ends an episode, and so takes two observations.
         if self.buffer.replay_capacity < (least := 2 * self.span * num_envs):
             raise InputError(
                 f"ReplayBuffer.replay_capacity = {self.buffer.replay_capacity} is too small for "
-                f"samples of {self.span} steps from {num_envs} environments. Make it {least} or more."
+                f"samples of {self.span} steps from {num_envs} environments. Make it {least} or "
+                "more."
             )
         if self.buffer.replay_capacity > _LARGEST_CAPACITY:
             raise InputError(
@@ -120,21 +132,24 @@ class Replay(Memory):
         step: jax.Array,
     ) -> Lesson:
         sample_key, update_key = jax.random.split(key)
-        batch_size = self.buffer.batch_size
+        batch_size = max(self.buffer.batch_size // (self.sequence_length or 1), 1)
         if self.prioritized:
             exponent = value_at(self.buffer.importance_exponent, step)
             selection = sampling.prioritized(ring, ring_state, sample_key, batch_size, exponent)
         else:
             selection = sampling.uniform(ring, ring_state, sample_key, batch_size)
-        batch = self.view(agent, ring, ring_state, selection)
+        if self.sequence_length is None:
+            batch = views.transitions(ring, ring_state, selection, agent.gamma)
+        else:
+            window = self.sequence_length, self.burn_in
+            batch = views.sequences(ring, ring_state, selection, agent.gamma, *window)
+        if self.augments:
+            update_key, augment_key = jax.random.split(update_key)
+            batch = augment_batch(agent.observation_space, batch, augment_key)
         state, losses, metrics = agent.update(state, batch, update_key, step)
         if self.prioritized and losses is not None:
             exponent = value_at(self.buffer.priority_exponent, step)
-            priority = jnp.maximum(jnp.abs(losses) ** exponent, _SMALLEST_PRIORITY**exponent)
+            size = jnp.abs(losses).reshape(batch_size, -1).mean(-1)
+            priority = jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
             ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
         return Lesson(state, ring_state, metrics, jnp.ones((), jnp.int32))
-
-    def view(
-        self, agent: Agent, ring: Ring, ring_state: RingState, selection: sampling.Selection
-    ) -> Any:
-        return views.transitions(ring, ring_state, selection, agent.gamma)

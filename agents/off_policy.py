@@ -10,7 +10,10 @@ from agents.settings import Count, Fixed, Natural
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyAgent(Agent):
-    """After `min_replay_history` steps, takes `updates_per_period` every `update_period` steps."""
+    """After `min_replay_history` steps, takes `updates_per_period` every `update_period` steps.
+
+    `data_augmentation` shifts and brightens replayed images at random.
+    """
 
     replay: ReplayBuffer = dataclasses.field(default_factory=ReplayBuffer)
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "uniform"
@@ -18,14 +21,16 @@ class OffPolicyAgent(Agent):
     min_replay_history: Natural = 20_000
     update_period: Count = 4
     updates_per_period: Count = 1
+    data_augmentation: bool = False
 
     @property
     def memory(self) -> Memory:
         return Replay(
             buffer=self.replay,
-            span=self.update_horizon,
+            horizon=self.update_horizon,
             prioritized=self.replay_scheme == "prioritized",
             warm_up=self.min_replay_history,
             period=self.update_period,
             repeats=self.updates_per_period,
+            augments=self.data_augmentation,
         )

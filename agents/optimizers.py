@@ -30,7 +30,9 @@ class Optimizer(Settings, abc.ABC):
         max_gradient_norm: float | None = None,
     ) -> tuple[Tree, optax.OptState, jax.Array]:
         """Takes one step. Returns the parameters, the state and the norm before clipping."""
-        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+        # The barrier keeps XLA from storing the squares in order to share them with the optimizer.
+        leaves = [jax.lax.optimization_barrier(leaf) for leaf in jax.tree.leaves(gradients)]
+        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in leaves))
         if max_gradient_norm is not None:
             scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
             gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
@@ -50,6 +52,14 @@ class Adam(Optimizer):
 
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
         return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+
+@configurable
+class RAdam(Adam):
+    """Rectified Adam (Liu et al. 2020), which needs no warm-up of the rate."""
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.radam(learning_rate, self.beta1, self.beta2, self.epsilon)
 
 
 @configurable

@@ -11,7 +11,8 @@ import numpy as np
 
 from agents import description, spaces, tensor_file
 from agents.agent import Agent, Mode
-from agents.errors import InputError
+from agents.errors import InputError, suggest
+from agents.model import Model
 from agents.policy_inputs import as_batch
 from replay_memory.records import Tree
 from replay_memory.views import push_frame
@@ -48,7 +49,7 @@ class Policy:
         self._params = fit_params(self.agent, tensor_file.flatten(params), "The new parameters")
 
     def reset(self, seed: int | None = None) -> None:
-        """Forgets the episode so far. A seed also restarts the draws of non-deterministic acting."""
+        """Forgets the episode so far. A seed also restarts the random draws."""
         self._memory: tuple[int, Tree, Tree] | None = None
         if seed is not None:
             self._key = jax.random.key(seed)
@@ -63,7 +64,7 @@ class Policy:
         action, carry, self._key = self._compiled_act(
             self.params, carry, stack, self._key, mode=mode
         )
-        self._memory = (_batch_size(stack), stack, carry)
+        self._memory = (spaces.batch_size(stack), stack, carry)
         action = spaces.map_leaves(
             lambda s, x: np.array(x, s.dtype), self.agent.action_space, action
         )
@@ -80,6 +81,13 @@ class Policy:
     def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the chance of each discrete action when acting is not deterministic."""
         return self._read("probabilities", observation, action_mask)
+
+    def network(self, name: str) -> Model:
+        """Returns a copy of the 'actor', the 'critic' or the 'q_network', to use or save alone."""
+        networks = self.agent.networks(self.params)
+        if name not in networks:
+            raise InputError(f"This policy has no network {name!r}. {suggest(name, networks)}")
+        return Model(*networks[name])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         params = fit_params(self.agent, tensor_file.flatten(self.params), "The parameters")
@@ -100,7 +108,7 @@ class Policy:
         """Returns a batch of stacks, the carry that goes with it, and whether a batch came in."""
         agent = self.agent
         batch, is_batch, is_stack = as_batch(agent, observation, action_mask)
-        size = _batch_size(batch)
+        size = spaces.batch_size(batch)
         if self._memory is not None and self._memory[0] == size:
             _, stack, carry = self._memory
         else:
@@ -117,13 +125,9 @@ def _act(
     agent: Agent, params: Tree, carry: Tree, stack: Tree, key: jax.Array, mode: Mode
 ) -> tuple[Tree, Tree, jax.Array]:
     key, act_key = jax.random.split(key)
-    is_first = jnp.zeros(_batch_size(stack), bool)
+    is_first = jnp.zeros(spaces.batch_size(stack), bool)
     action, carry, _ = agent.act(params, carry, stack, is_first, act_key, jnp.zeros(()), mode)
     return spaces.to_environment(agent.action_space, action), carry, key
-
-
-def _batch_size(batch: Tree) -> int:
-    return len(jax.tree.leaves(batch)[0])
 
 
 def _unbatch(tree: Tree, is_batch: bool) -> Tree:

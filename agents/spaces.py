@@ -32,7 +32,8 @@ def check_supported(space: Space[Any], role: str) -> None:
         if not isinstance(leaf, Box | Discrete | MultiDiscrete | MultiBinary):
             raise InputError(
                 f"The {role} space holds {leaf}, which has no fixed size. Wrap the environment so "
-                "that it uses Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them."
+                "that it uses Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of "
+                "them."
             )
 
 
@@ -48,6 +49,22 @@ def zeros(space: Space[Any], batch_size: int, stack_size: int = 1) -> Tree:
 
 def has_mask(space: Space[Any]) -> bool:
     return isinstance(space, Dict) and MASK in space.spaces
+
+
+def legal_actions(space: Space[Any], stack_size: int, observation: Tree) -> jax.Array | None:
+    """Returns the newest action mask in a batch of observations, if they have one."""
+    if not has_mask(space):
+        return None
+    mask: jax.Array = observation[MASK][..., -1] if stack_size > 1 else observation[MASK]
+    return mask.reshape(len(mask), -1).astype(bool)
+
+
+def batch_size(batch: Tree) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
+def has_image(space: Space[Any]) -> bool:
+    return any(image_size(leaf) for leaf in leaves(space))
 
 
 def is_channels_first(leaf: Any) -> bool:
@@ -68,13 +85,31 @@ def to_environment(space: Space[Any], action: Tree) -> Tree:
     def convert(leaf: Any, value: jax.Array) -> jax.Array:
         if not isinstance(leaf, Box):
             return (value + getattr(leaf, "start", 0)).astype(dtype_of(leaf))
-        bounded = leaf.bounded_below & leaf.bounded_above
-        low, high = (
-            np.where(bounded, bound, unit).astype(np.float64) / 2
-            for bound, unit in ((leaf.low, -1), (leaf.high, 1))
-        )
-        value = jnp.clip(value * (high - low) + (high + low), leaf.low, leaf.high)
+        centre, radius = _centre_and_radius(leaf)
+        value = jnp.clip(value * radius + centre, leaf.low, leaf.high)
         is_real = np.issubdtype(dtype_of(leaf), np.floating)
         return (value if is_real else jnp.round(value)).astype(dtype_of(leaf))
 
     return map_leaves(convert, space, action)
+
+
+def from_environment(space: Space[Any], action: Tree) -> Tree:
+    """Inverts `to_environment`."""
+
+    def convert(leaf: Any, value: jax.Array) -> jax.Array:
+        if not isinstance(leaf, Box):
+            return jnp.asarray(value - getattr(leaf, "start", 0), jnp.int32)
+        centre, radius = _centre_and_radius(leaf)
+        return jnp.asarray((value - centre) / np.where(radius > 0, radius, 1), jnp.float32)
+
+    return map_leaves(convert, space, action)
+
+
+def _centre_and_radius(leaf: Box) -> tuple[Any, Any]:
+    """An element with an infinite bound is not scaled."""
+    bounded = leaf.bounded_below & leaf.bounded_above
+    low, high = (
+        np.where(bounded, bound, unit).astype(np.float64) / 2
+        for bound, unit in ((leaf.low, -1), (leaf.high, 1))
+    )
+    return high + low, high - low

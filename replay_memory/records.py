@@ -8,7 +8,7 @@ Tree = Any
 
 
 class Step(NamedTuple):
-    """One environment step. Leaves lead with [env] going in, and [time, batch] in a window.
+    """One environment step. Leaves lead with [env] going in, and [time, env] in a rollout.
 
     `next_observation` is the true successor, never the first observation of the next episode.
     """
@@ -20,6 +20,20 @@ class Step(NamedTuple):
     truncated: jax.Array
     next_observation: Tree
     extras: Tree = ()
+
+
+class History(NamedTuple):
+    """The [sequence, time] steps around a batch of transitions, for a recurrent network.
+
+    `extras` are those of each sequence's first step. `first` and `last` say where each transition's
+    first and last step lie, once the two axes are flattened.
+    """
+
+    observation: Tree
+    is_first: jax.Array
+    extras: Tree
+    first: jax.Array
+    last: jax.Array
 
 
 class Transitions(NamedTuple):
@@ -36,3 +50,4 @@ class Transitions(NamedTuple):
     next_observation: Tree
     weight: jax.Array
     extras: Tree = ()
+    history: History | None = None

@@ -1,4 +1,4 @@
-"""Builds frame stacks and n-step transitions from the ring's single steps.
+"""Builds frame stacks, n-step transitions, sequences and rollouts from the ring's single steps.
 
 A stack lies on a new last axis, oldest frame first, with zeros before the episode's start. With
 `stack_size` 1 there is no such axis.
@@ -7,8 +7,8 @@ A stack lies on a new last axis, oldest frame first, with zeros before the episo
 import jax
 import jax.numpy as jnp
 
-from replay_memory.records import Transitions, Tree
-from replay_memory.ring import CONTINUED, TERMINATED, Ring, RingState
+from replay_memory.records import History, Step, Transitions, Tree
+from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Ring, RingState
 from replay_memory.sampling import Selection
 
 
@@ -16,13 +16,63 @@ def transitions(
     ring: Ring, state: RingState, selection: Selection, gamma: jax.Array | float
 ) -> Transitions:
     """Returns transitions of `ring.span` steps, or fewer where an episode ends first."""
+    return _transitions(ring, state, selection, gamma, ring.span)[0]
+
+
+def sequences(
+    ring: Ring,
+    state: RingState,
+    selection: Selection,
+    gamma: jax.Array | float,
+    length: int,
+    burn_in: int,
+) -> Transitions:
+    """Returns `length` consecutive transitions for each selected step, with their history.
+
+    They begin `burn_in` steps after it, and the last one ends where `ring.span` does. A sequence
+    runs on through the ends of episodes, so none of its steps is padding.
+    """
     row, column, weight = selection
-    ahead = jnp.arange(ring.span)[:, None]
+    rows, learnt = row[:, None] + jnp.arange(ring.span), jnp.arange(burn_in, burn_in + length)
+    starts = Selection(rows[:, learnt].ravel(), column.repeat(length), weight.repeat(length))
+    batch, reach = _transitions(ring, state, starts, gamma, ring.span - burn_in - length + 1)
+    first = (ring.span * jnp.arange(len(row))[:, None] + learnt).ravel()
+    history = History(
+        observation=_observation(ring, state, rows, column[:, None], after=0),
+        is_first=state.steps.read(rows - 1, column[:, None]).outcome != CONTINUED,
+        extras=state.steps.read(row, column).extras,
+        first=first,
+        last=first + reach,
+    )
+    return batch._replace(history=history)
+
+
+def newest(ring: Ring, state: RingState, length: int) -> Step:
+    """Returns each column's newest steps, as a [time, env] rollout."""
+    row, column = state.steps.cursor + jnp.arange(-length, 0)[:, None], jnp.arange(ring.columns)
+    steps = state.steps.read(row, column)
+    return Step(
+        observation=_observation(ring, state, row, column, after=0),
+        action=steps.action,
+        reward=steps.reward,
+        terminated=steps.outcome == TERMINATED,
+        truncated=steps.outcome == TRUNCATED,
+        next_observation=_observation(ring, state, row, column, after=1),
+        extras=steps.extras,
+    )
+
+
+def _transitions(
+    ring: Ring, state: RingState, selection: Selection, gamma: jax.Array | float, horizon: int
+) -> tuple[Transitions, jax.Array]:
+    """Also returns how far each transition's last step lies from its first."""
+    row, column, weight = selection
+    ahead = jnp.arange(horizon)[:, None]
     steps = state.steps.read(row + ahead, column)
-    last = jnp.where(steps.outcome == CONTINUED, ring.span - 1, ahead).min(0)
+    last = jnp.where(steps.outcome == CONTINUED, horizon - 1, ahead).min(0)
     terminated = ((steps.outcome == TERMINATED) & (ahead == last)).any(0)
     first = state.steps.read(row, column)
-    return Transitions(
+    batch = Transitions(
         observation=_observation(ring, state, row, column, after=0),
         action=first.action,
         reward=jnp.where(ahead <= last, gamma**ahead * steps.reward, 0.0).sum(0),
@@ -31,6 +81,7 @@ def transitions(
         weight=weight,
         extras=first.extras,
     )
+    return batch, last
 
 
 def push_frame(stack: Tree, frame: Tree, is_first: jax.Array) -> Tree:

@@ -8,7 +8,7 @@ from agents.errors import InputError
 
 def missing_extra(extra: str, feature: str) -> InputError:
     return InputError(
-        f"{feature} needs the '{extra}' extra. In Levodopa's folder, run: pip install \".[{extra}]\""
+        f"{feature} needs the '{extra}' extra. In Levodopa's folder: pip install \".[{extra}]\""
     )
 
 

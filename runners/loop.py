@@ -108,8 +108,10 @@ class Loop:
         flags = faults.input_flags(self.agent, timestep)
         state = state._replace(fault=faults.note(state.fault, flags, tick))
         if self.ring is not None and state.ring is not None:
+            step = self._step(state.pending, timestep)
+            carry = self.agent.observe(state.pending.carry, step.reward)
             state = state._replace(
-                ring=self.ring.add(state.ring, self._step(state.pending, timestep))
+                ring=self.ring.add(state.ring, step), pending=state.pending._replace(carry=carry)
             )
             if learn:
                 agent_state, state = self._learn(agent_state, state, tick)

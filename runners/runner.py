@@ -30,6 +30,7 @@ from runners.storage import changes, folder
 from runners.storage.changes import Change
 from runners.storage.logs import METRICS
 from runners.training import Training
+from runners.tuning import tune_process
 
 Location = str | os.PathLike  # type: ignore[type-arg]
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -86,6 +87,7 @@ class Runner(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        tune_process()
         with contextlib.ExitStack() as opened:
             with bindings.recording() as called:
                 factory = self.create_environment_fn or factories.default_factory()
@@ -166,8 +168,8 @@ class Runner(Settings):
             return None
         if (path / METRICS).exists() and (path / METRICS).stat().st_size:
             raise InputError(
-                f"{path} holds results but no checkpoint to resume from. Train in a new --base_dir, "
-                "with Runner.initial_policy to start from this run's weights."
+                f"{path} holds results but no checkpoint to resume from. Train in a new "
+                "--base_dir, with Runner.initial_policy to start from this run's weights."
             )
         if self.initial_policy is None:
             return None

@@ -1,9 +1,11 @@
 """A convolution whose gradient stays fast inside a compiled loop on a CPU.
 
-XLA's own gradient is about ten times slower inside `scan` or `while` than outside. Here strides are
-folded into channels, so the input gradient is a plain convolution, and the kernel gradient is one
-matrix product for each kernel position.
+XLA has a fast CPU kernel for one layout. Outside `scan`, `while` and `cond` it moves a gradient's
+convolutions into that layout; inside, it does not, and they are ten times slower. Here both
+gradients are written in that layout to begin with.
 """
+
+import functools
 
 import flax.linen as nn
 import jax
@@ -11,6 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from agents.errors import InputError
+from replay_memory.records import Tree
+
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 class Conv(nn.Module):
@@ -21,6 +26,7 @@ class Conv(nn.Module):
     stride: int = 1
     padding: str = "SAME"
     kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    spectral_norm: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -32,53 +38,75 @@ class Conv(nn.Module):
         shape = (self.kernel_size, self.kernel_size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        convolve = folded_convolution if jax.default_backend() == "cpu" else plain_convolution
+        if self.spectral_norm:
+            kernel /= top_singular_value(kernel.reshape(-1, self.features))
+        convolve = cpu_convolution if jax.default_backend() == "cpu" else plain_convolution
         return convolve(x, kernel, self.stride, self.padding) + bias
 
 
-def plain_convolution(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+def top_singular_value(matrix: jax.Array) -> jax.Array:
+    """Spectral normalisation's divisor (Miyato et al. 2018), with no vector kept between calls.
+
+    Squaring the Gram matrix eight times makes 256 power iterations from every direction at once.
+    """
+    gram = matrix.T @ matrix
+    projection = lax.stop_gradient(gram)
+    for _ in range(8):
+        projection /= jnp.trace(projection)
+        projection @= projection
+    return jnp.sqrt(jnp.vdot(gram, projection) / jnp.trace(projection))
 
 
-def folded_convolution(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
+def plain_convolution(x: jax.Array, kernel: jax.Array, stride: int, padding: Tree) -> jax.Array:
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=_LAYOUT)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def cpu_convolution(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
     """Equals `plain_convolution`."""
-    size = kernel.shape[0]
-    extra = -size % stride
-    pads = lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), padding)
-    # The far edges are padded or cropped to the last pixel that the widened kernel reads.
-    edges = [
-        (low, high + extra - (length + low + high - size) % stride, 0)
-        for length, (low, high) in zip(x.shape[1:3], pads, strict=True)
-    ]
-    x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
-    kernel = jnp.pad(kernel, [(0, extra), (0, extra), (0, 0), (0, 0)])
-    kernel = jnp.moveaxis(_fold(jnp.moveaxis(kernel, -1, 0), stride), 0, -1)
-    return _unit_convolution(_fold(x, stride), kernel)
+    return plain_convolution(x, kernel, stride, padding)
 
 
-def _fold(x: jax.Array, stride: int) -> jax.Array:
-    batch, height, width, _ = x.shape
-    blocks = x.reshape(batch, height // stride, stride, width // stride, -1).swapaxes(2, 3)
-    return blocks.reshape(batch, height // stride, width // stride, -1)
+def _forward(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> Tree:
+    return cpu_convolution(x, kernel, stride, padding), (x, kernel)
 
 
-@jax.custom_vjp
-def _unit_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return plain_convolution(x, kernel, 1, "VALID")
-
-
-def _backward(inputs: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(stride: int, padding: str, inputs: Tree, dy: jax.Array) -> Tree:
     x, kernel = inputs
-    size, (_, height, width, features) = kernel.shape[0], dy.shape
-    padded = jnp.pad(dy, [(0, 0), (size - 1, size - 1), (size - 1, size - 1), (0, 0)])
-    dx = _unit_convolution(padded, kernel[::-1, ::-1].swapaxes(2, 3))
-    products = [
-        x[:, i : i + height, j : j + width].reshape(-1, x.shape[-1]).T @ dy.reshape(-1, features)
-        for i in range(size)
-        for j in range(size)
+    size, sides = kernel.shape[0], x.shape[1:3]
+    pads = lax.padtype_to_pads(sides, (size, size), (stride, stride), padding)
+    # The kernel's gradient slides `dy` over `x`, with the batch in the place of the channels.
+    read = [
+        (low, (steps - 1) * stride + size - side - low)
+        for (low, _), steps, side in zip(pads, dy.shape[1:3], sides, strict=True)
     ]
-    return dx, jnp.stack(products).reshape(kernel.shape)
+    d_kernel = lax.conv_general_dilated(
+        x.swapaxes(0, 3), jnp.moveaxis(dy, 0, 2), (1, 1), read, None, (stride, stride), _LAYOUT
+    )
+    spread = _spread(dy, kernel, stride)
+    crops = [
+        (-low, side + low - length, 0)
+        for (low, _), length, side in zip(pads, spread.shape[1:3], sides, strict=True)
+    ]
+    dx = lax.pad(spread, jnp.zeros((), dy.dtype), [(0, 0, 0), *crops, (0, 0, 0)])
+    return dx, jnp.moveaxis(d_kernel, 0, 2)
 
 
-_unit_convolution.defvjp(lambda x, kernel: (_unit_convolution(x, kernel), (x, kernel)), _backward)
+def _spread(dy: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Returns the gradient of the padded input.
+
+    Each block of stride by stride pixels is computed as channels, so no work goes to the zeros that
+    a transposed convolution inserts.
+    """
+    size, _, channels, features = kernel.shape
+    blocks, extra = -(-size // stride), -size % stride
+    kernel = jnp.pad(kernel, [(0, extra), (0, extra), (0, 0), (0, 0)])
+    kernel = kernel.reshape(blocks, stride, blocks, stride, channels, features)[::-1, :, ::-1]
+    kernel = kernel.transpose(0, 2, 5, 1, 3, 4).reshape(blocks, blocks, features, -1)
+    dx = plain_convolution(dy, kernel, 1, [(blocks - 1, blocks - 1)] * 2)
+    batch, height, width, _ = dx.shape
+    dx = dx.reshape(batch, height, width, stride, -1).swapaxes(2, 3)
+    return dx.reshape(batch, height * stride, width * stride, channels)
+
+
+cpu_convolution.defvjp(_forward, _backward)

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 
 from agents import spaces
 from agents.errors import InputError
-from agents.networks.torsos import CNN, MLP, Layer, MultiInput, NatureCNN, SmallCNN, Torso
+from agents.networks.torsos import MLP, ImageTorso, Layer, MultiInput, NatureCNN, SmallCNN, Torso
 from agents.settings import annotations
 from replay_memory.records import Tree
 
@@ -37,7 +37,7 @@ def choose_network(
     sizes = [spaces.image_size(leaf) for leaf in spaces.leaves(visible(space))]
     smallest = min(filter(None, sizes), default=None)
     if smallest is None:
-        if isinstance(network, CNN | MultiInput):
+        if isinstance(network, ImageTorso | MultiInput):
             raise InputError(
                 f"{type(network).__name__} needs images, but the observation space is {space}. "
                 "Bind the network to @MLP(), or to None to have one chosen."
@@ -46,11 +46,11 @@ def choose_network(
     cnn = NatureCNN if smallest >= _NATURE_CNN_PIXELS else SmallCNN
     if isinstance(network, MultiInput):
         return network.clone(image_network=network.image_network or default(cnn))
-    if len(sizes) == 1 or not isinstance(network, MLP | CNN | None):
+    if len(sizes) == 1 or not isinstance(network, MLP | ImageTorso | None):
         return network or default(cnn)
     trunk = network if isinstance(network, MLP) else default(MLP)
     return MultiInput(
-        image_network=network if isinstance(network, CNN) else default(cnn),
+        image_network=network if isinstance(network, ImageTorso) else default(cnn),
         **{name: getattr(trunk, name) for name in annotations(MLP)},
     )
 

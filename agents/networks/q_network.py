@@ -16,13 +16,14 @@ from replay_memory.records import Tree
 class NoisyDense(nn.Module):
     """A dense layer with learnt, factorised Gaussian noise (Fortunato et al. 2018).
 
-    It is noisy only when it is applied with a "noise" key. `kernel_init` is ignored, because the
-    paper's initialisation is part of the method.
+    It is noisy only when it is applied with a "noise" key. `kernel_init` and `use_bias` are
+    ignored, because the paper's biases and initialisation are part of the method.
     """
 
     features: int
     noise_scale: float
     kernel_init: Any = None
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -78,7 +79,8 @@ class QNetwork(nn.Module, kw_only=True):
         )
 
         def head(actions: int, name: str) -> jax.Array:
-            y: jax.Array = dense(actions * self.num_outputs, kernel_init=init, name=name)(x)
+            width, has_bias = actions * self.num_outputs, getattr(torso, "head_has_bias", True)
+            y: jax.Array = dense(width, use_bias=has_bias, kernel_init=init, name=name)(x)
             return y.reshape(len(y), actions, -1) if fractions is None else y.swapaxes(1, 2)
 
         q = head(self.num_actions, "head")

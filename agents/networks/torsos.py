@@ -1,13 +1,15 @@
 """The networks that `network` can be bound to. Each turns float inputs into features."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, ClassVar, Literal, TypeVar, cast
 
 import flax.linen as nn
 import gin
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from agents.errors import InputError
 from agents.networks.convolution import Conv
 from agents.settings import Count, Settings
 from replay_memory.records import Tree
@@ -35,6 +37,8 @@ class Torso(nn.Module, Settings, kw_only=True):
     activation: Activation = "relu"
     initializer: Initializer = "xavier_uniform"
     layer_norm: bool = False
+
+    head_has_bias: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         Settings.__post_init__(self)
@@ -74,8 +78,27 @@ class Torso(nn.Module, Settings, kw_only=True):
         return activation(nn.LayerNorm()(x) if self.layer_norm else x)
 
 
+class VectorTorso(Torso, kw_only=True):
+    """Reads the flattened observation. `input_low` and `input_high`, if given, map to -1 and 1."""
+
+    input_low: tuple[float, ...] = ()
+    input_high: tuple[float, ...] = ()
+
+    def encode(self, inputs: Tree) -> jax.Array:
+        x = super().encode(inputs)
+        if not (self.input_low or self.input_high):
+            return x
+        low, high = np.float32(self.input_low), np.float32(self.input_high)
+        if not (low.size == high.size and low.size in (1, x.shape[-1]) and (low < high).all()):
+            raise InputError(
+                f"{type(self).__name__}.input_low and input_high must each hold {x.shape[-1]} "
+                "numbers, one for each input, with every low below its high."
+            )
+        return 2 * (x - low) / (high - low) - 1
+
+
 @configurable_network
-class MLP(Torso, kw_only=True):
+class MLP(VectorTorso, kw_only=True):
     """Dense layers on the flattened observation."""
 
     hidden_sizes: tuple[Count, ...] = (256, 256)
@@ -85,16 +108,21 @@ class MLP(Torso, kw_only=True):
         return self.hidden_sizes
 
 
-class CNN(Torso, kw_only=True):
-    """Convolutions, each given as (channels, kernel size, stride), and one dense layer."""
+class ImageTorso(Torso, kw_only=True):
+    """Encodes one image, and adds one dense layer."""
 
-    convolutions: tuple[tuple[Count, ...], ...] = ()
-    padding: Padding = "VALID"
     features_dim: Count = 512
 
     @property
     def dense_sizes(self) -> tuple[int, ...]:
         return (self.features_dim,)
+
+
+class CNN(ImageTorso, kw_only=True):
+    """Convolutions, each given as (channels, kernel size, stride)."""
+
+    convolutions: tuple[tuple[Count, ...], ...] = ()
+    padding: Padding = "VALID"
 
     def encode(self, inputs: Tree) -> jax.Array:
         (x,) = jax.tree.leaves(inputs)

@@ -9,15 +9,13 @@ import jax.numpy as jnp
 from gymnasium.spaces import Discrete, Space
 
 from agents import spaces
+from agents.actions import ILLEGAL
 from agents.agent import Agent, Mode
 from agents.networks import Network, QNetwork, choose_network
 from agents.networks.observations import init_params
-from agents.schedules import remaining
+from agents.schedules import Schedule, remaining, value_at
 from agents.settings import Fixed, Fraction, Natural, NonNegative
 from replay_memory.records import Tree
-
-# Below any real value, yet finite, so that a softmax over only illegal actions is not NaN.
-ILLEGAL = -1e30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,13 +32,15 @@ class ValueAgent(Agent):
     noisy: Fixed[bool] = False
     noise_scale: Fixed[NonNegative] = 0.5
     epsilon_fn: Literal["linear", "exponential", "constant"] = "linear"
-    epsilon_train: Fraction = 0.01
+    epsilon_train: Fraction | Schedule = 0.01
     epsilon_eval: Fraction = 0.001
     epsilon_decay_period: Natural = 250_000
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve("network", choose_network(self.network, self.observation_space))
+        self._resolve(
+            "network", choose_network(self.network, self.observation_space, self.default_torso)
+        )
 
     @classmethod
     def misfit(cls, action_space: Space[Any]) -> str | None:
@@ -50,6 +50,9 @@ class ValueAgent(Agent):
     @abc.abstractmethod
     def warm_up(self) -> int:
         """The steps before epsilon starts to fall."""
+
+    def default_torso(self, cls: type[Network]) -> Network:
+        return cls()
 
     @property
     def q_network(self) -> QNetwork:
@@ -87,14 +90,19 @@ class ValueAgent(Agent):
         return scores if legal is None else jnp.where(legal, scores, ILLEGAL)
 
     def epsilon(self, step: jax.Array) -> jax.Array:
+        final = value_at(self.epsilon_train, step)
+        if self.epsilon_fn == "constant":
+            return jnp.asarray(final)
         if self.epsilon_fn == "exponential":
             elapsed = jnp.maximum(step - float(self.warm_up), 0.0)
             excess = jnp.exp(-elapsed / float(max(self.epsilon_decay_period, 1)))
         else:
             excess = remaining(step, self.warm_up, self.epsilon_decay_period)
-        return self.epsilon_train + (1 - self.epsilon_train) * excess * (
-            self.epsilon_fn != "constant"
-        )
+        return final + (1 - final) * excess
+
+    def extras(self, best_value: jax.Array) -> Tree:
+        """Returns what to store with a step."""
+        return ()
 
     def act(
         self,
@@ -108,11 +116,12 @@ class ValueAgent(Agent):
     ) -> tuple[Tree, Tree, Tree]:
         network_key = jax.random.fold_in(key, 1 << 31) if mode is Mode.TRAIN else None
         scores = self.q_values(params, observation, network_key)
+        extras = self.extras(self.mask(scores, observation).max(-1))
         if mode is not Mode.GREEDY:
             epsilon = self.epsilon(step) if mode is Mode.TRAIN else self.epsilon_eval
             draws = jax.random.uniform(key, (len(scores), 1 + scores.shape[1]))
             scores = jnp.where(draws[:, :1] < epsilon, draws[:, 1:], scores)
-        return self.mask(scores, observation).argmax(-1), carry, ()
+        return self.mask(scores, observation).argmax(-1), carry, extras
 
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
         q = self.q_values(params, observation)
@@ -121,6 +130,9 @@ class ValueAgent(Agent):
         uniform = jax.nn.softmax(self.mask(jnp.zeros_like(q), observation))
         probabilities = greedy + self.epsilon_eval * (uniform - greedy)
         return {"q_values": q, "value": masked.max(-1), "probabilities": probabilities}
+
+    def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
+        return {"q_network": (self.q_network, params)}
 
 
 def take(prediction: Tree, action: jax.Array) -> Tree:

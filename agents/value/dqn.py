@@ -89,5 +89,7 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
         # The age keeps its remainder, so the period need not be a multiple of `update_period`.
         period = jnp.uint32(min(self.target_update_period * self.updates_per_period, 2**31))
         age = state.counters["target_age"] + self.update_period
-        target = jax.lax.cond(age >= period, lambda: state.params, lambda: state.target_params)
+        # A loop of one turn or none works in place, where `cond` would copy the target either way.
+        turns = (age >= period).astype(jnp.int32)
+        target = jax.lax.fori_loop(0, turns, lambda *_: state.params, state.target_params)
         return state._replace(target_params=target, counters={"target_age": age % period})

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 
 from agents import spaces
 from agents.agent import AgentState, register_agent
-from agents.losses import quantile_loss
+from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
 from agents.networks.observations import init_params
 from agents.optimizers import Optimizer
 from agents.settings import Count, Fixed, NonNegative
 from agents.value.base import take
 from agents.value.dqn import DQNAgent
-from agents.value.quantile import midpoints, quantile_adam
+from agents.value.quantile import quantile_adam
 from replay_memory.records import Transitions, Tree
 
 
@@ -51,7 +51,7 @@ class ImplicitQuantileAgent(DQNAgent):
     def quantiles(
         self, params: Tree, observation: Tree, key: jax.Array | None, count: int
     ) -> Quantiles:
-        shape = (len(jax.tree.leaves(observation)[0]), count)
+        shape = (spaces.batch_size(observation), count)
         if key is None:
             fractions = jnp.broadcast_to(midpoints(count), shape)
         else:

@@ -4,10 +4,9 @@ import dataclasses
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
-from agents.losses import quantile_loss
+from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
 from agents.optimizers import Adam, Optimizer
 from agents.settings import Count, Fixed, NonNegative, with_defaults
@@ -15,10 +14,6 @@ from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree
 
 quantile_adam = with_defaults(Adam, learning_rate=5e-5, epsilon=3.125e-4)
-
-
-def midpoints(count: int) -> jax.Array:
-    return (jnp.arange(count) + 0.5) / count
 
 
 @register_agent("quantile")

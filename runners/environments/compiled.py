@@ -52,8 +52,9 @@ class JaxEnvironment:
         result = self.env.step(key, state.env, action, self.params)
         if len(result) != 6 or "final_observation" not in result[-1]:
             raise InputError(
-                "A JAX environment's step must reset itself and return (observation, state, reward, "
-                "terminated, truncated, info) with info['final_observation'], as in gymnax 1."
+                "A JAX environment's step must reset itself and return (observation, state, "
+                "reward, terminated, truncated, info) with info['final_observation'], as in "
+                "gymnax 1."
             )
         observation, env, reward, terminated, truncated, info = result
         observation, reward = self._read(observation), jnp.float32(reward).reshape(())

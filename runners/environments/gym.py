@@ -20,7 +20,24 @@ _OWN_PARAMETERS = ("environment_name", "version", "backend", "wrappers", "max_ep
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 # Wrappers that write files or open windows are left out, since a policy file may name any of these.
-for _name in ["ClipAction", "ClipReward", "DtypeObservation", "FilterObservation", "FlattenObservation", "GrayscaleObservation", "MaxAndSkipObservation", "RescaleAction", "RescaleObservation", "ReshapeObservation", "ResizeObservation", "StickyAction", "TimeAwareObservation", "TimeLimit", "TransformReward", "AddRenderObservation"]:
+for _name in [
+    "ClipAction",
+    "ClipReward",
+    "DtypeObservation",
+    "FilterObservation",
+    "FlattenObservation",
+    "GrayscaleObservation",
+    "MaxAndSkipObservation",
+    "RescaleAction",
+    "RescaleObservation",
+    "ReshapeObservation",
+    "ResizeObservation",
+    "StickyAction",
+    "TimeAwareObservation",
+    "TimeLimit",
+    "TransformReward",
+    "AddRenderObservation",
+]:
     gin.external_configurable(getattr(gymnasium.wrappers, _name), module="gymnasium.wrappers")
 
 

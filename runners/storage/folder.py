@@ -67,7 +67,7 @@ def claim(folder: Path) -> Iterator[None]:
         lock.acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(
-            f"Another process is already training in {folder}. Stop it, or choose another --base_dir."
+            f"Another process is already training in {folder}. Stop it, or use another --base_dir."
         ) from None
     except OSError as error:
         raise InputError(

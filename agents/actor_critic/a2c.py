@@ -1,0 +1,28 @@
+"""The synchronous advantage actor-critic."""
+
+import dataclasses
+
+import jax
+
+from agents.actor_critic.ppo import PPOAgent
+from agents.agent import register_agent
+from agents.optimizers import Optimizer, RMSProp
+from agents.settings import Count, Fixed, Fraction, with_defaults
+
+
+@register_agent("a2c")
+class A2CAgent(PPOAgent):
+    """A2C (Mnih et al. 2016): one plain policy-gradient step on each short rollout."""
+
+    optimizer: Optimizer = dataclasses.field(
+        default_factory=with_defaults(RMSProp, learning_rate=7e-4, decay=0.99, centered=False)
+    )
+    rollout_length: Fixed[Count] = 5
+    sequence_length: Fixed[Count] = 5
+    minibatch_size: Count | None = None
+    num_epochs: Count = 1
+    gae_lambda: Fraction = 1.0
+    normalize_advantages: bool = False
+
+    def policy_loss(self, log_ratio: jax.Array, advantage: jax.Array, step: jax.Array) -> jax.Array:
+        return -log_ratio * advantage

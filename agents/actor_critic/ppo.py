@@ -1,0 +1,232 @@
+"""Proximal policy optimisation."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from agents import normalization, spaces
+from agents.actor_critic.base import ActorCritic
+from agents.agent import AgentState, Metrics, Mode, register_agent
+from agents.errors import InputError
+from agents.networks import MLP, Network, ValueNetwork, choose_network
+from agents.networks.heads import PolicyHead
+from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
+from agents.optimizers import Adam, Optimizer
+from agents.schedules import Schedule, value_at
+from agents.settings import Count, Fixed, Fraction, NonNegative, Positive, with_defaults
+from replay_memory.records import Step, Tree
+from replay_memory.views import zero_where
+
+
+class Carry(NamedTuple):
+    memories: Tree
+    discounted_return: jax.Array
+
+
+class Extras(NamedTuple):
+    carry: Carry
+    log_prob: jax.Array
+    value: jax.Array
+
+
+class Examples(NamedTuple):
+    """Leaves lead with [sequence, time]. Without a recurrent cell, a sequence is one step."""
+
+    observation: Tree
+    is_first: jax.Array
+    action: Tree
+    extras: Extras
+    target: jax.Array
+
+
+def _default_torso(cls: type[Network]) -> Network:
+    own = {"hidden_sizes": (64, 64), "activation": "tanh"} if cls is MLP else {}
+    return with_defaults(cls, initializer="orthogonal", **own)()
+
+
+@register_agent("ppo")
+class PPOAgent(OnPolicyAgent, ActorCritic):
+    """PPO (Schulman et al. 2017) with the clipped objective, and linear heads on `network`.
+
+    A shared encoder, the default for images, is trained by the whole loss. Updates on a rollout
+    stop once the KL divergence passes 1.5 times `target_kl`. `normalize_rewards` divides rewards by
+    the deviation of the discounted return.
+    """
+
+    optimizer: Optimizer = dataclasses.field(default_factory=with_defaults(Adam, epsilon=1e-5))
+    max_gradient_norm: Positive | None = 0.5
+    rollout_length: Fixed[Count] = 2048
+    minibatch_size: Count | None = 64
+    num_epochs: Count = 10
+    gae_lambda: Fraction = 0.95
+    clip_range: NonNegative | Schedule = 0.2
+    entropy_coefficient: NonNegative | Schedule = 0.0
+    value_coefficient: NonNegative = 0.5
+    target_kl: Positive | None = None
+    initial_log_std: Fixed[float] = 0.0
+    normalize_advantages: bool = True
+    normalize_observations: Fixed[bool] = False
+    normalize_rewards: Fixed[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._resolve(
+            "network", choose_network(self.network, self.observation_space, _default_torso)
+        )
+        if self.share_features_extractor is None:
+            self._resolve("share_features_extractor", spaces.has_image(self.observation_space))
+        if self.recurrent and self.rollout_length % self.sequence_length:
+            raise InputError(
+                f"PPOAgent.rollout_length = {self.rollout_length} must be a multiple of "
+                f"PPOAgent.sequence_length = {self.sequence_length} in a recurrent agent."
+            )
+
+    @property
+    def torso(self) -> Network:
+        assert self.network is not None
+        return self.network
+
+    @property
+    def actor(self) -> PolicyHead:
+        return PolicyHead(
+            layers=ValueNetwork(hidden_sizes=(), output_gain=0.01),
+            action_space=self.action_space,
+            spread="free",
+            initial_log_std=self.initial_log_std,
+        )
+
+    @property
+    def critic(self) -> Network:
+        return ValueNetwork(hidden_sizes=(), output_gain=1.0)
+
+    def init_params(self, key: jax.Array) -> Tree:
+        params = self.init_networks(key)
+        if self.normalize_observations:
+            space, stack_size = self.observation_space, self.stack_size
+            params["observation_moments"] = normalization.no_observation_moments(space, stack_size)
+        if self.normalize_rewards:
+            params["return_moments"] = normalization.no_moments()
+        return params
+
+    def init_state(self, params: Tree) -> AgentState:
+        return AgentState(params, optimizer_state=self.optimizer.init(_weights(params)))
+
+    def init_carry(self, num_envs: int) -> Carry:
+        return Carry(self.blank_memories(num_envs), jnp.zeros(num_envs))
+
+    def normalize(self, params: Tree, observation: Tree) -> Tree:
+        if not self.normalize_observations:
+            return observation
+        moments = params["observation_moments"]
+        return normalization.normalize(self.observation_space, moments, observation)
+
+    def evaluate(self, params: Tree, observation: Tree, memories: Tree) -> tuple[Tree, ...]:
+        """Returns the distribution, the value and the next memories for raw observations."""
+        inputs = self.normalize(params, observation)
+        for_actor, for_critic, memories = self.perceive(params, inputs, memories)
+        policy = self.distribution(params, for_actor, observation)
+        return policy, self.criticise(params, for_critic)[:, 0], memories
+
+    def act(
+        self,
+        params: Tree,
+        carry: Carry,
+        observation: Tree,
+        is_first: jax.Array,
+        key: jax.Array,
+        step: jax.Array,
+        mode: Mode = Mode.TRAIN,
+    ) -> tuple[Tree, Tree, Tree]:
+        carry = zero_where(is_first, carry)
+        policy, value, memories = self.evaluate(params, observation, carry.memories)
+        action = policy.sample(key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
+        extras = Extras(carry, policy.log_prob(action), value) if mode is Mode.TRAIN else ()
+        return self.layout.join(action), carry._replace(memories=memories), extras
+
+    def observe(self, carry: Carry, reward: jax.Array) -> Carry:
+        return carry._replace(discounted_return=self.gamma * carry.discounted_return + reward)
+
+    def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
+        policy, value, _ = self.evaluate(params, observation, carry.memories)
+        if self.normalize_rewards:
+            value *= normalization.deviation(params["return_moments"])
+        chances = {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
+        return {"value": value, **chances}
+
+    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
+        """The examples keep the scale at which they were acted on, while the moments move on."""
+        old, new = state.params, dict(state.params)
+
+        def value_after(step: Step) -> jax.Array:
+            memories = self.evaluate(old, step.observation, step.extras.carry.memories)[2]
+            return jnp.asarray(self.evaluate(old, step.next_observation, memories)[1])
+
+        after = next_values(rollout, rollout.extras.value, value_after)
+        if self.normalize_rewards:
+            returns = self.observe(rollout.extras.carry, rollout.reward).discounted_return
+            new["return_moments"] = normalization.add_samples(old["return_moments"], returns)
+            rollout = rollout._replace(
+                reward=normalization.scale(new["return_moments"], rollout.reward)
+            )
+        if self.normalize_observations:
+            new["observation_moments"] = normalization.add_observations(
+                self.observation_space, old["observation_moments"], rollout.observation
+            )
+        examples = Examples(
+            observation=self.normalize(old, rollout.observation),
+            is_first=jnp.roll(rollout.terminated | rollout.truncated, 1, 0).at[0].set(False),
+            action=rollout.action,
+            extras=rollout.extras,
+            target=lambda_returns(rollout, after, self.gamma, self.gae_lambda),
+        )
+        length = self.sequence_length if self.recurrent else 1
+        examples = jax.tree.map(
+            lambda x: x.swapaxes(0, 1).reshape(-1, length, *x.shape[2:]), examples
+        )
+        return state._replace(params=new), examples
+
+    def policy_loss(self, log_ratio: jax.Array, advantage: jax.Array, step: jax.Array) -> jax.Array:
+        ratio, radius = jnp.exp(log_ratio), value_at(self.clip_range, step)
+        return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - radius, 1 + radius) * advantage)
+
+    def loss(self, params: Tree, batch: Examples, step: jax.Array) -> tuple[jax.Array, Metrics]:
+        memories = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
+        features = self.perceive(params, batch.observation, memories, batch.is_first)[:2]
+        features, batch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (features, batch))
+        policy = self.distribution(params, features[0], batch.observation)
+        log_ratio = policy.log_prob(self.layout.split(batch.action)) - batch.extras.log_prob
+        advantage = batch.target - batch.extras.value
+        unexplained = advantage.var() / (batch.target.var() + 1e-8)
+        if self.normalize_advantages and len(advantage) > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        each = {
+            "policy_loss": self.policy_loss(log_ratio, advantage, step),
+            "value_loss": (self.criticise(params, features[1])[:, 0] - batch.target) ** 2,
+            "entropy": policy.entropy(),
+            "kl": jnp.expm1(log_ratio) - log_ratio,
+            "clip_fraction": jnp.abs(jnp.expm1(log_ratio)) > value_at(self.clip_range, step),
+        }
+        means = {name: values.mean() for name, values in each.items()}
+        bonus = value_at(self.entropy_coefficient, step) * means["entropy"]
+        loss = means["policy_loss"] + self.value_coefficient * means["value_loss"] - bonus
+        return loss, {"loss": loss, "explained_variance": jnp.maximum(1 - unexplained, -1), **means}
+
+    def update(
+        self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, None, Metrics]:
+        weights = _weights(state.params)
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(weights, batch, step)
+        weights, optimizer_state, norm = self.optimizer.apply(
+            weights, gradients, state.optimizer_state, step, self.max_gradient_norm
+        )
+        state = state._replace(params={**state.params, **weights}, optimizer_state=optimizer_state)
+        return state, None, {**metrics, "gradient_norm": norm}
+
+    def has_gone_too_far(self, metrics: Metrics) -> jax.Array | None:
+        return None if self.target_kl is None else metrics["kl"] > 1.5 * self.target_kl
+
+
+def _weights(params: Tree) -> Tree:
+    return {name: part for name, part in params.items() if not name.endswith("_moments")}

@@ -1,0 +1,252 @@
+"""The base of the actor-critics that learn from a replay."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium.spaces import Discrete, Space
+
+from agents.actions import Action, ActionDistribution, ActionLayout
+from agents.actor_critic.base import ActorCritic, Role
+from agents.agent import AgentState, Metrics, Mode
+from agents.memory import Memory, Replay, ReplayBuffer
+from agents.networks import MLP, Network, ValueNetwork, choose_network
+from agents.networks.heads import Critics
+from agents.noise import Noise
+from agents.off_policy import OffPolicyAgent
+from agents.optimizers import Adam, Optimizer
+from agents.settings import Count, Fixed, Fraction, Natural, with_defaults
+from replay_memory.records import Transitions, Tree
+from replay_memory.views import zero_where
+
+
+class Carry(NamedTuple):
+    memories: Tree
+    noise: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayActorCritic(OffPolicyAgent, ActorCritic):
+    """Fits an ensemble of critics to `next_value`, then moves the actor down `actor_loss`.
+
+    `trunk` is the dense layers of the actor and of each critic. It is `network` itself if that is
+    an MLP; any other `network` is the encoder below it. Only the critics' loss trains a shared
+    encoder (Yarats et al. 2021). The actor and the targets move every `policy_delay` updates. A
+    sequence follows `burn_in` steps that only refresh the memory. Warm-up actions are uniform.
+    """
+
+    trunk: Fixed[MLP | None] = None
+    optimizer: Optimizer = dataclasses.field(default_factory=Adam)
+    replay: ReplayBuffer = dataclasses.field(
+        default_factory=with_defaults(ReplayBuffer, batch_size=256)
+    )
+    min_replay_history: Natural = 100
+    update_period: Count = 1
+    tau: Fraction = 0.005
+    num_critics: Fixed[Count] = 2
+    policy_delay: Count = 1
+    noise: Noise | None = None
+    burn_in: Fixed[Natural] = 0
+
+    hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
+    takes_choices: ClassVar[bool] = False
+    roles_with_targets: ClassVar[tuple[Role, ...]] = ("critic",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+
+        def default(cls: type[Any]) -> Any:
+            own = {"hidden_sizes": self.hidden_sizes} if cls is MLP else {}
+            return with_defaults(cls, initializer="fan_in_uniform", **own)()
+
+        network = choose_network(self.network, self.observation_space, default)
+        self._resolve("network", network)
+        self._resolve("trunk", self.trunk or (None if isinstance(network, MLP) else default(MLP)))
+        self._resolve("share_features_extractor", bool(self.share_features_extractor))
+
+    @classmethod
+    def misfit(cls, action_space: Space[Any]) -> str | None:
+        layout = ActionLayout(action_space)
+        if layout.branches and not cls.takes_choices:
+            return "needs Box actions"
+        return None if layout.is_bounded else "needs finite bounds on its actions"
+
+    @property
+    def memory(self) -> Memory:
+        memory = super().memory
+        assert isinstance(memory, Replay)
+        if not self.recurrent:
+            return memory
+        return dataclasses.replace(
+            memory, sequence_length=self.sequence_length, burn_in=self.burn_in
+        )
+
+    @property
+    def torso(self) -> Network:
+        assert self.network is not None
+        return self.network if self.trunk else self.network.clone(hidden_sizes=())
+
+    @property
+    def layers(self) -> ValueNetwork:
+        names = ("hidden_sizes", "activation", "initializer", "layer_norm")
+        return ValueNetwork(**{name: getattr(self.trunk or self.network, name) for name in names})
+
+    @property
+    def critic(self) -> Critics:
+        return Critics(layers=self.layers, action_space=self.action_space, count=self.num_critics)
+
+    @abc.abstractmethod
+    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        """Returns [batch, sample] values of the next observations."""
+
+    def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
+        """Returns the loss of one example, from its [critic, output] values."""
+        return jnp.asarray(optax.squared_error(q[:, 0], target[0].repeat(len(q))).sum())
+
+    @abc.abstractmethod
+    def actor_loss(
+        self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """Returns each example's loss. `features` are the critics'."""
+
+    def init_params(self, key: jax.Array) -> Tree:
+        layout = self.layout
+        reals, weights = jnp.zeros((1, layout.num_reals)), jnp.zeros((1, layout.num_logits))
+        return self.init_networks(key, reals, weights)
+
+    def weights_of(self, role: Role, params: Tree) -> Tree:
+        """Returns the parameters that a role's loss trains."""
+        of_critic = ("critic", self.encoder_of("critic"))
+        return {n: part for n, part in params.items() if (n in of_critic) == (role == "critic")}
+
+    def init_state(self, params: Tree) -> AgentState:
+        weights = {
+            "actor": self.weights_of("actor", params),
+            "critic": self.weights_of("critic", params),
+        }
+        targets = {n: part for r in self.roles_with_targets for n, part in weights[r].items()}
+        return AgentState(
+            params=params,
+            target_params=jax.tree.map(jnp.copy, targets),
+            optimizer_state={role: self.optimizer.init(own) for role, own in weights.items()},
+            counters={"actor_age": jnp.zeros((), jnp.int32)},
+        )
+
+    def init_carry(self, num_envs: int) -> Carry:
+        return Carry(self.blank_memories(num_envs), jnp.zeros((num_envs, self.layout.num_reals)))
+
+    def act(
+        self,
+        params: Tree,
+        carry: Carry,
+        observation: Tree,
+        is_first: jax.Array,
+        key: jax.Array,
+        step: jax.Array,
+        mode: Mode = Mode.TRAIN,
+    ) -> tuple[Tree, Tree, Tree]:
+        before, noise = zero_where(is_first, carry)
+        features, _, memories = self.perceive(params, observation, before)
+        policy = self.distribution(params, features, observation)
+        sample_key, noise_key, uniform_key = jax.random.split(key, 3)
+        action = policy.sample(sample_key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
+        action = action._replace(reals=jnp.tanh(action.reals))
+        if mode is Mode.TRAIN:
+            noise = self.noise(noise, noise_key, step) if self.noise else jnp.zeros_like(noise)
+            action = action._replace(reals=jnp.clip(action.reals + noise, -1.0, 1.0))
+            uniform = policy.sample_uniform(uniform_key)
+            is_warm = step >= float(self.min_replay_history)
+            action = Action(
+                *(jnp.where(is_warm, *pair) for pair in zip(action, uniform, strict=True))
+            )
+        return self.layout.join(action), Carry(memories, noise), before
+
+    def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
+        for_actor, for_critic, _ = self.perceive(params, observation, carry.memories)
+        policy = self.distribution(params, for_actor, observation)
+
+        def q(choices: jax.Array) -> jax.Array:
+            inputs = for_critic, jnp.tanh(policy.mean), self.layout.one_hot(choices)
+            return self.criticise(params, *inputs).mean(-1).min(-1)
+
+        readouts = {"value": q(policy.mode().choices)}
+        if self.layout.branches:
+            readouts["probabilities"] = self.probabilities(policy)
+        if isinstance(self.action_space, Discrete):
+            choices = jnp.tile(jnp.arange(self.action_space.n), (len(for_critic), 1, 1))
+            readouts["q_values"] = jax.vmap(q, -1, -1)(choices)
+        return readouts
+
+    def features(self, params: Tree, role: Role, batch: Transitions) -> tuple[jax.Array, jax.Array]:
+        """Returns the features of the observations and of the next ones."""
+        if (history := batch.history) is None:
+            now, memory = self.encode(params, role, batch.observation, self.blank_memories(0))
+        else:
+            sequences = self.encode(
+                params, role, history.observation, history.extras, history.is_first
+            )
+            features, memories = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
+            now, memory = features[history.first], memories[history.last]
+        return now, self.encode(
+            params, role, batch.next_observation, {self.encoder_of(role): memory}
+        )[0]
+
+    def update(
+        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, jax.Array, Metrics]:
+        target_key, actor_key = jax.random.split(key)
+        after = self.next_value(state, batch, target_key)
+        target = batch.reward[:, None] + batch.discount[:, None] * after
+        reals, choices = self.layout.split(batch.action)
+
+        def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+            features, _ = self.features(params, "critic", batch)
+            q = self.criticise(params, features, reals, self.layout.one_hot(choices))
+            losses = jax.vmap(self.critic_loss)(q, target)
+            return (batch.weight * losses).mean(), (losses, q.mean())
+
+        state, loss, (losses, q), norm = self._descend(state, "critic", objective, step)
+        state, metrics = self._update_actor_if_due(state, batch, actor_key, step)
+        return state, losses, {"critic_loss": loss, "mean_q": q, "gradient_norm": norm, **metrics}
+
+    def _update_actor_if_due(
+        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, Metrics]:
+        def objective(params: Tree) -> tuple[jax.Array, Metrics]:
+            for_actor, for_critic = (
+                self.features(params, r, batch)[0] for r in ("actor", "critic")
+            )
+            policy = self.distribution(params, for_actor, batch.observation)
+            losses, metrics = self.actor_loss(params, policy, for_critic, key)
+            return (batch.weight * losses).mean(), metrics
+
+        @jax.jit(inline=True)
+        def update(state: AgentState) -> tuple[AgentState, Metrics]:
+            state, loss, metrics, _ = self._descend(state, "actor", objective, step)
+            online = {name: state.params[name] for name in state.target_params}
+            targets = optax.incremental_update(online, state.target_params, self.tau)
+            # Logs average over all updates, including those that skip the actor.
+            metrics = jax.tree.map(lambda x: x * self.policy_delay, {"actor_loss": loss, **metrics})
+            return state._replace(target_params=targets), metrics
+
+        if self.policy_delay == 1:
+            return update(state)
+        age = (state.counters["actor_age"] + 1) % self.policy_delay
+        state = state._replace(counters={"actor_age": age})
+        zeros = jax.tree.map(jnp.zeros_like, update.eval_shape(state)[1])
+        return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
+
+    def _descend(self, state: AgentState, role: Role, objective: Any, step: jax.Array) -> Any:
+        """Takes one step of a role's weights. Returns the state, loss, extra outputs and norm."""
+        weights = self.weights_of(role, state.params)
+        differentiate = jax.value_and_grad(lambda w: objective({**state.params, **w}), has_aux=True)
+        (loss, outputs), gradients = differentiate(weights)
+        weights, own_state, norm = self.optimizer.apply(
+            weights, gradients, state.optimizer_state[role], step, self.max_gradient_norm
+        )
+        optimizer_state = {**state.optimizer_state, role: own_state}
+        state = state._replace(params={**state.params, **weights}, optimizer_state=optimizer_state)
+        return state, loss, outputs, norm

@@ -1,0 +1,46 @@
+"""The soft actor-critic with truncated quantile critics."""
+
+from typing import ClassVar
+
+import jax
+
+from agents.actor_critic.sac import SACAgent
+from agents.agent import register_agent
+from agents.errors import InputError
+from agents.losses import midpoints, quantile_loss
+from agents.networks.heads import Critics
+from agents.settings import Count, Fixed, Natural
+
+
+@register_agent("tqc")
+class TQCAgent(SACAgent):
+    """TQC (Kuznetsov et al. 2020). Targets drop the top `dropped_quantiles` for each critic."""
+
+    num_quantiles: Fixed[Count] = 25
+    dropped_quantiles: Natural = 2
+
+    takes_choices: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dropped_quantiles >= self.num_quantiles:
+            raise InputError(
+                f"TQCAgent.dropped_quantiles = {self.dropped_quantiles} must be less than "
+                f"TQCAgent.num_quantiles = {self.num_quantiles}."
+            )
+
+    @property
+    def critic(self) -> Critics:
+        return super().critic.clone(layers=self.layers.clone(num_outputs=self.num_quantiles))
+
+    def pessimistic(self, q: jax.Array) -> jax.Array:
+        kept = self.num_critics * (self.num_quantiles - self.dropped_quantiles)
+        return -jax.lax.top_k(-q.reshape(len(q), -1), kept)[0]
+
+    def worth(self, q: jax.Array) -> jax.Array:
+        return q.mean((1, 2))
+
+    def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
+        fractions = midpoints(self.num_quantiles)
+        losses = jax.vmap(lambda theta: quantile_loss(theta, fractions, target, kappa=1.0))(q)
+        return losses.mean() / self.num_quantiles

@@ -1,0 +1,47 @@
+"""An actor or a critic as one module, from raw observations to the environment's units."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from agents import normalization, spaces
+from agents.actions import ActionLayout
+from agents.errors import InputError
+from agents.networks.encoder import Encoder
+from agents.networks.heads import Critics, PolicyHead
+from replay_memory.records import Tree
+
+
+class Standalone(nn.Module, kw_only=True):
+    """Gives an actor's best action, V(observation), or each critic's Q(observation, action).
+
+    A recurrent one returns its memory as well, and takes it back as `memory`.
+    """
+
+    encoder: Encoder
+    head: nn.Module
+
+    def __call__(self, observation: Tree, action: Tree = None, memory: Any = None) -> Tree:
+        encoder, params = self.encoder, self.variables["params"]
+        legal = spaces.legal_actions(encoder.observation_space, encoder.stack_size, observation)
+        if moments := params.get("observation_moments"):
+            observation = normalization.normalize(encoder.observation_space, moments, observation)
+        if memory is None:
+            memory = encoder.blank_memory(spaces.batch_size(observation))
+        features, memory = encoder(observation, memory)
+        if isinstance(head := self.head, PolicyHead):
+            best = head(features, legal).mode()
+            best = best if head.spread == "free" else best._replace(reals=jnp.tanh(best.reals))
+            tree = ActionLayout(head.action_space).join(best)
+            output = spaces.to_environment(head.action_space, tree)
+        elif isinstance(head, Critics):
+            if action is None:
+                raise InputError("This critic takes observations and actions.")
+            layout = ActionLayout(head.action_space)
+            reals, choices = layout.split(spaces.from_environment(head.action_space, action))
+            output = head(features, reals, layout.one_hot(choices)).mean(-1)
+        else:
+            moments = params.get("return_moments")
+            output = head(features) * (normalization.deviation(moments) if moments else 1.0)
+        return (output, memory) if encoder.cell else output

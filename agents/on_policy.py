@@ -1,0 +1,139 @@
+"""What all agents that learn from their latest rollout have in common."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from agents.agent import Agent, AgentState, Metrics
+from agents.memory import Lesson, Memory
+from agents.settings import Count, Fixed
+from replay_memory import Ring, RingState, Step, views
+from replay_memory.records import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnPolicyAgent(Agent):
+    """Collects `rollout_length` steps in each environment, then makes `num_epochs` passes.
+
+    A pass is over shuffled minibatches of `minibatch_size` steps, or all steps if that is None. It
+    leaves out the steps that do not fill a minibatch.
+    """
+
+    rollout_length: Fixed[Count] = 128
+    minibatch_size: Count | None = None
+    num_epochs: Count = 1
+
+    @property
+    def memory(self) -> Memory:
+        return Rollout(self.rollout_length)
+
+    @abc.abstractmethod
+    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Tree]:
+        """Turns a [time, env] rollout into examples of equally many steps, on the first axis."""
+
+    def has_gone_too_far(self, metrics: Metrics) -> jax.Array | None:
+        """Returns whether to drop the update with these metrics, and the rest of its rollout."""
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout(Memory):
+    """Learns from the newest `length` steps of each environment, as soon as they are there."""
+
+    length: int
+
+    def ring(self, num_envs: int, stack_size: int) -> Ring:
+        # In the worst case every step ends an episode, and so takes two observations.
+        return Ring(length=2 * self.length, columns=num_envs, stack_size=stack_size)
+
+    def round_size(self, num_envs: int) -> int:
+        return self.length * num_envs
+
+    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        return steps // self.round_size(num_envs)
+
+    def learn(
+        self,
+        agent: Agent,
+        state: AgentState,
+        ring: Ring,
+        ring_state: RingState,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> Lesson:
+        assert isinstance(agent, OnPolicyAgent)
+        state, examples = agent.prepare(state, views.newest(ring, ring_state, self.length))
+        shuffle_key, update_key = jax.random.split(key)
+        minibatches = self._minibatches(agent, examples, ring.columns, shuffle_key)
+
+        # Traced once, for its metrics' names and for the loop.
+        @jax.jit(inline=True)
+        def update(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
+            batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], examples)
+            state, _, metrics = agent.update(
+                state, batch, jax.random.fold_in(update_key, index), step
+            )
+            return state, metrics
+
+        def attempt(carry: Tree) -> Tree:
+            state, sums, done, _ = carry
+            updated, metrics = update(state, done)
+            after = (updated, jax.tree.map(jnp.add, sums, metrics), done + 1)
+            if (halt := agent.has_gone_too_far(metrics)) is None:
+                return *after, done + 1 < len(minibatches)
+            after = jax.tree.map(lambda old, new: jnp.where(halt, old, new), carry[:3], after)
+            return *after, ~halt & (done + 1 < len(minibatches))
+
+        none = jnp.zeros((), jnp.int32)
+        sums = jax.tree.map(jnp.zeros_like, update.eval_shape(state, none)[1])
+        state, sums, done, _ = jax.lax.while_loop(
+            lambda carry: carry[-1], attempt, (state, sums, none, jnp.array(True))
+        )
+        return Lesson(state, ring_state, sums, done)
+
+    def _minibatches(
+        self, agent: OnPolicyAgent, examples: Tree, num_envs: int, key: jax.Array
+    ) -> jax.Array:
+        count, steps = len(jax.tree.leaves(examples)[0]), self.round_size(num_envs)
+        size = int(np.clip((agent.minibatch_size or steps) * count // steps, 1, count))
+        order = jnp.tile(jnp.arange(count), (agent.num_epochs, 1))
+        if size < count:
+            order = jax.random.permutation(key, order, axis=1, independent=True)
+        return order[:, : count - count % size].reshape(-1, size)
+
+
+def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], jax.Array]) -> Tree:
+    """Returns the value of each step's true next observation, or 0 after a termination.
+
+    That is mostly the next step's entry in `values`. So `value_after`, which takes one row of the
+    rollout, runs only for the last row and for rows with a truncation.
+    """
+    unknown = rollout.truncated.at[-1].set(True) & ~rollout.terminated
+
+    def fill(row: tuple[Step, jax.Array, jax.Array]) -> jax.Array:
+        step, unknown, known = row
+        return jnp.asarray(
+            jax.lax.cond(
+                unknown.any(), lambda: jnp.where(unknown, value_after(step), known), lambda: known
+            )
+        )
+
+    filled = jax.lax.map(fill, (rollout, unknown, jnp.roll(values, -1, 0)))
+    return jnp.where(rollout.terminated, 0.0, filled)
+
+
+def lambda_returns(rollout: Step, after: jax.Array, gamma: float, lambda_: float) -> jax.Array:
+    """TD(λ) targets from `next_values`. Minus the values, they are GAE (Schulman et al. 2016)."""
+
+    def earlier(later: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        reward, value, ended = row
+        target = reward + gamma * (value + jnp.where(ended, 0.0, lambda_ * (later - value)))
+        return target, target
+
+    rows = (rollout.reward, after, rollout.terminated | rollout.truncated)
+    return jax.lax.scan(earlier, after[-1], rows, reverse=True)[1]

@@ -1,0 +1,78 @@
+"""Q-learning on parallel environments, with no replay and no target network."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import optax
+
+from agents.agent import AgentState, Metrics, register_agent
+from agents.networks import MLP, Network
+from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
+from agents.optimizers import Optimizer, RAdam
+from agents.settings import Count, Fixed, Fraction, Positive, with_defaults
+from agents.value.base import ValueAgent, take
+from replay_memory.records import Step, Tree
+
+
+class Examples(NamedTuple):
+    observation: Tree
+    action: jax.Array
+    target: jax.Array
+
+
+@register_agent("pqn")
+class PQNAgent(OnPolicyAgent, ValueAgent):
+    """PQN (Gallici et al. 2025): Q(λ) whose trace exploration does not cut.
+
+    It relies on layer normalisation, which its default networks have. The learner's rewards, and
+    so its Q-values, are multiplied by `reward_scale`.
+    """
+
+    optimizer: Optimizer = dataclasses.field(default_factory=RAdam)
+    max_gradient_norm: Positive | None = 10.0
+    rollout_length: Fixed[Count] = 32
+    minibatch_size: Count | None = 128
+    num_epochs: Count = 2
+    q_lambda: Fraction = 0.65
+    reward_scale: Fixed[Positive] = 1.0
+    epsilon_eval: Fraction = 0.0
+
+    @property
+    def warm_up(self) -> int:
+        return 0
+
+    def default_torso(self, cls: type[Network]) -> Network:
+        own = {} if cls is MLP else {"initializer": "he_normal"}
+        return with_defaults(cls, layer_norm=True, **own)()
+
+    def init_state(self, params: Tree) -> AgentState:
+        return AgentState(params, optimizer_state=self.optimizer.init(params))
+
+    def extras(self, best_value: jax.Array) -> Tree:
+        return best_value
+
+    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
+        def value_after(step: Step) -> jax.Array:
+            q = self.q_values(state.params, step.next_observation)
+            return self.mask(q, step.next_observation).max(-1)
+
+        after = next_values(rollout, rollout.extras, value_after)
+        scaled = rollout._replace(reward=self.reward_scale * rollout.reward)
+        target = lambda_returns(scaled, after, self.gamma, self.q_lambda)
+        examples = Examples(rollout.observation, rollout.action, target)
+        return state, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
+
+    def update(
+        self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, None, Metrics]:
+        def objective(params: Tree) -> tuple[jax.Array, jax.Array]:
+            q = take(self.q_values(params, batch.observation, key), batch.action)
+            return optax.l2_loss(q, batch.target).mean(), q.mean()
+
+        (loss, q), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
+        params, optimizer_state, norm = self.optimizer.apply(
+            state.params, gradients, state.optimizer_state, step, self.max_gradient_norm
+        )
+        state = state._replace(params=params, optimizer_state=optimizer_state)
+        return state, None, {"loss": loss, "mean_q": q, "gradient_norm": norm}

@@ -1,0 +1,41 @@
+"""The two losses that Co-Reyes et al. 2021 found by evolution. Both hold Q-values down."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from agents.agent import AgentState, register_agent
+from agents.optimizers import Adam, Optimizer
+from agents.settings import NonNegative, with_defaults
+from agents.value.dqn import DQNAgent
+from replay_memory.records import Transitions, Tree
+
+_adam = with_defaults(Adam, learning_rate=1e-4)
+
+
+@register_agent("dqn_reg")
+class DQNRegAgent(DQNAgent):
+    """DQNReg (Co-Reyes et al. 2021). Each Q-value settles `q_weight / 2` below its target."""
+
+    q_weight: NonNegative = 0.1
+    optimizer: Optimizer = dataclasses.field(default_factory=_adam)
+
+    def loss(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
+        return self.q_weight * prediction + (prediction - target) ** 2
+
+
+@register_agent("dqn_clipped")
+class DQNClippedAgent(DQNAgent):
+    """DQNClipped (Co-Reyes et al. 2021). The last term reads the next value even at an ending."""
+
+    optimizer: Optimizer = dataclasses.field(default_factory=_adam)
+
+    def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
+        best = self.next_prediction(state, batch, key)
+        return batch.reward + batch.discount * best, best
+
+    def loss(self, prediction: jax.Array, target: Tree) -> jax.Array:
+        y, best = target
+        delta = prediction - y
+        return jnp.maximum(prediction, delta**2 + y) + jnp.maximum(delta, self.gamma * best**2)
