@@ -1,0 +1,80 @@
+"""Trains presets on several seeds, and prints where every run ends as a Markdown table.
+
+A run ends at the mean of its last three evaluations, or training returns if it has no evaluation.
+Its time counts from building the runner, so it includes compilation.
+
+    python -m benchmarks.learning --presets=classic/dqn_cartpole --seeds=10 --compiled
+"""
+
+import contextlib
+import io
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from absl import flags
+
+from runners import command, run_experiment
+
+
+class Run(NamedTuple):
+    metrics: list[dict[str, Any]]
+    episodes: list[dict[str, Any]]
+    seconds: float
+
+    @property
+    def curve(self) -> list[float]:
+        score = "eval_return" if self.metrics[-1]["eval_episodes"] else "train_return"
+        return [line[score] for line in self.metrics if line[score] is not None]
+
+    @property
+    def ending(self) -> float:
+        return statistics.mean(self.curve[-3:])
+
+
+def train(gin_files: Sequence[str], bindings: Sequence[str]) -> Run:
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        run_experiment.load_gin_configs(gin_files, bindings)
+        run_experiment.create_runner(folder).run_experiment()
+        metrics, episodes = (
+            [json.loads(line) for line in Path(folder, name).read_text().splitlines()]
+            for name in ("metrics.jsonl", "episodes.jsonl")
+        )
+    jax.clear_caches()
+    return Run(metrics, episodes, time.monotonic() - began)
+
+
+def main() -> None:
+    options = flags.FLAGS
+    bindings = ["create_gym_environment.backend = 'gymnax'"] * options.compiled
+    print("| Preset | Steps | Median | Each seed | Longest run |\n|---|--:|--:|---|--:|")
+    for preset in options.presets:
+        runs = []
+        for seed in range(options.first_seed, options.first_seed + options.seeds):
+            own = [*bindings, *options.gin_bindings, f"Runner.seed = {seed}"]
+            runs.append(train([f"configs/{preset}.gin"], own))
+            if options.curves:
+                print(f"{preset}, seed {seed}:", *(f"{y:.4g}" for y in runs[-1].curve), flush=True)
+        endings = [run.ending for run in runs]
+        print(
+            f"| {preset} | {runs[0].metrics[-1]['env_steps']:,} | {statistics.median(endings):.4g} "
+            f"| {', '.join(f'{ending:.4g}' for ending in endings)} "
+            f"| {max(run.seconds for run in runs):.0f} s |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    flags.DEFINE_list("presets", None, "Such as classic/dqn_cartpole.", required=True)
+    flags.DEFINE_integer("seeds", 5, "How many seeds to run.", lower_bound=1)
+    flags.DEFINE_integer("first_seed", 100, "Presets are tuned on seeds below 100.")
+    flags.DEFINE_bool("compiled", False, "Use gymnax and the compiled loop.")
+    flags.DEFINE_bool("curves", False, "Also print each run's score at every iteration.")
+    flags.DEFINE_multi_string("gin_bindings", [], "A binding, over the presets. Repeatable.")
+    command.run(main, __doc__)
