@@ -1,1 +1,6 @@
 """Adapters that give every kind of environment the same step record."""
+
+import gymnasium
+
+for _name in ("Goal1D", "Memory1D"):
+    gymnasium.register(f"{_name}-v0", f"runners.environments.goal:{_name}")
