@@ -133,6 +133,8 @@ def _describe_space(space: Any) -> dict[str, Any]:
         }
     else:
         fields = {key: getattr(space, key) for key in ("n", "nvec", "start") if hasattr(space, key)}
+        if not isinstance(space, spaces.MultiBinary) and space.dtype != np.int64:
+            fields["dtype"] = np.dtype(space.dtype).name
     return {key: describe(value) for key, value in fields.items()}
 
 

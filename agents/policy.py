@@ -65,10 +65,7 @@ class Policy:
             self.params, carry, stack, self._key, mode=mode
         )
         self._memory = (spaces.batch_size(stack), stack, carry)
-        action = spaces.map_leaves(
-            lambda s, x: np.array(x, s.dtype), self.agent.action_space, action
-        )
-        return _unbatch(action, is_batch)
+        return _unbatch(spaces.as_sample(self.agent.action_space, action), is_batch)
 
     def q_values(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the expected return of each action."""
@@ -90,9 +87,11 @@ class Policy:
         return Model(*networks[name])
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a policy file. Given a folder, it writes that folder's policy.safetensors."""
         params = fit_params(self.agent, tensor_file.flatten(self.params), "The parameters")
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        save_policy(Path(path), self.agent, params, self.origin)
+        path = policy_path(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_policy(path, self.agent, params, self.origin)
 
     def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
         stack, carry, is_batch = self._perceive(observation, action_mask)

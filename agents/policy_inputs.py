@@ -23,7 +23,7 @@ def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bo
         ):
             observation = {"observation": observation}
         if action_mask is not None:
-            observation = {**observation, spaces.MASK: action_mask}
+            observation = {**observation, spaces.MASK: spaces.join_mask(action_mask)}
         if spaces.MASK not in observation:
             raise InputError("This policy needs the legal actions: pass action_mask=.")
         if not np.any(observation[spaces.MASK], -1 if agent.stack_size == 1 else None).all():
@@ -31,7 +31,7 @@ def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bo
     elif action_mask is not None:
         raise InputError("This policy was trained without an action_mask, so it cannot take one.")
     try:
-        arrays = spaces.map_leaves(lambda s, x: np.array(x, spaces.dtype_of(s)), space, observation)
+        arrays = spaces.map_leaves(_read_leaf, space, observation)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InputError(f"The observation does not fit {space}: {error!r}.") from None
     stack = (agent.stack_size,) if agent.stack_size > 1 else ()
@@ -45,6 +45,13 @@ def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bo
         f"The observation has shape {jax.tree.map(np.shape, arrays)}, but the policy takes "
         f"{spaces.map_leaves(lambda leaf: leaf.shape, space)}{stacks}, alone or in a batch."
     )
+
+
+def _read_leaf(leaf: Any, value: Any) -> NDArray[Any]:
+    array = spaces.as_array(value, spaces.dtype_of(leaf))
+    if not np.isfinite(array).all():
+        raise ValueError("it holds a NaN or an infinity")
+    return array
 
 
 def _has_layout(space: Space[Any], arrays: Tree, is_batch: bool, trailing: tuple[int, ...]) -> bool:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from numpy.typing import NDArray
 
 from agents.errors import InputError
 from replay_memory.records import Tree
@@ -28,18 +29,54 @@ def leaves(space: Space[Any]) -> list[Any]:
 
 
 def check_supported(space: Space[Any], role: str) -> None:
-    for leaf in leaves(space):
-        if not isinstance(leaf, Box | Discrete | MultiDiscrete | MultiBinary):
-            raise InputError(
-                f"The {role} space holds {leaf}, which has no fixed size. Wrap the environment so "
-                "that it uses Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of "
-                "them."
-            )
+    if isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        return
+    if not isinstance(space, Space):
+        problem = "is not from gymnasium.spaces"
+    elif not isinstance(space, Dict | Tuple):
+        problem = "has no fixed size"
+    elif not len(space):
+        problem = "is empty"
+    elif isinstance(space, Dict) and not all(isinstance(key, str) for key in space):
+        problem = "has keys that are not text"
+    else:
+        for part in space.values() if isinstance(space, Dict) else space:
+            check_supported(part, role)
+        return
+    raise InputError(
+        f"The {role} space holds {space}, which {problem}. Wrap the environment so that it uses "
+        "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them."
+    )
 
 
 def dtype_of(leaf: Any) -> np.dtype[Any]:
     """Returns the dtype in which a leaf is stored: its own, with 64 bits narrowed to 32."""
     return np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+
+def as_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Returns a copy. It refuses to round or wrap, as an image in 0..1 would be in uint8."""
+    given = np.asarray(value)
+    if given.dtype == dtype or dtype.kind == "f":
+        return given.astype(dtype)
+    with np.errstate(invalid="ignore"):
+        array = given.astype(dtype)
+    if (wrong := array != given).any():
+        raise ValueError(f"{given[wrong].flat[0]} is no value of {dtype}")
+    return array
+
+
+def as_sample(space: Space[Any], action: Tree) -> Tree:
+    """Returns an action as the space's own samples look, with a plain int for one Discrete."""
+
+    def convert(leaf: Any, value: Any) -> Any:
+        if isinstance(leaf, Discrete) and np.ndim(value) == 0:
+            return int(value)
+        array = np.array(value, leaf.dtype)
+        # In float32 a bound may lie just outside itself in float64.
+        return array.clip(leaf.low, leaf.high, out=array) if leaf.dtype == np.float64 else array
+
+    return map_leaves(convert, space, action)
 
 
 def zeros(space: Space[Any], batch_size: int, stack_size: int = 1) -> Tree:
@@ -49,6 +86,11 @@ def zeros(space: Space[Any], batch_size: int, stack_size: int = 1) -> Tree:
 
 def has_mask(space: Space[Any]) -> bool:
     return isinstance(space, Dict) and MASK in space.spaces
+
+
+def join_mask(mask: Any) -> Any:
+    """Gymnasium gives the mask of a MultiDiscrete as a tuple of branches. Agents take one array."""
+    return np.hstack(mask) if isinstance(mask, tuple) else mask
 
 
 def legal_actions(space: Space[Any], stack_size: int, observation: Tree) -> jax.Array | None:

@@ -1,48 +1,88 @@
 """Opens environments and joins them to a loop under the driver that suits them."""
 
 import contextlib
+import traceback
+from collections.abc import Iterator
+from typing import Any
 
+from agents.errors import InputError
 from runners.drivers import CompiledDriver, Driver, HostDriver
-from runners.environments import factories
+from runners.environments import factories, handover
 from runners.environments.compiled import JaxEnvironment
 from runners.environments.factories import Environment, Factory
 from runners.environments.host import HostEnvironment, HostEnvironments
-from runners.environments.workers import WorkerEnvironments
+from runners.environments.workers import Worker, WorkerEnvironments
 from runners.loop import Loop
 
-ONE_INSTANCE_CURE = (
-    "This failed while another instance of the environment was open. If the simulator allows only "
-    "one, train without evaluation (TrainRunner, or create_runner.schedule = 'continuous_train') "
-    "and with Runner.num_envs = 1, or bind Runner.worker_processes = True."
-)
 
+class Source:
+    """Opens a run's environments, each under the gin scope of the moment, and closes them all."""
 
-def open_another(factory: Factory) -> Environment:
-    try:
-        return factories.adapt(factory())
-    except Exception as error:
-        error.add_note(ONE_INSTANCE_CURE)
-        raise
+    def __init__(self, factory: Factory, workers: bool = False) -> None:
+        self._factory, self._workers = factory, workers
+        self._opened: list[Any] = []
+        self._closing = contextlib.ExitStack()
 
+    def open(self) -> Environment:
+        environment: Environment = self._open(1)[0]
+        return environment
 
-def make_driver(
-    loop: Loop, first: Environment, factory: Factory, max_steps: int | None, workers: bool
-) -> Driver:
-    """`first` came from `factory`. The driver owns it from here on."""
-    driver: Driver
-    if isinstance(first, JaxEnvironment):
-        driver = CompiledDriver(loop, first, max_steps)
-    elif workers:
-        first.close()
-        driver = HostDriver(loop, WorkerEnvironments(factory, loop.num_envs, max_steps))
-    else:
-        with contextlib.ExitStack() as on_failure:
-            members = []
-            for index in range(loop.num_envs):
-                env = open_another(factory) if index else first
-                assert not isinstance(env, JaxEnvironment)
-                on_failure.callback(env.close)
-                members.append(HostEnvironment(env, max_steps))
-            on_failure.pop_all()
-        driver = HostDriver(loop, HostEnvironments(members))
-    return driver
+    def driver(self, loop: Loop, first: Environment, max_steps: int | None) -> Driver:
+        """`first` came from `open`. The loop's other environments are opened here."""
+        if isinstance(first, JaxEnvironment):
+            return CompiledDriver(loop, first, max_steps)
+        envs = [first, *self._open(loop.num_envs - 1)]
+        if self._workers:
+            return HostDriver(loop, WorkerEnvironments(envs, max_steps))
+        members = [HostEnvironment(env, max_steps) for env in envs]
+        return HostDriver(loop, HostEnvironments(members))
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _open(self, count: int) -> list[Any]:
+        with self._beside_others() if self._opened else contextlib.nullcontext():
+            envs = [self._open_one() for _ in range(count)]
+            for env in envs:
+                if isinstance(env, Worker):
+                    env.wait_until_open()
+                # A simulator may only connect when it is reset.
+                factories.traits(env)
+        return envs
+
+    def _open_one(self) -> Environment:
+        if self._workers:
+            env: Environment = Worker(handover.pack(self._factory))
+        else:
+            env = factories.adapt(self._factory())
+        core = getattr(env, "unwrapped", env)
+        if any(core is other for other in self._opened):
+            raise InputError(
+                "Runner.create_environment_fn returned the same environment twice, so episodes "
+                "would disturb each other. Make it build a new one at each call, or use "
+                "TrainRunner with Runner.num_envs = 1."
+            )
+        self._opened.append(core)
+        if not isinstance(env, JaxEnvironment):
+            self._closing.callback(env.close)
+        return env
+
+    @contextlib.contextmanager
+    def _beside_others(self) -> Iterator[None]:
+        """The factory has worked once, so its failure now is likely the simulator's limit."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            # Gin appends its call stack to the first line.
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = "in a worker" if self._workers else f"{frame.filename}, line {frame.lineno}"
+            per_process = " If it allows one a process, bind Runner.worker_processes = True."
+            raise InputError(
+                f"The environment opened once, but another instance of it failed with\n"
+                f"  {cause} ({where})\n"
+                "If the simulator allows only one, use TrainRunner (create_runner.schedule = "
+                "'continuous_train') with Runner.num_envs = 1." + per_process * (not self._workers)
+            ) from error

@@ -66,9 +66,6 @@ class Driver(abc.ABC):
         """Finds the mistakes that only show when the code is traced. Nothing is allocated."""
         _ = self.loop.shapes, self.loop.metric_names
 
-    def close(self) -> None:  # noqa: B027
-        pass
-
 
 class HostDriver(Driver):
     """Makes one compiled call for each round of steps."""
@@ -130,9 +127,6 @@ class HostDriver(Driver):
             restart = jax.jit(self.loop.restart, donate_argnums=1)
             self.state = restart(self.agent_state.params, self.state, frame, restarted, tick)
         self._action = jax.jit(self.loop.action)(self.state)
-
-    def close(self) -> None:
-        self.environments.close()
 
 
 class CompiledDriver(Driver):

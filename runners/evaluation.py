@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 from agents.agent import Agent, AgentState, Mode
 from replay_memory.records import Tree
-from runners import assembly
+from runners.assembly import Source
 from runners.environments import factories
-from runners.environments.factories import Environment, Factory
 from runners.environments.records import Episode
 from runners.loop import Loop
 from runners.notices import notice
@@ -25,22 +24,21 @@ class Evaluation:
     def __init__(
         self,
         agent: Agent,
-        first: Environment,
-        factory: Factory,
+        source: Source,
         *,
         episodes: int | None,
         steps: int = 0,
         num_envs: int = 1,
         max_steps: int | None = None,
-        workers: bool = False,
     ) -> None:
-        traits = factories.traits(first)
+        self.environment = source.open()
+        traits = factories.traits(self.environment)
         factories.check_fit(traits, agent, "evaluation environment")
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and traits.time_limit is None
         loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE)
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
-        self.driver = assembly.make_driver(loop, first, factory, max_steps, workers)
+        self.driver = source.driver(loop, self.environment, max_steps)
         self.driver.trace()
 
     def run(

@@ -14,7 +14,7 @@ import gin
 from agents import description, tensor_file
 from agents.agent import Agent, Mode
 from agents.errors import InputError
-from agents.policy import fit_params, policy_path
+from agents.policy import POLICY_FILE, fit_params, policy_path
 from agents.settings import Count, Fixed, Natural, Settings, annotations
 from replay_memory.records import Tree
 from runners import assembly, resources
@@ -91,13 +91,14 @@ class Runner(Settings):
         with contextlib.ExitStack() as opened:
             with bindings.recording() as called:
                 factory = self.create_environment_fn or factories.default_factory()
-                env = factories.adapt(factory())
-            opened.callback(factories.close, env)
+                source = assembly.Source(factory, self.worker_processes)
+                opened.callback(source.close)
+                env = source.open()
             self._environment = bindings.literals(called)
             self.agent: Agent = (self.create_agent_fn or create_agent)(env)
-            self.driver = self._open_training(env, factory, opened)
+            self.driver = self._open_training(env, source)
             with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
-                self.evaluation = self._open_evaluation(factory, opened)
+                self.evaluation = self._open_evaluation(source)
             self._evaluation_environment = bindings.literals(called)
             self._settings = self._describe()
             bindings.report_unused()
@@ -160,13 +161,18 @@ class Runner(Settings):
 
     def _check(self) -> Tree:
         """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
+        if "://" in str(self.base_dir):
+            raise InputError(
+                f"{self.base_dir} is a URL, but a run needs a folder. Mount the storage, or choose "
+                "a local --base_dir."
+            )
         path = Path(str(self.base_dir))
         self._changes(folder.read_record(path))
         if self.num_iterations:
             resources.check_memory(self.driver.loop)
         if Training(self, path).checkpoints.files():
             return None
-        if (path / METRICS).exists() and (path / METRICS).stat().st_size:
+        if any(f.exists() and f.stat().st_size for f in (path / METRICS, path / POLICY_FILE)):
             raise InputError(
                 f"{path} holds results but no checkpoint to resume from. Train in a new "
                 "--base_dir, with Runner.initial_policy to start from this run's weights."
@@ -196,34 +202,27 @@ class Runner(Settings):
             )
         return found
 
-    def _open_training(self, env: Any, factory: Any, opened: contextlib.ExitStack) -> Driver:
+    def _open_training(self, env: Any, source: assembly.Source) -> Driver:
         if not isinstance(self.agent, Agent):
             raise InputError(f"Runner.create_agent_fn must return an Agent, not {self.agent!r}.")
         factories.check_fit(factories.traits(env), self.agent, "environment")
         loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
-        opened.pop_all()
-        limit = self.max_steps_per_episode
-        driver = assembly.make_driver(loop, env, factory, limit, self.worker_processes)
-        opened.callback(driver.close)
+        driver = source.driver(loop, env, self.max_steps_per_episode)
         driver.trace()
         return driver
 
-    def _open_evaluation(self, factory: Any, opened: contextlib.ExitStack) -> Evaluation | None:
+    def _open_evaluation(self, source: assembly.Source) -> Evaluation | None:
         episodes = self.evaluation_episodes
         if not self.evaluates or not (self.evaluation_steps if episodes is None else episodes):
             return None
-        evaluation = Evaluation(
+        return Evaluation(
             self.agent,
-            assembly.open_another(factory),
-            factory,
+            source,
             episodes=episodes,
             steps=self.evaluation_steps,
             num_envs=self.num_envs,
             max_steps=self.max_steps_per_episode,
-            workers=self.worker_processes,
         )
-        opened.callback(evaluation.driver.close)
-        return evaluation
 
     def _describe(self) -> dict[str, Any]:
         fields = {name: _plain(getattr(self, name)) for name in annotations(Runner)}

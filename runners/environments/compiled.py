@@ -10,8 +10,9 @@ import numpy as np
 from agents import spaces
 from agents.errors import InputError
 from replay_memory.records import Tree
-from runners.environments.records import TimeStep
+from runners.environments.records import TimeStep, Traits
 
+NO_TIME_LIMIT = 2**31 - 1
 _GYMNAX_INFO = ("discount", "terminated", "truncated", "final_observation")
 
 
@@ -38,7 +39,9 @@ class JaxEnvironment:
         self.params = getattr(env, "default_params", None) if params is None else params
         self.observation_space = _as_gymnasium(env.observation_space(self.params))
         self.action_space = _as_gymnasium(env.action_space(self.params))
-        self.time_limit: int | None = getattr(self.params, "max_steps_in_episode", None)
+        limit = getattr(self.params, "max_steps_in_episode", NO_TIME_LIMIT)
+        limit = int(limit) if limit < NO_TIME_LIMIT else None
+        self.traits = Traits(self.observation_space, self.action_space, 1, limit)
 
     def reset(self, key: jax.Array) -> tuple[EpisodeState, Tree]:
         observation, state = self.env.reset(key, self.params)
@@ -57,6 +60,11 @@ class JaxEnvironment:
                 "gymnax 1."
             )
         observation, env, reward, terminated, truncated, info = result
+        if spaces.MASK in info and not spaces.has_mask(self.observation_space):
+            raise InputError(
+                "A JAX environment cannot give its action_mask in info, since its reset returns "
+                "none. Make the observation a Dict, with the mask under the key 'action_mask'."
+            )
         observation, reward = self._read(observation), jnp.float32(reward).reshape(())
         terminated, truncated = jnp.bool_(terminated).reshape(()), jnp.bool_(truncated).reshape(())
         env = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state.env, env)
@@ -90,7 +98,13 @@ class JaxEnvironment:
                 )
             return jnp.asarray(value, spaces.dtype_of(leaf)).reshape(leaf.shape)
 
-        return spaces.map_leaves(read, self.observation_space, observation)
+        try:
+            return spaces.map_leaves(read, self.observation_space, observation)
+        except (KeyError, IndexError, TypeError) as error:
+            raise InputError(
+                "The environment's observation does not fit its observation_space "
+                f"{self.observation_space}: {error!r}. Make the two agree."
+            ) from None
 
 
 def _as_gymnasium(space: Any) -> gymnasium.Space[Any]:

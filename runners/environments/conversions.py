@@ -1,10 +1,10 @@
-"""Copies a host environment's values into arrays of fixed shape and dtype, and actions back."""
+"""Copies a host environment's values into arrays of fixed shape and dtype."""
 
 import numbers
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from agents import spaces
@@ -24,12 +24,30 @@ def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
 
 
 def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
-    array = np.array(value, dtype)
+    array = spaces.as_array(value, dtype)
     if array.shape == leaf.shape:
         return array
     if array.size == 1 == np.prod(leaf.shape):
         return array.reshape(leaf.shape)
     raise ValueError(f"shape {array.shape} is not {leaf.shape}")
+
+
+def read_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
+        kinds = result if isinstance(result, tuple | list) else [result]
+        raise InputError(
+            "The environment's step must return (observation, reward, terminated, truncated, "
+            "info) with a dict as info, as in Gymnasium, but it returned "
+            f"({', '.join(type(value).__name__ for value in kinds)})."
+        )
+    observation, reward, terminated, truncated, info = result
+    return (
+        observation,
+        read_number("reward", reward),
+        bool(read_number("terminated flag", terminated)),
+        bool(read_number("truncated flag", truncated)),
+        info,
+    )
 
 
 def read_number(name: str, value: Any) -> float:
@@ -53,12 +71,3 @@ def info_numbers(info: dict[str, Any]) -> dict[str, float]:
             and value.dtype.kind in "biuf"
         )
     }
-
-
-def write_action(space: Space[Any], action: Tree) -> Any:
-    """Returns an action as the space's own samples look, with plain ints for Discrete."""
-    return spaces.map_leaves(
-        lambda leaf, x: int(x) if isinstance(leaf, Discrete) else np.array(x, leaf.dtype),
-        space,
-        action,
-    )

@@ -1,8 +1,7 @@
 """Accepts what an environment factory returns, and reads what the runner needs from it."""
 
-import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gin
 import gymnasium
@@ -13,18 +12,11 @@ from runners.environments import host
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled import JaxEnvironment
 from runners.environments.gym import create_gym_environment
+from runners.environments.records import Traits
+from runners.environments.workers import Worker
 
-Environment = host.Env | JaxEnvironment
+Environment = host.Env | JaxEnvironment | Worker
 Factory = Callable[..., Any]
-
-
-class Traits(NamedTuple):
-    """What an agent and the runner need to know about an environment."""
-
-    observation_space: gymnasium.Space[Any]
-    action_space: gymnasium.Space[Any]
-    stack_size: int
-    time_limit: int | None
 
 
 def default_factory() -> Factory:
@@ -37,9 +29,14 @@ def adapt(env: Any) -> Environment:
     """Accepts a Gymnasium environment, or a gymnax-style one with or without its parameters."""
     if isinstance(env, tuple) and len(env) == 2:
         return JaxEnvironment(*env)
-    if callable(getattr(env, "observation_space", None)):
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError(
+            "Runner.create_environment_fn returned a vector of environments. Return a single one, "
+            "and bind Runner.num_envs."
+        )
+    if callable(getattr(env, "observation_space", None)) and not isinstance(env, type):
         return JaxEnvironment(env)
-    if not all(hasattr(env, name) for name in ("observation_space", "action_space", "step")):
+    if not (isinstance(env, JaxEnvironment | Worker) or host.is_environment(env)):
         raise InputError(
             f"{env!r} is not an environment. Runner.create_environment_fn must return a "
             "gymnasium.Env with an observation_space and an action_space, or a gymnax environment."
@@ -49,18 +46,15 @@ def adapt(env: Any) -> Environment:
 
 
 def traits(env: Environment) -> Traits:
-    if isinstance(env, JaxEnvironment):
-        return Traits(env.observation_space, env.action_space, 1, env.time_limit)
-    limit = _attribute(env, "_max_episode_steps") or _attribute(env, "max_episode_steps")
-    stack_size = _attribute(env, "default_stack_size") or 1
-    return Traits(host.agent_observation_space(env), env.action_space, stack_size, limit)
+    return env.traits if isinstance(env, JaxEnvironment | Worker) else host.traits(env)
 
 
 def check_fit(env: Traits, agent: Any, name: str) -> None:
-    """Refuses an environment whose values differ in shape from those that the agent knows."""
+    """Refuses an environment whose values differ in form from those that the agent knows."""
 
     def layout(leaf: Any) -> Any:
-        return leaf.shape, *(str(getattr(leaf, size, "")) for size in ("n", "nvec"))
+        sizes = (str(getattr(leaf, size, "")) for size in ("n", "nvec", "start"))
+        return leaf.shape, spaces.dtype_of(leaf), *sizes
 
     for role in ("observation_space", "action_space"):
         given, wanted = getattr(env, role), getattr(agent, role)
@@ -69,14 +63,3 @@ def check_fit(env: Traits, agent: Any, name: str) -> None:
                 f"The {name}'s {role} is {given}, but the agent's is {wanted}. Bind an "
                 "environment with the same spaces."
             )
-
-
-def close(env: Environment) -> None:
-    if not isinstance(env, JaxEnvironment):
-        env.close()
-
-
-def _attribute(env: host.Env, name: str) -> Any:
-    with contextlib.suppress(AttributeError):
-        return env.get_wrapper_attr(name)
-    return None

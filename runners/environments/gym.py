@@ -2,21 +2,23 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gin
 import gymnasium
 from gymnasium.envs import registration
 
 from agents.errors import InputError, suggest
-from agents.settings import checked
+from agents.settings import Range, checked, normalise
 from runners import extras
-from runners.environments.compiled import JaxEnvironment
+from runners.environments.compiled import NO_TIME_LIMIT, JaxEnvironment
 from runners.environments.host import Env
 from runners.gin_config import parsing
 
 _OWN_PARAMETERS = ("environment_name", "version", "backend", "wrappers", "max_episode_steps")
+_Limit = Annotated[int, Range(lambda x: x >= 1 or x == -1, "of 1 or more, or -1 for no limit")]
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 # Wrappers that write files or open windows are left out, since a policy file may name any of these.
@@ -65,10 +67,13 @@ def create_gym_environment(
             "No environment is chosen. Give a preset with --gin_files, or bind "
             "create_gym_environment.environment_name or create_atari_environment.game_name."
         )
+    if (limit := kwargs.get("max_episode_steps")) is not None:
+        label = "create_gym_environment.max_episode_steps"
+        kwargs["max_episode_steps"] = normalise(label, _Limit, limit)
     module, _, name = environment_name.rpartition(":")
     if module:
         parsing.import_module(module)
-    if version and registration.parse_env_id(name)[2] is None:
+    if version and not re.search(r"-v\d+$", name):
         name = f"{name}-{version}"
     env, params = _make_gymnax(name, kwargs) if backend == "gymnax" else (_make(name, kwargs), None)
     for wrapper in wrappers:
@@ -112,9 +117,8 @@ def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
         if name in gymnasium.registry:
             cure = "It runs with create_gym_environment.backend = 'gymnasium'."
         raise InputError(f"gymnax has no environment {name!r}. {cure}")
-    if "max_episode_steps" in kwargs:
-        limit = kwargs.pop("max_episode_steps")
-        kwargs["max_steps_in_episode"] = limit if limit > 0 else 2**31 - 1
+    if (limit := kwargs.pop("max_episode_steps", None)) is not None:
+        kwargs["max_steps_in_episode"] = limit if limit > 0 else NO_TIME_LIMIT
     env, params = gymnax.make(name)
     fields = [field.name for field in dataclasses.fields(params)]
     _check_arguments(name, kwargs, [*fields, *inspect.signature(type(env)).parameters])

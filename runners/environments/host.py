@@ -4,6 +4,7 @@ Each episode is reset with its own seed. So an environment can be brought back t
 episode by replaying the seed and the actions, unless it has `snapshot` and `restore` of its own.
 """
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.typing import NDArray
 
 from agents import spaces, tensor_file
@@ -18,25 +20,63 @@ from agents.errors import InputError
 from agents.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.environments import conversions, masks
-from runners.environments.records import Episode, TimeStep
+from runners.environments.records import Episode, TimeStep, Traits
 
 Env = gymnasium.Env[Any, Any]
 
 # An environment sets this in `info` to end the learner's episode while its own goes on.
 LIFE_LOST = "life_lost"
+_ADDED_BY_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
 
 
-def agent_observation_space(env: Env) -> gymnasium.Space[Any]:
-    """Returns the space that agents see. It resets `env`, to find a mask in its `info`."""
-    spaces.check_supported(env.observation_space, "observation")
+def is_environment(env: Any) -> bool:
+    names = ("observation_space", "action_space", "reset", "step", "close")
+    return not isinstance(env, type) and all(hasattr(env, name) for name in names)
+
+
+def traits(env: Env) -> Traits:
+    """Resets `env`, to check its first observation and to find a mask in its `info`."""
+    space = env.observation_space
+    spaces.check_supported(space, "observation")
+    spaces.check_supported(env.action_space, "action")
+    own = next(layer for layer in _layers(env) if not isinstance(layer, _ADDED_BY_MAKE))
+    try:
+        inspect.signature(own.reset).bind(seed=0, **({} if own is env else {"options": None}))
+    except TypeError:
+        raise InputError(
+            "The environment's reset must take seed and options, as in Gymnasium. Write "
+            "`def reset(self, *, seed=None, options=None)`, and call `super().reset(seed=seed)`."
+        ) from None
     result = env.reset(seed=0)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise InputError(
             "The environment's reset must return (observation, info), as in Gymnasium."
         )
-    if spaces.MASK in result[1] and not spaces.has_mask(env.observation_space):
-        return masks.space_with_mask(env.observation_space, np.size(result[1][spaces.MASK]))
-    return env.observation_space
+    observation, info = result
+    conversions.read_observation(space, spaces.map_leaves(spaces.dtype_of, space), observation)
+    if spaces.MASK in info and not spaces.has_mask(space):
+        space = masks.space_with_mask(space, info[spaces.MASK])
+    limit = _attribute(env, "_max_episode_steps") or _attribute(env, "max_episode_steps")
+    return Traits(space, env.action_space, _attribute(env, "default_stack_size") or 1, limit)
+
+
+def _layers(env: Env) -> list[Any]:
+    """Returns the wrappers from the outside in, and then the environment itself."""
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def _attribute(env: Env, name: str) -> Any:
+    return next((getattr(layer, name) for layer in _layers(env) if hasattr(layer, name)), None)
+
+
+def _with_snapshot(env: Env) -> Any:
+    """Returns the layer that can save itself, unless a wrapper around it may have state too."""
+    for layer in _layers(env):
+        if hasattr(layer, "snapshot") and hasattr(layer, "restore"):
+            return layer
+        if not isinstance(layer, _ADDED_BY_MAKE):
+            break
+    return None
 
 
 class HostEnvironment:
@@ -44,12 +84,14 @@ class HostEnvironment:
 
     def __init__(self, env: Env, max_steps: int | None) -> None:
         self.env = env
-        self.observation_space = agent_observation_space(env)
+        self.observation_space = traits(env).observation_space
         self._own_space, self._action_space = env.observation_space, env.action_space
         self._dtypes = spaces.map_leaves(spaces.dtype_of, self.observation_space)
-        self._max_steps = max_steps or math.inf
-        self._has_snapshot = hasattr(env, "snapshot") and hasattr(env, "restore")
-        self.start([0])
+        self._ignores_masks = not spaces.has_mask(self.observation_space)
+        self._saver = _with_snapshot(env)
+        # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
+        wrapped = _attribute(env, "_max_episode_steps") if self._saver else None
+        self._max_steps = min(max_steps or math.inf, wrapped or math.inf)
 
     def start(self, seed: Sequence[int], episode: int = 0) -> Tree:
         self._seed, self._episode = list(seed), episode
@@ -60,21 +102,14 @@ class HostEnvironment:
         return self._observation
 
     def step(self, action: Tree) -> tuple[TimeStep, Episode | None]:
-        result = self.env.step(conversions.write_action(self._action_space, action))
-        if len(result) != 5:
-            raise InputError(
-                "The environment's step must return (observation, reward, terminated, truncated, "
-                f"info), as in Gymnasium, but it returned {len(result)} values."
-            )
-        observation, reward, terminated, truncated, info = result
-        reward = conversions.read_number("reward", reward)
+        result = self.env.step(spaces.as_sample(self._action_space, action))
+        observation, reward, terminated, truncated, info = conversions.read_step(result)
         self._return += reward
         self._length += 1
-        if not self._has_snapshot:
+        if self._saver is None:
             self._actions.append(action)
         self._observation = successor = self._read(observation, info)
-        terminated = bool(terminated)
-        truncated = bool(truncated) or self._length >= self._max_steps
+        truncated = truncated or self._length >= self._max_steps
         episode = None
         if terminated or truncated:
             episode = Episode(0, 0, self._return, self._length, conversions.info_numbers(info))
@@ -91,8 +126,8 @@ class HostEnvironment:
             "return": self._return,
             "observation": self._observation,
         }
-        if self._has_snapshot:
-            state["own"] = np.frombuffer(self.env.snapshot(), np.uint8)  # type: ignore[attr-defined]
+        if self._saver is not None:
+            state["own"] = np.frombuffer(self._saver.snapshot(), np.uint8)
         elif self._actions:
             state["actions"] = _stack(self._actions)
         return {path: np.asarray(leaf) for path, leaf in tensor_file.flatten(state).items()}
@@ -102,8 +137,8 @@ class HostEnvironment:
         episode, length = int(saved["episode"]), int(saved["length"])
         template = {"observation": self.start(seed, episode)}
         observation = tensor_file.unflatten(template, saved)["observation"]
-        if self._has_snapshot:
-            self.env.restore(saved["own"].tobytes())  # type: ignore[attr-defined]
+        if self._saver is not None:
+            self._saver.restore(saved["own"].tobytes())
             self._observation, self._length = observation, length
             self._return = float(saved["return"])
         elif length:
@@ -120,7 +155,12 @@ class HostEnvironment:
         if self.observation_space is not self._own_space:
             mask_shape = self.observation_space[spaces.MASK].shape  # type: ignore[index]
             mask = info[spaces.MASK] if spaces.MASK in info else np.ones(mask_shape)
-            observation = masks.with_mask(self._own_space, observation, np.ravel(mask) != 0)
+            observation = masks.with_mask(self._own_space, observation, mask)
+        elif self._ignores_masks and spaces.MASK in info:
+            raise InputError(
+                "The environment gives an action_mask in a step's info, but not in reset's. Give "
+                "it in both, so that the first action is legal too."
+            )
         return conversions.read_observation(self.observation_space, self._dtypes, observation)
 
 
@@ -135,10 +175,6 @@ class HostEnvironments:
         """Calls a method of each `HostEnvironment`, with that one's own arguments."""
         pairs = zip(self._members, arguments, strict=True)
         return [getattr(member, method)(*own) for member, own in pairs]
-
-    def close(self) -> None:
-        for member in self._members:
-            member.env.close()
 
     def start(self, seed: Sequence[int]) -> Tree:
         return _stack(self.call("start", [([*seed, env],) for env in range(self.num_envs)]))

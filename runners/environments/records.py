@@ -2,7 +2,18 @@
 
 from typing import Any, NamedTuple
 
+from gymnasium.spaces import Space
+
 from replay_memory.records import Tree
+
+
+class Traits(NamedTuple):
+    """What an agent and the runner need to know about an environment."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    stack_size: int
+    time_limit: int | None
 
 
 class TimeStep(NamedTuple):

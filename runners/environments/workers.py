@@ -1,68 +1,131 @@
 """Gymnasium environments that each step in a process of their own."""
 
-import functools
+import atexit
+import contextlib
 import multiprocessing
+import pickle
 import signal
+import traceback
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
 from typing import Any
 
-import gin
-import gymnasium
-from gymnasium.spaces import Discrete
+from agents.errors import InputError
+from runners.environments import handover, host
+from runners.environments.host import HostEnvironment, HostEnvironments
+from runners.environments.records import Traits
+from runners.errors import RunError
 
-from runners.environments.host import Env, HostEnvironment, HostEnvironments
+_SECONDS_TO_CLOSE = 10
+
+
+class Worker:
+    """Stands for an environment in another process, which starts to open it at once."""
+
+    traits: Traits
+
+    def __init__(self, recipe: handover.Recipe) -> None:
+        # Forking a process that runs JAX can deadlock. A daemon could not start a simulator.
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,))
+        self._process.start()
+        theirs.close()
+        atexit.register(self.close)
+        self.send("open", recipe)
+
+    def wait_until_open(self) -> None:
+        self.traits, calls = self.receive()
+        self.observation_space, self.action_space = self.traits[:2]
+        handover.record(calls)
+
+    def send(self, method: str, *arguments: Any) -> None:
+        # If the process has ended, `receive` says so.
+        with contextlib.suppress(ConnectionError):
+            self._pipe.send((method, arguments))
+
+    def receive(self) -> Any:
+        try:
+            result, error = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            raise RunError(
+                f"An environment's worker process ended with exit code {self._process.exitcode}. "
+                "Its simulator crashed, or your script starts the run outside "
+                "`if __name__ == '__main__':`."
+            ) from None
+        if error is not None:
+            raise error
+        return result
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._pipe.close()
+        self._process.join(_SECONDS_TO_CLOSE)
+        self._process.kill()
+        self._process.join()
 
 
 class WorkerEnvironments(HostEnvironments):
-    """Gymnasium's vector environment runs the processes and relays their exceptions."""
+    """Several environments that step at the same time."""
 
-    def __init__(self, factory: Callable[[], Env], num_envs: int, max_steps: int | None) -> None:
-        self.num_envs = num_envs
-        recipe = (factory, max_steps, gin.config_str(), gin.current_scope())
-        # Forking a process that runs JAX can deadlock.
-        self._vector = gymnasium.vector.AsyncVectorEnv(
-            [functools.partial(_Worker, index, *recipe) for index in range(num_envs)],
-            shared_memory=False,
-            context="spawn",
-        )
-        self.call("open", [()] * num_envs)
+    def __init__(self, workers: Sequence[Worker], max_steps: int | None) -> None:
+        self._workers, self.num_envs = workers, len(workers)
+        self.call("adapt", [(max_steps,)] * self.num_envs)
 
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
-        return self._vector.call("dispatch", method, arguments)
+        for worker, own in zip(self._workers, arguments, strict=True):
+            worker.send(method, *own)
+        return [worker.receive() for worker in self._workers]
 
-    def close(self) -> None:
-        self._vector.close(terminate=False)
+
+class _Server:
+    """The worker's side. All other methods are its `HostEnvironment`'s."""
+
+    def __init__(self, opened: contextlib.ExitStack) -> None:
+        self._opened = opened
+
+    def open(self, recipe: handover.Recipe) -> tuple[Traits, list[handover.Call]]:
+        self._env, calls = handover.follow(recipe)
+        if not host.is_environment(self._env):
+            raise InputError(
+                f"Runner.worker_processes needs a gymnasium.Env, not {type(self._env).__name__}. "
+                "A gymnax environment steps inside the compiled loop: raise Runner.num_envs alone."
+            )
+        self._opened.callback(self._env.close)
+        return host.traits(self._env), calls
+
+    def adapt(self, max_steps: int | None) -> None:
+        self._member = HostEnvironment(self._env, max_steps)
+
+    def find(self, method: str) -> Callable[..., Any]:
+        return getattr(self if method in ("open", "adapt") else self._member, method)
 
 
-class _Worker(Env):
-    """Opens its environment on request, because the vector also builds one in the main process."""
+def _serve(pipe: Connection) -> None:
+    """Answers calls until the main process closes the pipe, or dies."""
+    # A signal to the whole group must leave the workers alive for the final save. Unlike SIG_IGN,
+    # a handler is not inherited by a simulator's own processes.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    with contextlib.ExitStack() as opened, contextlib.suppress(EOFError, ConnectionError):
+        server = _Server(opened)
+        while True:
+            method, arguments = pipe.recv()
+            try:
+                reply = server.find(method)(*arguments), None
+            except Exception as error:
+                reply = None, _portable(error)
+            pipe.send(reply)
 
-    observation_space = action_space = Discrete(1)
 
-    def __init__(
-        self,
-        index: int,
-        factory: Callable[[], Env],
-        max_steps: int | None,
-        config: str,
-        scope: list[str],
-    ) -> None:
-        self._index, self._recipe = index, (factory, max_steps, config, scope)
-        self._member: HostEnvironment | None = None
-
-    def dispatch(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Any:
-        if method != "open":
-            return getattr(self._member, method)(*arguments[self._index])
-        assert multiprocessing.parent_process() is not None
-        # A signal to the whole group must leave the workers alive for the final save.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-        factory, max_steps, config, scope = self._recipe
-        gin.parse_config(config, skip_unknown=True)
-        with gin.config_scope(scope):
-            self._member = HostEnvironment(factory(), max_steps)
-        return None
-
-    def close(self) -> None:
-        if self._member is not None:
-            self._member.env.close()
+def _portable(error: Exception) -> Exception:
+    """Returns an exception that survives the pipe, with its traceback as a note."""
+    if isinstance(error, InputError):
+        return InputError(error.message)
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note("In a worker process:\n" + "".join(traceback.format_exception(error)).rstrip())
+    return copy
