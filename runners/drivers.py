@@ -169,6 +169,10 @@ class CompiledDriver(Driver):
         self._affordable_rounds = min(affordable, 8 * self._affordable_rounds)
         return episodes
 
+    @property
+    def environment_states(self) -> Tree:
+        return self._episodes.env
+
     def snapshot(self) -> Arrays:
         return tensor_file.flatten(jax.tree.map(_as_array, self._episodes))
 
