@@ -8,6 +8,12 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="levodopa-tests-")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Unoptimised programs compile four times as fast, and tiny ones still run quickly enough.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 
