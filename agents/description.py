@@ -104,7 +104,8 @@ def _find_class(name: str, module: str | None) -> type:
         if cls.__name__ == name and _is_built_in(cls) == (module is None)
     ]
     # A class from a script or a notebook may since have moved to a module of any name.
-    found = [cls for cls in found if cls.__module__ == module] or found * (module == "__main__")
+    exact = [cls for cls in found if cls.__module__ == module]
+    found = exact or found * (module in (None, "__main__"))
     if found:
         current = getattr(sys.modules.get(found[-1].__module__), name, None)
         return current if isinstance(current, type) and current in found else found[-1]
