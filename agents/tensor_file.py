@@ -104,7 +104,7 @@ def read(path: Path, kind: str, verify: bool = True) -> Contents:
     try:
         with safetensors.safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {}).get(_METADATA_KEY, "{}"))
-            if header.get("kind") != kind:
+            if not isinstance(header, dict) or header.get("kind") != kind:
                 raise DamagedFileError(f"{path} is not a Levodopa {kind} file.")
             check_version(path, header["format_version"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 _SECONDS_BETWEEN_LINES = 60.0
+_LONGEST_WAIT_SECONDS = 9_999 * 86_400
 
 
 class Display:
@@ -16,14 +17,17 @@ class Display:
         self._first_step, self._last_step = step, last_step
         self._began = self._last_line = time.monotonic()
         self._bar = Progress(
-            BarColumn(bar_width=20),
+            BarColumn(bar_width=10),
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
-            console=Console(force_terminal=sys.stdout.isatty()),
+            console=Console(force_terminal=sys.stdout.isatty(), soft_wrap=True),
             disable=not sys.stdout.isatty(),
             transient=True,
+            redirect_stderr=sys.stderr.isatty(),
+            refresh_per_second=2,
         )
-        self._task = self._bar.add_task("compiling", total=last_step, completed=step)
+        self._text = "compiling"
+        self._task = self._bar.add_task(self._text, total=last_step, completed=step)
 
     def __enter__(self) -> "Display":
         self._bar.start()
@@ -33,13 +37,18 @@ class Display:
         if not self._bar.disable:
             self._bar.stop()
 
-    def update(self, step: int, latest_return: float | None) -> None:
+    def update(self, step: int, latest: float | None) -> None:
+        """`latest` is the return of the last episode to end."""
         rate = (step - self._first_step) / (time.monotonic() - self._began)
-        left = datetime.timedelta(seconds=round((self._last_step - step) / max(rate, 1e-3)))
-        text = f"step {step:,}  {rate:,.0f} steps/s  {left} left  return {_number(latest_return)}"
-        self._bar.update(self._task, completed=step, description=text)
+        seconds = min((self._last_step - step) / rate, _LONGEST_WAIT_SECONDS)
+        left = datetime.timedelta(seconds=round(seconds))
+        self._text = f"step {step:,}  {rate:,.0f} steps/s  {left} left  return {_number(latest)}"
+        self._bar.update(self._task, completed=step, description=self._text)
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self.say(text)
+            self.say(self._text)
+
+    def evaluating(self) -> None:
+        self._bar.update(self._task, description=f"{self._text}  evaluating")
 
     def iteration(self, metrics: dict[str, Any]) -> None:
         evaluation = f"  eval {_number(metrics['eval_return'])}" * bool(metrics["eval_episodes"])

@@ -60,7 +60,7 @@ def report(fault: jax.Array, names: Sequence[str], phase: str) -> None:
     if position <= names.index(spaces.MASK):
         raise RunError(f"The environment's {name} is NaN or infinite {when}. {_KEPT}")
     raise RunError(
-        f"The agent's {name} is NaN or infinite {when}: the loss has diverged. Try a lower "
+        f"The agent's {name} is NaN or infinite {when}: learning has diverged. Try a lower "
         f"learning_rate, a max_gradient_norm or smaller rewards. {_KEPT}"
     )
 
@@ -69,7 +69,7 @@ def check_params(params: Tree, step: int) -> None:
     flags = np.array(_flag_leaves(params))
     if flags.any():
         name = list(tensor_file.flatten(params))[flags.argmax()]
-        raise RunError(f"The parameter {name} is NaN or infinite at training step {step}. {_KEPT}")
+        raise RunError(f"The parameter {name} is NaN or infinite by training step {step}. {_KEPT}")
 
 
 @jax.jit

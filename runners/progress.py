@@ -3,11 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypedDict
 
 from runners.environments.records import Episode
 
 Means = dict[str, list[float]]  # Each is a sum and a count.
+
+
+class Standing(TypedDict):
+    """The scores of one phase, 'train' or 'eval'."""
+
+    latest: float
+    best: float
+    since_best: int
 
 
 @dataclasses.dataclass
@@ -18,30 +26,34 @@ class Progress:
     wall_seconds: float = 0.0
     training_seconds: float = 0.0
     training_means: Means = dataclasses.field(default_factory=dict)
-    score: float | None = None
-    best_score: float | None = None
-    is_evaluated: bool = False
-    iterations_since_best: int = 0
+    standings: dict[str, Standing] = dataclasses.field(default_factory=dict)
+    evaluated_on: dict[str, str] | None = None
 
-    def finish_iteration(self, step: int, score: float | None, is_evaluated: bool) -> bool:
+    def evaluate_on(self, environment: dict[str, str]) -> None:
+        """Forgets the evaluations so far if they were of another environment."""
+        if environment != self.evaluated_on:
+            self.standings.pop("eval", None)
+            self.evaluated_on = environment
+
+    def finish_iteration(self, step: int, phase: str, score: float | None) -> bool:
         """Moves on to the next iteration, and returns whether this one scored best."""
         self.iteration, self.iteration_start = self.iteration + 1, step
         self.training_seconds, self.training_means = 0.0, {}
-        if is_evaluated != self.is_evaluated:
-            self.best_score, self.is_evaluated = None, is_evaluated
         if score is None:
             return False
-        is_best = self.best_score is None or score > self.best_score
-        self.score, self.best_score = score, score if is_best else self.best_score
-        self.iterations_since_best = 0 if is_best else self.iterations_since_best + 1
-        return is_best
+        old = self.standings.get(phase)
+        if old is None or score > old["best"]:
+            self.standings[phase] = Standing(latest=score, best=score, since_best=0)
+            return True
+        old["latest"], old["since_best"] = score, old["since_best"] + 1
+        return False
 
 
 def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
     for episode in episodes:
         for name, value in {**episode.info, "return": episode.total_reward}.items():
-            if math.isfinite(value):
-                total, count = means.get(name, (0.0, 0))
+            total, count = means.get(name, (0.0, 0))
+            if math.isfinite(total + value):
                 means[name] = [total + value, count + 1]
     return means
 

@@ -45,6 +45,7 @@ class Training:
         self._signals = Signals()
         self._clock_start = time.monotonic()
         self._latest_return: float | None = None
+        self._scored_phase = "eval" if runner.evaluation else "train"
 
     def start(self, params: Tree | None) -> None:
         """Starts from these parameters, or from fresh ones."""
@@ -52,23 +53,27 @@ class Training:
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
         state = jax.jit(agent.init)(key) if params is None else jax.jit(agent.init_state)(params)
         self.driver.start(state, self._seed)
-        self._save()
+        self._adopt(Progress())
+        # A checkpoint of a faulty start would fail again after the fault is mended.
+        faults.report(self.driver.state.fault, self.driver.loop.fault_names, "training")
+        faults.check_params(state.params, 0)
+        self.save()
 
     def resume(self) -> None:
         saved = self.checkpoints.resume(self._restore)
         self.logs.restore(tensor_file.section(saved.arrays, "logs"))
         self._clock_start -= self.progress.wall_seconds
+        self.logs.began -= self.progress.wall_seconds
 
     def reason_to_stop(self) -> str | None:
         runner, progress = self.runner, self.progress
         if progress.iteration >= runner.num_iterations:
             return f"Finished {progress.iteration} iterations."
-        if (
-            None not in (runner.target_return, progress.score)
-            and progress.score >= runner.target_return
-        ):  # type: ignore[operator]
+        if (standing := progress.standings.get(self._scored_phase)) is None:
+            return None
+        if runner.target_return is not None and standing["latest"] >= runner.target_return:
             return f"Reached Runner.target_return = {runner.target_return:g}."
-        if runner.patience is not None and progress.iterations_since_best >= runner.patience:
+        if runner.patience is not None and standing["since_best"] >= runner.patience:
             return f"No better score in Runner.patience = {runner.patience} iterations."
         return None
 
@@ -82,31 +87,32 @@ class Training:
         ):
             try:
                 self.logs.flush()
-                while not (reason := self.reason_to_stop()):
+                while not (reason := self.reason_to_stop()) and not self._signals.received:
                     self._iterate(display)
             except _Signalled:
                 self._save_policy(POLICY_FILE)
-                self._save()
-                raise Interrupted(self._signals.received or 0, self.driver.step) from None
+                self.save()
             finally:
                 self.logs.flush()
-            display.say(f"{reason} The run is in {self.folder}")
+        if self._signals.received:
+            raise Interrupted(self._signals.received, self.driver.step)
+        display.say(f"{reason} The run is in {self.folder}")
 
     def _iterate(self, display: Display) -> None:
         runner, progress = self.runner, self.progress
         self._train(display)
-        episodes = self._evaluate()
+        episodes = self._evaluate(display)
         metrics = self._metrics(episodes)
         self.logs.metrics.add(metrics)
-        score = metrics["eval_return" if runner.evaluation else "train_return"]
-        is_best = progress.finish_iteration(self.driver.step, score, runner.evaluation is not None)
+        phase = self._scored_phase
+        is_best = progress.finish_iteration(self.driver.step, phase, metrics[f"{phase}_return"])
         self._save_policy(POLICY_FILE)
         if is_best and runner.evaluation:
             self._save_policy(BEST_POLICY_FILE)
         if runner.keep_policy_every and progress.iteration % runner.keep_policy_every == 0:
             (self.folder / "policies").mkdir(exist_ok=True)
             self._save_policy(f"policies/step_{self.driver.step}.safetensors")
-        self._save()
+        self.save()
         if progress.iteration % runner.log_every_n == 0:
             self.logs.flush()
         display.iteration(metrics)
@@ -127,9 +133,10 @@ class Training:
             self._latest_return = episodes[-1].total_reward if episodes else self._latest_return
             display.update(driver.step, self._latest_return)
 
-    def _evaluate(self) -> list[Episode]:
+    def _evaluate(self, display: Display) -> list[Episode]:
         if self.runner.evaluation is None:
             return []
+        display.evaluating()
         seed = [self.runner.seed, _EVALUATION, self.progress.iteration]
         episodes = self.runner.evaluation.run(
             self.driver.agent_state.params, seed, self._heed_signal
@@ -179,7 +186,7 @@ class Training:
         origin = {"env_steps": self.driver.step, **self.runner.origin}
         save_policy(self.folder / name, self.runner.agent, self.driver.agent_state.params, origin)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         driver = self.driver
         self.progress.wall_seconds = time.monotonic() - self._clock_start
         header = {
@@ -192,11 +199,19 @@ class Training:
         self.checkpoints.save(tree, header, tensor_file.flatten(others))
         self.logs.mark_saved()
 
+    def _adopt(self, progress: Progress) -> None:
+        self.progress = progress
+        if self.runner.evaluation:
+            progress.evaluate_on(self.runner.origin["environment"])
+
     def _restore(self, saved: Contents) -> Contents:
         driver = self.driver
-        self.progress, driver.step = Progress(**saved.header["progress"]), saved.header["env_steps"]
+        driver.step = saved.header["env_steps"]
+        self._adopt(Progress(**saved.header["progress"]))
         if not self.reason_to_stop():
-            template = dict(zip(("agent", "loop"), driver.loop.shapes, strict=True))
+            # A runner that is run again lets go of its replay here, before it loads another.
+            driver.agent_state, driver.state = driver.loop.shapes
+            template = {"agent": driver.agent_state, "loop": driver.state}
             tree = self.checkpoints.restore(template, saved)
             driver.agent_state, driver.state = tree["agent"], tree["loop"]
             self._set_tally(*saved.header["tally"])

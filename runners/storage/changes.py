@@ -28,13 +28,16 @@ def in_object(name: str, old: Any, new: Any, live: Any, fixed: bool = False) -> 
     elif old["class"] != new["class"]:
         yield Change(name, old, new, isinstance(live, Schedule) and not fixed)
     else:
-        # A field that the stored run lacks was added since, and its default keeps the old meaning.
-        for field in old["fields"].keys() & new["fields"].keys():
+        for field in sorted(old["fields"].keys() | new["fields"].keys()):
+            value = getattr(live, field, None)
+            # A field that the stored run lacks had its default, which is a class attribute.
+            if field not in old["fields"] and value == getattr(type(live), field, value):
+                continue
             yield from in_object(
                 f"{new['class']}.{field}",
-                old["fields"][field],
-                new["fields"][field],
-                getattr(live, field),
+                old["fields"].get(field, _UNSET),
+                new["fields"].get(field, _UNSET),
+                value,
                 fixed or is_fixed(type(live), field),
             )
 

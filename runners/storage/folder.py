@@ -46,9 +46,10 @@ def read_record(folder: Path) -> dict[str, Any] | None:
         return None
     try:
         record: dict[str, Any] = json.loads((folder / RECORD).read_bytes())
-        tensor_file.check_version(folder / RECORD, record["format_version"])
         if record["kind"] == _KIND:
-            return record
+            tensor_file.check_version(folder / RECORD, record["format_version"])
+            if record.keys() >= {"settings", "changes"}:
+                return record
     except InputError:
         raise
     except (ValueError, KeyError, TypeError):
@@ -103,6 +104,7 @@ def write_record(
     text = json.dumps(record, indent=2, allow_nan=False) + "\n"
     tensor_file.write_atomically(folder / RECORD, text.encode())
     tensor_file.write_atomically(folder / CONFIG, config.encode())
+    tensor_file.sync_folder(folder)
 
 
 def _versions() -> dict[str, str]:

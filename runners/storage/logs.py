@@ -1,9 +1,11 @@
 """metrics.jsonl, episodes.jsonl and TensorBoard.
 
-A line reaches its file only after a checkpoint holds it. A checkpoint also holds each file's
-length, so a resumed run neither drops nor repeats a line.
+A line reaches its file only after a checkpoint holds it. A checkpoint also counts the lines
+before those, so a resumed run neither drops nor repeats a line.
 """
 
+import contextlib
+import itertools
 import json
 import os
 import time
@@ -17,6 +19,7 @@ from agents.tensor_file import Arrays
 from runners.notices import notice
 
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
+_EVENTS_SUFFIX = ".levodopa"
 
 
 class Log:
@@ -24,24 +27,28 @@ class Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._length, self._waiting, self._saved = 0, bytearray(), 0
+        self._lines = self._length = 0  # Of the part of the file that is settled.
+        self._waiting, self._saved = bytearray(), 0
 
     def add(self, record: dict[str, Any]) -> None:
         self._waiting += json.dumps(record, allow_nan=False).encode() + b"\n"
 
     def snapshot(self) -> Arrays:
         waiting = np.frombuffer(bytes(self._waiting), np.uint8)
-        return {"length": np.array(self._length, np.int64), "waiting": waiting}
+        return {"lines": np.array(self._lines, np.int64), "waiting": waiting}
 
     def mark_saved(self) -> None:
         self._saved = len(self._waiting)
 
     def restore(self, saved: Arrays) -> None:
-        self._length, self._waiting = int(saved["length"]), bytearray(saved["waiting"].tobytes())
+        self._waiting = bytearray(saved["waiting"].tobytes())
         self.mark_saved()
-        if (size := self.path.stat().st_size if self.path.exists() else 0) < self._length:
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+            for line in itertools.islice(file, int(saved["lines"])):
+                if line.endswith(b"\n"):
+                    self._lines, self._length = self._lines + 1, self._length + len(line)
+        if self._lines < saved["lines"]:
             notice(f"{self.path} has lost lines since the checkpoint. New ones are appended.")
-            self._length = self.path.read_bytes().rfind(b"\n") + 1 if size else 0
 
     def flush(self) -> bytes:
         """Writes the lines that a checkpoint holds, over any that none does, and returns them."""
@@ -54,6 +61,7 @@ class Log:
             file.flush()
             os.fsync(file.fileno())
         del self._waiting[: self._saved]
+        self._lines += lines.count(b"\n")
         self._length, self._saved = self._length + len(lines), 0
         return lines
 
@@ -64,6 +72,7 @@ class Logs:
         self._logs = {"metrics": self.metrics, "episodes": self.episodes}
         self._board_folder = folder / "tensorboard"
         self._board: Any = None
+        self.began = time.time()  # When the run would have begun, had it never paused.
 
     def snapshot(self) -> dict[str, Arrays]:
         return {name: log.snapshot() for name, log in self._logs.items()}
@@ -74,7 +83,7 @@ class Logs:
 
     def restore(self, saved: Arrays) -> None:
         for name, log in self._logs.items():
-            log.restore({part: saved[f"{name}/{part}"] for part in ("length", "waiting")})
+            log.restore({part: saved[f"{name}/{part}"] for part in ("lines", "waiting")})
 
     def flush(self) -> None:
         self.episodes.flush()
@@ -82,7 +91,7 @@ class Logs:
         if self._board is None:
             self._open_board()
             lines = self.metrics.path.read_bytes()
-        self._write_board(map(json.loads, lines.splitlines()))
+        self._write_board(lines.splitlines())
 
     def close(self) -> None:
         if self._board is not None:
@@ -93,20 +102,26 @@ class Logs:
         from tensorboardX.event_file_writer import EventsWriter
 
         self._board_folder.mkdir(exist_ok=True)
-        for stale in self._board_folder.glob("events.out.tfevents.*"):
+        for stale in self._board_folder.glob(f"events.out.tfevents.*{_EVENTS_SUFFIX}"):
             stale.unlink()
-        self._board = EventsWriter(str(self._board_folder / "events"))
+        # The writer would take a relative path that starts with 's3:' for a bucket.
+        self._board = EventsWriter(str(self._board_folder.absolute() / "events"), _EVENTS_SUFFIX)
 
-    def _write_board(self, records: Iterable[dict[str, Any]]) -> None:
+    def _write_board(self, lines: Iterable[bytes]) -> None:
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.proto.summary_pb2 import Summary
 
-        for record in records:
+        for line in lines:
+            try:
+                record = json.loads(line)
+            except ValueError:
+                notice(f"a line of {self.metrics.path} is damaged, and left out of TensorBoard.")
+                continue
             values = [
                 Summary.Value(tag=k, simple_value=v) for k, v in record.items() if v is not None
             ]
-            summary = Summary(value=values)
+            when, summary = self.began + record["wall_seconds"], Summary(value=values)
             self._board.write_event(
-                Event(wall_time=time.time(), step=record["env_steps"], summary=summary)
+                Event(wall_time=when, step=record["env_steps"], summary=summary)
             )
         self._board.flush()
