@@ -41,4 +41,6 @@ def augment(space: Space[Any], observation: Tree, key: jax.Array) -> Tree:
 
         return images if spaces.image_size(leaf) is None else jax.vmap(one)(images, shifts, gains)
 
-    return spaces.map_leaves(convert, space, observation)
+    result = spaces.map_leaves(convert, space, observation)
+    # A board game's action mask can have the shape of an image.
+    return {**result, spaces.MASK: observation[spaces.MASK]} if spaces.has_mask(space) else result

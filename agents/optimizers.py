@@ -1,14 +1,17 @@
 """Optimizers as frozen descriptions, which compare equal and whose rate can be read back."""
 
 import abc
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from agents.schedules import Schedule, value_at
-from agents.settings import Fixed, Fraction, NonNegative, Positive, Settings, configurable
+from agents.settings import Fixed, NonNegative, Positive, Range, Settings, configurable
 from replay_memory.records import Tree
+
+Decay = Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")]
 
 
 class Optimizer(Settings, abc.ABC):
@@ -46,8 +49,8 @@ class Adam(Optimizer):
     """Adam (Kingma and Ba 2015)."""
 
     learning_rate: NonNegative | Schedule = 3e-4
-    beta1: Fraction = 0.9
-    beta2: Fraction = 0.999
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
     epsilon: Positive = 1e-8
 
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
@@ -64,20 +67,24 @@ class RAdam(Adam):
 
 @configurable
 class RMSProp(Optimizer):
-    """RMSProp as in TensorFlow 1: the mean square starts at 1 and epsilon is under the root."""
+    """RMSProp as in TensorFlow 1, with epsilon under the root.
+
+    The mean square starts at `initial_scale`: 1 in TensorFlow, and 0 in optax.
+    """
 
     learning_rate: NonNegative | Schedule = 2.5e-4
-    decay: Fraction = 0.95
-    momentum: Fraction = 0.0
+    decay: Decay = 0.95
+    momentum: Fixed[Decay] = 0.0
     epsilon: Positive = 1e-5
     centered: Fixed[bool] = True
+    initial_scale: Fixed[NonNegative] = 1.0
 
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
         return optax.rmsprop(
             learning_rate,
             decay=self.decay,
             eps=self.epsilon,
-            initial_scale=1.0,
+            initial_scale=self.initial_scale,
             eps_in_sqrt=True,
             centered=self.centered,
             momentum=self.momentum or None,

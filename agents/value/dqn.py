@@ -68,6 +68,7 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, jax.Array, Metrics]:
         target_key, online_key = jax.random.split(key)
+        batch = batch._replace(discount=self.zero_if_stuck(batch.discount, batch.next_observation))
         target = self.target(state, batch, target_key)
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -88,7 +89,7 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
             return state._replace(target_params=average)
         # The age keeps its remainder, so the period need not be a multiple of `update_period`.
         period = jnp.uint32(min(self.target_update_period * self.updates_per_period, 2**31))
-        age = state.counters["target_age"] + self.update_period
+        age = state.counters["target_age"] + jnp.uint32(min(self.update_period, 2**31))
         # A loop of one turn or none works in place, where `cond` would copy the target either way.
         turns = (age >= period).astype(jnp.int32)
         target = jax.lax.fori_loop(0, turns, lambda *_: state.params, state.target_params)

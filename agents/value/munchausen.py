@@ -1,13 +1,14 @@
 """Q-learning that adds the scaled log-policy to the reward."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
 from agents.optimizers import Optimizer
-from agents.settings import Count, Fixed, Fraction, Positive
+from agents.settings import Count, Fixed, Fraction, Positive, Range
 from agents.value.base import take
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
@@ -25,7 +26,7 @@ class MunchausenAgent(DQNAgent):
 
     temperature: Positive = 0.03
     alpha: Fraction = 0.9
-    log_clip: float = -1.0
+    log_clip: Annotated[float, Range(lambda x: x <= 0, "of 0 or less")] = -1.0
     online_bonus: bool = False
     optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
 

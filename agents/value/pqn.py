@@ -54,8 +54,9 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
 
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
         def value_after(step: Step) -> jax.Array:
-            q = self.q_values(state.params, step.next_observation)
-            return self.mask(q, step.next_observation).max(-1)
+            seen = step.next_observation
+            best = self.mask(self.q_values(state.params, seen), seen).max(-1)
+            return self.zero_if_stuck(best, seen)
 
         after = next_values(rollout, rollout.extras, value_after)
         scaled = rollout._replace(reward=self.reward_scale * rollout.reward)

@@ -32,7 +32,7 @@ class DQNClippedAgent(DQNAgent):
     optimizer: Optimizer = dataclasses.field(default_factory=_adam)
 
     def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
-        best = self.next_prediction(state, batch, key)
+        best = self.zero_if_stuck(self.next_prediction(state, batch, key), batch.next_observation)
         return batch.reward + batch.discount * best, best
 
     def loss(self, prediction: jax.Array, target: Tree) -> jax.Array:
