@@ -78,7 +78,9 @@ class Loop:
             return []
         agent_state, state = self.shapes
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        return sorted(self._lesson.eval_shape(agent_state, state.ring, key, step).metrics)
+        metrics = self._lesson.eval_shape(agent_state, state.ring, key, step).metrics
+        # A fault names the first that is not finite, and a loss explains the others.
+        return sorted(metrics, key=lambda name: ("loss" not in name, name))
 
     @property
     def fault_names(self) -> Sequence[str]:
