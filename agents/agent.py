@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 from gymnasium.spaces import Space
@@ -13,7 +13,7 @@ from gymnasium.spaces import Space
 from agents import spaces
 from agents.actions import ActionLayout
 from agents.errors import InputError
-from agents.settings import Count, Fixed, Fraction, Positive, Settings, configurable
+from agents.settings import Fixed, Fraction, Positive, Range, Settings, configurable
 from replay_memory.records import Tree
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Agent(Settings, abc.ABC):
 
     observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
     action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
-    stack_size: Fixed[Count] = 1
+    stack_size: Fixed[Annotated[int, Range(lambda x: 1 <= x <= 1024, "from 1 to 1,024")]] = 1
     gamma: Fraction = 0.99
     max_gradient_norm: Positive | None = None
 
