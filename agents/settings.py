@@ -6,6 +6,8 @@ import functools
 import inspect
 import math
 import numbers
+import os
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -13,7 +15,7 @@ from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
 
 import gin
 
-from agents.errors import InputError, suggest
+from agents.errors import InputError, nearest
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,7 +74,8 @@ def checked(function: F) -> F:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             annotation = signature.parameters[name].annotation
-            bound.arguments[name] = normalise(f"{function.__name__}.{name}", annotation, value)
+            if annotation not in (Any, inspect.Parameter.empty):
+                bound.arguments[name] = normalise(f"{function.__name__}.{name}", annotation, value)
         return function(*bound.args, **bound.kwargs)
 
     # Gin reads a signature without following `__wrapped__`.
@@ -118,13 +121,26 @@ def normalise(name: str, annotation: Any, value: Any) -> Any:
     try:
         return _convert(annotation, value)
     except _Mismatch:
-        message = f"{name} must be {_describe(annotation)}, not {value!r}."
-        choices = [a for o in _options(annotation) if _origin(o) is Literal for a in _args(o)]
-        if isinstance(value, str) and choices:
-            message += " " + suggest(value, choices)
-        elif isinstance(value, str) and "@" in message:
-            message += f" A reference takes no quotes: {name} = @{value.strip('@()')}()"
-        raise InputError(message) from None
+        is_plain = isinstance(value, str | numbers.Real | list | tuple | dict | None)
+        shown = repr(value) if is_plain else getattr(value, "__name__", type(value).__name__)
+        message = f"{name} must be {_describe(annotation)}, not {shown}."
+        cure = _cure(name, _options(annotation), value) if isinstance(value, str) else ""
+        raise InputError(f"{message} {cure}".strip()) from None
+
+
+def _cure(name: str, options: tuple[Any, ...], text: str) -> str:
+    """Returns what was probably meant by text that does not fit."""
+    choices = [choice for kind in options if _origin(kind) is Literal for choice in _args(kind)]
+    if match := nearest(text, map(str, choices)):
+        return f"Did you mean {match!r}?"
+    if re.fullmatch(r"True|False|None|[-\d.(\[][-\d.e_, ()\[\]]*", text):
+        return f"Leave out the quotes: {name} = {text}"
+    classes = [kind for kind in options if isinstance(kind, type) and kind not in _WORDS]
+    for kind in classes:
+        classes += type.__subclasses__(kind)
+    if match := nearest(text.strip("@()"), [kind.__name__ for kind in classes]):
+        return f"Write a reference: {name} = @{match}()"
+    return ""
 
 
 class _Mismatch(Exception):
@@ -166,15 +182,20 @@ def _convert_to(kind: Any, value: Any) -> Any:
         fits = isinstance(value, numbers.Real) and not isinstance(value, bool)
         fits = fits and math.isfinite(value) and (kind is float or value == int(value))
         value = kind(value) if fits else value
-    elif isinstance(kind, type) and kind is not Any and origin is None:
+    elif isinstance(kind, type) and kind not in (Any, list, tuple) and origin is None:
         if isinstance(value, type) and issubclass(value, kind):
             value = value()
         fits = isinstance(value, kind)
     else:
-        fits = True
+        return hashable(value)
     if not fits:
         raise _Mismatch
     return value
+
+
+def hashable(value: Any) -> Any:
+    """Turns gin's lists into tuples, since compiled programs are looked up by their settings."""
+    return tuple(map(hashable, value)) if type(value) in (list, tuple) else value
 
 
 _WORDS = {
@@ -183,6 +204,7 @@ _WORDS = {
     bool: "True or False",
     str: "text in quotes",
     type(None): "None",
+    os.PathLike: "a path",
 }
 
 
@@ -197,7 +219,8 @@ def _describe(annotation: Any) -> str:
         if origin is tuple:
             return f"a list, each item {_describe(args[0])}"
         if origin is collections.abc.Callable:
-            return "a reference to a function, with no parentheses"
-        return _WORDS.get(kind) or f"an @reference to a {kind.__name__}"
+            return "an @reference to a function (without parentheses)"
+        article = "an" if kind.__name__[0] in "AEIOU" else "a"
+        return _WORDS.get(kind) or f"an @reference to {article} {kind.__name__}"
 
-    return " or ".join(map(describe, _options(annotation))).replace(" a O", " an O")
+    return " or ".join(map(describe, _options(annotation)))

@@ -23,7 +23,7 @@ from runners.drivers import Driver
 from runners.environments import factories
 from runners.errors import RunError
 from runners.evaluation import Evaluation
-from runners.gin_config import bindings
+from runners.gin_config import bindings, operative
 from runners.loop import Loop
 from runners.notices import notice
 from runners.storage import changes, folder
@@ -101,8 +101,7 @@ class Runner(Settings):
                 self.evaluation = self._open_evaluation(source)
             self._evaluation_environment = bindings.literals(called)
             self._settings = self._describe()
-            bindings.report_unused()
-            self._config = bindings.operative_text()
+            self._config = operative.settle(self)
             self.close = weakref.finalize(self, opened.pop_all().close)
         self.base_dir = os.path.expanduser(self.base_dir or self._default_folder())
 

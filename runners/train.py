@@ -23,6 +23,8 @@ def launch_experiment(
     create_agent_fn: Callable[..., Any] | None = None,
 ) -> None:
     """Loads the flags' configs, and runs `create_runner_fn(base_dir[, create_agent_fn])`."""
+    # A notebook or a test may set the flags by assignment, and never parse a command line.
+    flags.FLAGS.mark_as_parsed()
     bindings = list(_GIN_BINDINGS.value)
     if _AGENT_NAME.value is not None:
         bindings.append(f"create_agent.agent_name = {_AGENT_NAME.value!r}")

@@ -23,9 +23,8 @@ class Reader:
             cycle = " -> ".join(file.name for file in [*self.chain, path])
             raise InputError(f"These gin files form an include cycle: {cycle}. Remove one include.")
         try:
-            file = io.StringIO(path.read_text(encoding="utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+            # Stray bytes do no harm in a comment, and the parser refuses them anywhere else.
+            file = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace"))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         file.name = str(path)

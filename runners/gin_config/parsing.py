@@ -1,4 +1,4 @@
-"""Parses gin statements, and turns each mistake in them into a short message with its cure."""
+"""Reads gin statements. Their bindings are translated and checked once all have been read."""
 
 import contextlib
 import importlib
@@ -13,79 +13,127 @@ import gin
 from gin import config as gin_state
 from gin import config_parser
 
-from agents.errors import InputError, nearest, suggest
-from runners.gin_config import bindings
+from agents.errors import InputError
+from agents.networks import Network
+from agents.settings import hashable
+from runners.gin_config import bindings, calls, checks, syntax
+from runners.gin_config.dopamine.translation import Translation
 from runners.gin_config.files import Reader
+from runners.gin_config.statements import Binding, find_owner, mistake_at, selector_of
 
 _importable: list[set[str]] = []
+
+gin.utils.augment_exception_message_and_reraise = calls.reraise
 
 
 @contextlib.contextmanager
 def fresh_config() -> Iterator[None]:
-    """Empties gin's config, and checks whatever gin parses inside the block."""
+    """Empties gin's config, and fills it with whatever gin parses inside the block."""
     gin.clear_config()
-    bindings.from_command_line.clear()
+    bindings.origins.clear()
+    read: list[Binding] = []
+    dopamine = Translation()
     with (
         mock.patch.object(gin_state, "_FILE_READERS", [(Reader().open, lambda name: True)]),
-        mock.patch.object(config_parser, "ConfigParser", _CheckingParser),
-        mock.patch.object(gin_state, "_FINALIZE_HOOKS", [_check_macros]),
+        mock.patch.object(config_parser, "ConfigParser", lambda *a: _Parser(*a, read, dopamine)),
+        mock.patch.object(gin_state, "_FINALIZE_HOOKS", []),
     ):
         yield
     # Gin locks its config once parsed, but a notebook goes on defining classes.
     gin_state._set_config_is_locked(False)
+    translated = dopamine.translate(read)
+    for order, binding in enumerate(translated):
+        _bind(binding, order)
+    checks.check_values(translated)
 
 
-class _CheckingParser(config_parser.ConfigParser):  # type: ignore[misc]
-    def __init__(self, source: Any, delegate: Any) -> None:
-        self._source = getattr(source, "name", None)
-        with self._explained():
-            super().__init__(source, delegate)
+def _bind(binding: Binding, order: int) -> None:
+    scope, name, value = binding.scope, binding.name, binding.value
+    if name:
+        checks.check_parameter(binding)
+        selector = selector_of(binding.owner)
+        if Network in getattr(gin_state._REGISTRY[selector].wrapped, "__mro__", ()):
+            value = hashable(value)
+    else:
+        scope, selector, name = checks.macro_name(binding), bindings.MACRO, "value"
+    gin.bind_parameter((scope, selector, name), value)
+    is_on_command_line = binding.file is None and binding.line > 0
+    origin = bindings.Origin(order, is_on_command_line, binding.is_quiet)
+    bindings.origins[(scope, selector), name] = origin
+
+
+class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
+    """Yields imports and includes for gin to follow, and adds the bindings to `read`."""
+
+    def __init__(
+        self, source: Any, delegate: Any, read: list[Binding], dopamine: Translation
+    ) -> None:
+        self._file: str | None = getattr(source, "name", None)
+        text = source if isinstance(source, str) else source.read()
+        self._lines, self._line = text.split("\n"), 1
+        self._gin_values, self._read, self._dopamine = delegate, read, dopamine
+        with self._located(), self._syntax_explained():
+            super().__init__(text, self)
 
     def __iter__(self) -> Iterator[Any]:
         while True:
-            with self._explained():
-                statement = self.parse_statement()
-            if statement is None:
-                return
-            with self._explained(statement.location.line_num):
-                self._check(statement)
-            yield statement
+            with self._located():
+                with self._syntax_explained():
+                    self._skip_whitespace_and_comments()
+                    self._line = self.current_token.start[0]
+                    statement = self.parse_statement()
+                if statement is None:
+                    return
+                self._line = statement.location.line_num
+                is_for_gin = self._take(statement)
+            if is_for_gin:
+                yield statement
 
-    def _maybe_parse_configurable_reference(self) -> Any:
-        if self.current_token.string == "@":
-            rest = self.current_token.line[self.current_token.end[1] :]
-            if name := re.match(r"\s*(?:\w+/)*([\w.]+)", rest):
-                _find_selector(name[1])
-        return super()._maybe_parse_configurable_reference()
-
-    def _check(self, statement: Any) -> None:
+    def _take(self, statement: Any) -> bool:
         if isinstance(statement, config_parser.ImportStatement):
+            if self._dopamine.takes_import(statement.module, self._file):
+                return False
             import_module(statement.module)
-        elif isinstance(statement, config_parser.BlockDeclaration):
-            _find_selector(statement.selector)
-        elif isinstance(statement, config_parser.BindingStatement) and statement.arg_name:
-            selector = _find_selector(statement.selector, statement.arg_name)
-            _check_parameter(selector, statement)
-            if self._source is None:
-                bindings.from_command_line.add(((statement.scope, selector), statement.arg_name))
+        elif isinstance(statement, config_parser.BindingStatement):
+            scope, owner, name, value, _ = statement
+            if syntax.UNDECODED in repr(value):
+                raise InputError(syntax.NOT_UTF8)
+            if name:
+                owner = self._dopamine.owner(owner) or find_owner(owner, name)
+            self._read.append(Binding(scope, owner, name, value, self._file, self._line))
+        return isinstance(statement, config_parser.ImportStatement | config_parser.IncludeStatement)
+
+    def configurable_reference(self, scoped_name: str, evaluate: bool) -> Any:
+        scope, _, name = scoped_name.rpartition("/")
+        if (value := self._dopamine.reference(name, scope)) is not None:
+            return value
+        find_owner(name)
+        return self._gin_values.configurable_reference(scoped_name, evaluate)
+
+    def macro(self, name: str) -> Any:
+        value = self._dopamine.constant(name, self._file)
+        return self._gin_values.macro(name) if value is None else value
 
     @contextlib.contextmanager
-    def _explained(self, line: int | None = None) -> Iterator[None]:
-        """Explains the mistakes in gin's own text. `line` is given once a statement is parsed."""
+    def _located(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            message, line = error.message, line or self.current_token.start[0]
-        except SyntaxError as error:
-            if line is not None:
-                raise
-            message, line = _explain_syntax(error), error.lineno
-        except tokenize.TokenError as error:
-            message, line = "A bracket or a quote is never closed.", error.args[1][0] - 1
-        else:
-            return
-        where = f"{self._source}, line {line}" if self._source else "In the bindings"
-        raise InputError(f"{where}: {message}") from None
+            raise mistake_at(self._file, self._line, error.message) from None
+
+    @contextlib.contextmanager
+    def _syntax_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (SyntaxError, TypeError, tokenize.TokenError) as error:
+            is_misindented = isinstance(error, IndentationError)
+            # A block has a binding on each line. Any other statement is shown from its start.
+            if isinstance(error, SyntaxError) and (is_misindented or self._is_in_block()):
+                self._line = min(error.lineno or self._line, len(self._lines))
+            raise InputError(syntax.explain(self._lines[self._line - 1], is_misindented)) from None
+
+    def _is_in_block(self) -> bool:
+        return bool(self._lines[self._line - 1].partition("#")[0].rstrip().endswith(":"))
 
 
 @contextlib.contextmanager
@@ -101,7 +149,10 @@ def only_importing(user_text: str) -> Iterator[None]:
 def import_module(name: str) -> None:
     """Imports a module that the user named. An exception from inside it keeps its traceback."""
     if name.startswith("__gin__"):
-        return
+        raise InputError(
+            "Gin's dynamic registration is not supported. Remove this line, and mark your classes "
+            "with @gin.configurable."
+        )
     if _importable and name not in sys.modules and name not in _importable[-1]:
         raise InputError(
             f"The policy's environment needs the module {name!r}, and a policy file never imports "
@@ -112,75 +163,7 @@ def import_module(name: str) -> None:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise InputError(
-            f"There is no module {name!r}. Start in the folder that holds it, or add that folder "
-            "to PYTHONPATH."
-        ) from None
-
-
-def _known_names() -> list[str]:
-    return [bindings.short_name(("", selector)) for selector, _ in gin_state._REGISTRY.items()]
-
-
-def _find_selector(name: str, parameter: str = "") -> str:
-    matches = gin_state._REGISTRY.matching_selectors(name)
-    if len(matches) > 1:
-        raise InputError(f"{name!r} could be {' or '.join(matches)}. Write the longer name.")
-    if not matches:
-        match = nearest(name, _known_names())
-        cure = f"Did you mean {match}{'.' * bool(parameter)}{parameter}? " if match else ""
-        raise InputError(
-            f"Nothing configurable is called {name!r}. {cure}"
-            "A class of your own needs the line `import your_module` first."
-        )
-    return str(matches[0])
-
-
-def _check_parameter(selector: str, statement: Any) -> None:
-    name, configurable = statement.arg_name, gin_state._REGISTRY[selector]
-    if name in (configurable.denylist or ()):
-        raise InputError(
-            f"{statement.selector}.{name} is set by the runner, so it cannot be bound."
-        )
-    if gin_state._might_have_parameter(configurable.wrapped, name):
-        return
-    owners = [
-        f"{bindings.short_name(('', other))}.{name}"
-        for other, _ in gin_state._REGISTRY.items()
-        if not other.startswith("gin.") and name in bindings.parameters(other)
-    ]
-    if owners:
-        cure = f"Did you mean {' or '.join(owners[:3])}?"
-    elif match := nearest(name, bindings.parameters(selector)):
-        cure = f"Did you mean {statement.selector}.{match} = {statement.value!r}?"
-    else:
-        cure = suggest(name, bindings.parameters(selector))
-    raise InputError(f"{statement.selector} has no parameter {name!r}. {cure}")
-
-
-def _explain_syntax(error: SyntaxError) -> str:
-    text = (error.text or "").strip()
-    key, _, value = (part.strip() for part in text.partition("#")[0].partition("="))
-    word = value.removesuffix("()")
-    if odd := [character for character in key + value if not character.isascii()]:
-        cure = f"Replace the character {odd[0]!a} with a plain quote, dash or space."
-    elif not value:
-        cure = "A binding looks like: DQNAgent.gamma = 0.99"
-    elif word.lower() in ("true", "false", "none"):
-        cure = f"Write: {key} = {word.capitalize()}"
-    elif re.fullmatch(r"[A-Za-z_][\w.]*", word) and gin_state._REGISTRY.matching_selectors(word):
-        cure = f"A reference starts with @. Write: {key} = @{value}"
-    elif re.fullmatch(r"[A-Za-z_/~.][\w./:~-]*", value):
-        cure = f"Text needs quotes, also inside the shell's. Write: \"{key}='{value}'\""
-    else:
-        cure = "A value is one Python literal, @reference or %macro, and a line holds one binding."
-    return f"Cannot read `{text}`. {cure}"
-
-
-def _check_macros(config: dict[bindings.Target, dict[str, Any]]) -> None:
-    defined = [scope for scope, selector in config if selector == "gin.macro"]
-    for reference in gin_state.iterate_references(config, to=gin_state.macro):
-        if reference.config_key not in config:
-            name = reference.config_key[0]
-            cure = suggest(name, defined) if defined else ""
-            raise InputError(f"The macro %{name} is never given a value. {cure}".strip())
+        cure = "Start in the folder that holds it, or add that folder to PYTHONPATH."
+        if name.endswith(".py"):
+            cure = f"Leave out the suffix: {name.removesuffix('.py')}"
+        raise InputError(f"There is no module {name!r}. {cure}") from None

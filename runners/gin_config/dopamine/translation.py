@@ -1,0 +1,241 @@
+"""Rewrites bindings from Dopamine's vocabulary into ours.
+
+Its names work anywhere. A file that imports it also gets its silent defaults, and its rule on which
+classes' bindings reach an agent.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from agents.agent import AGENTS
+from agents.errors import InputError, suggest
+from agents.settings import Count, Natural, normalise
+from runners.gin_config import bindings
+from runners.gin_config.dopamine import vocabulary as words
+from runners.gin_config.dopamine.vocabulary import Built, Kind
+from runners.gin_config.statements import Binding, is_registered, reference, selector_of
+from runners.notices import notice
+
+_AGENT_NAME = "create_agent.agent_name"
+
+
+class Translation:
+    """Serves one load. The parser asks it about names, and then hands it all the bindings."""
+
+    def __init__(self) -> None:
+        self._importers: set[str | None] = set()
+        self._is_atari_100k = False
+        self._implied: words.Defaults = {}
+        self._read: Sequence[Binding] = ()
+        self._macros: dict[str, Any] = {}
+
+    def takes_import(self, module: str, file: str | None) -> bool:
+        parts = module.split(".")
+        if parts[0] != words.PACKAGE:
+            return module in words.NEEDLESS_IMPORTS
+        if words.OUT_OF_SCOPE & set(parts) or ("labs" in parts and words.ATARI_100K not in parts):
+            raise InputError(words.OUT_OF_SCOPE_MESSAGE)
+        self._importers.add(file)
+        self._is_atari_100k |= words.ATARI_100K in parts
+        return True
+
+    def owner(self, name: str) -> str | None:
+        plain = _foreign(name)
+        return plain if plain in words.OWNERS else None
+
+    def reference(self, name: str, scope: str) -> Any:
+        plain = _foreign(name)
+        if plain in words.REFERENCES:
+            return self._build(words.REFERENCES[plain], scope)
+        return words.EPSILON_FUNCTIONS.get(plain)
+
+    def constant(self, name: str, file: str | None) -> Any:
+        may_be_theirs = "." in name or file in self._importers
+        return words.CONSTANTS.get(_foreign(name)) if may_be_theirs else None
+
+    def _build(self, built: Built, scope: str = "") -> Any:
+        self._implied.update(built.defaults)
+        return reference(built.owner, built.is_called, scope)
+
+    def translate(self, read: Sequence[Binding]) -> list[Binding]:
+        """Returns the silent defaults and then these bindings, all in our names."""
+        self._read = read
+        self._macros = {f"%{macro.owner}": macro.value for macro in read if not macro.name}
+        self._check_scope()
+        names = [binding for binding in read if binding.key == _AGENT_NAME and not binding.scope]
+        chosen, in_files = self._value(names), self._value([b for b in names if b.file])
+        # A file keeps the meaning that it has for its own agent if the command line picks another.
+        written_for = self._kind(in_files if in_files or self._is_atari_100k else chosen)
+        kind = written_for if str(chosen) in AGENTS else self._kind(chosen) or written_for
+        agent_name = self._agent_name(chosen, written_for)
+        is_full = kind is not None and words.FULL_RAINBOW_CLASSES[0] in kind.classes
+        is_noisy = is_full and self._is_on("noisy", written_for)
+        # Full Rainbow's switches make these moot in a file.
+        moot = {"epsilon_fn", "epsilon_train"} if is_noisy else set()
+        moot |= {"num_atoms", "vmin", "vmax"} if is_full and agent_name == "dqn" else set()
+
+        translated: list[Binding] = []
+        idle: dict[str, None] = {}
+        for binding in read:
+            ours = list(self._rewrite(binding, agent_name))
+            is_moot = binding.name in moot and binding.file and binding.owner in words.AGENT_CLASSES
+            is_taken = ours or binding.name == "distributional"
+            if is_taken and not is_moot and self._reaches(binding, written_for):
+                translated += ours
+            else:
+                idle[binding.key] = None
+        if idle:
+            notice(f"these bindings from Dopamine have no effect: {', '.join(idle)}.")
+
+        defaults = {
+            **(words.EXPERIMENT_DEFAULTS if self._importers else {}),
+            **({**kind.defaults, _AGENT_NAME: agent_name} if kind else {}),
+            **(words.NOISY_DEFAULTS if is_noisy else {}),
+            **self._implied,
+        }
+        return self._renew_environment([*map(_default, defaults, defaults.values()), *translated])
+
+    def _check_scope(self) -> None:
+        for binding in self._read:
+            name = binding.value if binding.key == _AGENT_NAME else binding.owner
+            if self._is_theirs(binding) and str(name) in words.OUT_OF_SCOPE:
+                raise binding.mistake(words.OUT_OF_SCOPE_MESSAGE)
+
+    def _is_theirs(self, binding: Binding) -> bool:
+        return binding.file is not None and binding.file in self._importers
+
+    def _value(self, candidates: Sequence[Binding], default: Any = None) -> Any:
+        """Returns the value of the last of these bindings, or of the macro that it names."""
+        value = candidates[-1].value if candidates else default
+        unfollowed = dict(self._macros)
+        while repr(value) in unfollowed:
+            value = unfollowed.pop(repr(value))
+        return value
+
+    def _setting(self, name: str, default: Any) -> Any:
+        own = [b for b in self._read if b.name == name and b.owner in words.OWNERS]
+        return self._value(own, default)
+
+    def _kind(self, agent_name: Any) -> Kind | None:
+        if agent_name is None:
+            return words.ATARI_100K_KIND if self._is_atari_100k else None
+        kind = words.KINDS.get(str(agent_name))
+        return kind if kind and (self._importers or kind.agent_name != agent_name) else None
+
+    def _agent_name(self, chosen: Any, written_for: Kind | None) -> Any:
+        name = kind.agent_name if (kind := self._kind(chosen)) else chosen
+        is_distributional = self._is_on("distributional", written_for)
+        return "dqn" if name == "rainbow" and not is_distributional else name
+
+    def _is_on(self, name: str, kind: Kind | None) -> bool:
+        switches = [b for b in self._read if b.name == name and b.owner in words.AGENT_CLASSES]
+        return bool(self._value([b for b in switches if self._reaches(b, kind)], True))
+
+    def _reaches(self, binding: Binding, kind: Kind | None) -> bool:
+        """Returns whether the binding had an effect on this agent in Dopamine."""
+        owner = binding.owner
+        if kind is None or not self._is_theirs(binding):
+            return True
+        if owner in words.FORMER_REPLAYS:
+            is_replaced = any(b.owner == "ReplayBuffer" and self._is_theirs(b) for b in self._read)
+            return owner in kind.classes and not is_replaced
+        if words.AGENT_CLASSES.get(owner) == owner:
+            return owner in kind.classes or binding.name not in words.TENSORFLOW_AGENT_PARAMETERS
+        if owner in words.AGENT_CLASSES or owner in words.REPLAYS:
+            return owner in kind.classes and binding.key not in kind.unreached
+        return True
+
+    def _rewrite(self, binding: Binding, agent_name: Any) -> Iterator[Binding]:
+        owner, name = binding.owner, binding.name
+        if not name or owner not in words.OWNERS:
+            yield binding
+            return
+        if name in words.REFUSED_SWITCHES and self._value([binding]):
+            raise binding.mistake(words.REFUSED_SWITCHES[name])
+        if owner in words.FULL_RAINBOW_CLASSES and name == "distributional":
+            normalise(binding.key, bool, self._value([binding]))
+            return
+        is_renamed = binding.key == _AGENT_NAME and self._value([binding]) != agent_name
+        value = agent_name if is_renamed and not binding.scope else self._convert(binding)
+        keys = words.PARAMETERS.get(owner, {}).get(name, (name,))
+        for key in keys:
+            our_owner, _, our_name = key.rpartition(".")
+            our_owner = our_owner or self._our_owner(binding, our_name, agent_name)
+            yield binding._replace(
+                owner=our_owner, name=our_name, value=value, is_quiet=len(keys) > 1
+            )
+
+    def _our_owner(self, binding: Binding, name: str, agent_name: Any) -> str:
+        owner, ours = binding.owner, words.OWNERS[binding.owner]
+        if owner not in words.AGENT_CLASSES or name not in _parameters("DQNAgent"):
+            return ours
+        # On the class that defines it, as in a preset, a later file can override it by any name.
+        if self._is_theirs(binding):
+            return "DQNAgent"
+        if owner in words.FULL_RAINBOW_CLASSES and agent_name != "rainbow":
+            return "DQNAgent"
+        # TensorFlow's IQN is a kind of Rainbow.
+        is_tensorflow_style = binding.file is None or bool(self._importers)
+        if owner == "RainbowAgent" and agent_name == "implicit_quantile" and is_tensorflow_style:
+            return "ImplicitQuantileAgent"
+        return ours
+
+    def _convert(self, binding: Binding) -> Any:
+        """Returns the value in the form that our parameter takes."""
+        if words.OWNERS[binding.owner] == binding.owner:
+            return binding.value
+        match binding.name, self._value([binding]):
+            case "optimizer", str(name):
+                if name not in words.JAX_OPTIMIZERS:
+                    cure = suggest(name, words.JAX_OPTIMIZERS)
+                    raise binding.mistake(f"There is no optimizer {name!r} here. {cure}")
+                return self._build(words.JAX_OPTIMIZERS[name])
+            case "mse_loss", is_squared:
+                return "mse" if normalise(binding.key, bool, is_squared) else "huber"
+            case "min_vals" | "max_vals", None:
+                return ()
+            case "seed", None:
+                return 0
+            case "max_noops", steps if binding.owner == "MaxEpisodeEvalRunner":
+                return normalise(binding.key, Natural, steps) * words.FRAMES_PER_STEP
+            case "hidden_units" | "num_layers", value:
+                normalise(binding.key, Count, value)
+                width = self._setting("hidden_units", words.DENSE_WIDTH)
+                depth = self._setting("num_layers", words.DENSE_DEPTH)
+                return (width,) * normalise(f"{binding.owner}.num_layers", Count, depth)
+        return binding.value
+
+    def _renew_environment(self, ours: list[Binding]) -> list[Binding]:
+        names, versions = (
+            [b for b in ours if b.key == f"create_gym_environment.{name}" and not b.scope]
+            for name in ("environment_name", "version")
+        )
+        name = str(self._value(names))
+        old = name if "-v" in name else f"{name}-{self._value(versions)}"
+        if (version := words.RETIRED_ENVIRONMENTS.get(old)) is None:
+            return ours
+        new = f"{old.rpartition('-')[0]}-{version}"
+        notice(f"Gymnasium has retired {old}, so this run uses {new}.")
+        if old == name:
+            return [*ours, names[-1]._replace(value=new)]
+        return [*ours, versions[-1]._replace(value=version)]
+
+
+def _foreign(name: str) -> str:
+    """Returns a name without its modules if it may be Dopamine's, and otherwise ''."""
+    *modules, plain = parts = name.split(".")
+    if is_registered(name):
+        return ""
+    if words.OUT_OF_SCOPE & set(parts):
+        raise InputError(words.OUT_OF_SCOPE_MESSAGE)
+    return plain if words.MODULE_WORDS.issuperset(modules) else ""
+
+
+def _parameters(owner: str) -> list[str]:
+    return bindings.parameters(selector_of(owner))
+
+
+def _default(key: str, value: Any) -> Binding:
+    owner, _, name = key.partition(".")
+    value = reference(value.owner, value.is_called) if isinstance(value, Built) else value
+    return Binding("", owner, name, value, is_quiet=True)

@@ -1,0 +1,102 @@
+"""The bindings that a run uses: the config that repeats it, and a notice of all others."""
+
+import os
+from typing import Any
+
+from gin import config as gin_state
+
+from agents.errors import InputError, suggest
+from agents.settings import annotations
+from runners.gin_config import bindings
+from runners.gin_config.bindings import CONSTANT, MACRO, Origin, Target
+from runners.gin_config.statements import selector_of
+from runners.notices import notice
+
+Config = dict[Target, dict[str, Any]]
+
+
+def settle(runner: Any = None) -> str:
+    """Reports unused bindings, and returns a gin file that repeats the run in any folder."""
+    config = _called()
+    if runner is not None:
+        _add_runner(config, runner)
+    _report_unused(config)
+    # Left in, an inherited value would outrank a later binding without the scope.
+    for (scope, selector), values in config.items():
+        own = {name for source, name in bindings.candidates((scope, selector)) if source[0]}
+        outer = config.get(("", selector), {}) if scope else {}
+        for name in [name for name in values if name in outer and name not in own]:
+            if repr(values[name]) == repr(outer[name]):
+                del values[name]
+    # Flax copies modules outside their scope with every field given, which leaves empty entries.
+    return str(gin_state._config_str({target: kept for target, kept in config.items() if kept}))
+
+
+def _called() -> Config:
+    """Returns gin's operative config, with the configurables that are only called later."""
+    config = {target: dict(values) for target, values in gin_state._OPERATIVE_CONFIG.items()}
+    pending = list(gin_state.iterate_references(config))
+    while pending:
+        if (target := pending.pop().config_key) not in config:
+            config[target] = bindings.values(target)
+            pending.extend(gin_state.iterate_references(config[target]))
+    return config
+
+
+def _add_runner(config: Config, runner: Any) -> None:
+    """Adds what Python code chose by the runner's class and arguments, which gin does not see."""
+    schedule = "continuous_train_and_eval" if runner.evaluates else "continuous_train"
+    config["", selector_of("create_runner")] = {"schedule": schedule}
+    owner = selector_of("Runner" if runner.evaluates else "TrainRunner")
+    values = config.setdefault(("", owner), {})
+    for name in annotations(gin_state._REGISTRY[owner].wrapped):
+        value = getattr(runner, name)
+        if callable(value) and (known := bindings.reference_to(value)):
+            value = gin_state.parse_value(known)
+        if not any(gin_state.iterate_references(values.get(name))):
+            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    for (_, selector), values in config.items():
+        if selector_of("Runner") in bindings.lineage(selector):
+            values.pop("base_dir", None)
+
+
+def _report_unused(config: Config) -> None:
+    """Refuses a scope that nothing enters, and gives one notice for all other unused bindings."""
+    used, outranked = set(), {}
+    for target in config:
+        reaching = bindings.candidates(target)
+        winners = {name: (source, name) for source, name in reaching}
+        for binding in reaching:
+            # To be overridden by a later binding is to be expected, but not by an earlier one.
+            if _origin(winner := winners[binding[1]]).order >= _origin(binding).order:
+                used.add(binding)
+            else:
+                outranked[binding] = f" ({bindings.key(*winner)} outranks it)"
+    chooser = ("", selector_of("create_runner"))
+    if chooser in config and chooser not in gin_state._OPERATIVE_CONFIG:
+        used -= {(chooser, "schedule")} if bindings.values(chooser) != config[chooser] else set()
+
+    entered = [*config, *(r.config_key for r in gin_state.iterate_references(gin_state._CONFIG))]
+    paths = [scope.split("/") for scope, kind in entered if kind not in (MACRO, CONSTANT)]
+    scopes = {"/".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
+    scopes |= {"", bindings.EVALUATION_SCOPE}
+    unused = []
+    for target, values in gin_state._CONFIG.items():
+        for name in values:
+            if (binding := (target, name)) in used or _origin(binding).is_quiet:
+                continue
+            if target[1] == MACRO:
+                unused.append(f"the macro {target[0]}")
+            elif target[0] in scopes:
+                unused.append(bindings.key(*binding) + outranked.get(binding, ""))
+            else:
+                raise InputError(
+                    f"{bindings.key(*binding)} is bound in the scope {target[0]!r}, which nothing "
+                    f"enters. {suggest(target[0], scopes - {''})}"
+                )
+    if unused:
+        notice(f"nothing in this run uses {', '.join(unused)}.")
+
+
+def _origin(binding: tuple[Target, str]) -> Origin:
+    return bindings.origins.get(binding, Origin())

@@ -1,0 +1,67 @@
+"""A binding between being read and being given to gin, and the names that it may use."""
+
+from typing import Any, NamedTuple
+
+from gin import config as gin_state
+
+from agents.errors import InputError, nearest
+
+_OWN_PACKAGES = ("agents.", "runners.")
+
+
+class Binding(NamedTuple):
+    """`owner` is the plain name of a built-in configurable, or the complete one of a user's.
+
+    A macro has no `name`. `file` is None on the command line. A quiet binding was not typed as it
+    stands, so it gets no notice if nothing uses it.
+    """
+
+    scope: str
+    owner: str
+    name: str
+    value: Any
+    file: str | None = None
+    line: int = 0
+    is_quiet: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.owner}.{self.name}"
+
+    def mistake(self, message: str) -> InputError:
+        return mistake_at(self.file, self.line, message)
+
+
+def mistake_at(file: str | None, line: int, message: str) -> InputError:
+    return InputError(f"{file}, line {line}: {message}" if file else f"In the bindings: {message}")
+
+
+def is_registered(name: str) -> bool:
+    return bool(gin_state._REGISTRY.matching_selectors(name))
+
+
+def find_owner(name: str, parameter: str = "") -> str:
+    """Returns the owner that a typed name stands for."""
+    registry = gin_state._REGISTRY
+    matches: list[str] = registry.matching_selectors(name)
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be {' or '.join(matches)}. Write the longer name.")
+    if not matches:
+        match = nearest(name, [registry.minimal_selector(known) for known, _ in registry.items()])
+        cure = f"Did you mean {match}{'.' * bool(parameter)}{parameter}? " if match else ""
+        raise InputError(
+            f"Nothing configurable is called {name!r}. {cure}"
+            "A class of your own needs @gin.configurable, and the line `import your_module` first."
+        )
+    return registry[matches[0]].name if matches[0].startswith(_OWN_PACKAGES) else matches[0]
+
+
+def selector_of(owner: str) -> str:
+    """Returns gin's complete name for an owner, whatever a user's module has called its classes."""
+    matches: list[str] = gin_state._REGISTRY.matching_selectors(owner)
+    return next((match for match in matches if match.startswith(_OWN_PACKAGES)), matches[0])
+
+
+def reference(owner: str, is_called: bool, scope: str = "") -> Any:
+    name = gin_state._REGISTRY.minimal_selector(selector_of(owner))
+    return gin_state.ConfigurableReference(f"{scope}/{name}".lstrip("/"), is_called)
