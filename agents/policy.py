@@ -167,12 +167,11 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     contents = tensor_file.read(path, "policy", verify=False)
     try:
         agent = description.rebuild(contents.header["agent"])
-        params = fit_params(agent, contents.arrays, f"The parameters in {path}")
-    except InputError:
-        raise
     except Exception:
-        # A description that cannot be built is most likely a damaged one.
+        # A description that cannot be built may be a damaged one.
         tensor_file.check(path, contents)
         raise
+    # A renamed layer fails the checksum too, but its name is the better explanation.
+    params = fit_params(agent, contents.arrays, f"The parameters in {path}")
     tensor_file.check(path, contents)
     return Policy(agent, params, contents.header["origin"])

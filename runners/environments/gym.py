@@ -127,8 +127,11 @@ def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
     return env, dataclasses.replace(params, **kwargs)
 
 
-def _check_arguments(owner: str, given: Iterable[str], accepted: Iterable[str]) -> None:
+def _check_arguments(owner: str, given: dict[str, Any], accepted: Iterable[str]) -> None:
     accepted = [*accepted, *_OWN_PARAMETERS]
+    # A video asks every environment for pictures, and has other ways to get them.
+    if "render_mode" not in accepted and given.get("render_mode") == "rgb_array":
+        del given["render_mode"]
     for name in given:
         if name not in accepted:
             raise InputError(
