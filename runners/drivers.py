@@ -112,9 +112,13 @@ class HostDriver(Driver):
         return episodes
 
     def snapshot(self) -> Arrays:
-        return self.environments.snapshot()
+        # Another compiled program could round the action differently, so it is not derived again.
+        action = tensor_file.flatten({"next_action": jax.tree.map(np.array, self._action)})
+        return {**self.environments.snapshot(), **action}
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> None:
+        template = {"next_action": self.state.pending.action}
+        self._action = tensor_file.unflatten(template, saved)["next_action"]
         frame, restarted = self.environments.restore(seed, saved)
         if restarted.any():
             notice(
@@ -126,7 +130,7 @@ class HostDriver(Driver):
             tick = ticks(np.array(self.step), np.array(0))
             restart = jax.jit(self.loop.restart, donate_argnums=1)
             self.state = restart(self.agent_state.params, self.state, frame, restarted, tick)
-        self._action = jax.jit(self.loop.action)(self.state)
+            self._action = jax.jit(self.loop.action)(self.state)
 
 
 class CompiledDriver(Driver):
