@@ -19,7 +19,6 @@ PASS_MARK = 0.9
 BASE = {
     "ppo": [
         "Adam.learning_rate = 5e-3",
-        "MLP.hidden_sizes = (32,)",
         "PPOAgent.rollout_length = 64",
         "PPOAgent.minibatch_size = 16",
         "PPOAgent.num_epochs = 3",
@@ -28,6 +27,7 @@ BASE = {
     "sac": [
         "Adam.learning_rate = 5e-3",
         "MLP.hidden_sizes = (16,)",
+        "MLP.activation = 'swish'",
         "ReplayBuffer.batch_size = 8",
         "ReplayBuffer.replay_capacity = 5_000",
         "SACAgent.tau = 0.01",
@@ -53,6 +53,7 @@ def _sac(rate: float, batch: int, warm_up: int, capacity: int = 5_000) -> list[s
     ]
 
 
+_PPO_LAYERS = ["MLP.hidden_sizes = (32,)", "MLP.activation = 'swish'"]
 _PPO_MEMORY = ["PPOAgent.memory_size = 8", "PPOAgent.sequence_length = 64"]
 _SAC_MEMORY = ["SACAgent.memory_size = 8", "SACAgent.update_period = 2", *_sac(3e-4, 256, 1_000)]
 
@@ -101,9 +102,10 @@ def bindings(agent: str, name: str, actions: tuple[int, int]) -> list[str]:
         "create_runner.schedule = 'continuous_train'",
         "Runner.num_iterations = 1",
         f"Runner.training_steps = {steps}",
-        "MLP.activation = 'swish'",
         *(f"create_gym_environment.{key} = {value!r}" for key, value in arguments.items()),
         *BASE[agent],
+        # On images, PPO's heads read the convolutional network directly.
+        *_PPO_LAYERS * (agent == "ppo" and name != "image"),
         *own,
         *[f"{agent.upper()}Agent.recurrent = 'lstm'"] * (name == "memory"),
     ]

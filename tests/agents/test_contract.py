@@ -1,0 +1,216 @@
+"""What every registered agent must do. A new agent joins these tests by being registered."""
+
+import itertools
+import shutil
+import types
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from agents import load_policy
+from agents.agent import AGENTS
+from agents.settings import annotations
+from runners import run_experiment
+from tests import support
+
+
+def picture(*shape):
+    return spaces.Box(0, 255, shape, np.uint8)
+
+
+VECTOR = spaces.Box(-1.0, 1.0, (3,))
+OBSERVATIONS = {
+    "vector": VECTOR,
+    "one_channel_last": picture(40, 40, 1),
+    "two_channels_last": picture(40, 40, 2),
+    "one_channel_first": picture(1, 40, 40),
+    "two_channels_first": picture(2, 40, 40),
+    "dict": spaces.Dict(image=picture(8, 8, 1), vector=VECTOR),
+}
+CHOICE, REALS = spaces.Discrete(5), spaces.Box(-2.0, 3.0, (2,))
+HYBRID = spaces.Dict(reals=REALS, rest=spaces.Tuple([CHOICE, spaces.MultiBinary(2)]))
+# Two more cells on vectors: the compiled driver, and a recurrent cell where the agent has one.
+CELLS = [*OBSERVATIONS, "compiled", "recurrent"]
+FAMILY_HEADS = ("dqn", "ppo", "sac")
+TINY = {
+    "min_replay_history": 16,
+    "update_period": 4,
+    "target_update_period": 16,
+    "rollout_length": 8,
+    "sequence_length": 4,
+    "memory_size": 4,
+    "burn_in": 2,
+    "minibatch_size": 8,
+    "num_epochs": 2,
+    "num_atoms": 5,
+    "num_tau_samples": 4,
+    "num_tau_prime_samples": 3,
+    "num_quantile_samples": 2,
+    "normalize_observations": True,
+    "normalize_rewards": True,
+}
+
+
+def action_space_for(cls, cell):
+    candidates = [HYBRID] * (cell in ("dict", "recurrent")) + [CHOICE, REALS]
+    return next(space for space in candidates if cls.misfit(space) is None)
+
+
+class Noise(gymnasium.Env):
+    """Random observations, in episodes that end both ways. The reward depends on the action."""
+
+    def __init__(self, agent_name, cell):
+        self.observation_space = OBSERVATIONS.get(cell, VECTOR)
+        self.action_space = action_space_for(AGENTS[agent_name], cell)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = np.cos(spaces.flatten(self.action_space, action).cumsum().sum())
+        return self._observe(), reward, self.np_random.random() < 0.1, False, {}
+
+    def _observe(self):
+        self.observation_space.seed(int(self.np_random.integers(1 << 30)))
+        return self.observation_space.sample()
+
+
+gymnasium.register("ContractNoise-v0", Noise, max_episode_steps=7)
+
+
+def bindings_for(name, cell):
+    cls = AGENTS[name]
+    environment = {"environment_name": "ContractNoise-v0", "agent_name": name, "cell": cell}
+    if cell == "compiled":
+        task = "CartPole-v1" if cls.misfit(CHOICE) is None else "Pendulum-v1"
+        environment = {"environment_name": task, "backend": "gymnax"}
+    fields = {field: value for field, value in TINY.items() if field in annotations(cls)}
+    if cell == "recurrent":
+        fields["recurrent"] = "lstm" if "rollout_length" in fields else "gru"
+    return [
+        f"create_agent.agent_name = {name!r}",
+        "create_runner.schedule = 'continuous_train'",
+        "Runner.num_envs = 2",
+        "Runner.training_steps = 32",
+        "MLP.hidden_sizes = (8,)",
+        "NatureCNN.features_dim = 8",
+        "SmallCNN.features_dim = 8",
+        "ReplayBuffer.replay_capacity = 48",
+        "ReplayBuffer.batch_size = 8",
+        *(f"create_gym_environment.{key} = {value!r}" for key, value in environment.items()),
+        *(f"{cls.__name__}.{field} = {value!r}" for field, value in fields.items()),
+    ]
+
+
+def pytest_generate_tests(metafunc):
+    turns, matrix = itertools.cycle(reversed(CELLS[:-1])), []
+    for name, cls in AGENTS.items():
+        if cls.__module__.startswith("agents."):
+            cells = CELLS if "recurrent" in annotations(cls) else CELLS[:-1]
+            is_whole = name in FAMILY_HEADS or metafunc.config.getoption("--full-matrix")
+            matrix += [(name, cell) for cell in (cells if is_whole else [next(turns)])]
+    metafunc.parametrize("run", matrix, indirect=True, scope="module", ids="-".join)
+
+
+@pytest.fixture(scope="module")
+def run(request, tmp_path_factory):
+    """Two iterations, and a copy of the folder as it was after the first."""
+    root, bindings = tmp_path_factory.mktemp("contract"), bindings_for(*request.param)
+
+    def copy_once(metrics):
+        if not (root / "half").exists():
+            shutil.copytree(root / "whole", root / "half")
+
+    bindings.append("Runner.num_iterations = 2")
+    run_experiment.load_gin_configs([], bindings)
+    runner = run_experiment.create_runner(root / "whole")
+    runner.callbacks = (copy_once,)
+    runner.run_experiment()
+    space = runner.agent.observation_space
+    space.seed(0)
+    observations = jax.tree.map(lambda *x: np.stack(x), *(space.sample() for _ in range(16)))
+    yield types.SimpleNamespace(
+        root=root,
+        bindings=bindings,
+        runner=runner,
+        policy=load_policy(root / "whole"),
+        observations=observations,
+    )
+    jax.clear_caches()
+
+
+def behaviour(policy, observations):
+    policy.reset()
+    return policy.act(observations, deterministic=True), policy.value(observations)
+
+
+def test_training_moves_every_network(run):
+    first, second = support.read_log(run.root / "whole")
+    assert 0 < first["updates"] < second["updates"]
+    assert 0 < second["gradient_norm"] < np.inf
+    earlier = load_policy(run.root / "half").params
+    for name, part in run.policy.params.items():
+        assert not jax.tree.leaves(part) or not support.trees_equal(part, earlier[name]), name
+
+
+def test_a_resumed_run_equals_an_undisturbed_one(run, tmp_path):
+    folder = shutil.copytree(run.root / "half", tmp_path / "run")
+    resumed, whole = support.train(folder, *run.bindings).driver, run.runner.driver
+    assert support.trees_equal(resumed.agent_state, whole.agent_state)
+    assert support.trees_equal(resumed.state, whole.state)
+    for log in ("metrics", "episodes"):
+        assert support.read_log(folder, log) == support.read_log(run.root / "whole", log)
+
+
+def test_a_policy_is_the_same_after_save_and_load(run, tmp_path):
+    policy = run.policy
+    assert policy.agent == run.runner.agent
+    assert support.trees_equal(policy.params, run.runner.driver.agent_state.params)
+    trained, before = policy.params, behaviour(policy, run.observations)
+    policy.save(tmp_path / "copy")
+    loaded = load_policy(tmp_path / "copy")
+    assert support.trees_equal(behaviour(loaded, run.observations), before)
+
+    random = np.random.default_rng(0)
+    loaded.params = jax.tree.map(lambda x: x + 0.1 * random.random(x.shape), trained)
+    after = behaviour(loaded, run.observations)
+    assert not support.trees_equal(after, before)
+    loaded.save(tmp_path / "replaced")
+    policy.params = load_policy(tmp_path / "replaced").params
+    try:
+        assert support.trees_equal(behaviour(policy, run.observations), after)
+    finally:
+        policy.params = trained
+
+
+def test_training_goes_on_from_a_policy_file(run, tmp_path):
+    source = f"Runner.initial_policy = {str(run.root / 'whole')!r}"
+    runner = support.train(tmp_path, *run.bindings, source, "Runner.num_iterations = 1")
+
+    def distance(first, second):
+        leaves = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+        return np.median([np.abs(np.asarray(a) - b).mean() for a, b in leaves])
+
+    # The same seed without the file gives "half".
+    params = runner.driver.agent_state.params
+    assert not support.trees_equal(params, load_policy(run.root / "half").params)
+    assert 0 < distance(params, run.policy.params) < 0.05
+
+
+def test_learning_leaves_its_input_state_unchanged(run):
+    agent, driver = run.runner.agent, run.runner.driver
+
+    def learn(state, ring_state, key):
+        before = jax.tree.flatten((state, ring_state))
+        agent.memory.learn(agent, state, driver.loop.ring, ring_state, key, np.float32(100))
+        after = jax.tree.flatten((state, ring_state))
+        # Arrays are immutable, so a state can only change by having a leaf replaced.
+        assert before[1] == after[1]
+        assert all(a is b for a, b in zip(before[0], after[0], strict=True))
+
+    jax.eval_shape(learn, driver.agent_state, driver.state.ring, jax.random.key(0))

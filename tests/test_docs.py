@@ -1,0 +1,111 @@
+import re
+import runpy
+import shlex
+import sys
+
+import gymnasium.spaces as spaces
+import jax
+import numpy as np
+import pytest
+
+from agents import MLP, InputError, MunchausenAgent, load_policy
+from agents.agent import AGENTS
+from agents.settings import annotations
+from replay_memory.records import Transitions
+from tests import support
+
+PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
+VECTOR = spaces.Box(-1.0, 1.0, (2,))
+
+
+def blocks(page, language):
+    text = (support.ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def accepts(cls, action_space, observation_space=VECTOR):
+    try:
+        cls(observation_space=observation_space, action_space=action_space)
+    except InputError:
+        return False
+    return True
+
+
+def test_the_table_of_agents_is_true():
+    text = (support.ROOT / "docs/agents.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+Agent)` \|(.*)\|$", text, re.MULTILINE)
+    documented = {n: [c, *(cell.strip() == "yes" for cell in r.split("|"))] for n, c, r in rows}
+    hybrid = spaces.Tuple([VECTOR, spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)])
+    masked = spaces.Dict(observation=VECTOR, action_mask=spaces.MultiBinary(3))
+    assert documented == {
+        name: [
+            cls.__name__,
+            accepts(cls, spaces.Discrete(3)),
+            accepts(cls, VECTOR),
+            accepts(cls, spaces.Box(-np.inf, np.inf, (2,))),
+            accepts(cls, hybrid),
+            accepts(cls, spaces.Discrete(3), masked),
+            "replay" in annotations(cls),
+            "recurrent" in annotations(cls),
+        ]
+        for name, cls in AGENTS.items()
+        if cls.__module__.startswith("agents.")
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_presets_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for preset in re.findall(r"(?<![\w/])configs/[\w/]+\.gin", text):
+        assert (support.ROOT / preset).exists(), preset
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """A user's folder that holds the files of the page on adding an agent."""
+    agent, network, _ = blocks("docs/extending.md", "python")
+    (tmp_path / "my_agent.py").write_text(agent)
+    (tmp_path / "my_network.py").write_text(network)
+    (tmp_path / "my_agent.gin").write_text(blocks("docs/extending.md", "gin")[0])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path
+    AGENTS.pop("my_munchausen", None)
+    sys.modules.pop("my_agent", None)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_an_agent_and_a_network_from_outside_the_library_train(index, workspace):
+    words = shlex.split(blocks("docs/extending.md", "sh")[index].replace("\\\n", ""))
+    short = [*support.SHORT_RUN, "DQNAgent.min_replay_history = 16"]
+    result = support.run_python(*words[1:], *support.binding_flags(*short), cwd=workspace)
+    assert result.returncode == 0, result.stderr
+    (folder,) = (workspace / "runs").iterdir()
+    assert support.read_log(folder)[-1]["updates"] == 20
+    __import__(["my_agent", "my_network"][index])
+    agent = load_policy(folder).agent
+    assert agent.alpha == 0.8 if index == 0 else type(agent.network).__name__ == "Residual"
+
+
+def test_the_worked_example_has_the_built_in_agents_target(workspace):
+    fields = {"observation_space": VECTOR, "action_space": spaces.Discrete(3)}
+    own, built_in = (
+        cls(**fields, network=MLP(hidden_sizes=(4,)))
+        for cls in (__import__("my_agent").MyMunchausenAgent, MunchausenAgent)
+    )
+    now, after = np.random.default_rng(0).random((2, 3, 2))
+    batch = Transitions(now, np.arange(3), np.ones(3), np.array([0, 0.5, 1]), after, np.ones(3))
+
+    @jax.jit
+    def targets(key):
+        return [agent.target(own.init(key), batch, key).ravel() for agent in (own, built_in)]
+
+    np.testing.assert_allclose(*targets(jax.random.key(0)), atol=1e-5)
+
+
+def test_the_value_network_example(workspace, capsys):
+    (workspace / "example.py").write_text(blocks("docs/extending.md", "python")[2])
+    runpy.run_path("example.py")
+    assert capsys.readouterr().out == "(2, 5)\n"

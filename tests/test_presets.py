@@ -1,0 +1,105 @@
+import dataclasses
+import importlib.util
+import operator
+
+import jax
+import pytest
+
+from agents import Adam, RMSProp
+from runners import run_experiment
+from tests import support
+
+PRESETS = sorted(
+    str(path.relative_to(support.ROOT))
+    for path in (support.ROOT / "configs").glob("*/*.gin")
+    if path.parent.name != "base"
+)
+SHARED = {
+    "gamma": 0.99,
+    "min_replay_history": 20_000,
+    "update_period": 4,
+    "target_update_period": 8_000,
+    "epsilon_train": 0.01,
+    "epsilon_eval": 0.001,
+    "epsilon_decay_period": 250_000,
+    "replay.replay_capacity": 1_000_000,
+    "replay.batch_size": 32,
+    "stack_size": 4,
+}
+QUANTILE_ADAM = {"optimizer": (Adam, 5e-5, 3.125e-4), "kappa": 1.0}
+IQN = {
+    **QUANTILE_ADAM,
+    "num_tau_samples": 64,
+    "num_tau_prime_samples": 64,
+    "num_quantile_samples": 32,
+    "quantile_embedding_dim": 64,
+    "replay_scheme": "uniform",
+}
+PUBLISHED = {
+    "dqn": {"optimizer": (RMSProp, 2.5e-4, 1e-5), "update_horizon": 1, "replay_scheme": "uniform"},
+    "rainbow": {
+        "optimizer": (Adam, 6.25e-5, 1.5e-4),
+        "num_atoms": 51,
+        "vmin": -10,
+        "vmax": 10,
+        "update_horizon": 3,
+        "replay_scheme": "prioritized",
+    },
+    "quantile": {
+        **QUANTILE_ADAM,
+        "num_atoms": 200,
+        "update_horizon": 3,
+        "replay_scheme": "prioritized",
+    },
+    "implicit_quantile": {**IQN, "update_horizon": 3},
+    "implicit_quantile_icml": {
+        **IQN,
+        "update_horizon": 1,
+        "min_replay_history": 50_000,
+        "target_update_period": 10_000,
+        "epsilon_decay_period": 1_000_000,
+    },
+}
+
+
+def values_of(agent, names):
+    values = {name: operator.attrgetter(name)(agent) for name in names}
+    optimizer = agent.optimizer
+    return {**values, "optimizer": (type(optimizer), optimizer.learning_rate, optimizer.epsilon)}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_atari_presets_and_defaults_hold_the_published_values(name, tmp_path):
+    allocated = sum(array.nbytes for array in jax.live_arrays())
+    runner = support.build(
+        tmp_path, "Runner.evaluation_steps = 0", files=[f"configs/atari/{name}.gin"]
+    )
+    assert sum(array.nbytes for array in jax.live_arrays()) - allocated < 1_000_000
+    agent, expected = runner.agent, {**SHARED, **PUBLISHED[name]}
+    assert values_of(agent, expected) == expected
+    assert (runner.num_iterations, runner.training_steps) == (200, 250_000)
+    assert runner.clip_rewards
+
+    if not name.endswith("icml"):
+        run_experiment.load_gin_configs([], [])
+        given = ("observation_space", "action_space", "stack_size")
+        default = type(agent)(**{field: getattr(agent, field) for field in given})
+        assert values_of(default, expected) == expected
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys):
+    if "lunarlander" in preset and not importlib.util.find_spec("Box2D"):
+        pytest.skip("Box2D has no wheel for this platform.")
+    # Opening an emulator takes a fraction of a second, and some presets have 128.
+    few = ["Runner.num_envs = 1"] * ("atari" in preset)
+    runner = support.build(tmp_path / "run", *few, files=[preset])
+    assert "gradient_norm" in runner.driver.loop.metric_names
+    assert capsys.readouterr().err == ""
+    assert not (tmp_path / "run").exists()
+    if "classic" in preset:
+        assert runner.num_iterations >= 10 and runner.evaluation
+        rate = runner.agent.optimizer.learning_rate
+        if dataclasses.is_dataclass(rate):
+            assert rate.steps == runner.num_iterations * runner.iteration_steps
+    runner.close()
