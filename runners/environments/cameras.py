@@ -2,6 +2,7 @@
 
 import colorsys
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,6 +47,8 @@ def _of_host(env: Any) -> Camera | None:
     # Pygame would look for a screen and a sound card, and complain on a server.
     for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER", "PYGAME_HIDE_SUPPORT_PROMPT"):
         os.environ.setdefault(name, "dummy")
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        os.environ.setdefault("MUJOCO_GL", "egl")
 
     def shoot() -> Picture:
         try:

@@ -3,6 +3,7 @@
 import sys
 
 import gymnasium
+import jax
 import pytest
 
 from agents import InputError
@@ -39,6 +40,16 @@ def test_wrappers_apply_in_order_with_their_own_bindings():
         "ReshapeObservation.shape = (2, 8)",
     )
     assert env.reset(seed=0)[0].tolist() == [[1] + [0] * 7, [0] * 8]
+
+
+def test_wrappers_apply_to_gymnax_too():
+    from gymnax.wrappers import purerl
+
+    env = run_experiment.create_gym_environment(
+        "Breakout-MinAtar", backend="gymnax", wrappers=[purerl.FlattenObservationWrapper]
+    )
+    _, observation = jax.eval_shape(env.reset, jax.random.key(0))
+    assert observation.shape == env.observation_space.shape == (400,)
 
 
 def test_gymnax_takes_parameters_and_constructor_arguments():

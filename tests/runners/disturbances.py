@@ -1,0 +1,106 @@
+"""Ways to disturb a run, and to see whether it ended like an undisturbed one."""
+
+import signal
+from pathlib import Path
+
+import gin
+import gymnasium
+import numpy as np
+import pytest
+
+from agents import tensor_file
+from runners.errors import Interrupted
+from runners.storage.checkpoints import Checkpoints
+from tests import support
+
+FOUR_ITERATIONS = "Runner.num_iterations = 4"
+NO_EVALUATION = "create_runner.schedule = 'continuous_train'"
+
+
+@gin.configurable
+class Tampered(gymnasium.Wrapper):
+    """Passes results through `on_step` and `on_reset`, which a test replaces as a user edits code.
+
+    `steps` counts the steps that this instance has taken.
+    """
+
+    steps = 0
+
+    def on_step(self, *result):
+        return result
+
+    def on_reset(self, *result):
+        return result
+
+    def step(self, action):
+        self.steps += 1
+        return self.on_step(*super().step(action))
+
+    def reset(self, **kwargs):
+        return self.on_reset(*super().reset(**kwargs))
+
+
+TAMPERED = "create_gym_environment.wrappers = [@Tampered]"
+
+
+def interrupt(runner, step, number=signal.SIGTERM):
+    """Runs until `step`, where a real signal arrives. Returns the error that it ends with."""
+    driver, run = runner.driver, runner.driver.run
+
+    def run_until_signal(steps):
+        episodes = run(min(steps, step - driver.step))
+        if driver.step == step:
+            signal.raise_signal(number)
+        return episodes
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted) as stop:
+        patch.setattr(driver, "run", run_until_signal)
+        runner.run_experiment()
+    return stop.value
+
+
+def run_in(folder, runner):
+    """Runs a runner again in another folder, which saves tracing its programs anew."""
+    runner.base_dir = folder
+    runner.run_experiment()
+    return runner
+
+
+def checkpoints(folder):
+    return Checkpoints(Path(folder, "checkpoints")).files()
+
+
+def saved_step(folder):
+    return tensor_file.read(checkpoints(folder)[-1], "checkpoint").header["env_steps"]
+
+
+def training_state(runner):
+    """Returns the parameters, targets, optimizer state, replay, priorities and pending action."""
+    driver = runner.driver
+    leaves = tensor_file.flatten(_named(driver.agent_state, driver.state))
+    return {path: np.array(leaf).tobytes() for path, leaf in leaves.items()}
+
+
+def saved_state(folder, runner):
+    """Returns the agent's and the loop's state from a folder's newest checkpoint."""
+    store = Checkpoints(Path(folder, "checkpoints"))
+    return store.resume(lambda saved: store.restore(_named(*runner.driver.loop.shapes), saved))
+
+
+def _named(agent_state, loop_state):
+    return {"agent": agent_state, "loop": loop_state}
+
+
+def outcome(runner):
+    """Returns the final state, the logs, and the checksums of the policies."""
+    folder = Path(runner.base_dir)
+    policies = folder.glob("*policy.safetensors")
+    return {
+        **training_state(runner),
+        **{name: support.read_log(folder, name) for name in ("metrics", "episodes")},
+        **{file.name: tensor_file.read(file, "policy").checksum for file in policies},
+    }
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,0 +1,82 @@
+"""The checkpoint store, on rings that no agent fills."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from agents.errors import InputError
+from replay_memory import Ring, Step
+from replay_memory.track import Track
+from runners.storage import tracks
+from runners.storage.checkpoints import Checkpoints
+from tests import support
+
+
+def reopen(folder, template):
+    store = Checkpoints(folder)
+    return store, store.resume(lambda saved: store.restore(template, saved))
+
+
+def sizes(folder):
+    return {path: path.stat().st_size for path in folder.rglob("*.safetensors")}
+
+
+def test_every_save_restores_a_ring_whose_columns_drift_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    monkeypatch.setattr(tracks, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(tracks, "_BLOCKS_IN_PIECE", 2)
+    random = np.random.default_rng(0)
+    ring = Ring(length=20, columns=3, span=2, stack_size=2, prioritized=True)
+    add, truncate = jax.jit(ring.add), jax.jit(ring.truncate)
+
+    def step():
+        before, after = random.random((2, 3, 2), np.float32)
+        ends = random.random((2, 3)) < [0.0, 0.1, 0.5]
+        return Step(before, random.integers(9, size=3), after[:, 0], *ends, after)
+
+    state, store = jax.jit(ring.init)(step()), Checkpoints(tmp_path)
+    for steps in random.choice([0, 1, 2, 5, 11, 22, 60], 80):
+        state = truncate(state, random.random(3) < 0.3)
+        for _ in range(steps):
+            state = add(state, step(), random.random(3) < [1.0, 0.3, 0.9])
+        store.save(state, {}, {})
+        reopened, restored = reopen(tmp_path, state)
+        assert support.trees_equal(restored, state)
+        store = reopened if random.random() < 0.5 else store
+    assert len(store.files()) == 2
+
+
+def test_bytes_written_follow_the_new_frames(tmp_path):
+    frames = jnp.asarray(np.random.default_rng(0).integers(256, size=(120_000, 1, 256), dtype="u1"))
+    store = Checkpoints(tmp_path)
+
+    def bytes_to_save(stored):
+        before = sizes(tmp_path)
+        laps, cursor = divmod(stored, len(frames))
+        store.save({"frames": Track(frames, np.int32([cursor]), np.int32([laps]))}, {}, {})
+        return sum(size for path, size in sizes(tmp_path).items() if path not in before)
+
+    assert bytes_to_save(100_000) == pytest.approx(100_000 * 256, rel=0.01)
+    assert bytes_to_save(101_000) == pytest.approx(1_000 * 256, rel=0.02)
+    for stored in range(130_000, 400_000, 30_000):
+        bytes_to_save(stored)
+    assert sum(sizes(tmp_path).values()) < 1.01 * (120_000 + 2 * 30_000) * 256
+
+
+def test_saving_leaves_other_files_alone(tmp_path):
+    (tmp_path / "keep_00000000.safetensors").write_text("mine")
+    store = Checkpoints(tmp_path)
+    for _ in range(3):
+        store.save({"x": jnp.zeros(2)}, {}, {})
+    assert sorted(path.stem for path in sizes(tmp_path)) == [
+        "00000001",
+        "00000002",
+        "keep_00000000",
+    ]
+
+
+def test_a_checkpoint_of_other_shapes_names_them(tmp_path):
+    Checkpoints(tmp_path).save({"x": jnp.zeros(2)}, {}, {})
+    with pytest.raises(InputError, match=r"x is \(2,\) but should be \(3,\)"):
+        reopen(tmp_path, {"x": jnp.zeros(3)})
