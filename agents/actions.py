@@ -73,6 +73,10 @@ class ActionLayout:
         padded = by_branch.reshape(len(by_branch), -1)
         return padded if self._exists.all() else padded[:, np.flatnonzero(self._exists)]
 
+    def can_act(self, legal: jax.Array) -> jax.Array:
+        """Returns whether each mask of a batch leaves a choice in every branch."""
+        return self.by_branch(legal, False).any(-1).all(-1)
+
     def one_hot(self, choices: jax.Array) -> jax.Array:
         return self.flat(jax.nn.one_hot(choices, max(self.branches, default=1)))
 

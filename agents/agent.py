@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 from gymnasium.spaces import Space
 
 from agents import spaces
@@ -124,6 +125,12 @@ class Agent(Settings, abc.ABC):
     def legal_actions(self, observation: Tree) -> jax.Array | None:
         """Returns the observation's action mask, if it has one."""
         return spaces.legal_actions(self.observation_space, self.stack_size, observation)
+
+    def zero_if_stuck(self, value: jax.Array, observation: Tree) -> jax.Array:
+        """A time limit may leave no action legal, and so no value to bootstrap from."""
+        if (legal := self.legal_actions(observation)) is None:
+            return value
+        return jnp.where(ActionLayout(self.action_space).can_act(legal), value, 0.0)
 
     def _check_mask(self) -> None:
         space: Any = self.observation_space

@@ -90,8 +90,8 @@ def _is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("agents.")
 
 
-def _subclasses(cls: type) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
+def _subclasses(cls: type[object]) -> Iterator[type]:
+    for subclass in type.__subclasses__(cls):
         yield subclass
         yield from _subclasses(subclass)
 

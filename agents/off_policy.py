@@ -3,7 +3,9 @@
 import dataclasses
 from typing import Literal
 
+from agents import spaces
 from agents.agent import Agent
+from agents.errors import InputError
 from agents.memory import Memory, Replay, ReplayBuffer
 from agents.settings import Count, Fixed, Natural
 
@@ -22,6 +24,14 @@ class OffPolicyAgent(Agent):
     update_period: Count = 4
     updates_per_period: Count = 1
     data_augmentation: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.data_augmentation and not spaces.has_image(self.observation_space):
+            raise InputError(
+                f"{type(self).__name__}.data_augmentation changes images, but the observation "
+                f"space {self.observation_space} has none. Set it to False."
+            )
 
     @property
     def memory(self) -> Memory:

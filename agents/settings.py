@@ -93,9 +93,13 @@ def with_defaults(cls: type[T], **defaults: Any) -> Callable[[], T]:
     return build
 
 
-@functools.cache
 def annotations(cls: Any) -> dict[str, Any]:
     """Returns the annotation of each field, leaving out the two that Flax adds to its modules."""
+    return _annotations(cls)
+
+
+@functools.cache
+def _annotations(cls: Any) -> dict[str, Any]:
     declared = {field.name: field.type for field in dataclasses.fields(cls) if field.init}
     if "parent" in declared:
         del declared["parent"], declared["name"]

@@ -15,8 +15,7 @@ def main() -> None:
     print("| Settings | Seed | Iterations 5, 10, ... | Best | Last three | Time |")
     print("|---|--:|---|--:|--:|--:|")
     for file in sorted(Path(__file__).with_name("dopamine").glob("*.gin")):
-        for seed in range(flags.FLAGS.seeds):
-            run = train([str(file)], [f"Runner.seed = {seed}"])
+        for seed, run in enumerate(train([str(file)], [], range(flags.FLAGS.seeds))):
             curve = ", ".join(f"{score:.0f}" for score in run.curve[4::5])
             print(
                 f"| {file.stem} | {seed} | {curve} | {max(run.curve):.0f} | {run.ending:.0f} "

@@ -118,14 +118,13 @@ def score(run: learning.Run, episodes: int = 5) -> float:
 
 def main() -> None:
     options = flags.FLAGS
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
     print("| Agent | Task | Actions | Passed | Each seed | Last 50, median |")
     print("|---|---|---|--:|---|--:|")
     for agent in options.agents:
         for name in options.tasks:
             for actions in TASKS[name].actions:
                 own = [*bindings(agent, name, actions), *options.gin_bindings]
-                runs = [learning.train([], [*own, f"Runner.seed = {seed}"]) for seed in seeds]
+                runs = list(learning.train([], own, learning.chosen_seeds()))
                 scores = [score(run) for run in runs]
                 print(
                     f"| {agent} | {name} | {actions} | {sum(s > PASS_MARK for s in scores)} "

@@ -1,7 +1,7 @@
 """Trains presets on several seeds, and prints where every run ends as a Markdown table.
 
 A run ends at the mean of its last three evaluations, or training returns if it has no evaluation.
-Its time counts from building the runner, so it includes compilation.
+Seeds share one runner, so the first run's time includes building and compiling it.
 
     python -m benchmarks.learning --presets=classic/dqn_cartpole --seeds=10 --compiled
 """
@@ -12,7 +12,7 @@ import json
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ import jax
 from absl import flags
 
 from runners import command, run_experiment
+from runners.training import Training
 
 
 class Run(NamedTuple):
@@ -37,17 +38,27 @@ class Run(NamedTuple):
         return statistics.mean(self.curve[-3:])
 
 
-def train(gin_files: Sequence[str], bindings: Sequence[str]) -> Run:
+def train(gin_files: Sequence[str], bindings: Sequence[str], seeds: Iterable[int]) -> Iterator[Run]:
     began = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        run_experiment.load_gin_configs(gin_files, bindings)
-        run_experiment.create_runner(folder).run_experiment()
-        metrics, episodes = (
-            [json.loads(line) for line in Path(folder, name).read_text().splitlines()]
-            for name in ("metrics.jsonl", "episodes.jsonl")
-        )
+    run_experiment.load_gin_configs(gin_files, bindings)
+    runner = run_experiment.create_runner()
+    for runner.seed in seeds:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            training = Training(runner, Path(folder))
+            training.start(None)
+            training.run()
+            metrics, episodes = (
+                [json.loads(line) for line in Path(folder, name).read_text().splitlines()]
+                for name in ("metrics.jsonl", "episodes.jsonl")
+            )
+        yield Run(metrics, episodes, time.monotonic() - began)
+        began = time.monotonic()
+    runner.close()
     jax.clear_caches()
-    return Run(metrics, episodes, time.monotonic() - began)
+
+
+def chosen_seeds() -> range:
+    return range(flags.FLAGS.first_seed, flags.FLAGS.first_seed + flags.FLAGS.seeds)
 
 
 def define_flags() -> None:
@@ -59,14 +70,14 @@ def define_flags() -> None:
 def main() -> None:
     options = flags.FLAGS
     bindings = ["create_gym_environment.backend = 'gymnax'"] * options.compiled
+    bindings += options.gin_bindings
     print("| Preset | Steps | Median | Each seed | Longest run |\n|---|--:|--:|---|--:|")
     for preset in options.presets:
         runs = []
-        for seed in range(options.first_seed, options.first_seed + options.seeds):
-            own = [*bindings, *options.gin_bindings, f"Runner.seed = {seed}"]
-            runs.append(train([f"configs/{preset}.gin"], own))
+        for run in train([f"configs/{preset}.gin"], bindings, chosen_seeds()):
+            runs.append(run)
             if options.curves:
-                print(f"{preset}, seed {seed}:", *(f"{y:.4g}" for y in runs[-1].curve), flush=True)
+                print(f"{preset}:", *(f"{score:.4g}" for score in run.curve), flush=True)
         endings = [run.ending for run in runs]
         print(
             f"| {preset} | {runs[0].metrics[-1]['env_steps']:,} | {statistics.median(endings):.4g} "

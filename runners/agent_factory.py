@@ -28,7 +28,10 @@ def create_agent(environment: Any, agent_name: str | type[Agent] | None = None) 
         by_class = {known.__name__: name for name, known in AGENTS.items()}
         cure = suggest(by_class.get(str(agent_name), str(agent_name)), AGENTS)
         raise InputError(f"There is no agent called {agent_name!r}. {cure}")
-    given = {"observation_space": traits.observation_space, "action_space": traits.action_space}
+    given: dict[str, Any] = {
+        "observation_space": traits.observation_space,
+        "action_space": traits.action_space,
+    }
     if traits.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
-        return cls(**given, stack_size=traits.stack_size)
+        given["stack_size"] = traits.stack_size
     return cls(**given)

@@ -31,7 +31,7 @@ class Source:
         """`first` came from `open`. The loop's other environments are opened here."""
         if isinstance(first, JaxEnvironment):
             return CompiledDriver(loop, first, max_steps)
-        envs = [first, *self._open(loop.num_envs - 1)]
+        envs: list[Any] = [first, *self._open(loop.num_envs - 1)]
         if self._workers:
             return HostDriver(loop, WorkerEnvironments(envs, max_steps))
         members = [HostEnvironment(env, max_steps) for env in envs]

@@ -34,7 +34,8 @@ def step_at(tick: Tick) -> jax.Array:
 
 def stream_keys(seed: Sequence[int]) -> NDArray[np.uint32]:
     """Returns two random words for each stream."""
-    return np.random.SeedSequence(seed).generate_state(2 * len(Stream)).reshape(-1, 2)
+    words = np.random.SeedSequence(seed).generate_state(2 * len(Stream))
+    return words.astype(np.uint32).reshape(-1, 2)
 
 
 def key_at(keys: jax.Array, stream: Stream, tick: Tick, index: jax.Array | int = 0) -> jax.Array:

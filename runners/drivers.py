@@ -243,7 +243,7 @@ class CompiledDriver(Driver):
 
 
 def _is_key(leaf: Tree) -> bool:
-    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+    return bool(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
 def _as_array(leaf: jax.Array) -> Tree:

@@ -36,13 +36,13 @@ def input_flags(agent: Agent, timestep: TimeStep) -> jax.Array:
     if (
         legal := spaces.legal_actions(agent.observation_space, 1, timestep.observation)
     ) is not None:
-        stuck = ~ActionLayout(agent.action_space).by_branch(legal, False).any(-1).all()
+        stuck = ~ActionLayout(agent.action_space).can_act(legal).all()
     return jnp.stack([*jax.tree.leaves(observations), _not_finite(timestep.reward), stuck])
 
 
 def note(fault: jax.Array, flags: jax.Array, tick: Tick, offset: int = 0) -> jax.Array:
     """Records the first of `flags` that is set, unless there is a fault already."""
-    found = (flags * np.arange(flags.size, 0, -1, np.uint32)).max(initial=0)
+    found = (flags * np.arange(flags.size, 0, -1, dtype=np.uint32)).max(initial=0)
     new = jnp.stack([offset + 1 + flags.size - found, tick[0], tick[1]])
     return jnp.where((fault[0] == 0) & (found > 0), new, fault)
 

@@ -142,7 +142,7 @@ class Loop:
         pending = self._choose(params, keys, nothing, frame, is_first, tick)
         timestep = TimeStep(jnp.zeros(self.num_envs), is_first, is_first, frame, frame)
         fault = faults.note(faults.none(), faults.input_flags(agent, timestep), tick)
-        ring = self.ring and self.ring.init(self._step(pending, timestep))
+        ring = self.ring.init(self._step(pending, timestep)) if self.ring else None
         return LoopState(keys, pending, fault, ring)
 
     def _choose(
@@ -179,6 +179,9 @@ class Loop:
     def _learn(
         self, agent_state: AgentState, state: LoopState, tick: Tick
     ) -> tuple[AgentState, LoopState]:
+        assert state.ring is not None
+        ring = state.ring
+
         def lesson(index: jax.Array, carry: tuple[AgentState, Tree, Tally]) -> Tree:
             agent_state, priorities, tally = carry
             key = key_at(state.keys, Stream.LEARNING, tick, index)
@@ -188,8 +191,6 @@ class Loop:
             tally = Tally(tally.sums + sums, tally.updates + result.updates)
             return result.state, result.ring_state.priorities, tally
 
-        ring = state.ring
-        assert ring is not None
         agent_state, priorities, tally = jax.lax.fori_loop(
             jnp.uint32(0), tick[2], lesson, (agent_state, ring.priorities, state.tally)
         )

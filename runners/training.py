@@ -178,7 +178,7 @@ class Training:
         return dict(zip(self.driver.loop.metric_names, sums, strict=True)), updates
 
     def _set_tally(self, sums: dict[str, float], updates: int) -> None:
-        ordered = np.float32([sums.get(name, 0.0) for name in self.driver.loop.metric_names])
+        ordered = np.array([sums.get(n, 0.0) for n in self.driver.loop.metric_names], np.float32)
         tally = Tally(jnp.array(ordered), jnp.array(np.int32(updates)))
         self.driver.state = self.driver.state._replace(tally=tally)
 

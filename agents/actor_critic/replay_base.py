@@ -199,7 +199,8 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     ) -> tuple[AgentState, jax.Array, Metrics]:
         target_key, actor_key = jax.random.split(key)
         after = self.next_value(state, batch, target_key)
-        target = batch.reward[:, None] + batch.discount[:, None] * after
+        discount = self.zero_if_stuck(batch.discount, batch.next_observation)
+        target = batch.reward[:, None] + discount[:, None] * after
         reals, choices = self.layout.split(batch.action)
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:

@@ -51,7 +51,7 @@ class Encoder(nn.Module, kw_only=True):
         drive = nn.Dense(shape[1], name="cell_input")(x)
         kernel = self.param("cell_kernel", nn.initializers.orthogonal(), shape)
 
-        def step(memory: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        def step(memory: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> Tree:
             return (advance(kernel, zero_where(inputs[1], memory), inputs[0]),) * 2
 
         if is_first is None:

@@ -37,5 +37,6 @@ class FourierBasis(VectorTorso, kw_only=True):
                 f"FourierBasis.order = {self.order} on {x.shape[-1]} numbers gives more than "
                 f"{_MOST_FEATURES:,} features. Lower the order, or use @MLP()."
             )
-        c = np.float32(list(itertools.product(range(self.order + 1), repeat=x.shape[-1]))[1:])
+        orders = itertools.product(range(self.order + 1), repeat=x.shape[-1])
+        c = np.array(list(orders)[1:], np.float32)
         return jnp.cos(jnp.pi * ((x + 1) / 2 if self.input_low else x) @ c.T)

@@ -88,7 +88,7 @@ class VectorTorso(Torso, kw_only=True):
         x = super().encode(inputs)
         if not (self.input_low or self.input_high):
             return x
-        low, high = np.float32(self.input_low), np.float32(self.input_high)
+        low, high = (np.array(bound, np.float32) for bound in (self.input_low, self.input_high))
         if not (low.size == high.size and low.size in (1, x.shape[-1]) and (low < high).all()):
             raise InputError(
                 f"{type(self).__name__}.input_low and input_high must each hold {x.shape[-1]} "

@@ -89,11 +89,6 @@ class ValueAgent(Agent):
         legal = self.legal_actions(observation)
         return scores if legal is None else jnp.where(legal, scores, ILLEGAL)
 
-    def zero_if_stuck(self, value: jax.Array, observation: Tree) -> jax.Array:
-        """A time limit may leave no action legal, and so no value to bootstrap from."""
-        legal = self.legal_actions(observation)
-        return value if legal is None else jnp.where(legal.any(-1), value, 0.0)
-
     def epsilon(self, step: jax.Array) -> jax.Array:
         final = value_at(self.epsilon_train, step)
         if self.epsilon_fn == "constant":

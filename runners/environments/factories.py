@@ -22,7 +22,7 @@ Factory = Callable[..., Any]
 def default_factory() -> Factory:
     """Returns Atari's factory if a game is bound, and otherwise Gymnasium's."""
     is_atari = gin.get_bindings(create_atari_environment).get("game_name") is not None
-    return create_atari_environment if is_atari else create_gym_environment  # type: ignore[no-any-return]
+    return create_atari_environment if is_atari else create_gym_environment
 
 
 def adapt(env: Any) -> Environment:

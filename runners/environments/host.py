@@ -203,4 +203,4 @@ def _stack(trees: Sequence[Tree]) -> Tree:
 
 def _unstack(tree: Tree) -> Sequence[Tree]:
     leaves, structure = jax.tree.flatten(tree)
-    return [structure.unflatten(row) for row in zip(*map(np.array, leaves), strict=True)]
+    return [jax.tree.unflatten(structure, row) for row in zip(*map(np.array, leaves), strict=True)]

@@ -112,6 +112,7 @@ def _serve(pipe: Connection) -> None:
         server = _Server(opened)
         while True:
             method, arguments = pipe.recv()
+            reply: tuple[Any, Exception | None]
             try:
                 reply = server.find(method)(*arguments), None
             except Exception as error:

@@ -33,9 +33,13 @@ def fresh_config() -> Iterator[None]:
     bindings.origins.clear()
     read: list[Binding] = []
     dopamine = Translation()
+
+    def parser(source: Any, delegate: Any) -> _Parser:
+        return _Parser(source, delegate, read, dopamine)
+
     with (
         mock.patch.object(gin_state, "_FILE_READERS", [(Reader().open, lambda name: True)]),
-        mock.patch.object(config_parser, "ConfigParser", lambda *a: _Parser(*a, read, dopamine)),
+        mock.patch.object(config_parser, "ConfigParser", parser),
         mock.patch.object(gin_state, "_FINALIZE_HOOKS", []),
     ):
         yield

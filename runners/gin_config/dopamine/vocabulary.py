@@ -78,7 +78,7 @@ _FULL_RAINBOW = {
     "num_updates_per_train_step": ("updates_per_period",),
     "mse_loss": ("loss_type",),
 }
-_BOUNDS = {"min_vals": ("input_low",), "max_vals": ("input_high",)}
+_BOUNDS: dict[str, tuple[str, ...]] = {"min_vals": ("input_low",), "max_vals": ("input_high",)}
 _DENSE = {**_BOUNDS, "hidden_units": ("hidden_sizes",), "num_layers": ("hidden_sizes",)}
 PARAMETERS: dict[str, dict[str, tuple[str, ...]]] = {
     **{name: _JAX_AGENT if name.startswith("Jax") else _AGENT for name in AGENT_CLASSES},

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
-from gymnasium.spaces import Box, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 
 from agents import (
     MLP,
@@ -205,3 +205,18 @@ def test_exploration_noise(noise, kept):
     assert (going_on.mean(), going_on.std()) == pytest.approx((0.4 * kept, 0.1), abs=0.01)
     assert act(*inputs, 0 * STEP, Mode.TRAIN)[0].std() == pytest.approx(3**-0.5, abs=0.02)
     assert not act(*inputs, STEP, Mode.EVALUATE)[0].any()
+
+
+def test_sac_does_not_bootstrap_from_an_observation_with_no_legal_action():
+    space = Dict(observation=REAL, action_mask=MultiBinary(2))
+    agent = SACAgent(
+        observation_space=space, action_space=Discrete(2), network=MLP(hidden_sizes=())
+    )
+    params = jax.tree.map(np.zeros_like, random_params(agent))
+    batch = batch_of(np.zeros(2, np.int32))
+    now, after = (
+        {"observation": batch.observation, "action_mask": np.int8(mask)}
+        for mask in ([[1, 1], [1, 1]], [[1, 1], [0, 0]])
+    )
+    _, losses, _ = update(agent, params, batch._replace(observation=now, next_observation=after))
+    assert losses.tolist() == pytest.approx([2 * (1 + 0.5 * np.log(2)) ** 2, 2])

@@ -43,5 +43,5 @@ def test_the_memory_task_hides_the_goal_after_two_steps():
     ],
 )
 def test_agents_learn_the_tasks(agent, task, actions):
-    run = learning.train([], goal_tasks.bindings(agent, task, actions))
+    (run,) = learning.train([], goal_tasks.bindings(agent, task, actions), seeds=[0])
     assert goal_tasks.score(run, episodes=50) > 0.8
