@@ -79,11 +79,11 @@ def workspace(tmp_path, monkeypatch):
 @pytest.mark.parametrize("index", [0, 1])
 def test_an_agent_and_a_network_from_outside_the_library_train(index, workspace):
     words = shlex.split(blocks("docs/extending.md", "sh")[index].replace("\\\n", ""))
-    short = [*support.SHORT_RUN, "DQNAgent.min_replay_history = 16"]
+    short = [*support.SHORT_RUN, "DQNAgent.min_replay_history = 32"]
     result = support.run_python(*words[1:], *support.binding_flags(*short), cwd=workspace)
     assert result.returncode == 0, result.stderr
     (folder,) = (workspace / "runs").iterdir()
-    assert support.read_log(folder)[-1]["updates"] == 20
+    assert support.read_log(folder)[-1]["updates"] == 16
     __import__(["my_agent", "my_network"][index])
     agent = load_policy(folder).agent
     assert agent.alpha == 0.8 if index == 0 else type(agent.network).__name__ == "Residual"

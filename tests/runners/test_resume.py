@@ -114,10 +114,11 @@ def test_evaluation_does_not_change_training(tmp_path, undisturbed):
 
 def test_a_signal_during_evaluation_repeats_only_the_evaluation(half_done, undisturbed):
     runner = support.build(half_done, *TINY_DQN, FOUR_ITERATIONS)
+    handler = signal.getsignal(signal.SIGINT)
     stop = interrupt(runner, 144, signal.SIGINT)
     assert stop.signal_number == signal.SIGINT
     assert len(support.read_log(half_done)) == 2
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
     runner.run_experiment()
     assert outcome(runner) == outcome(undisturbed)
