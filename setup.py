@@ -9,6 +9,7 @@ EXTRAS = {
         "box2d==2.3.10; python_version < '3.14' and platform_machine != 'aarch64'",
         "pygame-ce>=2.5.8",
     ],
+    "pettingzoo": ["pettingzoo>=1.28", "mpe2>=1.2", "pygame-ce>=2.5.8"],
     "video": ["imageio>=2.37", "av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})

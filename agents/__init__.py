@@ -9,6 +9,14 @@ from agents.agent import Agent, AgentState, Mode, register_agent
 from agents.errors import InputError
 from agents.memory import ReplayBuffer
 from agents.model import Model, load_model
+from agents.multi_agent.independent import IndependentDDPG, IndependentSAC
+from agents.multi_agent.learner import JointLearner, Part, register_learner
+from agents.multi_agent.maddpg import MADDPG
+from agents.multi_agent.opponent_model import DDPGOM, DDPGToM
+from agents.multi_agent.pr2 import PR2
+from agents.multi_agent.pr2_k import PR2K
+from agents.multi_agent.pr2_soft import PR2Soft
+from agents.multi_agent.rommeo import ROMMEO
 from agents.networks import (
     MLP,
     FourierBasis,
@@ -20,8 +28,8 @@ from agents.networks import (
 )
 from agents.noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from agents.optimizers import Adam, RAdam, RMSProp
-from agents.policy import Policy, load_policy
-from agents.schedules import LinearSchedule
+from agents.policy import Policy, TeamPolicy, load_policy
+from agents.schedules import ExponentialSchedule, LinearSchedule, StepSchedule
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
 from agents.value.munchausen import MunchausenAgent, MunchausenIQNAgent
@@ -31,20 +39,30 @@ from agents.value.rainbow import RainbowAgent
 from agents.value.regularized import DQNClippedAgent, DQNRegAgent
 
 __all__ = [
+    "DDPGOM",
+    "MADDPG",
     "MLP",
+    "PR2",
+    "PR2K",
+    "ROMMEO",
     "A2CAgent",
     "Adam",
     "Agent",
     "AgentState",
     "DDPGAgent",
+    "DDPGToM",
     "DQNAgent",
     "DQNClippedAgent",
     "DQNRegAgent",
+    "ExponentialSchedule",
     "FourierBasis",
     "GaussianNoise",
     "ImpalaCNN",
     "ImplicitQuantileAgent",
+    "IndependentDDPG",
+    "IndependentSAC",
     "InputError",
+    "JointLearner",
     "LinearSchedule",
     "Mode",
     "Model",
@@ -55,6 +73,8 @@ __all__ = [
     "OrnsteinUhlenbeckNoise",
     "PPOAgent",
     "PQNAgent",
+    "PR2Soft",
+    "Part",
     "Policy",
     "QuantileAgent",
     "RAdam",
@@ -63,10 +83,13 @@ __all__ = [
     "ReplayBuffer",
     "SACAgent",
     "SmallCNN",
+    "StepSchedule",
     "TD3Agent",
     "TQCAgent",
+    "TeamPolicy",
     "ValueNetwork",
     "load_model",
     "load_policy",
     "register_agent",
+    "register_learner",
 ]

@@ -104,6 +104,10 @@ class Agent(Settings, abc.ABC):
     ) -> tuple[Tree, Tree, Tree]:
         """Returns the action, the next carry, and extras to store with the step."""
 
+    def reward_of(self, reward: jax.Array, next_observation: Tree) -> jax.Array:
+        """Returns the reward to learn from. A team's has a last axis of players."""
+        return reward
+
     def observe(self, carry: Tree, reward: jax.Array) -> Tree:
         """Returns the carry once the action's reward is known. Only training calls it."""
         return carry
@@ -113,6 +117,10 @@ class Agent(Settings, abc.ABC):
         self, state: AgentState, batch: Any, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, jax.Array | None, Metrics]:
         """Takes one gradient step. Returns the state, each example's priority, and metrics."""
+
+    def target_policy(self, state: AgentState) -> Tree:
+        """Returns parameters to act with that are the target networks', where there are any."""
+        return state.params
 
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
         """Returns those of `q_values`, `value` and `probabilities` that the agent has."""
@@ -125,6 +133,12 @@ class Agent(Settings, abc.ABC):
     def legal_actions(self, observation: Tree) -> jax.Array | None:
         """Returns the observation's action mask, if it has one."""
         return spaces.legal_actions(self.observation_space, self.stack_size, observation)
+
+    def is_stuck(self, frame: Tree) -> jax.Array:
+        """Returns whether each of a batch of single frames leaves no legal action."""
+        if (legal := spaces.legal_actions(self.observation_space, 1, frame)) is None:
+            return jnp.zeros(spaces.batch_size(frame), bool)
+        return ~ActionLayout(self.action_space).can_act(legal)
 
     def zero_if_stuck(self, value: jax.Array, observation: Tree) -> jax.Array:
         """A time limit may leave no action legal, and so no value to bootstrap from."""

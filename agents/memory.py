@@ -23,6 +23,8 @@ from replay_memory import Ring, RingState, sampling, views
 _SMALLEST_PRIORITY = 1e-10
 # Positions in the ring, and the sum of two, are 32-bit.
 _LARGEST_CAPACITY = 1_000_000_000
+# A team's metric 'loss/a' is a sum over the updates that its metric 'new_updates/a' counts.
+OWN_UPDATES = "new_updates"
 
 
 class Lesson(NamedTuple):
@@ -118,9 +120,12 @@ class Replay(Memory):
             prioritized=self.prioritized,
         )
 
+    def start(self, num_envs: int) -> int:
+        """Returns the step from which periods count."""
+        return max(self.warm_up, (self.span - 1) * num_envs)
+
     def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
-        start = max(self.warm_up, (self.span - 1) * num_envs)
-        return np.maximum(steps - start, 0) // self.period * self.repeats
+        return np.maximum(steps - self.start(num_envs), 0) // self.period * self.repeats
 
     def learn(
         self,

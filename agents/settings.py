@@ -38,6 +38,13 @@ Positive = Annotated[float, Range(lambda x: x > 0, "above 0")]
 NonNegative = Annotated[float, Range(lambda x: x >= 0, "of 0 or more")]
 Fraction = Annotated[float, Range(lambda x: 0 <= x <= 1, "from 0 to 1")]
 
+_FROM_THE_ENVIRONMENT = (
+    "observation_space",
+    "action_space",
+    "others_observation_space",
+    "others_action_space",
+)
+
 FIXED = "cannot change when a run resumes"
 Fixed = Annotated[T, FIXED]
 
@@ -61,7 +68,7 @@ class Settings:
 def configurable(cls: type[T]) -> type[T]:
     """Makes a class a frozen, keyword-only dataclass whose fields gin can bind."""
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-    given = [name for name in ("observation_space", "action_space") if name in annotations(cls)]
+    given = [name for name in annotations(cls) if name in _FROM_THE_ENVIRONMENT]
     return typing.cast(type[T], gin.configurable(cls, denylist=given))
 
 

@@ -54,6 +54,16 @@ def dtype_of(leaf: Any) -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype))
 
 
+def form(space: Space[Any]) -> Tree:
+    """Returns what two spaces must share for an agent to serve both. Bounds may differ."""
+
+    def of_leaf(leaf: Any) -> Any:
+        sizes = (str(getattr(leaf, size, "")) for size in ("n", "nvec", "start"))
+        return leaf.shape, dtype_of(leaf), *sizes
+
+    return map_leaves(of_leaf, space)
+
+
 def as_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Returns a copy. It refuses to round or wrap, as an image in 0..1 would be in uint8."""
     given = np.asarray(value)

@@ -27,6 +27,14 @@ def uniform(ring: Ring, state: RingState, key: jax.Array, batch_size: int) -> Se
     return Selection(row % ring.rows, column, jnp.ones(batch_size))
 
 
+def newest(ring: Ring, state: RingState, batch_size: int) -> Selection:
+    """Takes each column's newest complete steps, and repeats them while there are too few."""
+    age, column = jnp.divmod(jnp.arange(batch_size), ring.columns)
+    count = jnp.maximum(state.size[column] - (ring.span - 1), 1)
+    row = state.steps.cursor[column] - ring.span - age % count
+    return Selection(row % ring.rows, column, jnp.ones(batch_size))
+
+
 def prioritized(
     ring: Ring, state: RingState, key: jax.Array, batch_size: int, exponent: jax.Array | float
 ) -> Selection:

@@ -6,32 +6,62 @@ import gin
 
 from agents.agent import AGENTS, Agent, agents_that_fit
 from agents.errors import InputError, suggest
+from agents.multi_agent import game
+from agents.multi_agent.learner import LEARNERS, JointLearner
+from runners import teams
 from runners.environments import factories
+from runners.environments.records import Traits
 
 
 @gin.configurable(denylist=["environment"])
 def create_agent(environment: Any, agent_name: str | type[Agent] | None = None) -> Agent:
-    """Creates an agent for an environment's spaces.
+    """Creates an agent for an environment's spaces, or a team for a game's.
 
     Args:
-        environment: A Gymnasium or gymnax environment.
-        agent_name: A registered name such as 'dqn', or a reference such as `@MyAgent`.
+        environment: A Gymnasium, gymnax or PettingZoo environment, or a `Game`.
+        agent_name: A registered name such as 'dqn', or a reference such as `@MyAgent`. In a game it
+            holds for each player that has none bound in its own scope.
     """
-    traits = factories.traits(factories.adapt(environment))
-    if agent_name is None:
-        raise InputError(
-            "No agent is chosen. Give --agent_name, or a preset with --gin_files. Agents that fit "
-            f"this environment: {', '.join(agents_that_fit(traits.action_space)) or 'none'}."
-        )
-    cls = AGENTS.get(agent_name) if isinstance(agent_name, str) else agent_name
-    if not (isinstance(cls, type) and issubclass(cls, Agent)):
-        by_class = {known.__name__: name for name, known in AGENTS.items()}
-        cure = suggest(by_class.get(str(agent_name), str(agent_name)), AGENTS)
-        raise InputError(f"There is no agent called {agent_name!r}. {cure}")
+    is_traits = isinstance(environment, Traits)
+    traits = environment if is_traits else factories.traits(factories.adapt(environment))
+
+    def create_player(own: Traits) -> Agent:
+        is_bound = gin.get_bindings(create_agent, False, inherit_scopes=False)
+        return create_agent(own) if is_bound else create_agent(own, agent_name)
+
+    if game.is_game(traits.observation_space):
+        return teams.create_team(traits, create_player)
+    cls = _find_class(agent_name, traits)
     given: dict[str, Any] = {
         "observation_space": traits.observation_space,
         "action_space": traits.action_space,
     }
+    if issubclass(cls, JointLearner):
+        if traits.others is None:
+            raise InputError(
+                f"{cls.__name__} needs a game with several players. Bind create_game.game_name or "
+                "create_pettingzoo_environment.environment_name, or choose one of: "
+                f"{', '.join(agents_that_fit(traits.action_space))}."
+            )
+        given["others_observation_space"], given["others_action_space"] = traits.others
     if traits.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
         given["stack_size"] = traits.stack_size
     return cls(**given)
+
+
+def _find_class(agent_name: Any, traits: Traits) -> type[Agent]:
+    known = {**AGENTS, **LEARNERS}
+    if agent_name is None:
+        fitting = agents_that_fit(traits.action_space) + sorted(LEARNERS) * bool(traits.others)
+        raise InputError(
+            "No agent is chosen. Give --agent_name, or a preset with --gin_files. Agents that fit "
+            f"this environment: {', '.join(fitting) or 'none'}."
+        )
+    cls = known.get(agent_name) if isinstance(agent_name, str) else agent_name
+    if not (isinstance(cls, type) and issubclass(cls, Agent)):
+        by_class = {other.__name__: name for name, other in known.items()}
+        choices = known if traits.others else AGENTS
+        cure = suggest(by_class.get(str(agent_name), str(agent_name)), choices)
+        listed = f"\nFor a game there are: {', '.join(LEARNERS)}." * bool(traits.others)
+        raise InputError(f"There is no agent called {agent_name!r}. {cure}{listed}")
+    return cls

@@ -14,6 +14,7 @@ from typing import Any
 from absl import flags
 
 from agents.errors import InputError
+from agents.multi_agent import game
 from agents.settings import Count, Natural, normalise
 from runners import command, policy_environment
 from runners.environments import cameras
@@ -53,7 +54,13 @@ def evaluate(
 
             played = evaluation.run(loaded.params, [seed, _STREAM], before_steps)
     returns = [episode.total_reward for episode in played]
+    by_player: dict[str, list[float]] = {}
+    for episode in played:
+        for key, total in episode.info.items():
+            if key.startswith(prefix := game.keyed("return", "")):
+                by_player.setdefault(key.removeprefix(prefix), []).append(total)
     return {
+        **({"player_returns": dict(sorted(by_player.items()))} if by_player else {}),
         "returns": returns,
         "lengths": [episode.length for episode in played],
         "mean_return": statistics.fmean(returns),
@@ -73,7 +80,11 @@ def describe(result: dict[str, Any]) -> str:
             f" over {len(returns)} episodes: standard deviation {spread:.2f}, "
             f"lowest {min(returns):.2f}, highest {max(returns):.2f}"
         )
-    return "\n".join([*lines, summary + "."])
+    players = [
+        f"{name}: mean return {statistics.fmean(own):.2f} over {len(own)} episodes."
+        for name, own in result.get("player_returns", {}).items()
+    ]
+    return "\n".join([*lines, summary + ".", *players])
 
 
 def _main() -> None:

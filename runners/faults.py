@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from agents import spaces, tensor_file
-from agents.actions import ActionLayout
 from agents.agent import Agent
 from replay_memory.records import Tree
 from runners.clock import Tick
@@ -32,11 +31,7 @@ def input_names(agent: Agent) -> list[str]:
 def input_flags(agent: Agent, timestep: TimeStep) -> jax.Array:
     """Returns whether each of `input_names` is at fault."""
     observations = jax.tree.map(_not_finite, timestep.next_observation, timestep.observation)
-    stuck = jnp.zeros((), bool)
-    if (
-        legal := spaces.legal_actions(agent.observation_space, 1, timestep.observation)
-    ) is not None:
-        stuck = ~ActionLayout(agent.action_space).can_act(legal).all()
+    stuck = agent.is_stuck(timestep.observation).any()
     return jnp.stack([*jax.tree.leaves(observations), _not_finite(timestep.reward), stuck])
 
 

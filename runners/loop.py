@@ -157,7 +157,8 @@ class Loop:
         return Pending(stack, carry, action, extras)
 
     def _step(self, pending: Pending, timestep: TimeStep) -> Step:
-        frame, reward = pending.stack, timestep.reward
+        frame = pending.stack
+        reward = self.agent.reward_of(timestep.reward, timestep.next_observation)
         if self.agent.stack_size > 1:
             frame = jax.tree.map(lambda stack: stack[..., -1], frame)
         return Step(

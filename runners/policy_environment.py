@@ -47,7 +47,8 @@ def reopen(
     own = [(target, name) for target, values in gin_state._CONFIG.items() for name in values]
     policy = load_policy(path)
     stored = _statements(policy, is_replaced=any(name in _CHOICES for _, name in own))
-    stored += ["create_gym_environment.render_mode = 'rgb_array'"] * renders
+    for owner in ("create_gym_environment", "create_pettingzoo_environment") * renders:
+        stored.append(f"{owner}.render_mode = 'rgb_array'")
     with parsing.only_importing("\n".join(gin_bindings)):
         try:
             load_gin_configs([], [*stored, *gin_bindings])

@@ -9,7 +9,9 @@ import gin
 from agents.settings import checked
 from runners.agent_factory import create_agent
 from runners.environments.atari import create_atari_environment
+from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
+from runners.environments.petting_zoo import create_pettingzoo_environment
 from runners.gin_config import parsing
 from runners.runner import Runner, TrainRunner
 
@@ -18,7 +20,9 @@ __all__ = [
     "TrainRunner",
     "create_agent",
     "create_atari_environment",
+    "create_game",
     "create_gym_environment",
+    "create_pettingzoo_environment",
     "create_runner",
     "load_gin_configs",
 ]

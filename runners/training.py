@@ -14,13 +14,13 @@ from agents import tensor_file
 from agents.policy import POLICY_FILE, save_policy
 from agents.tensor_file import Contents
 from replay_memory.records import Tree
-from runners import faults
+from runners import faults, teams
 from runners.clock import Stream, stream_keys
 from runners.display import Display
 from runners.environments.records import Episode
 from runners.errors import Interrupted
 from runners.loop import Tally
-from runners.progress import Progress, add_episodes, summarise
+from runners.progress import Progress, add_episodes, average_updates, summarise
 from runners.signals import Signals
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.logs import Logs
@@ -51,6 +51,8 @@ class Training:
         """Starts from these parameters, or from fresh ones."""
         agent = self.runner.agent
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
+        if frozen := teams.frozen_params(agent):
+            params = {**(params or jax.jit(agent.init_params)(key)), **frozen}
         state = jax.jit(agent.init)(key) if params is None else jax.jit(agent.init_state)(params)
         self.driver.start(state, self._seed)
         self._adopt(Progress())
@@ -170,7 +172,7 @@ class Training:
             **summarise(add_episodes({}, evaluated), "eval"),
             "steps_per_second": (step - progress.iteration_start) / seconds,
             "wall_seconds": time.monotonic() - self._clock_start,
-            **{name: total / updates if updates else None for name, total in sums.items()},
+            **average_updates(sums, updates),
         }
 
     def _tally(self) -> tuple[dict[str, float], int]:

@@ -135,6 +135,13 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
             counters={"actor_age": jnp.zeros((), jnp.int32)},
         )
 
+    def target_policy(self, state: AgentState) -> Tree:
+        return (
+            {**state.params, **state.target_params}
+            if "actor" in state.target_params
+            else state.params
+        )
+
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(self.blank_memories(num_envs), jnp.zeros((num_envs, self.layout.num_reals)))
 

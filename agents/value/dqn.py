@@ -41,6 +41,9 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
             counters={"target_age": jnp.zeros((), jnp.uint32)},
         )
 
+    def target_policy(self, state: AgentState) -> Tree:
+        return state.target_params
+
     def next_prediction(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
         """Returns the target network's prediction for the best legal next action."""
         target_key, online_key = jax.random.split(key)

@@ -8,9 +8,10 @@ import gymnasium
 
 from agents import spaces
 from agents.errors import InputError
-from runners.environments import host
+from runners.environments import host, petting_zoo
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled import JaxEnvironment
+from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
 from runners.environments.records import Traits
 from runners.environments.workers import Worker
@@ -20,13 +21,19 @@ Factory = Callable[..., Any]
 
 
 def default_factory() -> Factory:
-    """Returns Atari's factory if a game is bound, and otherwise Gymnasium's."""
-    is_atari = gin.get_bindings(create_atari_environment).get("game_name") is not None
-    return create_atari_environment if is_atari else create_gym_environment
+    """Returns the first factory that has a name bound, and otherwise Gymnasium's."""
+    choosers: list[tuple[Factory, str]] = [
+        (create_atari_environment, "game_name"),
+        (create_game, "game_name"),
+        (petting_zoo.create_pettingzoo_environment, "environment_name"),
+    ]
+    chosen = (factory for factory, name in choosers if gin.get_bindings(factory).get(name))
+    return next(chosen, create_gym_environment)
 
 
 def adapt(env: Any) -> Environment:
-    """Accepts a Gymnasium environment, or a gymnax-style one with or without its parameters."""
+    """Accepts a Gymnasium or PettingZoo environment, or a gymnax one, alone or with parameters."""
+    env = petting_zoo.adapt(env)
     if isinstance(env, tuple) and len(env) == 2:
         return JaxEnvironment(*env)
     if isinstance(env, gymnasium.vector.VectorEnv):
@@ -51,14 +58,9 @@ def traits(env: Environment) -> Traits:
 
 def check_fit(env: Traits, agent: Any, name: str) -> None:
     """Refuses an environment whose values differ in form from those that the agent knows."""
-
-    def layout(leaf: Any) -> Any:
-        sizes = (str(getattr(leaf, size, "")) for size in ("n", "nvec", "start"))
-        return leaf.shape, spaces.dtype_of(leaf), *sizes
-
     for role in ("observation_space", "action_space"):
         given, wanted = getattr(env, role), getattr(agent, role)
-        if spaces.map_leaves(layout, given) != spaces.map_leaves(layout, wanted):
+        if spaces.form(given) != spaces.form(wanted):
             raise InputError(
                 f"The {name}'s {role} is {given}, but the agent's is {wanted}. Bind an "
                 "environment with the same spaces."

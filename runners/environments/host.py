@@ -57,7 +57,8 @@ def traits(env: Env) -> Traits:
     if spaces.MASK in info and not spaces.has_mask(space):
         space = masks.space_with_mask(space, info[spaces.MASK])
     limit = _attribute(env, "_max_episode_steps") or _attribute(env, "max_episode_steps")
-    return Traits(space, env.action_space, _attribute(env, "default_stack_size") or 1, limit)
+    stack_size, takes_turns = _attribute(env, "default_stack_size"), _attribute(env, "takes_turns")
+    return Traits(space, env.action_space, stack_size or 1, limit, bool(takes_turns))
 
 
 def _layers(env: Env) -> list[Any]:

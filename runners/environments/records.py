@@ -8,12 +8,17 @@ from replay_memory.records import Tree
 
 
 class Traits(NamedTuple):
-    """What an agent and the runner need to know about an environment."""
+    """What an agent and the runner need to know about an environment.
+
+    A player of a game also has `others`: the other players' observation and action spaces.
+    """
 
     observation_space: Space[Any]
     action_space: Space[Any]
     stack_size: int
     time_limit: int | None
+    takes_turns: bool = False
+    others: tuple[Space[Any], Space[Any]] | None = None
 
 
 class TimeStep(NamedTuple):

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from agents.errors import InputError
-from runners.environments import handover, host
+from runners.environments import handover, host, petting_zoo
 from runners.environments.host import HostEnvironment, HostEnvironments
 from runners.environments.records import Traits
 from runners.errors import RunError
@@ -87,6 +87,7 @@ class _Server:
 
     def open(self, recipe: handover.Recipe) -> tuple[Traits, list[handover.Call]]:
         self._env, calls = handover.follow(recipe)
+        self._env = petting_zoo.adapt(self._env)
         if not host.is_environment(self._env):
             raise InputError(
                 f"Runner.worker_processes needs a gymnasium.Env, not {type(self._env).__name__}. "

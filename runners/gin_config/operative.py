@@ -21,6 +21,7 @@ def settle(runner: Any = None) -> str:
     if runner is not None:
         _add_runner(config, runner)
     _report_unused(config)
+    _lift_common_values(config)
     # Left in, an inherited value would outrank a later binding without the scope.
     for (scope, selector), values in config.items():
         own = {name for source, name in bindings.candidates((scope, selector)) if source[0]}
@@ -30,6 +31,27 @@ def settle(runner: Any = None) -> str:
                 del values[name]
     # Flax copies modules outside their scope with every field given, which leaves empty entries.
     return str(gin_state._config_str({target: kept for target, kept in config.items() if kept}))
+
+
+def _lift_common_values(config: Config) -> None:
+    """Copies out of their scopes the values that all calls share, as a game's players do."""
+    for selector in {selector for _, selector in config} - {MACRO, CONSTANT}:
+        calls = [values for (_, other), values in config.items() if other == selector]
+        if len(calls) > 1 and ("", selector) not in config:
+            config["", selector] = {
+                name: value
+                for name, value in calls[0].items()
+                if all(name in other and repr(other[name]) == repr(value) for other in calls)
+                and not _reaches_others(config, selector, name)
+            }
+
+
+def _reaches_others(config: Config, selector: str, name: str) -> bool:
+    """Returns whether a subclass that leaves this parameter unbound would inherit it."""
+    return any(
+        name not in values and selector in bindings.lineage(other)
+        for (_, other), values in config.items()
+    )
 
 
 def _called() -> Config:

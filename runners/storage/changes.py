@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from agents.multi_agent.roster import Seat
 from agents.schedules import Schedule
 from agents.settings import is_fixed
 
@@ -23,7 +24,12 @@ def in_object(name: str, old: Any, new: Any, live: Any, fixed: bool = False) -> 
     """`old` and `new` are descriptions, and `live` is the object that `new` describes."""
     if old == new:
         return
-    if not (_is_object(old) and _is_object(new)):
+    if _are_objects(old) and _are_objects(new) and len(old) == len(new):
+        for before, after, item in zip(old, new, live, strict=True):
+            scope = f"{item.name}/" if isinstance(item, Seat) else ""
+            for change in in_object(name, before, after, item, fixed):
+                yield change._replace(setting=scope + change.setting)
+    elif not (_is_object(old) and _is_object(new)):
         yield Change(name, old, new, not fixed)
     elif old["class"] != new["class"]:
         yield Change(name, old, new, isinstance(live, Schedule) and not fixed)
@@ -50,6 +56,10 @@ def in_bindings(old: dict[str, str], new: dict[str, str], is_allowed: bool) -> I
 
 def _is_object(description: Any) -> bool:
     return isinstance(description, dict) and "class" in description
+
+
+def _are_objects(description: Any) -> bool:
+    return isinstance(description, list) and all(map(_is_object, description))
 
 
 def _brief(description: Any) -> str:

@@ -1,0 +1,112 @@
+"""Probabilistic recursive reasoning: a model of how the others answer this player's move."""
+
+import math
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+
+from agents.actions import ActionLayout
+from agents.errors import InputError
+from agents.multi_agent.learner import Batch, JointLearner, Part, register_learner
+from agents.multi_agent.nets import Nets, Seen
+from agents.schedules import Schedule, value_at
+from agents.settings import Count, Fixed, Positive, Range
+
+
+@register_learner("pr2")
+class PR2(JointLearner):
+    """PR2 (Wen et al. 2019).
+
+    With `variant` 'svgd', the published one, the model is a sampler that Stein's method draws
+    towards the answers that pay this player. With 'regression' it is fitted to the newest answers,
+    and has no optimism. The marginal critic cancels out of every gradient, so it is a diagnostic.
+    """
+
+    variant: Fixed[Literal["svgd", "regression"]] = "svgd"
+    temperature: Positive | Schedule = 0.1
+    num_value_samples: Count = 16
+    num_particles: Annotated[int, Range(lambda x: x >= 2, "of 2 or more")] = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.variant == "svgd" and ActionLayout(self.others_action_space).branches:
+            raise InputError(
+                "Stein's method needs the other players' actions to be Boxes, but they are "
+                f"{self.others_action_space}. Bind PR2.variant = 'regression'."
+            )
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        stein = Part("oab->b", self.stein_loss)
+        regression = Part("oa->b", self.regression_loss, on_recent=True)
+        return {
+            "opponent": stein if self.variant == "svgd" else regression,
+            "critic": Part("oab->q", self.critic_loss, has_target=True),
+            "marginal": Part("oa->q", self.marginal_loss),
+            "actor": Part("o->a", self.actor_loss, has_target=True),
+        }
+
+    def marginal_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        return self.regress(nets.q("marginal", batch.o, batch.a), nets, batch, key, step)
+
+    def next_value(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        o, alpha, count = batch.next_o, value_at(self.temperature, step), self.num_value_samples
+        if self.variant == "regression":
+            return self._expected_q(nets.target, nets, o, key)
+        own_key, others_key = jax.random.split(key)
+        a = self.choose(nets.target, o, own_key)
+        uniform = jax.random.uniform(others_key, (count, *batch.b.shape), minval=-1.0)
+        q = jax.vmap(lambda b: nets.target.q("critic", o, a, b))(uniform)
+        log_volume = batch.b.shape[1] * math.log(2)
+        return alpha * (jax.nn.logsumexp(q / alpha, 0) - math.log(count) + log_volume)
+
+    def actor_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        if self.variant == "regression":
+            return -self._expected_q(nets, nets, batch.o, key)
+        own_key, others_key = jax.random.split(key)
+        a, alpha = self.choose(nets, batch.o, own_key), value_at(self.temperature, step)
+        answers = self.answers(nets, batch, others_key, self.num_value_samples)
+        q = jax.vmap(lambda b: nets.q("critic", batch.o, a, b))(answers)
+        return -alpha * jax.nn.logsumexp(q / alpha, 0)
+
+    def answers(self, nets: Nets, batch: Batch, key: jax.Array, count: int) -> jax.Array:
+        """Returns [sample, batch, real] answers to the replayed moves."""
+        noise = jax.random.normal(key, (count, *batch.b.shape))
+        return jax.vmap(lambda xi: nets.moves("opponent", batch.o, batch.a, xi).greedy())(noise)
+
+    def stein_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        def f(x: jax.Array) -> jax.Array:
+            q = nets.q("critic", batch.o, batch.a, x)
+            return q.sum() / value_at(self.temperature, step) + jnp.log(1 - x**2 + 1e-6).sum()
+
+        x, z = (self.answers(nets, batch, k, self.num_particles) for k in jax.random.split(key))
+        direction = jax.vmap(stein_direction, 1, 1)(x, jax.vmap(jax.grad(f))(x), z)
+        return -(jax.lax.stop_gradient(direction) * z).sum((0, 2))
+
+    def regression_loss(
+        self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> jax.Array:
+        return ((nets.moves("opponent", batch.o, batch.a).pick(key) - batch.b) ** 2).mean(-1)
+
+    def _expected_q(self, own: Nets, model: Nets, o: Seen, key: jax.Array) -> jax.Array:
+        def q(key: jax.Array) -> jax.Array:
+            own_key, others_key = jax.random.split(key)
+            a = self.choose(own, o, own_key)
+            return own.q("critic", o, a, model.moves("opponent", o, a).pick(others_key))
+
+        return jax.vmap(q)(jax.random.split(key, self.num_value_samples)).mean(0)
+
+
+def stein_direction(x: jax.Array, slope: jax.Array, z: jax.Array) -> jax.Array:
+    """Returns where to move each particle `z`, from others at `x` (Liu and Wang 2016).
+
+    `slope` is the gradient of the wanted log-density at `x`. All three are [particle, real].
+    """
+    difference = x[:, None] - z
+    distance = (difference**2).sum(-1)
+    # On a CPU, top_k is several times as fast as the sort in jnp.median.
+    upper_half = jax.lax.top_k(distance.ravel(), distance.size // 2 + 1)[0]
+    median = upper_half[(distance.size - 1) // 2 :].mean()
+    h = jnp.maximum(median / math.log(len(x)), 1e-3)
+    return (jnp.exp(-distance / h)[..., None] * (slope[:, None] - 2 * difference / h)).mean(0)
