@@ -94,11 +94,12 @@ def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys):
     # Opening an emulator takes a fraction of a second, and some presets have 128.
     few = ["Runner.num_envs = 1"] * ("atari" in preset)
     runner = support.build(tmp_path / "run", *few, files=[preset])
-    assert "gradient_norm" in runner.driver.loop.metric_names
+    assert any(name.startswith("gradient_norm") for name in runner.driver.loop.metric_names)
     assert capsys.readouterr().err == ""
     assert not (tmp_path / "run").exists()
-    if "classic" in preset:
+    if "classic" in preset or "multi_agent" in preset:
         assert runner.num_iterations >= 10 and runner.evaluation
+    if "classic" in preset:
         rate = runner.agent.optimizer.learning_rate
         if dataclasses.is_dataclass(rate):
             assert rate.steps == runner.num_iterations * runner.iteration_steps

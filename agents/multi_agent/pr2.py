@@ -72,8 +72,10 @@ class PR2(JointLearner):
 
     def answers(self, nets: Nets, batch: Batch, key: jax.Array, count: int) -> jax.Array:
         """Returns [sample, batch, real] answers to the replayed moves."""
-        noise = jax.random.normal(key, (count, *batch.b.shape))
-        return jax.vmap(lambda xi: nets.moves("opponent", batch.o, batch.a, xi).greedy())(noise)
+        # One long batch has a faster weight gradient than `vmap` gives.
+        o, a, b = jax.tree.map(lambda x: jnp.tile(x, (count, 1)), (batch.o, batch.a, batch.b))
+        sampler = nets.moves("opponent", o, a, jax.random.normal(key, b.shape))
+        return sampler.greedy().reshape(count, *batch.b.shape)
 
     def stein_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
         def f(x: jax.Array) -> jax.Array:
@@ -81,8 +83,9 @@ class PR2(JointLearner):
             return q.sum() / value_at(self.temperature, step) + jnp.log(1 - x**2 + 1e-6).sum()
 
         x, z = (self.answers(nets, batch, k, self.num_particles) for k in jax.random.split(key))
-        direction = jax.vmap(stein_direction, 1, 1)(x, jax.vmap(jax.grad(f))(x), z)
-        return -(jax.lax.stop_gradient(direction) * z).sum((0, 2))
+        x, still = jax.lax.stop_gradient((x, z))
+        direction = jax.vmap(stein_direction, 1, 1)(x, jax.vmap(jax.grad(f))(x), still)
+        return -(direction * z).sum((0, 2))
 
     def regression_loss(
         self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array
@@ -103,10 +106,20 @@ def stein_direction(x: jax.Array, slope: jax.Array, z: jax.Array) -> jax.Array:
 
     `slope` is the gradient of the wanted log-density at `x`. All three are [particle, real].
     """
-    difference = x[:, None] - z
-    distance = (difference**2).sum(-1)
-    # On a CPU, top_k is several times as fast as the sort in jnp.median.
-    upper_half = jax.lax.top_k(distance.ravel(), distance.size // 2 + 1)[0]
-    median = upper_half[(distance.size - 1) // 2 :].mean()
-    h = jnp.maximum(median / math.log(len(x)), 1e-3)
-    return (jnp.exp(-distance / h)[..., None] * (slope[:, None] - 2 * difference / h)).mean(0)
+    distance = ((x[:, None] - z) ** 2).sum(-1)
+    h = jnp.maximum(_median(distance.ravel()) / math.log(len(x)), 1e-3)
+    kappa = jnp.exp(-distance / h).T
+    return (kappa @ (slope - 2 * x / h) + 2 * z / h * (kappa @ jnp.ones_like(x))) / len(x)
+
+
+def _median(values: jax.Array) -> jax.Array:
+    """Finds the middle two of values of 0 or more bit by bit, since a CPU sorts very slowly."""
+    bits = jax.lax.bitcast_convert_type(values, jnp.int32)
+    ranks = jnp.array([(len(values) - 1) // 2, len(values) // 2])
+
+    def refine(index: jax.Array, found: jax.Array) -> jax.Array:
+        higher = found | 1 << (30 - index)
+        return jnp.where((bits < higher[:, None]).sum(-1) <= ranks, higher, found)
+
+    middle = jax.lax.fori_loop(0, 31, refine, jnp.zeros(2, jnp.int32))
+    return jax.lax.bitcast_convert_type(middle, jnp.float32).mean()

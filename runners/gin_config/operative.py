@@ -112,9 +112,12 @@ def _report_unused(config: Config) -> None:
             elif target[0] in scopes:
                 unused.append(bindings.key(*binding) + outranked.get(binding, ""))
             else:
+                players = sorted(scope for scope, kind in config if kind == selector_of("Player"))
                 raise InputError(
                     f"{bindings.key(*binding)} is bound in the scope {target[0]!r}, which nothing "
                     f"enters. {suggest(target[0], scopes - {''})}"
+                    + f"\nThe players are: {', '.join(filter(None, players))}."
+                    * bool(players)
                 )
     if unused:
         notice(f"nothing in this run uses {', '.join(unused)}.")
