@@ -124,17 +124,16 @@ def visitors(tmp_path_factory):
         "DQNAgent.update_horizon = 2",
         "PPOAgent.rollout_length = 3",
         "PPOAgent.num_epochs = 1",
-        "PPOAgent.stack_size = 2",
     )
 
 
 def test_players_that_leave_or_join_store_only_their_own_steps(visitors):
     leaves, joins = stored(visitors, "leaves", 9), stored(visitors, "joins", 3)
-    assert visitors.driver.state.ring.solo["leaves"].size == [9]
+    assert visitors.driver.state.ring.solo["leaves"].size.tolist() == [9]
     assert leaves.reward.ravel().tolist() == [1, 2, 3] * 3
     assert leaves.terminated.ravel().tolist() == [False, False, True] * 3
-    assert joins.observation.reshape(3, 2).tolist() == [[0, 5], [5, 6], [6, 7]]
-    assert joins.next_observation[-1].ravel().tolist() == [7, 8]
+    assert joins.observation.ravel().tolist() == [5, 6, 7]
+    assert joins.next_observation.ravel().tolist() == [6, 7, 8]
     assert joins.truncated.ravel().tolist() == [False, False, True]
 
 
@@ -144,7 +143,7 @@ def test_each_learner_keeps_its_own_schedule_and_metrics(visitors):
     assert updates == {"stays": 20, "leaves": 5, "joins": 3}
     returns = [lines[-1][f"train_return/{name}"] for name in Visitors.possible_agents]
     assert (returns, lines[-1]["train_return"]) == ([36, 6, 21], 21)
-    assert 0 < lines[-1]["entropy/joins"] - np.log(3) - np.log(2 * np.pi * np.e) + 0.1 < 0.2
+    assert lines[-1]["entropy/joins"] == pytest.approx(np.log(3 * 2 * np.pi * np.e), abs=0.05)
 
 
 def test_a_joint_learner_sees_the_others_moves_and_zeros_for_the_absent(visitors):
@@ -184,7 +183,15 @@ def test_a_policy_file_gives_the_team_and_each_player(visitors, tmp_path):
 
 def test_a_frozen_player_keeps_its_parameters(visitors, tmp_path):
     frozen = [f"{n}/Player.frozen_policy = {visitors.base_dir!r}" for n in ("stays", "joins")]
-    support.train(tmp_path, *VISITORS, *frozen, "create_agent.agent_name = 'dqn'")
+    learner = "create_agent.agent_name = 'dqn'", "DQNAgent.stack_size = 2"
+    runner = support.train(tmp_path, *VISITORS, *frozen, *learner, "Runner.training_steps = 14")
+    # The player has left again, and keeps the stack of its last turn.
+    assert runner.driver.state.pending.carry["leaves"].stack.ravel().tolist() == [1, 2]
+    assert stored(runner, "leaves", 3).observation.reshape(3, 2).tolist() == [
+        [0, 0],
+        [0, 1],
+        [1, 2],
+    ]
     before, after = load_policy(visitors.base_dir).params, load_policy(tmp_path).params
     assert [n for n in before if support.trees_equal(before[n], after[n])] == ["joins", "stays"]
     line = support.read_log(tmp_path)[-1]
