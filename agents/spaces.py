@@ -17,6 +17,9 @@ MASK = "action_mask"
 
 def map_leaves(function: Callable[..., Any], space: Space[Any], *values: Tree) -> Tree:
     """Calls `function(leaf_space, *leaf_values)` through nested Dict and Tuple spaces."""
+    # Dict and Tuple are abstract collections, which are slow to test for at every step.
+    if type(space) in (Box, Discrete):
+        return function(space, *values)
     if isinstance(space, Dict):
         return {k: map_leaves(function, space[k], *(v[k] for v in values)) for k in sorted(space)}
     if isinstance(space, Tuple):
@@ -80,7 +83,7 @@ def as_sample(space: Space[Any], action: Tree) -> Tree:
     """Returns an action as the space's own samples look, with a plain int for one Discrete."""
 
     def convert(leaf: Any, value: Any) -> Any:
-        if isinstance(leaf, Discrete) and np.ndim(value) == 0:
+        if isinstance(leaf, Discrete) and getattr(value, "ndim", 0) == 0:
             return int(value)
         array = np.array(value, leaf.dtype)
         # In float32 a bound may lie just outside itself in float64.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents import tensor_file
+from agents import spaces, tensor_file
 from agents.agent import AgentState
 from agents.tensor_file import Arrays
 from replay_memory.records import Tree
@@ -20,6 +20,7 @@ from runners.environments.host import HostEnvironments
 from runners.environments.records import Episode, TimeStep
 from runners.loop import Loop, LoopState
 from runners.notices import notice
+from runners.packing import Packing
 
 # A driver hands back control about this often, for signals and the progress bar.
 _CHUNK_SECONDS = 0.25
@@ -74,13 +75,20 @@ class HostDriver(Driver):
         super().__init__(loop)
         self.environments = environments
 
-        def act(params: Tree, state: LoopState, timestep: TimeStep, tick: Tick) -> Tree:
+        def example() -> tuple[TimeStep, Tick]:
+            frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
+            reward, flag = jnp.zeros(loop.num_envs), jnp.zeros(loop.num_envs, bool)
+            return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
+
+        self._packing = packing = Packing(jax.eval_shape(example))
+
+        def act(params: Tree, state: LoopState, news: Tree) -> Tree:
+            timestep, tick = packing.unpack(news)
             _, state = loop.advance(AgentState(params), state, timestep, tick, learn=False)
             return state, loop.action(state)
 
-        def learn(
-            agent_state: AgentState, state: LoopState, timestep: TimeStep, tick: Tick
-        ) -> Tree:
+        def learn(agent_state: AgentState, state: LoopState, news: Tree) -> Tree:
+            timestep, tick = packing.unpack(news)
             agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
             return agent_state, state, loop.action(state)
 
@@ -99,13 +107,13 @@ class HostDriver(Driver):
         for tick in self.loop.ticks(self.step, rounds):
             timestep, ended = self.environments.step(self._action)
             self.step += self.loop.num_envs
+            news = self._packing.pack((timestep, tick))
             if tick[2]:
                 self.agent_state, self.state, self._action = self._learn(
-                    self.agent_state, self.state, timestep, tick
+                    self.agent_state, self.state, news
                 )
             else:
-                params = self.agent_state.params
-                self.state, self._action = self._act(params, self.state, timestep, tick)
+                self.state, self._action = self._act(self.agent_state.params, self.state, news)
             episodes += [episode._replace(step=self.step) for episode in ended]
             if (ended and until_ending) or time.monotonic() > deadline:
                 break

@@ -203,5 +203,7 @@ def _stack(trees: Sequence[Tree]) -> Tree:
 
 
 def _unstack(tree: Tree) -> Sequence[Tree]:
+    if not isinstance(tree, dict | tuple):
+        return list(np.array(tree))
     leaves, structure = jax.tree.flatten(tree)
     return [jax.tree.unflatten(structure, row) for row in zip(*map(np.array, leaves), strict=True)]
