@@ -17,6 +17,9 @@ MASK = "action_mask"
 
 def map_leaves(function: Callable[..., Any], space: Space[Any], *values: Tree) -> Tree:
     """Calls `function(leaf_space, *leaf_values)` through nested Dict and Tuple spaces."""
+    # Dict and Tuple are abstract collections, which are slow to test for at every step.
+    if type(space) in (Box, Discrete):
+        return function(space, *values)
     if isinstance(space, Dict):
         return {k: map_leaves(function, space[k], *(v[k] for v in values)) for k in sorted(space)}
     if isinstance(space, Tuple):
@@ -54,6 +57,16 @@ def dtype_of(leaf: Any) -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype))
 
 
+def form(space: Space[Any]) -> Tree:
+    """Returns what two spaces must share for an agent to serve both. Bounds may differ."""
+
+    def of_leaf(leaf: Any) -> Any:
+        sizes = (str(getattr(leaf, size, "")) for size in ("n", "nvec", "start"))
+        return leaf.shape, dtype_of(leaf), *sizes
+
+    return map_leaves(of_leaf, space)
+
+
 def as_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Returns a copy. It refuses to round or wrap, as an image in 0..1 would be in uint8."""
     given = np.asarray(value)
@@ -70,7 +83,7 @@ def as_sample(space: Space[Any], action: Tree) -> Tree:
     """Returns an action as the space's own samples look, with a plain int for one Discrete."""
 
     def convert(leaf: Any, value: Any) -> Any:
-        if isinstance(leaf, Discrete) and np.ndim(value) == 0:
+        if isinstance(leaf, Discrete) and getattr(value, "ndim", 0) == 0:
             return int(value)
         array = np.array(value, leaf.dtype)
         # In float32 a bound may lie just outside itself in float64.
