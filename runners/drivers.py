@@ -21,6 +21,7 @@ from runners.environments.records import Episode, TimeStep
 from runners.loop import Loop, LoopState
 from runners.notices import notice
 from runners.packing import Packing
+from runners.tuning import update_options
 
 # A driver hands back control about this often, for signals and the progress bar.
 _CHUNK_SECONDS = 0.25
@@ -94,7 +95,8 @@ class HostDriver(Driver):
 
         # A call costs time for each array that it is passed, so acting gets only the parameters.
         self._act = jax.jit(act, donate_argnums=1)
-        self._learn = jax.jit(learn, donate_argnums=(0, 1))
+        options = update_options(loop.agent.observation_space)
+        self._learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options)
         self._begin = jax.jit(loop.begin)
 
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:

@@ -1,13 +1,18 @@
-"""Process-wide settings that speed up many small calls on a CPU. They change no result."""
+"""Settings that speed up training on a CPU."""
 
 import ctypes
 import functools
 import platform
+from typing import Any
 
 import jax
+from gymnasium.spaces import Space
+
+from agents import spaces
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
+_LARGE_IMAGE_PIXELS = 64
 
 
 @functools.cache
@@ -19,3 +24,16 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def update_options(observation_space: Space[Any]) -> dict[str, Any] | None:
+    """Returns compiler options under which an update on large images is faster.
+
+    They leave products and convolutions to Eigen. The option is experimental, so only the JAX
+    release that it was measured on gets it.
+    """
+    sides = [spaces.image_size(leaf) or 0 for leaf in spaces.leaves(observation_space)]
+    is_measured = jax.default_backend() == "cpu" and jax.__version__ == "0.10.2"
+    if not is_measured or max(sides) < _LARGE_IMAGE_PIXELS:
+        return None
+    return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
