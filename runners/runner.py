@@ -44,7 +44,7 @@ class Runner(Settings):
     Attributes:
         base_dir: The run's folder. By default, a new one under runs/.
         create_agent_fn: Called with the environment.
-        create_environment_fn: By default Atari's if a game is bound, and otherwise Gymnasium's.
+        create_environment_fn: By default, the built-in factory that has a name bound.
         seed: Decides every random number.
         num_envs: Environments that step together. Their steps add up.
         worker_processes: Whether each host environment steps in a process of its own.

@@ -10,6 +10,7 @@ import pytest
 
 from agents import MLP, InputError, MunchausenAgent, load_policy
 from agents.agent import AGENTS
+from agents.multi_agent.learner import LEARNERS
 from agents.settings import annotations
 from replay_memory.records import Transitions
 from tests import support
@@ -109,3 +110,16 @@ def test_the_value_network_example(workspace, capsys):
     (workspace / "example.py").write_text(blocks("docs/extending.md", "python")[2])
     runpy.run_path("example.py")
     assert capsys.readouterr().out == "(2, 5)\n"
+
+
+def test_the_multi_agent_examples_build(workspace):
+    (workspace / "cautious.py").write_text(blocks("docs/multi_agent.md", "python")[0])
+    (workspace / "mixed.gin").write_text(blocks("docs/multi_agent.md", "gin")[0])
+    own = "import cautious", "player_0/create_agent.agent_name = 'cautious'"
+    try:
+        runner = support.build(workspace / "run", *own, files=["mixed.gin"])
+    finally:
+        LEARNERS.pop("cautious", None)
+    kinds = [type(runner.agent.roster.agent(f"player_{i}")).__name__ for i in range(4)]
+    assert kinds == ["Cautious", "PR2K", "PPOAgent", "Cautious"]
+    assert "actor_loss/player_0" in runner.driver.loop.metric_names
