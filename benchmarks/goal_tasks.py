@@ -1,7 +1,7 @@
 """Trains PPO and SAC on the 1-D goal and memory tasks, and prints a Markdown table.
 
 A run passes if its last five training episodes average more than 0.9, of about 1.02 at best.
-Tasks, budgets and settings follow the tests of Unity ML-Agents.
+Tasks, budgets and settings follow the tests of Unity ML-Agents, but for the two with a comment.
 
     python -m benchmarks.goal_tasks --agents=ppo --tasks=memory
 """
@@ -77,8 +77,10 @@ TASKS = {
     "hybrid": Task(
         [(1, 1), (2, 2), (1, 2), (2, 1)],
         0.8,
-        (10_000, _ppo(1e-3, 64, 1_024)),
-        (4_000, _sac(5e-3, 256, 0, 50_000)),
+        # Three epochs on ten rollouts are too few for four actions.
+        (10_000, [*_ppo(1e-3, 64, 1_024), "PPOAgent.num_epochs = 10"]),
+        # From 0.01, some runs settle on a wrong wall before the critics know better.
+        (4_000, [*_sac(5e-3, 256, 0, 50_000), "SACAgent.initial_temperature = 0.1"]),
     ),
     "image": Task(_SINGLE, 0.2, (3_000, _ppo(3e-4, 16, 64)), (1_000, _sac(3e-4, 16, 100))),
     "memory": _MEMORY,

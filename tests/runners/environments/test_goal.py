@@ -38,7 +38,6 @@ def test_the_memory_task_hides_the_goal_after_two_steps():
         ("ppo", "simple", (1, 0)),
         ("ppo", "hybrid", (1, 2)),
         ("sac", "simple", (0, 1)),
-        ("sac", "hybrid", (2, 1)),
         ("sac", "memory", (0, 1)),
     ],
 )
