@@ -13,6 +13,7 @@ from agents import Adam, DQNAgent, LinearSchedule, RainbowAgent, RMSProp
 from agents.agent import AGENTS
 from agents.settings import annotations
 from runners import run_experiment, train
+from runners.environments import factories
 from runners.gin_config import operative
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train, screens, vectors, write
@@ -184,7 +185,9 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path):
     files, own = ([source], []) if source in PRESETS else ([], [DQN.replace("dqn", source)])
     run_experiment.load_gin_configs(files, own)
     env = screens() if "atari" in source else vectors()
-    if AGENTS[gin.query_parameter("create_agent.agent_name")].misfit(env.action_space):
+    if "multi_agent" in source:
+        env = factories.default_factory()()
+    elif AGENTS[gin.query_parameter("create_agent.agent_name")].misfit(env.action_space):
         env.action_space = Box(-1, 1, (2,))
     agent = run_experiment.create_agent(env)
     assert agent_of(files=[write(tmp_path / "config.gin", operative.settle())], env=env) == agent
