@@ -10,6 +10,10 @@ EXTRAS = {
         "pygame-ce>=2.5.8",
     ],
     "pettingzoo": ["pettingzoo>=1.28", "mpe2>=1.2", "pygame-ce>=2.5.8"],
+    "imitation": ["minari[hdf5]>=0.5.4", "pillow>=11", "protobuf>=6"],
+    "report": ["plotly>=7"],
+    "onnx": ["jax2onnx>=0.17.1", "onnxruntime>=1.30"],
+    "ray": ["ray>=2.61"],
     "video": ["imageio>=2.37", "av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
@@ -23,7 +27,7 @@ setup(
     packages=find_namespace_packages(
         include=["agents*", "configs*", "replay_memory*", "runners*"], exclude=["*.__pycache__"]
     ),
-    package_data={"": ["*.gin", "py.typed"]},
+    package_data={"": ["*.css", "*.csv", "*.gin", "*.html", "*.js", "py.typed"]},
     install_requires=[
         "absl-py>=2.3",
         "filelock>=3.16",

@@ -7,16 +7,24 @@ from agents.actor_critic.td3 import DDPGAgent, TD3Agent
 from agents.actor_critic.tqc import TQCAgent
 from agents.agent import Agent, AgentState, Mode, register_agent
 from agents.errors import InputError
+from agents.imitation.cloning import Cloning
+from agents.imitation.curiosity import Curiosity
+from agents.imitation.demonstrations import Demonstrations
+from agents.imitation.gail import GAIL
+from agents.imitation.rnd import RND
+from agents.imitation.signal import Extrinsic, RewardSignal
+from agents.loading import load_policy
 from agents.memory import ReplayBuffer
 from agents.model import Model, load_model
 from agents.multi_agent.independent import IndependentDDPG, IndependentSAC
-from agents.multi_agent.learner import JointLearner, Part, register_learner
+from agents.multi_agent.learner import JointLearner, Part
 from agents.multi_agent.maddpg import MADDPG
 from agents.multi_agent.opponent_model import DDPGOM, DDPGToM
 from agents.multi_agent.pr2 import PR2
 from agents.multi_agent.pr2_k import PR2K
 from agents.multi_agent.pr2_soft import PR2Soft
 from agents.multi_agent.rommeo import ROMMEO
+from agents.multi_agent.team_policy import TeamPolicy
 from agents.networks import (
     MLP,
     FourierBasis,
@@ -28,7 +36,7 @@ from agents.networks import (
 )
 from agents.noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from agents.optimizers import Adam, RAdam, RMSProp
-from agents.policy import Policy, TeamPolicy, load_policy
+from agents.policy import Policy
 from agents.schedules import ExponentialSchedule, LinearSchedule, StepSchedule
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
@@ -40,21 +48,27 @@ from agents.value.regularized import DQNClippedAgent, DQNRegAgent
 
 __all__ = [
     "DDPGOM",
+    "GAIL",
     "MADDPG",
     "MLP",
     "PR2",
     "PR2K",
+    "RND",
     "ROMMEO",
     "A2CAgent",
     "Adam",
     "Agent",
     "AgentState",
+    "Cloning",
+    "Curiosity",
     "DDPGAgent",
     "DDPGToM",
     "DQNAgent",
     "DQNClippedAgent",
     "DQNRegAgent",
+    "Demonstrations",
     "ExponentialSchedule",
+    "Extrinsic",
     "FourierBasis",
     "GaussianNoise",
     "ImpalaCNN",
@@ -81,6 +95,7 @@ __all__ = [
     "RMSProp",
     "RainbowAgent",
     "ReplayBuffer",
+    "RewardSignal",
     "SACAgent",
     "SmallCNN",
     "StepSchedule",
@@ -91,5 +106,4 @@ __all__ = [
     "load_model",
     "load_policy",
     "register_agent",
-    "register_learner",
 ]

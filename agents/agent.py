@@ -5,10 +5,11 @@ import dataclasses
 import enum
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import optax
 from gymnasium.spaces import Space
 
 from agents import spaces
@@ -40,6 +41,13 @@ class AgentState(NamedTuple):
     optimizer_state: Tree = None
     counters: Tree = None
 
+    def with_targets_moved(self, tau: float) -> "AgentState":
+        """Moves each target network the share `tau` of the way to its online one."""
+        online = {name: self.params[name] for name in self.target_params}
+        return self._replace(
+            target_params=optax.incremental_update(online, self.target_params, tau)
+        )
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Agent(Settings, abc.ABC):
@@ -53,6 +61,8 @@ class Agent(Settings, abc.ABC):
     stack_size: Fixed[Annotated[int, Range(lambda x: 1 <= x <= 1024, "from 1 to 1,024")]] = 1
     gamma: Fraction = 0.99
     max_gradient_norm: Positive | None = None
+
+    needs_others: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,6 +83,10 @@ class Agent(Settings, abc.ABC):
         return None
 
     @property
+    def layout(self) -> ActionLayout:
+        return ActionLayout(self.action_space)
+
+    @property
     @abc.abstractmethod
     def memory(self) -> "Memory":
         """What the agent learns from, and how often."""
@@ -84,8 +98,13 @@ class Agent(Settings, abc.ABC):
     def init_state(self, params: Tree) -> AgentState:
         """Returns the state in which learning starts from these parameters."""
 
-    def init(self, key: jax.Array) -> AgentState:
-        return self.init_state(self.init_params(key))
+    def init(self, key: jax.Array, params: Tree = None) -> AgentState:
+        return self.init_state(self.init_params(key) if params is None else params)
+
+    @property
+    def unwrapped(self) -> "Agent":
+        """The agent that acts, and that a policy file describes."""
+        return self
 
     def init_carry(self, num_envs: int) -> Tree:
         """Returns what acting hands from one step to the next, such as a recurrent state."""
@@ -103,6 +122,10 @@ class Agent(Settings, abc.ABC):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         """Returns the action, the next carry, and extras to store with the step."""
+
+    def normalize(self, params: Tree, observation: Tree) -> Tree:
+        """Returns observations on the scale at which the agent's networks read them."""
+        return observation
 
     def reward_of(self, reward: jax.Array, next_observation: Tree) -> jax.Array:
         """Returns the reward to learn from. A team's has a last axis of players."""
@@ -138,18 +161,18 @@ class Agent(Settings, abc.ABC):
         """Returns whether each of a batch of single frames leaves no legal action."""
         if (legal := spaces.legal_actions(self.observation_space, 1, frame)) is None:
             return jnp.zeros(spaces.batch_size(frame), bool)
-        return ~ActionLayout(self.action_space).can_act(legal)
+        return ~self.layout.can_act(legal)
 
     def zero_if_stuck(self, value: jax.Array, observation: Tree) -> jax.Array:
         """A time limit may leave no action legal, and so no value to bootstrap from."""
         if (legal := self.legal_actions(observation)) is None:
             return value
-        return jnp.where(ActionLayout(self.action_space).can_act(legal), value, 0.0)
+        return jnp.where(self.layout.can_act(legal), value, 0.0)
 
     def _check_mask(self) -> None:
         space: Any = self.observation_space
         size = sum(math.prod(leaf.shape) for leaf in spaces.leaves(space[spaces.MASK]))
-        wanted = ActionLayout(self.action_space).num_logits
+        wanted = self.layout.num_logits
         if size != wanted or space[spaces.MASK].shape is None:
             raise InputError(
                 f"The action_mask is {space[spaces.MASK]}, but {self.action_space} needs one array "
@@ -158,6 +181,7 @@ class Agent(Settings, abc.ABC):
 
 
 AGENTS: dict[str, type[Agent]] = {}
+LEARNERS: dict[str, type[Agent]] = {}  # Those that need a game with several players.
 A = TypeVar("A", bound=Agent)
 
 
@@ -168,7 +192,7 @@ def register_agent(agent_name: str) -> Callable[[type[A]], type[A]]:
     """Makes an `Agent` subclass a configurable dataclass that `agent_name` selects."""
 
     def register(cls: type[A]) -> type[A]:
-        AGENTS[agent_name] = cls = configurable(cls)
+        (LEARNERS if cls.needs_others else AGENTS)[agent_name] = cls = configurable(cls)
         return cls
 
     return register

@@ -5,6 +5,7 @@ A lesson is one bout of learning: a fixed number of updates, due after a fixed n
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from agents.errors import InputError
 from agents.schedules import Schedule, value_at
 from agents.settings import Count, Fixed, NonNegative, Settings, configurable
 from replay_memory import Ring, RingState, sampling, views
+from replay_memory.records import Tree
 
 # Keeps a step with zero loss in the draw, and its importance weight finite.
 _SMALLEST_PRIORITY = 1e-10
@@ -127,6 +129,13 @@ class Replay(Memory):
     def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         return np.maximum(steps - self.start(num_envs), 0) // self.period * self.repeats
 
+    def batch_size(self, agent: Agent, ring: Ring) -> int:
+        return self.buffer.batch_size
+
+    def draw(self, ring: Ring, state: RingState, key: jax.Array, size: int) -> sampling.Selection:
+        """Picks steps evenly from those that a lesson learns from."""
+        return sampling.uniform(ring, state, key, size)
+
     def learn(
         self,
         agent: Agent,
@@ -135,6 +144,7 @@ class Replay(Memory):
         ring_state: RingState,
         key: jax.Array,
         step: jax.Array,
+        rewards: views.Rewards | None = None,
     ) -> Lesson:
         sample_key, update_key = jax.random.split(key)
         batch_size = max(self.buffer.batch_size // (self.sequence_length or 1), 1)
@@ -144,10 +154,10 @@ class Replay(Memory):
         else:
             selection = sampling.uniform(ring, ring_state, sample_key, batch_size)
         if self.sequence_length is None:
-            batch = views.transitions(ring, ring_state, selection, agent.gamma)
+            batch = views.transitions(ring, ring_state, selection, agent.gamma, rewards)
         else:
             window = self.sequence_length, self.burn_in
-            batch = views.sequences(ring, ring_state, selection, agent.gamma, *window)
+            batch = views.sequences(ring, ring_state, selection, agent.gamma, *window, rewards)
         if self.augments:
             update_key, augment_key = jax.random.split(update_key)
             batch = augment_batch(agent.observation_space, batch, augment_key)
@@ -158,3 +168,17 @@ class Replay(Memory):
             priority = jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
             ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
         return Lesson(state, ring_state, metrics, jnp.ones((), jnp.int32))
+
+
+def repeat(
+    function: Callable[[Tree, jax.Array], Tree], count: jax.Array, carry: Tree, key: jax.Array
+) -> tuple[Tree, Tree]:
+    """Calls a function `count` times. Returns the last carry, and the sums of its other output."""
+    traced_once = jax.jit(function, inline=True)
+
+    def once(index: jax.Array, state: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+        carry, numbers = traced_once(state[0], jax.random.fold_in(key, index))
+        return carry, jax.tree.map(jnp.add, state[1], numbers)
+
+    zeros = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(carry, key)[1])
+    return jax.lax.fori_loop(0, count, once, (carry, zeros))

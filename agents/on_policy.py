@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from agents.agent import Agent, AgentState, Metrics
 from agents.memory import Lesson, Memory
 from agents.settings import Count, Fixed
-from replay_memory import Ring, RingState, Step, views
+from replay_memory import Ring, RingState, Step, sampling, views
 from replay_memory.records import Tree
 
 
@@ -57,6 +57,15 @@ class Rollout(Memory):
     def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         return steps // self.round_size(num_envs)
 
+    def batch_size(self, agent: OnPolicyAgent, ring: Ring) -> int:
+        steps = self.round_size(ring.columns)
+        return min(agent.minibatch_size or steps, steps)
+
+    def draw(self, ring: Ring, state: RingState, key: jax.Array, size: int) -> sampling.Selection:
+        """Picks steps evenly from the rollout."""
+        rollout = state._replace(size=jnp.minimum(state.size, self.length))
+        return sampling.uniform(ring, rollout, key, size)
+
     def learn(
         self,
         agent: Agent,
@@ -65,9 +74,13 @@ class Rollout(Memory):
         ring_state: RingState,
         key: jax.Array,
         step: jax.Array,
+        rewards: views.Rewards | None = None,
     ) -> Lesson:
         assert isinstance(agent, OnPolicyAgent)
-        state, examples = agent.prepare(state, views.newest(ring, ring_state, self.length))
+        rollout = views.newest(ring, ring_state, self.length)
+        if rewards is not None:
+            rollout = rollout._replace(reward=views.relabel(rollout, rewards))
+        state, examples = agent.prepare(state, rollout)
         shuffle_key, update_key = jax.random.split(key)
         minibatches = self._minibatches(agent, examples, ring.columns, shuffle_key)
 

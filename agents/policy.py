@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,6 @@ from agents import description, spaces, tensor_file
 from agents.agent import Agent, Mode
 from agents.errors import InputError, suggest
 from agents.model import Model
-from agents.multi_agent import game
-from agents.multi_agent.team import Team
 from agents.policy_inputs import as_batch
 from replay_memory.records import Tree
 from replay_memory.views import push_frame
@@ -123,65 +120,6 @@ class Policy:
         )
 
 
-class TeamPolicy(Policy):
-    """Acts on a dict of observations by player. `policy[name]` is one player's own policy."""
-
-    def __init__(self, agent: Team, params: Tree, origin: dict[str, Any] | None = None) -> None:
-        self.agent, self.origin, self._roster = agent, origin or {}, agent.roster
-        params = fit_params(agent, tensor_file.flatten(params), "The parameters")
-        self.players = {
-            name: Policy(agent.roster.agent(name), params[agent.roster.owner(name)])
-            for name in agent.roster.names
-        }
-        self.reset(seed=0)
-
-    def __getitem__(self, name: str) -> Policy:
-        if name not in self.players:
-            raise InputError(
-                f"This team has no player {name!r}. The choices are: {', '.join(self.players)}."
-            )
-        return self.players[name]
-
-    @property
-    def params(self) -> Tree:
-        """A dict by player, without those that share another's parameters."""
-        return {name: self.players[name].params for name in self._roster.owners}
-
-    @params.setter
-    def params(self, params: Tree) -> None:
-        params = fit_params(self.agent, tensor_file.flatten(params), "The new parameters")
-        for name, player in self.players.items():
-            player.params = params[self._roster.owner(name)]
-
-    def reset(self, seed: int | None = None) -> None:
-        for index, player in enumerate(self.players.values()):
-            player.reset(None if seed is None else seed * len(self.players) + index)
-
-    def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
-        """Returns an action for each player that is given an observation. Masks are a dict too."""
-        return {
-            name: player.act(seen, deterministic, mask)
-            for name, player, seen, mask in self._each(observation, action_mask)
-        }
-
-    def network(self, name: str) -> Model:
-        raise InputError(f"A team's networks are its players': policy[player].network({name!r}).")
-
-    def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
-        return {
-            key: player._read(name, seen, mask)
-            for key, player, seen, mask in self._each(observation, action_mask)
-        }
-
-    def _each(self, observation: Any, masks: Any) -> list[tuple[str, Policy, Any, Any]]:
-        if not isinstance(observation, Mapping):
-            raise InputError(f"A team takes a dict of observations by {', '.join(self.players)}.")
-        return [
-            (key, self[game.player_name(key)], seen, (masks or {}).get(key))
-            for key, seen in observation.items()
-        ]
-
-
 def _act(
     agent: Agent, params: Tree, carry: Tree, stack: Tree, key: jax.Array, mode: Mode
 ) -> tuple[Tree, Tree, jax.Array]:
@@ -221,21 +159,3 @@ def policy_path(path: str | os.PathLike[str]) -> Path:
     """Returns the file that a policy file's or a run folder's path stands for."""
     path = Path(path).expanduser()
     return path / POLICY_FILE if path.is_dir() else path
-
-
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Loads a policy file, or a run folder's latest policy. No code runs from the file."""
-    path = policy_path(path)
-    contents = tensor_file.read(path, "policy", verify=False)
-    try:
-        agent = description.rebuild(contents.header["agent"])
-    except Exception:
-        # A description that cannot be built may be a damaged one.
-        tensor_file.check(path, contents)
-        raise
-    # A renamed layer fails the checksum too, but its name is the better explanation.
-    params = fit_params(agent, contents.arrays, f"The parameters in {path}")
-    tensor_file.check(path, contents)
-    return (TeamPolicy if isinstance(agent, Team) else Policy)(
-        agent, params, contents.header["origin"]
-    )

@@ -1,6 +1,7 @@
 """Numbers that change with the count of environment steps."""
 
 import abc
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -14,31 +15,28 @@ class Schedule(Settings, abc.ABC):
     def __call__(self, step: jax.Array) -> jax.Array: ...
 
 
-@configurable
-class LinearSchedule(Schedule):
-    """Holds `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
-
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Ramp(Schedule):
     start: NonNegative
     end: NonNegative = 0.0
     steps: Count
     delay: Natural = 0
+
+
+@configurable
+class LinearSchedule(_Ramp):
+    """Holds `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
 
     def __call__(self, step: jax.Array) -> jax.Array:
         return self.end + (self.start - self.end) * remaining(step, self.delay, self.steps)
 
 
 @configurable
-class ExponentialSchedule(Schedule):
+class ExponentialSchedule(_Ramp):
     """Holds `start` for `delay` steps. Then its distance from `end` shrinks by e every `steps`."""
 
-    start: NonNegative
-    end: NonNegative = 0.0
-    steps: Count
-    delay: Natural = 0
-
     def __call__(self, step: jax.Array) -> jax.Array:
-        elapsed = jnp.maximum(step - float(self.delay), 0.0)
-        return self.end + (self.start - self.end) * jnp.exp(-elapsed / float(self.steps))
+        return self.end + (self.start - self.end) * undecayed(step, self.delay, self.steps)
 
 
 @configurable
@@ -60,6 +58,11 @@ class StepSchedule(Schedule):
 def remaining(step: jax.Array, delay: int, steps: int) -> jax.Array:
     """Falls linearly from 1 at `delay` to 0 at `delay + steps`."""
     return jnp.clip((float(delay + steps) - step) / float(max(steps, 1)), 0.0, 1.0)
+
+
+def undecayed(step: jax.Array, delay: int, steps: int) -> jax.Array:
+    """Is 1 until `delay`, and then shrinks by e every `steps`."""
+    return jnp.exp(-jnp.maximum(step - float(delay), 0.0) / float(max(steps, 1)))
 
 
 def value_at(setting: float | Schedule, step: jax.Array) -> jax.Array | float:

@@ -85,6 +85,10 @@ class Ring:
         )
         return self._expire(state, admit=mask & (state.size >= self.span))
 
+    def extend(self, state: RingState, steps: Step, mask: jax.Array) -> RingState:
+        """Appends the steps of a [time, column] batch where `mask` is true."""
+        return jax.lax.scan(lambda s, row: (self.add(s, *row), None), state, (steps, mask))[0]
+
     def truncate(self, state: RingState, mask: jax.Array) -> RingState:
         """Ends the running episode of each masked column at its newest step."""
         row, column = state.steps.cursor - 1, jnp.arange(self.columns)

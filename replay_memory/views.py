@@ -4,6 +4,8 @@ A stack lies on a new last axis, oldest frame first, with zeros before the episo
 `stack_size` 1 there is no such axis.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -11,12 +13,19 @@ from replay_memory.records import History, Step, Transitions, Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Ring, RingState
 from replay_memory.sampling import Selection
 
+# Gives new rewards for a batch of single steps, in place of the stored ones.
+Rewards = Callable[[Step], jax.Array]
+
 
 def transitions(
-    ring: Ring, state: RingState, selection: Selection, gamma: jax.Array | float
+    ring: Ring,
+    state: RingState,
+    selection: Selection,
+    gamma: jax.Array | float,
+    rewards: Rewards | None = None,
 ) -> Transitions:
     """Returns transitions of `ring.span` steps, or fewer where an episode ends first."""
-    return _transitions(ring, state, selection, gamma, ring.span)[0]
+    return _transitions(ring, state, selection, gamma, ring.span, rewards)[0]
 
 
 def sequences(
@@ -26,6 +35,7 @@ def sequences(
     gamma: jax.Array | float,
     length: int,
     burn_in: int,
+    rewards: Rewards | None = None,
 ) -> Transitions:
     """Returns `length` consecutive transitions for each selected step, with their history.
 
@@ -35,7 +45,8 @@ def sequences(
     row, column, weight = selection
     rows, learnt = row[:, None] + jnp.arange(ring.span), jnp.arange(burn_in, burn_in + length)
     starts = Selection(rows[:, learnt].ravel(), column.repeat(length), weight.repeat(length))
-    batch, reach = _transitions(ring, state, starts, gamma, ring.span - burn_in - length + 1)
+    horizon = ring.span - burn_in - length + 1
+    batch, reach = _transitions(ring, state, starts, gamma, horizon, rewards)
     first = (ring.span * jnp.arange(len(row))[:, None] + learnt).ravel()
     history = History(
         observation=_observation(ring, state, rows, column[:, None], after=0),
@@ -50,32 +61,49 @@ def sequences(
 def newest(ring: Ring, state: RingState, length: int) -> Step:
     """Returns each column's newest steps, as a [time, env] rollout."""
     row, column = state.steps.cursor + jnp.arange(-length, 0)[:, None], jnp.arange(ring.columns)
-    steps = state.steps.read(row, column)
+    return steps(ring, state, row, column)
+
+
+def steps(ring: Ring, state: RingState, row: jax.Array, column: jax.Array) -> Step:
+    entries = state.steps.read(row, column)
     return Step(
         observation=_observation(ring, state, row, column, after=0),
-        action=steps.action,
-        reward=steps.reward,
-        terminated=steps.outcome == TERMINATED,
-        truncated=steps.outcome == TRUNCATED,
+        action=entries.action,
+        reward=entries.reward,
+        terminated=entries.outcome == TERMINATED,
+        truncated=entries.outcome == TRUNCATED,
         next_observation=_observation(ring, state, row, column, after=1),
-        extras=steps.extras,
+        extras=entries.extras,
     )
 
 
+def relabel(window: Step, rewards: Rewards) -> jax.Array:
+    """Returns new rewards for steps with two leading axes."""
+    batch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), window)
+    return rewards(batch).reshape(window.reward.shape)
+
+
 def _transitions(
-    ring: Ring, state: RingState, selection: Selection, gamma: jax.Array | float, horizon: int
+    ring: Ring,
+    state: RingState,
+    selection: Selection,
+    gamma: jax.Array | float,
+    horizon: int,
+    rewards: Rewards | None,
 ) -> tuple[Transitions, jax.Array]:
     """Also returns how far each transition's last step lies from its first."""
     row, column, weight = selection
     ahead = jnp.arange(horizon)[:, None]
-    steps = state.steps.read(row + ahead, column)
-    last = jnp.where(steps.outcome == CONTINUED, horizon - 1, ahead).min(0)
-    terminated = ((steps.outcome == TERMINATED) & (ahead == last)).any(0)
+    _, _, reward, outcome, _ = state.steps.read(row + ahead, column)
+    if rewards is not None:
+        reward = relabel(steps(ring, state, row + ahead, column), rewards)
+    last = jnp.where(outcome == CONTINUED, horizon - 1, ahead).min(0)
+    terminated = ((outcome == TERMINATED) & (ahead == last)).any(0)
     first = state.steps.read(row, column)
     batch = Transitions(
         observation=_observation(ring, state, row, column, after=0),
         action=first.action,
-        reward=jnp.where(ahead <= last, gamma**ahead * steps.reward, 0.0).sum(0),
+        reward=jnp.where(ahead <= last, gamma**ahead * reward, 0.0).sum(0),
         discount=jnp.where(terminated, 0.0, gamma ** (last + 1)),
         next_observation=_observation(ring, state, row + last, column, after=1),
         weight=weight,

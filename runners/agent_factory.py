@@ -4,23 +4,34 @@ from typing import Any
 
 import gin
 
-from agents.agent import AGENTS, Agent, agents_that_fit
+from agents import Cloning, Demonstrations, Extrinsic, RewardSignal
+from agents.agent import AGENTS, LEARNERS, Agent, agents_that_fit
 from agents.errors import InputError, suggest
+from agents.imitation.wrapper import Wrapper
 from agents.multi_agent import game
-from agents.multi_agent.learner import LEARNERS, JointLearner
+from agents.settings import checked
 from runners import teams
+from runners.demonstrations import expert
 from runners.environments import factories
 from runners.environments.records import Traits
 
 
 @gin.configurable(denylist=["environment"])
-def create_agent(environment: Any, agent_name: str | type[Agent] | None = None) -> Agent:
+@checked
+def create_agent(
+    environment: Any,
+    agent_name: Any = None,
+    reward_signals: tuple[RewardSignal, ...] | None = None,
+    cloning: Cloning | None = None,
+) -> Agent:
     """Creates an agent for an environment's spaces, or a team for a game's.
 
     Args:
         environment: A Gymnasium, gymnax or PettingZoo environment, or a `Game`.
         agent_name: A registered name such as 'dqn', or a reference such as `@MyAgent`. In a game it
             holds for each player that has none bound in its own scope.
+        reward_signals: The terms of the reward to learn from. By default, the task's alone.
+        cloning: Also trains the actor on the `Demonstrations`; only that, if no signal is listed.
     """
     is_traits = isinstance(environment, Traits)
     traits = environment if is_traits else factories.traits(factories.adapt(environment))
@@ -29,6 +40,12 @@ def create_agent(environment: Any, agent_name: str | type[Agent] | None = None) 
         is_bound = gin.get_bindings(create_agent, False, inherit_scopes=False)
         return create_agent(own) if is_bound else create_agent(own, agent_name)
 
+    is_wrapped = reward_signals is not None or cloning or gin.get_bindings(Demonstrations, False)
+    if is_wrapped and traits.others:
+        raise InputError(
+            "Reward signals, cloning and demonstrations are for one agent, but this is a game of "
+            "several players. Unbind them."
+        )
     if game.is_game(traits.observation_space):
         return teams.create_team(traits, create_player)
     cls = _find_class(agent_name, traits)
@@ -36,7 +53,7 @@ def create_agent(environment: Any, agent_name: str | type[Agent] | None = None) 
         "observation_space": traits.observation_space,
         "action_space": traits.action_space,
     }
-    if issubclass(cls, JointLearner):
+    if cls.needs_others:
         if traits.others is None:
             raise InputError(
                 f"{cls.__name__} needs a game with several players. Bind create_game.game_name or "
@@ -46,7 +63,20 @@ def create_agent(environment: Any, agent_name: str | type[Agent] | None = None) 
         given["others_observation_space"], given["others_action_space"] = traits.others
     if traits.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
         given["stack_size"] = traits.stack_size
-    return cls(**given)
+    return _wrap(cls(**given), reward_signals, cloning) if is_wrapped else cls(**given)
+
+
+def _wrap(
+    agent: Agent, signals: tuple[RewardSignal, ...] | None, cloning: Cloning | None
+) -> Wrapper:
+    wanted = Demonstrations()
+    return Wrapper(
+        agent=agent,
+        reward_signals=(Extrinsic(),) if signals is None else signals,
+        cloning=cloning,
+        demonstrations=wanted if wanted.source or wanted.prefill_replay else None,
+        **(expert.summary(wanted, agent) if wanted.source else {}),
+    )
 
 
 def _find_class(agent_name: Any, traits: Traits) -> type[Agent]:

@@ -9,6 +9,7 @@ from agents.errors import InputError
 from runners.drivers import CompiledDriver, Driver, HostDriver
 from runners.environments import factories, handover
 from runners.environments.compiled import JaxEnvironment
+from runners.environments.course import Course
 from runners.environments.factories import Environment, Factory
 from runners.environments.host import HostEnvironment, HostEnvironments
 from runners.environments.workers import Worker, WorkerEnvironments
@@ -27,15 +28,17 @@ class Source:
         environment: Environment = self._open(1)[0]
         return environment
 
-    def driver(self, loop: Loop, first: Environment, max_steps: int | None) -> Driver:
+    def driver(
+        self, loop: Loop, first: Environment, max_steps: int | None, course: Course | None = None
+    ) -> Driver:
         """`first` came from `open`. The loop's other environments are opened here."""
         if isinstance(first, JaxEnvironment):
-            return CompiledDriver(loop, first, max_steps)
+            return CompiledDriver(loop, first, max_steps, course)
         envs: list[Any] = [first, *self._open(loop.num_envs - 1)]
         if self._workers:
-            return HostDriver(loop, WorkerEnvironments(envs, max_steps))
+            return HostDriver(loop, WorkerEnvironments(envs, max_steps), course)
         members = [HostEnvironment(env, max_steps) for env in envs]
-        return HostDriver(loop, HostEnvironments(members))
+        return HostDriver(loop, HostEnvironments(members), course)
 
     def close(self) -> None:
         self._closing.close()

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import flags
 
@@ -29,6 +29,22 @@ def run(main: Callable[[], object], usage: str | None) -> NoReturn:
     except KeyboardInterrupt:
         _exit(128 + signal.SIGINT, "Interrupted.")
     sys.exit(0)
+
+
+def define_policy_flags() -> None:
+    """Defines the flags of a command that takes a policy."""
+    own: dict[str, Any] = {"module_name": sys.argv[0]}
+    flags.DEFINE_string("policy", None, "A run's folder, or a policy file.", **own)
+    flags.DEFINE_multi_string("gin_bindings", [], "For the environment. Repeatable.", **own)
+    flags.DEFINE_multi_string("imports", [], "Your module that it needs. Repeatable.", **own)
+
+
+def policy_flags() -> tuple[str, list[str]]:
+    """Returns the policy's path, and the modules to import for it."""
+    given = flags.FLAGS
+    if given.policy is None:
+        raise InputError("Give --policy, a run's folder or a policy file. See --help.")
+    return given.policy, [name.strip() for names in given.imports for name in names.split(",")]
 
 
 def _parse() -> None:

@@ -13,7 +13,6 @@ from typing import Any
 
 from absl import flags
 
-from agents.errors import InputError
 from agents.multi_agent import game
 from agents.settings import Count, Natural, normalise
 from runners import command, policy_environment
@@ -89,24 +88,20 @@ def describe(result: dict[str, Any]) -> str:
 
 def _main() -> None:
     given = flags.FLAGS
-    if given.policy is None:
-        raise InputError("Give --policy, a run's folder or a policy file. See --help.")
-    imports = [name.strip() for names in given.imports for name in names.split(",")]
+    policy, imports = command.policy_flags()
     # An environment's own prints would spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr if given.json else sys.stdout):
         result = evaluate(
-            given.policy, given.episodes, given.seed, given.video, given.gin_bindings, imports
+            policy, given.episodes, given.seed, given.video, given.gin_bindings, imports
         )
     print(json.dumps(result) if given.json else describe(result))
 
 
 if __name__ == "__main__":
     # Defined here, so that a script can import this module beside another command.
-    flags.DEFINE_string("policy", None, "A run's folder, or a policy file.")
+    command.define_policy_flags()
     flags.DEFINE_integer("episodes", 10, "How many to play. Default: 10.")
     flags.DEFINE_integer("seed", 0, "Decides the episodes. Default: 0.")
     flags.DEFINE_string("video", None, "An .mp4 or .gif file to write, of all the episodes.")
     flags.DEFINE_bool("json", False, "Print one JSON object.")
-    flags.DEFINE_multi_string("gin_bindings", [], "A binding for the environment. Repeatable.")
-    flags.DEFINE_multi_string("imports", [], "Your module that the policy needs. Repeatable.")
     command.run(_main, __doc__)

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+import jax
+import numpy as np
+
+from agents import spaces
 from agents.agent import Agent, AgentState, Mode
-from replay_memory.records import Tree
+from replay_memory.records import Step, Tree
 from runners.assembly import Source
-from runners.environments import factories
+from runners.environments import factories, parameters
 from runners.environments.records import Episode
 from runners.loop import Loop
 from runners.notices import notice
@@ -30,16 +34,31 @@ class Evaluation:
         steps: int = 0,
         num_envs: int = 1,
         max_steps: int | None = None,
+        watched: bool = False,
     ) -> None:
         self.environment = source.open()
         traits = factories.traits(self.environment)
         factories.check_fit(traits, agent, "evaluation environment")
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and traits.time_limit is None
-        loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE)
+        loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE, watched=watched)
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
-        self.driver = source.driver(loop, self.environment, max_steps)
+        self.driver = source.driver(loop, self.environment, max_steps, parameters.course(True))
         self.driver.trace()
+
+    def watch(self, params: Tree, seed: Sequence[int]) -> Step:
+        """Plays one episode, and returns its steps with the actions in the environment's units."""
+        driver, steps = self.driver, list[Step]()
+        driver.start(AgentState(params), seed)
+        is_over = False
+        while not is_over:
+            before = jax.tree.map(np.array, (driver.state.last_result, driver.state.pending.action))
+            is_over = bool(driver.run(1))
+            *outcome, after, _ = jax.tree.map(np.array, driver.state.last_result)
+            steps.append(Step(before[0].observation, before[1], *outcome, after))  # type: ignore
+        played: Step = jax.tree.map(lambda *rows: np.concatenate(rows), *steps)
+        action = spaces.to_environment(driver.loop.agent.action_space, played.action)
+        return played._replace(action=action)
 
     def run(
         self, params: Tree, seed: Sequence[int], pause: Callable[[], int | None] = lambda: None

@@ -46,18 +46,27 @@ class LoopState(NamedTuple):
     fault: jax.Array
     ring: RingState | None = None
     tally: Tally | None = None
+    last_result: TimeStep | None = None
 
 
 class Loop:
-    """Trains in `Mode.TRAIN`, and otherwise only acts."""
+    """Trains in `Mode.TRAIN`, and otherwise only acts. If `watched`, it keeps the last result."""
 
-    def __init__(self, agent: Agent, num_envs: int, mode: Mode, clip_rewards: bool = False) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        num_envs: int,
+        mode: Mode,
+        clip_rewards: bool = False,
+        watched: bool = False,
+    ) -> None:
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
-        self.clip_rewards = clip_rewards
+        self.clip_rewards, self._watched = clip_rewards, watched
         self.learns = mode is Mode.TRAIN
         self.ring = agent.memory.ring(num_envs, agent.stack_size) if self.learns else None
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
         self._lesson = jax.jit(self._lesson_of, inline=True)
+        self.init_agent = jax.jit(agent.init)
 
     @functools.cached_property
     def shapes(self) -> tuple[AgentState, LoopState]:
@@ -121,7 +130,8 @@ class Loop:
         pending = self._choose(
             agent_state.params, state.keys, state.pending, timestep.observation, is_first, tick
         )
-        return agent_state, state._replace(pending=pending)
+        last_result = timestep if self._watched else None
+        return agent_state, state._replace(pending=pending, last_result=last_result)
 
     def restart(
         self, params: Tree, state: LoopState, frame: Tree, restarted: jax.Array, tick: Tick
@@ -143,7 +153,9 @@ class Loop:
         timestep = TimeStep(jnp.zeros(self.num_envs), is_first, is_first, frame, frame)
         fault = faults.note(faults.none(), faults.input_flags(agent, timestep), tick)
         ring = self.ring.init(self._step(pending, timestep)) if self.ring else None
-        return LoopState(keys, pending, fault, ring)
+        return LoopState(
+            keys, pending, fault, ring, last_result=timestep if self._watched else None
+        )
 
     def _choose(
         self, params: Tree, keys: jax.Array, last: Pending, frame: Tree, is_first: Tree, tick: Tick

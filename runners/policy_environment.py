@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import gin
 from gin import config as gin_state
 
+from agents import Policy, load_policy
 from agents.errors import InputError
-from agents.policy import Policy, load_policy
 from agents.settings import annotations, normalise
 from runners.assembly import Source
 from runners.environments import factories

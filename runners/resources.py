@@ -31,7 +31,7 @@ def check_memory(loop: Loop) -> None:
             f"This run does not fit in memory. {describe_memory(loop)}\n"
             "Lower ReplayBuffer.replay_capacity or Runner.num_envs, or use a smaller network."
         )
-    agent = loop.agent
+    agent = loop.agent.unwrapped
     if isinstance(agent, OffPolicyAgent):
         inputs = sum(math.prod(leaf.shape) for leaf in spaces.leaves(agent.observation_space))
         # Networks read an example's two observations as float32.

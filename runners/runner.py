@@ -19,8 +19,10 @@ from agents.settings import Count, Fixed, Natural, Settings, annotations
 from replay_memory.records import Tree
 from runners import assembly, resources
 from runners.agent_factory import create_agent
+from runners.demonstrations import expert
 from runners.drivers import Driver
-from runners.environments import factories
+from runners.environments import factories, parameters
+from runners.environments.course import Course
 from runners.errors import RunError
 from runners.evaluation import Evaluation
 from runners.gin_config import bindings, operative
@@ -93,10 +95,10 @@ class Runner(Settings):
                 factory = self.create_environment_fn or factories.default_factory()
                 source = assembly.Source(factory, self.worker_processes)
                 opened.callback(source.close)
-                env = source.open()
+                env, course = source.open(), parameters.course()
             self._environment = bindings.literals(called)
             self.agent: Agent = (self.create_agent_fn or create_agent)(env)
-            self.driver = self._open_training(env, source)
+            self.driver = self._open_training(env, course, source)
             with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
                 self.evaluation = self._open_evaluation(source)
             self._evaluation_environment = bindings.literals(called)
@@ -180,7 +182,9 @@ class Runner(Settings):
             return None
         file = policy_path(self.initial_policy)
         arrays = tensor_file.read(file, "policy").arrays
-        return fit_params(self.agent, arrays, f"The layers of Runner.initial_policy, {file},")
+        return fit_params(
+            self.agent.unwrapped, arrays, f"The layers of Runner.initial_policy, {file},"
+        )
 
     def _changes(self, record: dict[str, Any] | None) -> list[Change]:
         if record is None:
@@ -201,12 +205,13 @@ class Runner(Settings):
             )
         return found
 
-    def _open_training(self, env: Any, source: assembly.Source) -> Driver:
+    def _open_training(self, env: Any, course: Course | None, source: assembly.Source) -> Driver:
         if not isinstance(self.agent, Agent):
             raise InputError(f"Runner.create_agent_fn must return an Agent, not {self.agent!r}.")
         factories.check_fit(factories.traits(env), self.agent, "environment")
         loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
-        driver = source.driver(loop, env, self.max_steps_per_episode)
+        driver = source.driver(loop, env, self.max_steps_per_episode, course)
+        expert.check_room(loop)
         driver.trace()
         return driver
 
@@ -215,7 +220,7 @@ class Runner(Settings):
         if not self.evaluates or not (self.evaluation_steps if episodes is None else episodes):
             return None
         return Evaluation(
-            self.agent,
+            self.agent.unwrapped,
             source,
             episodes=episodes,
             steps=self.evaluation_steps,
@@ -236,7 +241,9 @@ class Runner(Settings):
     def _default_folder(self) -> Location:
         bound: Location | None = gin.get_bindings(type(self), False).get("base_dir")
         names = [value for key, value in self._environment.items() if key.endswith("_name")]
-        label = "_".join([type(self.agent).__name__, *(name.strip("'") for name in names)])
+        label = "_".join(
+            [type(self.agent.unwrapped).__name__, *(name.strip("'") for name in names)]
+        )
         return bound or folder.new_folder(label)
 
 

@@ -7,16 +7,14 @@ from typing import Any
 import gin
 from gymnasium.spaces import Tuple
 
-from agents import spaces
-from agents.agent import Agent
+from agents import Policy, TeamPolicy, load_policy, spaces
+from agents.agent import Agent, AgentState
 from agents.errors import InputError, suggest
 from agents.multi_agent import game
 from agents.multi_agent.learner import JointLearner
 from agents.multi_agent.roster import Seat
 from agents.multi_agent.team import Team
-from agents.policy import Policy, TeamPolicy, load_policy
 from agents.settings import Settings, configurable
-from replay_memory.records import Tree
 from runners.environments import factories
 from runners.environments.records import Traits
 
@@ -72,10 +70,11 @@ def create_team(traits: Traits, create_player: Callable[[Traits], Agent]) -> Tea
     return Team(observation_space=observations, action_space=actions, seats=tuple(seats))
 
 
-def frozen_params(agent: Agent) -> dict[str, Tree]:
-    """Returns the parameters of a team's frozen players, by name."""
+def seat_frozen_players(agent: Agent, state: AgentState) -> AgentState:
+    """Gives a team's frozen players the parameters in their files."""
     seats = agent.seats if isinstance(agent, Team) else ()
-    return {s.name: _frozen(s.frozen_policy, s.name).params for s in seats if s.frozen_policy}
+    frozen = {s.name: _frozen(s.frozen_policy, s.name).params for s in seats if s.frozen_policy}
+    return state._replace(params={**state.params, **frozen}) if frozen else state
 
 
 def _frozen(path: str, name: str) -> Policy:

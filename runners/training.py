@@ -16,6 +16,7 @@ from agents.tensor_file import Contents
 from replay_memory.records import Tree
 from runners import faults, teams
 from runners.clock import Stream, stream_keys
+from runners.demonstrations import expert
 from runners.display import Display
 from runners.environments.records import Episode
 from runners.errors import Interrupted
@@ -49,12 +50,11 @@ class Training:
 
     def start(self, params: Tree | None) -> None:
         """Starts from these parameters, or from fresh ones."""
-        agent = self.runner.agent
+        driver, loop = self.driver, self.driver.loop
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
-        if frozen := teams.frozen_params(agent):
-            params = {**(params or jax.jit(agent.init_params)(key)), **frozen}
-        state = jax.jit(agent.init)(key) if params is None else jax.jit(agent.init_state)(params)
-        self.driver.start(state, self._seed)
+        state = teams.seat_frozen_players(loop.agent, loop.init_agent(key, params))
+        driver.start(state, self._seed)
+        driver.agent_state, driver.state = expert.supply(loop, driver.agent_state, driver.state)
         self._adopt(Progress())
         # A checkpoint of a faulty start would fail again after the fault is mended.
         faults.report(self.driver.state.fault, self.driver.loop.fault_names, "training")
@@ -173,6 +173,7 @@ class Training:
             "steps_per_second": (step - progress.iteration_start) / seconds,
             "wall_seconds": time.monotonic() - self._clock_start,
             **average_updates(sums, updates),
+            **{f"lesson/{name}": number for name, number in self.driver.lessons().items()},
         }
 
     def _tally(self) -> tuple[dict[str, float], int]:
@@ -186,7 +187,8 @@ class Training:
 
     def _save_policy(self, name: str) -> None:
         origin = {"env_steps": self.driver.step, **self.runner.origin}
-        save_policy(self.folder / name, self.runner.agent, self.driver.agent_state.params, origin)
+        agent, params = self.runner.agent.unwrapped, self.driver.agent_state.params
+        save_policy(self.folder / name, agent, params, origin)
 
     def save(self) -> None:
         driver = self.driver

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from agents import MLP, InputError, MunchausenAgent, load_policy
-from agents.agent import AGENTS
-from agents.multi_agent.learner import LEARNERS
+from agents.agent import AGENTS, LEARNERS
 from agents.settings import annotations
 from replay_memory.records import Transitions
 from tests import support

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actions import ActionDistribution, ActionLayout
+from agents.actions import ActionDistribution
 from agents.agent import Agent
 from agents.networks import Network
 from agents.networks.encoder import Cell, Encoder
 from agents.networks.heads import PolicyHead
 from agents.networks.observations import init_params
 from agents.networks.standalone import Standalone
+from agents.optimizers import Optimizer
 from agents.settings import Count, Fixed
 from replay_memory.records import Tree
 
@@ -30,6 +31,7 @@ class ActorCritic(Agent):
     sequences of `sequence_length` steps. `memories` are those cells' states, by encoder.
     """
 
+    optimizer: Optimizer
     network: Fixed[Network | None] = None
     share_features_extractor: Fixed[bool | None] = None
     recurrent: Fixed[Cell | None] = None
@@ -47,10 +49,6 @@ class ActorCritic(Agent):
     @property
     @abc.abstractmethod
     def critic(self) -> Network: ...
-
-    @property
-    def layout(self) -> ActionLayout:
-        return ActionLayout(self.action_space)
 
     @property
     def encoder(self) -> Encoder:
@@ -101,6 +99,10 @@ class ActorCritic(Agent):
     def distribution(self, params: Tree, features: jax.Array, observation: Tree) -> Any:
         legal = self.legal_actions(observation)
         return self.actor.apply({"params": params["actor"]}, features, legal)
+
+    def squash(self, reals: jax.Array) -> jax.Array:
+        """Turns a draw from the distribution's Gaussian into an action."""
+        return reals
 
     def criticise(self, params: Tree, *inputs: jax.Array) -> jax.Array:
         return jnp.asarray(self.critic.apply({"params": params["critic"]}, *inputs))

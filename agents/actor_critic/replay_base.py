@@ -91,8 +91,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
     @property
     def layers(self) -> ValueNetwork:
-        names = ("hidden_sizes", "activation", "initializer", "layer_norm")
-        return ValueNetwork(**{name: getattr(self.trunk or self.network, name) for name in names})
+        return ValueNetwork.like(self.trunk or self.network)
 
     @property
     def critic(self) -> Critics:
@@ -142,6 +141,9 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
             else state.params
         )
 
+    def squash(self, reals: jax.Array) -> jax.Array:
+        return jnp.tanh(reals)
+
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(self.blank_memories(num_envs), jnp.zeros((num_envs, self.layout.num_reals)))
 
@@ -160,7 +162,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         policy = self.distribution(params, features, observation)
         sample_key, noise_key, uniform_key = jax.random.split(key, 3)
         action = policy.sample(sample_key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
-        action = action._replace(reals=jnp.tanh(action.reals))
+        action = action._replace(reals=self.squash(action.reals))
         if mode is Mode.TRAIN:
             noise = self.noise(noise, noise_key, step) if self.noise else jnp.zeros_like(noise)
             action = action._replace(reals=jnp.clip(action.reals + noise, -1.0, 1.0))
@@ -234,11 +236,9 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         @jax.jit(inline=True)
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
             state, loss, metrics, _ = self._descend(state, "actor", objective, step)
-            online = {name: state.params[name] for name in state.target_params}
-            targets = optax.incremental_update(online, state.target_params, self.tau)
             # Logs average over all updates, including those that skip the actor.
             metrics = jax.tree.map(lambda x: x * self.policy_delay, {"actor_loss": loss, **metrics})
-            return state._replace(target_params=targets), metrics
+            return state.with_targets_moved(self.tau), metrics
 
         if self.policy_delay == 1:
             return update(state)

@@ -4,13 +4,14 @@ from typing import ClassVar
 
 import jax
 
-from agents.multi_agent.learner import Batch, Head, JointLearner, Part, register_learner
+from agents.agent import register_agent
+from agents.multi_agent.learner import Batch, Head, JointLearner, Part
 from agents.multi_agent.nets import Nets
 from agents.schedules import Schedule, value_at
 from agents.settings import NonNegative
 
 
-@register_learner("independent_ddpg")
+@register_agent("independent_ddpg")
 class IndependentDDPG(JointLearner):
     """DDPG (Lillicrap et al. 2016)."""
 
@@ -31,7 +32,7 @@ class IndependentDDPG(JointLearner):
         return -nets.q("critic", batch.o, self.choose(nets, batch.o, key))
 
 
-@register_learner("independent_sac")
+@register_agent("independent_sac")
 class IndependentSAC(JointLearner):
     """SAC (Haarnoja et al. 2018), with one critic and a set temperature."""
 

@@ -7,7 +7,7 @@ all the others' observations.
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +107,7 @@ class JointLearner(Agent):
     )
     noise_scale: NonNegative | Schedule = 0.5
 
+    needs_others: ClassVar[bool] = True
     # The first is the default.
     real_heads: ClassVar[tuple[Head, ...]] = ("deterministic", "gaussian")
     sees_peers: ClassVar[bool] = False
@@ -157,10 +158,6 @@ class JointLearner(Agent):
         y = jax.lax.stop_gradient(self.reward_scale * batch.reward + batch.discount * after)
         assert q.shape == y.shape == batch.reward.shape
         return jnp.asarray((optax.huber_loss if self.loss_type == "huber" else optax.l2_loss)(q, y))
-
-    @property
-    def layout(self) -> ActionLayout:
-        return ActionLayout(self.action_space)
 
     @property
     def memory(self) -> Replay:
@@ -225,10 +222,8 @@ class JointLearner(Agent):
         for name in self.parts:
             state, metrics[f"{name}_loss"], norm = self.descend(state, name, batch, key, step)
             norms.append(norm)
-        online = {name: state.params[name] for name in state.target_params}
-        targets = optax.incremental_update(online, state.target_params, self.tau)
         metrics["gradient_norm"] = jnp.linalg.norm(jnp.array(norms))
-        return state._replace(target_params=targets), None, metrics
+        return state.with_targets_moved(self.tau), None, metrics
 
     def descend(
         self,
@@ -261,20 +256,3 @@ class JointLearner(Agent):
     def _optimizer(self, name: str) -> Optimizer:
         is_model = name != "actor" and not self.parts[name].signature.endswith("q")
         return self.model_optimizer if is_model and self.model_optimizer else self.optimizer
-
-
-LEARNERS: dict[str, type[JointLearner]] = {}
-L = TypeVar("L", bound=JointLearner)
-
-
-@dataclass_transform(
-    kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,)
-)
-def register_learner(agent_name: str) -> Callable[[type[L]], type[L]]:
-    """Makes a `JointLearner` subclass a configurable dataclass that `agent_name` selects."""
-
-    def register(cls: type[L]) -> type[L]:
-        LEARNERS[agent_name] = cls = configurable(cls)
-        return cls
-
-    return register

@@ -4,11 +4,12 @@ from typing import ClassVar
 
 import jax
 
-from agents.multi_agent.learner import Batch, JointLearner, Part, register_learner
+from agents.agent import register_agent
+from agents.multi_agent.learner import Batch, JointLearner, Part
 from agents.multi_agent.nets import Nets
 
 
-@register_learner("maddpg")
+@register_agent("maddpg")
 class MADDPG(JointLearner):
     """MADDPG (Lowe et al. 2017). Its target asks the other players' real target policies."""
 

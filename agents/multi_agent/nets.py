@@ -12,6 +12,7 @@ from agents.multi_agent.moves import Moves, width
 from agents.networks import Network, ValueNetwork
 from agents.networks.heads import PolicyHead
 from agents.networks.observations import init_params, preprocess
+from agents.networks.torsos import side_by_side
 from replay_memory.records import Tree
 
 if TYPE_CHECKING:
@@ -52,8 +53,7 @@ class Nets(NamedTuple):
 
 
 def flatten(space: Space[Any], observation: Tree) -> jax.Array:
-    leaves = jax.tree.leaves(preprocess(space, 1, observation))
-    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], -1)
+    return side_by_side(preprocess(space, 1, observation))
 
 
 def init_network(learner: "JointLearner", name: str, key: jax.Array) -> Tree:
@@ -73,8 +73,7 @@ def init_network(learner: "JointLearner", name: str, key: jax.Array) -> Tree:
 
 
 def _module(learner: "JointLearner", name: str) -> Network:
-    fields = ("hidden_sizes", "activation", "initializer", "layer_norm")
-    layers = ValueNetwork(**{field: getattr(learner.network, field) for field in fields})
+    layers = ValueNetwork.like(learner.network)
     if (output := learner.parts[name].signature[-1]) == "q":
         return layers
     space = learner.action_space if output == "a" else learner.others_action_space

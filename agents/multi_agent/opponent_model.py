@@ -2,11 +2,12 @@
 
 import jax
 
-from agents.multi_agent.learner import Batch, JointLearner, Part, register_learner
+from agents.agent import register_agent
+from agents.multi_agent.learner import Batch, JointLearner, Part
 from agents.multi_agent.nets import Nets, Seen
 
 
-@register_learner("ddpg_om")
+@register_agent("ddpg_om")
 class DDPGOM(JointLearner):
     """DDPG-OM (a baseline in Wen et al. 2019). Only the critic's target uses the model."""
 
@@ -33,7 +34,7 @@ class DDPGOM(JointLearner):
         return -nets.q("critic", batch.o, self.choose(nets, batch.o, key), batch.b)
 
 
-@register_learner("ddpg_tom")
+@register_agent("ddpg_tom")
 class DDPGToM(DDPGOM):
     """DDPG-ToM (a baseline in Wen et al. 2020). The actor answers the model's prediction."""
 

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from agents.actions import ActionLayout
+from agents.agent import register_agent
 from agents.errors import InputError
-from agents.multi_agent.learner import Batch, JointLearner, Part, register_learner
+from agents.multi_agent.learner import Batch, JointLearner, Part
 from agents.multi_agent.nets import Nets, Seen
 from agents.schedules import Schedule, value_at
 from agents.settings import Count, Fixed, Positive, Range
 
 
-@register_learner("pr2")
+@register_agent("pr2")
 class PR2(JointLearner):
     """PR2 (Wen et al. 2019).
 

@@ -6,7 +6,8 @@ from typing import Annotated, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from agents.multi_agent.learner import Batch, Part, register_learner
+from agents.agent import register_agent
+from agents.multi_agent.learner import Batch, Part
 from agents.multi_agent.nets import Nets, Seen
 from agents.multi_agent.soft import SoftLearner
 from agents.schedules import value_at
@@ -21,7 +22,7 @@ class Reasoning(NamedTuple):
     regret: jax.Array
 
 
-@register_learner("pr2_k")
+@register_agent("pr2_k")
 class PR2K(SoftLearner):
     """PR2-K, or GR2 (Wen et al. 2020).
 

@@ -2,13 +2,14 @@
 
 import jax
 
-from agents.multi_agent.learner import Batch, Part, register_learner
+from agents.agent import register_agent
+from agents.multi_agent.learner import Batch, Part
 from agents.multi_agent.nets import Nets, Seen
 from agents.multi_agent.soft import SoftLearner
 from agents.schedules import value_at
 
 
-@register_learner("pr2_soft")
+@register_agent("pr2_soft")
 class PR2Soft(SoftLearner):
     """A maximum-entropy form of PR2 (Wen et al. 2019). It has no published results."""
 

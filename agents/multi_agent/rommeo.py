@@ -2,14 +2,15 @@
 
 import jax
 
-from agents.multi_agent.learner import Batch, Part, register_learner
+from agents.agent import register_agent
+from agents.multi_agent.learner import Batch, Part
 from agents.multi_agent.nets import Nets, Seen
 from agents.multi_agent.soft import SoftLearner
 from agents.schedules import value_at
 from agents.settings import NonNegative
 
 
-@register_learner("rommeo")
+@register_agent("rommeo")
 class ROMMEO(SoftLearner):
     """ROMMEO (Tian et al. 2019), for cooperative games.
 

@@ -5,7 +5,6 @@ has a lesson, in which each learner takes the updates that are due to it.
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, Metrics
-from agents.memory import OWN_UPDATES, Lesson, Memory, Replay
+from agents.memory import OWN_UPDATES, Lesson, Memory, Replay, repeat
 from agents.multi_agent import game
 from agents.multi_agent.roster import Roster, own_state, with_own_state
 from agents.multi_agent.team_rings import TeamRings, TeamRingState
@@ -99,7 +98,7 @@ class TeamMemory(Memory):
 
         first = next(iter(self.roster.joint_learners))
         clock, due = _replay_due(memory, state.counters["clocks"][first], step, rings.num_envs)
-        state, sums = _repeat(update, due, _with_clock(state, first, clock), key)
+        state, sums = repeat(update, due, _with_clock(state, first, clock), key)
         return state, {name: {**own, OWN_UPDATES: due} for name, own in sums.items()}
 
     def _learn_alone(
@@ -129,7 +128,7 @@ class TeamMemory(Memory):
             return (result.state, result.ring_state.priorities), metrics
 
         carry = own_state(state, owner), rows.priorities
-        (learnt, priorities), sums = _repeat(lesson, due, carry, key)
+        (learnt, priorities), sums = repeat(lesson, due, carry, key)
         state = _with_clock(with_own_state(state, owner, learnt), owner, clock)
         return state, ring_state.with_ring(owner, rows._replace(priorities=priorities)), sums
 
@@ -166,17 +165,3 @@ def _select(rows: RingState, columns: jax.Array) -> RingState:
         return Track(data, track.cursor[columns], track.laps[columns])
 
     return RingState(select(rows.steps), select(rows.observations), rows.size[columns], None)
-
-
-def _repeat(
-    function: Callable[[Tree, jax.Array], Tree], count: jax.Array, carry: Tree, key: jax.Array
-) -> tuple[Tree, Tree]:
-    """Calls a function `count` times. Returns the last carry, and the sums of its other output."""
-    traced_once = jax.jit(function, inline=True)
-
-    def once(index: jax.Array, state: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-        carry, numbers = traced_once(state[0], jax.random.fold_in(key, index))
-        return carry, jax.tree.map(jnp.add, state[1], numbers)
-
-    zeros = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(carry, key)[1])
-    return jax.lax.fori_loop(0, count, once, (carry, zeros))

@@ -25,6 +25,12 @@ class ValueNetwork(Torso, kw_only=True):
     num_outputs: Count = 1
     output_gain: Positive | None = None
 
+    @classmethod
+    def like(cls, mlp: Any) -> "ValueNetwork":
+        """Returns one with the layers of an MLP."""
+        names = ("hidden_sizes", "activation", "initializer", "layer_norm")
+        return cls(**{name: getattr(mlp, name) for name in names})
+
     @property
     def dense_sizes(self) -> tuple[int, ...]:
         return self.hidden_sizes

@@ -31,6 +31,11 @@ def configurable_network(cls: T) -> T:
     return cast(T, gin.configurable(cls, denylist=["parent", "name"]))
 
 
+def side_by_side(inputs: Tree) -> jax.Array:
+    """Joins a batch of trees into one [batch, size] array."""
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(inputs)], -1)
+
+
 class Torso(nn.Module, Settings, kw_only=True):
     """An encoder followed by dense layers, which a head may make noisy or condition."""
 
@@ -50,8 +55,7 @@ class Torso(nn.Module, Settings, kw_only=True):
 
     def encode(self, inputs: Tree) -> jax.Array:
         """Returns the [batch, feature] array that the dense layers read."""
-        flat = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(inputs)]
-        return jnp.concatenate(flat, -1)
+        return side_by_side(inputs)
 
     @nn.compact
     def __call__(

@@ -13,7 +13,7 @@ from agents.actions import ILLEGAL
 from agents.agent import Agent, Mode
 from agents.networks import Network, QNetwork, choose_network
 from agents.networks.observations import init_params
-from agents.schedules import Schedule, remaining, value_at
+from agents.schedules import Schedule, remaining, undecayed, value_at
 from agents.settings import Fixed, Fraction, Natural, NonNegative
 from replay_memory.records import Tree
 
@@ -93,12 +93,8 @@ class ValueAgent(Agent):
         final = value_at(self.epsilon_train, step)
         if self.epsilon_fn == "constant":
             return jnp.asarray(final)
-        if self.epsilon_fn == "exponential":
-            elapsed = jnp.maximum(step - float(self.warm_up), 0.0)
-            excess = jnp.exp(-elapsed / float(max(self.epsilon_decay_period, 1)))
-        else:
-            excess = remaining(step, self.warm_up, self.epsilon_decay_period)
-        return final + (1 - final) * excess
+        excess = undecayed if self.epsilon_fn == "exponential" else remaining
+        return final + (1 - final) * excess(step, self.warm_up, self.epsilon_decay_period)
 
     def extras(self, best_value: jax.Array) -> Tree:
         """Returns what to store with a step."""

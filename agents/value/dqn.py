@@ -88,8 +88,7 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
 
     def update_target(self, state: AgentState) -> AgentState:
         if self.tau is not None:
-            average = optax.incremental_update(state.params, state.target_params, self.tau)
-            return state._replace(target_params=average)
+            return state.with_targets_moved(self.tau)
         # The age keeps its remainder, so the period need not be a multiple of `update_period`.
         period = jnp.uint32(min(self.target_update_period * self.updates_per_period, 2**31))
         age = state.counters["target_age"] + jnp.uint32(min(self.update_period, 2**31))

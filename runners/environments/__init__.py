@@ -4,3 +4,4 @@ import gymnasium
 
 for _name in ("Goal1D", "Memory1D"):
     gymnasium.register(f"{_name}-v0", f"runners.environments.goal:{_name}")
+gymnasium.register("Corridor-v0", "runners.environments.corridor:Corridor")

@@ -6,6 +6,7 @@ episode by replaying the seed and the actions, unless it has `snapshot` and `res
 
 import inspect
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from agents.errors import InputError
 from agents.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.environments import conversions, masks
+from runners.environments.course import Values, as_info, check_parameter_names
 from runners.environments.records import Episode, TimeStep, Traits
 
 Env = gymnasium.Env[Any, Any]
@@ -93,16 +95,39 @@ class HostEnvironment:
         # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
         wrapped = _attribute(env, "_max_episode_steps") if self._saver else None
         self._max_steps = min(max_steps or math.inf, wrapped or math.inf)
+        self._parameters: dict[str, Any] = {}
 
-    def start(self, seed: Sequence[int], episode: int = 0) -> Tree:
+    def check_parameters(self, names: Sequence[str]) -> None:
+        known = [
+            name
+            for layer in _layers(self.env)
+            for name in dir(layer)
+            if not name.startswith("_")
+            and (name in names or name in getattr(layer, "__dict__", ()))
+            and isinstance(getattr(layer, name), numbers.Real)
+        ]
+        check_parameter_names(names, known)
+
+    def start(
+        self, seed: Sequence[int], episode: int = 0, parameters: Values | None = None
+    ) -> Tree:
+        """Without `parameters`, the episode keeps those of the last."""
         self._seed, self._episode = list(seed), episode
+        for name, value in (parameters or {}).items():
+            layer = next(layer for layer in _layers(self.env) if hasattr(layer, name))
+            is_whole = isinstance(getattr(layer, name), numbers.Integral) and value.is_integer()
+            self._parameters[name] = int(value) if is_whole else value
+            setattr(layer, name, self._parameters[name])
         self._return, self._length = 0.0, 0
         self._actions: list[Tree] = []
         episode_seed = np.random.SeedSequence([*seed, episode]).generate_state(1)[0] >> 1
         self._observation = self._read(*self.env.reset(seed=int(episode_seed)))
         return self._observation
 
-    def step(self, action: Tree) -> tuple[TimeStep, Episode | None]:
+    def step(
+        self, action: Tree, upcoming: Values | None = None, cut: bool = False
+    ) -> tuple[TimeStep, Episode | None]:
+        """`upcoming` are the parameters of the next episode, and `cut` truncates this one."""
         result = self.env.step(spaces.as_sample(self._action_space, action))
         observation, reward, terminated, truncated, info = conversions.read_step(result)
         self._return += reward
@@ -110,11 +135,12 @@ class HostEnvironment:
         if self._saver is None:
             self._actions.append(action)
         self._observation = successor = self._read(observation, info)
-        truncated = truncated or self._length >= self._max_steps
+        truncated = truncated or cut or self._length >= self._max_steps
         episode = None
         if terminated or truncated:
-            episode = Episode(0, 0, self._return, self._length, conversions.info_numbers(info))
-            self.start(self._seed, self._episode + 1)
+            shown = conversions.info_numbers({**info, **as_info(self._parameters)})
+            episode = Episode(0, 0, self._return, self._length, shown)
+            self.start(self._seed, self._episode + 1, upcoming)
         terminated |= bool(info.get(LIFE_LOST))
         return TimeStep(
             np.float32(reward), terminated, truncated, successor, self._observation
@@ -126,6 +152,7 @@ class HostEnvironment:
             "length": self._length,
             "return": self._return,
             "observation": self._observation,
+            "parameters": self._parameters,
         }
         if self._saver is not None:
             state["own"] = np.frombuffer(self._saver.snapshot(), np.uint8)
@@ -136,7 +163,8 @@ class HostEnvironment:
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
         """Returns the observation, and whether it had to start a new episode instead."""
         episode, length = int(saved["episode"]), int(saved["length"])
-        template = {"observation": self.start(seed, episode)}
+        parameters = {k: float(v) for k, v in tensor_file.section(saved, "parameters").items()}
+        template = {"observation": self.start(seed, episode, parameters)}
         observation = tensor_file.unflatten(template, saved)["observation"]
         if self._saver is not None:
             self._saver.restore(saved["own"].tobytes())
@@ -177,11 +205,15 @@ class HostEnvironments:
         pairs = zip(self._members, arguments, strict=True)
         return [getattr(member, method)(*own) for member, own in pairs]
 
-    def start(self, seed: Sequence[int]) -> Tree:
-        return _stack(self.call("start", [([*seed, env],) for env in range(self.num_envs)]))
+    def start(self, seed: Sequence[int], parameters: Sequence[Values] = ()) -> Tree:
+        each = parameters or [{}] * self.num_envs
+        return _stack(self.call("start", [([*seed, e], 0, own) for e, own in enumerate(each)]))
 
-    def step(self, actions: Tree) -> tuple[TimeStep, list[Episode]]:
-        timesteps, endings = zip(*self.call("step", [(a,) for a in _unstack(actions)]), strict=True)
+    def step(
+        self, actions: Tree, upcoming: Sequence[Values] = (), cut: bool = False
+    ) -> tuple[TimeStep, list[Episode]]:
+        each = zip(_unstack(actions), upcoming or [{}] * self.num_envs, strict=True)
+        timesteps, endings = zip(*self.call("step", [(*own, cut) for own in each]), strict=True)
         episodes = [episode._replace(env=env) for env, episode in enumerate(endings) if episode]
         return TimeStep(*map(_stack, zip(*timesteps, strict=True))), episodes
 

@@ -37,7 +37,7 @@ def _elsewhere(name: str) -> str:
         for owner in owners
         if not set(bindings.lineage(owner)[:-1]) & set(owners)
     ]
-    keys.sort(key=lambda key: not key.startswith("DQNAgent."))
+    keys.sort(key=lambda key: not key.startswith(("DQNAgent.", "Adam.", "RMSProp.")))
     return f"Did you mean {' or '.join(keys[:4])}?" if keys else ""
 
 

@@ -9,8 +9,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from agents import InputError, load_policy
+from agents.agent import LEARNERS
 from agents.multi_agent import batches
-from agents.multi_agent.learner import LEARNERS
 from replay_memory import sampling, views
 from runners.environments import petting_zoo
 from runners.evaluate import evaluate

@@ -10,7 +10,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from agents import MLP, ExponentialSchedule, InputError, Mode, StepSchedule
 from agents.actions import ActionLayout
-from agents.multi_agent.learner import LEARNERS, Batch
+from agents.agent import LEARNERS
+from agents.multi_agent.learner import Batch
 from agents.multi_agent.moves import Moves, join
 from agents.multi_agent.nets import Nets, Seen
 from agents.multi_agent.pr2 import stein_direction

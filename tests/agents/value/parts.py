@@ -1,5 +1,6 @@
 """Small value agents whose Q-values can be set by hand and whose gradients can be read."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from gymnasium.spaces import Box, Discrete
 from agents.agent import AGENTS, AgentState
 from agents.networks import MLP
 from agents.optimizers import Optimizer
-from agents.settings import configurable
 from replay_memory import Ring, Step, Transitions
 
 _SAMPLES = {"num_tau_samples": 3, "num_tau_prime_samples": 4, "num_quantile_samples": 5}
@@ -29,7 +29,7 @@ REPLAY_AGENTS = list(SMALL)
 TABLE = MLP(hidden_sizes=())
 
 
-@configurable
+@dataclasses.dataclass(frozen=True)
 class PlainDescent(Optimizer):
     """At rate 1, what a parameter loses in a step is its gradient."""
 

@@ -14,7 +14,7 @@ MISTAKES = {
     "DQNAgent:\n  gamma = 0.5\n  gama = 0.9": "Did you mean DQNAgent.gamma = 0.9?",
     "DQNagent.gamma = 0.9": "Did you mean DQNAgent.gamma?",
     "gamma = 0.9": "needs its class in front. Did you mean DQNAgent.gamma",
-    "DQNAgent.learning_rate = 0.1": "Did you mean Adam.learning_rate or RMSProp.learning_rate",
+    "DQNAgent.learning_rate = 0.1": "Did you mean Adam.learning_rate or RMSProp.learning_rate or",
     "DQNAgent.observation_space = 3": "cannot be bound",
     "create_runner.base_dir = 'x'": "Did you mean Runner.base_dir?",
     f"{GYM}.enviroment_name = 'Acrobot-v1'": "Did you mean 'environment_name'?",

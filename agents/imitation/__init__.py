@@ -1,0 +1,1 @@
+"""Learning from demonstrations and from learnt rewards, around any suitable agent."""

@@ -1,0 +1,95 @@
+"""Trains an actor to repeat the expert's actions."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from agents.actor_critic.base import ActorCritic
+from agents.schedules import remaining, value_at
+from agents.settings import Count, Natural, NonNegative, Settings, configurable
+from replay_memory import Ring, RingState, Transitions, sampling, views
+from replay_memory.records import Tree
+
+
+@configurable
+class Cloning(Settings):
+    """Behavioural cloning (Pomerleau 1991) after each of the agent's lessons, by a second Adam.
+
+    Attributes:
+        strength: Its rate, as a multiple of the agent's first rate.
+        steps: The environment steps over which that rate falls to 0. With 0 it stays.
+        num_epochs: How many times the demonstrations' length it draws each time.
+        samples_per_update: Caps that length.
+        batch_size: By default, the agent's.
+    """
+
+    strength: NonNegative = 1.0
+    steps: Natural = 0
+    num_epochs: Count = 3
+    samples_per_update: Count | None = None
+    batch_size: Count | None = None
+
+    def init(self, agent: ActorCritic, params: Tree) -> optax.OptState:
+        return optax.adam(0.0).init(_actor(agent, params))
+
+    def rate(self, agent: ActorCritic, step: jax.Array) -> jax.Array:
+        first = self.strength * value_at(agent.optimizer.learning_rate, jnp.zeros(()))
+        return jnp.asarray(first * (remaining(step, 0, self.steps) if self.steps else 1.0))
+
+    def loss(
+        self, agent: ActorCritic, params: Tree, batch: Transitions, key: jax.Array
+    ) -> jax.Array:
+        """`batch` is sequences, each of which starts from a blank memory."""
+        assert batch.history is not None
+        observation, is_first = batch.history[:2]
+        inputs, memories = agent.normalize(params, observation), agent.blank_memories(len(is_first))
+        features, _ = agent.encode(params, "actor", inputs, memories, is_first)
+        policy = agent.distribution(params, jax.lax.collapse(features, 0, 2), batch.observation)
+        reals, choices = agent.layout.split(batch.action)
+        loss = jnp.zeros(())
+        if reals.size:
+            loss += jnp.square(agent.squash(policy.sample(key).reals) - reals).mean()
+        if choices.size:
+            # A recorded choice that its own mask forbids teaches nothing.
+            chosen = jax.nn.one_hot(choices, policy.log_p.shape[-1], dtype=bool) & policy.legal
+            loss -= jnp.where(chosen, policy.log_p, 0.0).sum(-1).mean()
+        return loss
+
+    def learn(
+        self,
+        agent: ActorCritic,
+        params: Tree,
+        state: optax.OptState,
+        expert: tuple[Ring, RingState, int],
+        batch_size: int,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> tuple[Tree, optax.OptState, jax.Array, jax.Array]:
+        """`expert` is a ring and its length. Also returns the mean loss and the updates."""
+        ring, rows, size = expert
+        length = min(agent.sequence_length if agent.recurrent else 1, size)
+        ring, batch_size = dataclasses.replace(ring, span=length), self.batch_size or batch_size
+        each_pass = -(-min(size, self.samples_per_update or size) // batch_size)
+        rate = self.rate(agent, step)
+
+        def update(index: jax.Array, carry: Tree) -> Tree:
+            weights, state, total = carry
+            draw_key, loss_key = jax.random.split(jax.random.fold_in(key, index))
+            selection = sampling.uniform(ring, rows, draw_key, max(batch_size // length, 1))
+            batch = views.sequences(ring, rows, selection, 1.0, length, 0)
+            loss, gradients = jax.value_and_grad(
+                lambda own: self.loss(agent, {**params, **own}, batch, loss_key)
+            )(weights)
+            updates, state = optax.adam(rate).update(gradients, state)
+            return optax.apply_updates(weights, updates), state, total + loss
+
+        count = jnp.where(rate > 0, self.num_epochs * each_pass, 0)
+        start = _actor(agent, params), state, jnp.zeros(())
+        weights, state, total = jax.lax.fori_loop(0, count, update, start)
+        return {**params, **weights}, state, total / jnp.maximum(count, 1), count
+
+
+def _actor(agent: ActorCritic, params: Tree) -> Tree:
+    return {name: params[name] for name in ("actor", agent.encoder_of("actor"))}

@@ -1,0 +1,176 @@
+"""Puts reward signals, cloning and demonstrations around an agent."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from agents import spaces
+from agents.actor_critic.base import ActorCritic
+from agents.agent import Agent, AgentState
+from agents.errors import InputError
+from agents.imitation.cloning import Cloning
+from agents.imitation.demonstrations import Demonstrations
+from agents.imitation.signal import Experience, Extrinsic, RewardSignal
+from agents.imitation.wrapper_memory import WrapperMemory
+from agents.memory import Memory, Replay
+from agents.networks.observations import preprocess
+from agents.settings import Fixed
+from replay_memory import Ring, Step
+from replay_memory.records import Tree
+
+# What follows an ending counts for this many steps at most, since gamma may be 1.
+_LONGEST_HORIZON = 1_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wrapper(Agent):
+    """Acts as `agent` does, with its parameters, and has it learn from the sum of the signals.
+
+    All else that is learnt lies in the state's counters, so a policy file holds only the agent.
+    With no signal it only clones. The last three fields describe what `demonstrations` held.
+    """
+
+    agent: Agent
+    reward_signals: tuple[RewardSignal, ...]
+    cloning: Cloning | None = None
+    demonstrations: Demonstrations | None = None
+    expert_steps: Fixed[int] = 0
+    expert_episodes: Fixed[int] = 0
+    expert_checksum: Fixed[str] = ""
+
+    observation_space: Any = dataclasses.field(init=False, hash=False)
+    action_space: Any = dataclasses.field(init=False, hash=False)
+    stack_size: int = dataclasses.field(init=False)
+    gamma: float = dataclasses.field(init=False)
+    max_gradient_norm: float | None = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(Agent):
+            self._resolve(field.name, getattr(self.agent, field.name))
+        super().__post_init__()
+        if problem := self._problem():
+            raise InputError(problem)
+
+    def __getattr__(self, name: str) -> Any:
+        """The agent's settings read as the wrapper's own."""
+        if name == "agent" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.agent, name)
+
+    @property
+    def unwrapped(self) -> Agent:
+        return self.agent
+
+    @property
+    def memory(self) -> Memory:
+        return WrapperMemory(self.agent.memory)
+
+    @property
+    def expert_ring(self) -> Ring:
+        return Ring(length=self.expert_steps + self.expert_episodes, stack_size=self.stack_size)
+
+    @property
+    def imitates(self) -> bool:
+        return bool(self.cloning) or any(s.needs_demonstrations for s in self.reward_signals)
+
+    def init_params(self, key: jax.Array) -> Tree:
+        return self.agent.init_params(key)
+
+    def init_state(self, params: Tree) -> AgentState:
+        return self.init(jax.random.key(0), params)
+
+    def init(self, key: jax.Array, params: Tree = None) -> AgentState:
+        """The ring of demonstrations, `counters["expert"]`, is still empty."""
+        state = self.agent.init(key, params)
+        example = self.experience(state.params, self._blank_step(self.stack_size))
+        counters = {
+            "agent": state.counters,
+            "signals": {
+                signal.name: signal.init(jax.random.fold_in(key, 1 << 31 | index), example)
+                for index, signal in enumerate(self.reward_signals)
+            },
+            "expert": self.expert_ring.init(self._blank_step(1)) if self.imitates else None,
+        }
+        if self.cloning:
+            assert isinstance(self.agent, ActorCritic)
+            counters["cloning"] = self.cloning.init(self.agent, state.params)
+        return state._replace(counters=counters)
+
+    def init_carry(self, num_envs: int) -> Tree:
+        return self.agent.init_carry(num_envs)
+
+    def act(self, *arguments: Any, **keywords: Any) -> tuple[Tree, Tree, Tree]:
+        return self.agent.act(*arguments, **keywords)
+
+    def observe(self, carry: Tree, reward: jax.Array) -> Tree:
+        strength = sum(s.strength for s in self.reward_signals if isinstance(s, Extrinsic))
+        return self.agent.observe(carry, strength * reward)
+
+    def update(self, state: AgentState, batch: Any, key: jax.Array, step: jax.Array) -> Any:
+        own, priorities, metrics = self.agent.update(self.inner(state), batch, key, step)
+        return self.with_inner(state, own), priorities, metrics
+
+    def inner(self, state: AgentState) -> AgentState:
+        return state._replace(counters=state.counters["agent"])
+
+    def with_inner(self, state: AgentState, own: AgentState) -> AgentState:
+        return own._replace(counters={**state.counters, "agent": own.counters})
+
+    def experience(self, params: Tree, steps: Step) -> Experience:
+        def read(observation: Tree) -> Tree:
+            scaled = self.agent.normalize(params, observation)
+            return preprocess(self.observation_space, self.stack_size, scaled)
+
+        # An agent's own draw may lie outside the bounds, which no expert's does.
+        space, layout = self.action_space, self.layout
+        taken = spaces.from_environment(space, spaces.to_environment(space, steps.action))
+        reals, choices = layout.split(taken)
+        action = jnp.hstack([reals, layout.one_hot(choices)])
+        now, after = read(steps.observation), read(steps.next_observation)
+        return Experience(now, action, after, steps.reward, steps.terminated)
+
+    def rewards(self, state: AgentState, steps: Step) -> jax.Array:
+        """Returns the reward to learn from. A termination is paid all that would follow it."""
+        batch, total = self.experience(state.params, steps), jnp.zeros_like(steps.reward)
+        horizon = self.agent.gamma / jnp.maximum(1 - self.agent.gamma, 1 / _LONGEST_HORIZON)
+        for signal in self.reward_signals:
+            own = state.counters["signals"][signal.name]
+            rewards = signal.reward(own, batch)
+            later = horizon * signal.reward_after_ending(own, batch, rewards)
+            total += signal.strength * (rewards + steps.terminated * later)
+        return total
+
+    def _blank_step(self, stack_size: int) -> Step:
+        seen, flag = spaces.zeros(self.observation_space, 1, stack_size), jnp.zeros(1, bool)
+        action = spaces.from_environment(self.action_space, spaces.zeros(self.action_space, 1))
+        return Step(seen, action, jnp.zeros(1), flag, flag, seen)
+
+    def _problem(self) -> str | None:
+        name, names = type(self.agent).__name__, [signal.name for signal in self.reward_signals]
+        prefills = self.demonstrations is not None and self.demonstrations.prefill_replay
+        if len(set(names)) < len(names):
+            return f"create_agent.reward_signals is {', '.join(names)}. List each kind once."
+        if not names and not self.cloning:
+            return "create_agent.reward_signals is empty. List one, or bind create_agent.cloning."
+        if self.cloning and not isinstance(self.agent, ActorCritic):
+            return (
+                f"Cloning trains an actor, and {name} has none. Choose ppo, a2c, sac, td3, ddpg or "
+                "tqc, or use Demonstrations.prefill_replay."
+            )
+        if not names and getattr(self.agent, "normalize_observations", False):
+            return f"Cloning alone gathers no statistics. Unbind {name}.normalize_observations."
+        if prefills and not isinstance(self.agent.memory, Replay):
+            return f"{name} has no replay for Demonstrations.prefill_replay. Use GAIL or Cloning."
+        if (self.imitates or prefills) and not self.expert_steps:
+            return (
+                "There are no demonstrations to learn from. Bind Demonstrations.source to a "
+                "dataset or a .demo file with one step or more."
+            )
+        if self.demonstrations and not (self.imitates or prefills):
+            return (
+                "Nothing learns from Demonstrations.source. Bind create_agent.cloning, add @GAIL() "
+                "to create_agent.reward_signals, or set Demonstrations.prefill_replay."
+            )
+        return None

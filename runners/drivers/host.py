@@ -1,0 +1,133 @@
+"""Runs the loop from Python, around environments on the host."""
+
+import functools
+import time
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents import spaces, tensor_file
+from agents.agent import AgentState
+from agents.tensor_file import Arrays
+from replay_memory.records import Tree
+from runners.clock import Tick, stream_keys, ticks
+from runners.drivers.base import CHUNK_SECONDS, Driver
+from runners.environments.course import Course, CourseState, Values
+from runners.environments.host import HostEnvironments
+from runners.environments.records import Episode, TimeStep
+from runners.loop import Loop, LoopState
+from runners.notices import notice
+from runners.packing import Packing
+from runners.tuning import update_options
+
+
+class HostDriver(Driver):
+    """Makes one compiled call for each round of steps."""
+
+    def __init__(
+        self, loop: Loop, environments: HostEnvironments, course: Course | None = None
+    ) -> None:
+        super().__init__(loop, course)
+        self.environments = environments
+        self._course_state: CourseState | None = None
+        if course:
+            environments.call("check_parameters", [(course.names,)] * loop.num_envs)
+            self._draw = jax.jit(functools.partial(course.draw, num_envs=loop.num_envs))
+            self._advance = jax.jit(course.advance)
+
+        def example() -> tuple[TimeStep, Tick]:
+            frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
+            reward, flag = jnp.zeros(loop.num_envs), jnp.zeros(loop.num_envs, bool)
+            return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
+
+        self._packing = packing = Packing(jax.eval_shape(example))
+
+        def act(params: Tree, state: LoopState, news: Tree) -> Tree:
+            timestep, tick = packing.unpack(news)
+            _, state = loop.advance(AgentState(params), state, timestep, tick, learn=False)
+            return state, loop.action(state)
+
+        def learn(agent_state: AgentState, state: LoopState, news: Tree) -> Tree:
+            timestep, tick = packing.unpack(news)
+            agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
+            return agent_state, state, loop.action(state)
+
+        # A call costs time for each array that it is passed, so acting gets only the parameters.
+        self._act = jax.jit(act, donate_argnums=1)
+        options = update_options(loop.agent.observation_space)
+        self._learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options)
+        self._begin = jax.jit(loop.begin)
+
+    @property
+    def course_state(self) -> CourseState | None:
+        return self._course_state
+
+    def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
+        self._course_state = self.course.init() if self.course else None
+        frame = self.environments.start(seed, self._upcoming(stream_keys(seed), np.zeros(3, "u4")))
+        self.agent_state, self.step = agent_state, 0
+        self.state, self._action = self._begin(agent_state.params, stream_keys(seed), frame)
+
+    def _run(self, rounds: int, until_ending: bool) -> list[Episode]:
+        episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
+        for tick in self.loop.ticks(self.step, rounds):
+            timestep, ended = self._step_environments(tick)
+            self.step += self.loop.num_envs
+            news = self._packing.pack((timestep, tick))
+            if tick[2]:
+                self.agent_state, self.state, self._action = self._learn(
+                    self.agent_state, self.state, news
+                )
+            else:
+                self.state, self._action = self._act(self.agent_state.params, self.state, news)
+            episodes += [episode._replace(step=self.step) for episode in ended]
+            if (ended and until_ending) or time.monotonic() > deadline:
+                break
+        return episodes
+
+    def _step_environments(self, tick: Tree) -> tuple[TimeStep, list[Episode]]:
+        if (course := self._course_state) is None:
+            return self.environments.step(self._action)
+        upcoming, cut = self._upcoming(self.state.keys, tick), bool(course.must_reset)
+        timestep, episodes = self.environments.step(self._action, upcoming, cut)
+        ended, returns = np.zeros(self.loop.num_envs, bool), np.zeros(self.loop.num_envs, "f4")
+        for episode in episodes:
+            ended[episode.env], returns[episode.env] = True, episode.total_reward
+        self._course_state = self._advance(course, ended, returns, tick)
+        return timestep, episodes
+
+    def _upcoming(self, keys: Tree, tick: Tree) -> list[Values]:
+        if self._course_state is None:
+            return []
+        drawn = jax.device_get(self._draw(self._course_state, keys, tick))
+        # By way of text, 0.1 in float32 stays 0.1 in float64.
+        return [
+            {name: float(str(values[env])) for name, values in drawn.items()}
+            for env in range(self.loop.num_envs)
+        ]
+
+    def snapshot(self) -> Arrays:
+        # Another compiled program could round the action differently, so it is not derived again.
+        own = jax.tree.map(np.array, {"next_action": self._action, "course": self._course_state})
+        return {**self.environments.snapshot(), **tensor_file.flatten(own)}
+
+    def restore(self, seed: Sequence[int], saved: Arrays) -> None:
+        course = self.course.init() if self.course else None
+        own = tensor_file.unflatten(
+            {"next_action": self.state.pending.action, "course": course}, saved
+        )
+        self._action, self._course_state = own["next_action"], own["course"]
+        frame, restarted = self.environments.restore(seed, saved)
+        if restarted.any():
+            notice(
+                f"{restarted.sum()} of {restarted.size} environments did not repeat their episode "
+                "from its seed and actions. Those episodes are stored as truncated, so the run "
+                "will differ from an undisturbed one. Draw all randomness from self.np_random, or "
+                "give the environment snapshot() and restore() methods."
+            )
+            tick = ticks(np.array(self.step), np.array(0))
+            restart = jax.jit(self.loop.restart, donate_argnums=1)
+            self.state = restart(self.agent_state.params, self.state, frame, restarted, tick)
+            self._action = jax.jit(self.loop.action)(self.state)

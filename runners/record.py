@@ -1,0 +1,95 @@
+"""Records a trained policy's episodes as a Minari dataset, for Demonstrations.source.
+
+python -m runners.record --policy=runs/first --episodes=10 --dataset_id=cartpole/expert-v0
+"""
+
+import os
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from absl import flags
+
+from agents import spaces
+from agents.agent import Agent
+from agents.errors import InputError
+from agents.multi_agent import game
+from agents.settings import Count, Natural, normalise
+from runners import command, policy_environment
+from runners.demonstrations import minari_files
+from runners.demonstrations.records import Trajectory
+from runners.evaluation import Evaluation
+from runners.tuning import tune_process
+
+# Runs and runners.evaluate have other second words in their seeds, so these episodes are new ones.
+_STREAM = 4
+
+
+def record(
+    policy: str | os.PathLike[str],
+    dataset_id: str,
+    episodes: int = 10,
+    seed: int = 0,
+    gin_bindings: Sequence[str] = (),
+    imports: Sequence[str] = (),
+) -> tuple[Path, list[float]]:
+    """Returns the dataset's folder and the episodes' returns. It replaces gin's config."""
+    episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Natural, seed)
+    if not minari_files.is_id(dataset_id):
+        raise InputError(
+            f"--dataset_id={dataset_id} is not a Minari id. Write a name with a version, and "
+            "perhaps a group of two letters or more, as in cartpole/expert-v0."
+        )
+    folder, returns = minari_files.root() / dataset_id, []
+    minari_files.check_writable(folder)
+    tune_process()
+    with policy_environment.reopen(policy, gin_bindings, imports) as (loaded, source, max_steps):
+        agent = loaded.agent
+        if game.is_game(agent.observation_space):
+            raise InputError("A dataset holds one agent's episodes, but this policy is a team's.")
+        evaluation = Evaluation(agent, source, episodes=1, max_steps=max_steps, watched=True)
+
+        def play() -> Iterator[Trajectory]:
+            for index in range(episodes):
+                played = evaluation.watch(loaded.params, [seed, _STREAM, index])
+                returns.append(float(played.reward.sum()))
+                yield _trajectory(agent, played)
+
+        minari_files.write(folder, dataset_id, agent.observation_space, agent.action_space, play())
+    return folder, returns
+
+
+def _trajectory(agent: Agent, played: Any) -> Trajectory:
+    observations = spaces.map_leaves(
+        lambda leaf, now, after: np.concatenate(
+            [now, after[-1:]], dtype=leaf.dtype, casting="unsafe"
+        ),
+        agent.observation_space,
+        played.observation,
+        played.next_observation,
+    )
+    actions = spaces.as_sample(agent.action_space, jax.tree.map(np.array, played.action))
+    return Trajectory(observations, actions, played.reward.astype(float), played.terminated[-1])
+
+
+def _main() -> None:
+    given = flags.FLAGS
+    if given.dataset_id is None:
+        raise InputError("Give --dataset_id, such as cartpole/expert-v0. See --help.")
+    policy, imports = command.policy_flags()
+    folder, returns = record(
+        policy, given.dataset_id, given.episodes, given.seed, given.gin_bindings, imports
+    )
+    mean = statistics.fmean(returns)
+    print(f"Wrote {len(returns)} episodes, of mean return {mean:.2f}, to {folder}")
+
+
+if __name__ == "__main__":
+    command.define_policy_flags()
+    flags.DEFINE_string("dataset_id", None, "Such as cartpole/expert-v0, in MINARI_DATASETS_PATH.")
+    flags.DEFINE_integer("episodes", 10, "How many to record. Default: 10.")
+    flags.DEFINE_integer("seed", 0, "Decides the episodes. Default: 0.")
+    command.run(_main, __doc__)
