@@ -64,6 +64,7 @@ def chosen_seeds() -> range:
 def define_flags() -> None:
     flags.DEFINE_integer("seeds", 5, "How many seeds to run.", lower_bound=1)
     flags.DEFINE_integer("first_seed", 100, "Settings are tuned on seeds below 100.")
+    flags.DEFINE_bool("curves", False, "Also print each run's score at every iteration.")
     flags.DEFINE_multi_string("gin_bindings", [], "A binding, over the settings. Repeatable.")
 
 
@@ -90,6 +91,5 @@ def main() -> None:
 if __name__ == "__main__":
     flags.DEFINE_list("presets", None, "Such as classic/dqn_cartpole.", required=True)
     flags.DEFINE_bool("compiled", False, "Use gymnax and the compiled loop.")
-    flags.DEFINE_bool("curves", False, "Also print each run's score at every iteration.")
     define_flags()
     command.run(main, __doc__)
