@@ -11,7 +11,7 @@ from agents import spaces
 from replay_memory.records import Tree
 
 Moments = dict[str, jax.Array]
-_LIMIT = 10.0
+DEFAULT_CLIP = 10.0
 
 
 def no_moments(shape: tuple[int, ...] = ()) -> Moments:
@@ -31,8 +31,8 @@ def deviation(moments: Moments) -> jax.Array:
     return jnp.sqrt(moments["variance"] + 1e-8)
 
 
-def scale(moments: Moments, x: jax.Array) -> jax.Array:
-    return jnp.clip(x / deviation(moments), -_LIMIT, _LIMIT)
+def scale(moments: Moments, x: jax.Array, clip: float = DEFAULT_CLIP) -> jax.Array:
+    return jnp.clip(x / deviation(moments), -clip, clip)
 
 
 def no_observation_moments(space: Space[Any], stack_size: int) -> Tree:
@@ -46,11 +46,11 @@ def add_observations(space: Space[Any], moments: Tree, observations: Tree) -> Tr
     return spaces.map_leaves(lambda _, m, x: m and add_samples(m, x), space, moments, observations)
 
 
-def normalize(space: Space[Any], moments: Tree, observation: Tree) -> Tree:
+def normalize(space: Space[Any], moments: Tree, observation: Tree, clip: float) -> Tree:
     """Standardises and clips the vectors in an observation. All else passes unchanged."""
 
     def convert(leaf: Any, own: Moments, x: jax.Array) -> jax.Array:
-        return scale(own, x - own["mean"]) if own else x
+        return scale(own, x - own["mean"], clip) if own else x
 
     result = spaces.map_leaves(convert, space, moments, observation)
     return {**result, spaces.MASK: observation[spaces.MASK]} if spaces.has_mask(space) else result

@@ -52,7 +52,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
 
     A shared encoder, the default for images, is trained by the whole loss. Updates on a rollout
     stop once the KL divergence passes 1.5 times `target_kl`. `normalize_rewards` divides rewards by
-    the deviation of the discounted return.
+    the deviation of the discounted return. Normalised observations are clipped at
+    `observation_clip` deviations.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=with_defaults(Adam, epsilon=1e-5))
@@ -68,6 +69,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     initial_log_std: Fixed[float] = 0.0
     normalize_advantages: bool = True
     normalize_observations: Fixed[bool] = False
+    observation_clip: Fixed[Positive] = normalization.DEFAULT_CLIP
     normalize_rewards: Fixed[bool] = False
 
     def __post_init__(self) -> None:
@@ -119,8 +121,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     def normalize(self, params: Tree, observation: Tree) -> Tree:
         if not self.normalize_observations:
             return observation
-        moments = params["observation_moments"]
-        return normalization.normalize(self.observation_space, moments, observation)
+        moments, clip = params["observation_moments"], self.observation_clip
+        return normalization.normalize(self.observation_space, moments, observation, clip)
 
     def evaluate(self, params: Tree, observation: Tree, memories: Tree) -> tuple[Tree, ...]:
         """Returns the distribution, the value and the next memories for raw observations."""
@@ -154,6 +156,12 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             value *= normalization.deviation(params["return_moments"])
         chances = {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
         return {"value": value, **chances}
+
+    def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
+        return {
+            role: (network.clone(observation_clip=self.observation_clip), own)
+            for role, (network, own) in super().networks(params).items()
+        }
 
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
         """The examples keep the scale at which they were acted on, while the moments move on."""

@@ -21,12 +21,14 @@ class Standalone(nn.Module, kw_only=True):
 
     encoder: Encoder
     head: nn.Module
+    observation_clip: float = normalization.DEFAULT_CLIP
 
     def __call__(self, observation: Tree, action: Tree = None, memory: Any = None) -> Tree:
         encoder, params = self.encoder, self.variables["params"]
         legal = spaces.legal_actions(encoder.observation_space, encoder.stack_size, observation)
         if moments := params.get("observation_moments"):
-            observation = normalization.normalize(encoder.observation_space, moments, observation)
+            space, clip = encoder.observation_space, self.observation_clip
+            observation = normalization.normalize(space, moments, observation, clip)
         if memory is None:
             memory = encoder.blank_memory(spaces.batch_size(observation))
         features, memory = encoder(observation, memory)
