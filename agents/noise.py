@@ -5,7 +5,7 @@ import abc
 import jax
 
 from agents.schedules import Schedule, value_at
-from agents.settings import Fraction, NonNegative, Settings, configurable
+from agents.settings import Fraction, NonNegative, Settings, Traced, configurable
 
 
 class Noise(Settings, abc.ABC):
@@ -16,7 +16,7 @@ class Noise(Settings, abc.ABC):
 
 @configurable
 class GaussianNoise(Noise):
-    sigma: NonNegative | Schedule = 0.1
+    sigma: Traced[NonNegative | Schedule] = 0.1
 
     def __call__(self, last: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
         return value_at(self.sigma, step) * jax.random.normal(key, last.shape)
@@ -26,8 +26,8 @@ class GaussianNoise(Noise):
 class OrnsteinUhlenbeckNoise(Noise):
     """A random walk that loses the share `theta` of its distance from zero at each step."""
 
-    sigma: NonNegative | Schedule = 0.2
-    theta: Fraction = 0.15
+    sigma: Traced[NonNegative | Schedule] = 0.2
+    theta: Traced[Fraction] = 0.15
 
     def __call__(self, last: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
         kick = value_at(self.sigma, step) * jax.random.normal(key, last.shape)

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import optax
 
 from agents.schedules import Schedule, value_at
-from agents.settings import Fixed, NonNegative, Positive, Range, Settings, configurable
+from agents.settings import Fixed, NonNegative, Positive, Range, Settings, Traced, configurable
 from replay_memory.records import Tree
 
 Decay = Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")]
 
 
 class Optimizer(Settings, abc.ABC):
-    learning_rate: NonNegative | Schedule
+    learning_rate: Traced[NonNegative | Schedule]
 
     @abc.abstractmethod
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
@@ -48,10 +48,10 @@ class Optimizer(Settings, abc.ABC):
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015)."""
 
-    learning_rate: NonNegative | Schedule = 3e-4
+    learning_rate: Traced[NonNegative | Schedule] = 3e-4
     beta1: Decay = 0.9
     beta2: Decay = 0.999
-    epsilon: Positive = 1e-8
+    epsilon: Traced[Positive] = 1e-8
 
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
         return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
@@ -72,10 +72,10 @@ class RMSProp(Optimizer):
     The mean square starts at `initial_scale`: 1 in TensorFlow, and 0 in optax.
     """
 
-    learning_rate: NonNegative | Schedule = 2.5e-4
+    learning_rate: Traced[NonNegative | Schedule] = 2.5e-4
     decay: Decay = 0.95
     momentum: Fixed[Decay] = 0.0
-    epsilon: Positive = 1e-5
+    epsilon: Traced[Positive] = 1e-5
     centered: Fixed[bool] = True
     initial_scale: Fixed[NonNegative] = 1.0
 

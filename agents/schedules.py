@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.errors import InputError
-from agents.settings import Count, Natural, NonNegative, Settings, configurable
+from agents.settings import Count, Natural, NonNegative, Settings, Traced, configurable
 
 
 class Schedule(Settings, abc.ABC):
@@ -17,8 +17,8 @@ class Schedule(Settings, abc.ABC):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Ramp(Schedule):
-    start: NonNegative
-    end: NonNegative = 0.0
+    start: Traced[NonNegative]
+    end: Traced[NonNegative] = 0.0
     steps: Count
     delay: Natural = 0
 

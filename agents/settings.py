@@ -47,6 +47,8 @@ _FROM_THE_ENVIRONMENT = (
 
 FIXED = "cannot change when a run resumes"
 Fixed = Annotated[T, FIXED]
+TRACED = "may be an array in a sweep, so no Python `if` depends on its value"
+Traced = Annotated[T, TRACED]
 
 
 class Settings:
@@ -127,6 +129,12 @@ def is_fixed(cls: type, name: str) -> bool:
     return FIXED in getattr(annotations(cls).get(name), "__metadata__", ())
 
 
+def is_traced(cls: type, name: str) -> bool:
+    return issubclass(cls, Settings) and TRACED in getattr(
+        annotations(cls)[name], "__metadata__", ()
+    )
+
+
 def normalise(name: str, annotation: Any, value: Any) -> Any:
     """Returns `value` in the annotated type: 1e6 as an int, a list as a tuple, `@Adam` built."""
     try:
@@ -162,7 +170,7 @@ _origin, _args = typing.get_origin, typing.get_args
 
 
 def _options(annotation: Any) -> tuple[Any, ...]:
-    if _origin(annotation) is Annotated and annotation.__metadata__ == (FIXED,):
+    if _origin(annotation) is Annotated and annotation.__metadata__ in ((FIXED,), (TRACED,)):
         annotation = _args(annotation)[0]
     is_union = _origin(annotation) in (typing.Union, types.UnionType)
     return _args(annotation) if is_union else (annotation,)

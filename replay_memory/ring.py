@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from replay_memory.host_rows import HostStore
 from replay_memory.records import Step, Tree
 from replay_memory.sum_tree import SumTree
 from replay_memory.track import Track
@@ -48,6 +49,7 @@ class Ring:
         span: Steps that a sample covers. A step can start one once `span - 1` more follow it.
         stack_size: Frames that make up a sampled observation.
         prioritized: Whether to keep a priority for each step.
+        host_store: Holds the observations, if they are not to lie on the device.
     """
 
     length: int
@@ -55,6 +57,7 @@ class Ring:
     span: int = 1
     stack_size: int = 1
     prioritized: bool = False
+    host_store: HostStore | None = None
 
     @property
     def rows(self) -> int:
@@ -66,7 +69,7 @@ class Ring:
         size = jnp.zeros(self.columns, jnp.int32)
         return RingState(
             steps=Track.empty(_entry(example, slot=size), self.rows),
-            observations=Track.empty(example.observation, self.rows),
+            observations=Track.empty(example.observation, self.rows, self.host_store),
             size=size,
             priorities=SumTree.empty(self.rows * self.columns) if self.prioritized else None,
         )

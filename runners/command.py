@@ -11,15 +11,14 @@ from agents.errors import InputError
 from runners.errors import Interrupted, RunError
 
 
-def run(main: Callable[[], object], usage: str | None) -> NoReturn:
-    """Parses the flags, calls `main` and exits."""
+def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = False) -> NoReturn:
+    """Parses the flags, calls `main`, with the positional arguments if it takes any, and exits."""
     if {"-h", "--help"} & set(sys.argv[1:]):
-        own = flags.FLAGS.get_flags_for_module(sys.modules["__main__"])
+        own = flags.FLAGS.get_key_flags_for_module(sys.modules["__main__"])
         print(usage, *(f"  --{flag.name:<18}{flag.help}" for flag in own), sep="\n")
         sys.exit(0)
     try:
-        _parse()
-        main()
+        main(*_parse(takes_arguments))
     except InputError as error:
         _exit(2, f"Error: {error.message}")
     except RunError as error:
@@ -47,16 +46,17 @@ def policy_flags() -> tuple[str, list[str]]:
     return given.policy, [name.strip() for names in given.imports for name in names.split(",")]
 
 
-def _parse() -> None:
+def _parse(takes_arguments: bool) -> list[str]:
     try:
-        stray = flags.FLAGS(sys.argv)[1:]
+        arguments: list[str] = flags.FLAGS(sys.argv)[1:]
     except flags.Error as error:
         raise InputError(f"{error}\nSee --help.") from None
-    if stray:
+    if arguments and not takes_arguments:
         raise InputError(
-            f"Unexpected argument {stray[0]!r}. Give each value its own flag, and put quotes "
+            f"Unexpected argument {arguments[0]!r}. Give each value its own flag, and put quotes "
             "around a value that holds spaces. See --help."
         )
+    return arguments
 
 
 def _exit(status: int, message: str) -> NoReturn:

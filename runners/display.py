@@ -37,18 +37,19 @@ class Display:
         if not self._bar.disable:
             self._bar.stop()
 
-    def update(self, step: int, latest: float | None) -> None:
+    def update(self, step: int, latest: float | None = None) -> None:
         """`latest` is the return of the last episode to end."""
         rate = (step - self._first_step) / (time.monotonic() - self._began)
         seconds = min((self._last_step - step) / rate, _LONGEST_WAIT_SECONDS)
         left = datetime.timedelta(seconds=round(seconds))
-        self._text = f"step {step:,}  {rate:,.0f} steps/s  {left} left  return {_number(latest)}"
+        self._text = f"step {step:,}  {rate:,.0f} steps/s  {left} left"
+        self._text += f"  return {_number(latest)}" * (latest is not None)
         self._bar.update(self._task, completed=step, description=self._text)
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self.say(self._text)
 
     def evaluating(self) -> None:
-        self._bar.update(self._task, description=f"{self._text}  evaluating")
+        self._bar.update(self._task, description=f"{self._text}  evaluating and saving")
 
     def iteration(self, metrics: dict[str, Any]) -> None:
         evaluation = f"  eval {_number(metrics['eval_return'])}" * bool(metrics["eval_episodes"])

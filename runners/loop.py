@@ -4,6 +4,7 @@ Everything here is pure. The next action is part of the state, so it makes no di
 driver pauses.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,8 +16,10 @@ from numpy.typing import NDArray
 
 from agents import spaces
 from agents.agent import Agent, AgentState, Mode
+from agents.errors import InputError
 from agents.memory import Lesson
-from replay_memory import RingState, Step
+from replay_memory import Ring, RingState, Step
+from replay_memory.host_rows import HostStore
 from replay_memory.records import Tree
 from replay_memory.views import push_frame
 from runners import faults
@@ -59,14 +62,27 @@ class Loop:
         mode: Mode,
         clip_rewards: bool = False,
         watched: bool = False,
+        observations_on_host: bool = False,
     ) -> None:
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
         self.clip_rewards, self._watched = clip_rewards, watched
         self.learns = mode is Mode.TRAIN
         self.ring = agent.memory.ring(num_envs, agent.stack_size) if self.learns else None
+        if observations_on_host:
+            if not isinstance(self.ring, Ring):
+                raise InputError(
+                    "A team's replay stays on the device. Unbind Runner.replay_on_host."
+                )
+            self.ring = dataclasses.replace(self.ring, host_store=HostStore())
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
         self._lesson = jax.jit(self._lesson_of, inline=True)
         self.init_agent = jax.jit(agent.init)
+
+    def with_agent(self, agent: Agent) -> "Loop":
+        """Returns this loop for an agent that differs only in its traced numbers."""
+        twin = Loop(agent, self.num_envs, self.mode, self.clip_rewards)
+        twin.metric_names = self.metric_names
+        return twin
 
     @functools.cached_property
     def shapes(self) -> tuple[AgentState, LoopState]:

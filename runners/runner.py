@@ -1,11 +1,12 @@
 """An experiment as gin describes it: built and checked first, and only then run in its folder."""
 
 import contextlib
+import copy
 import dataclasses
-import errno
 import os
+import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,11 +24,11 @@ from runners.demonstrations import expert
 from runners.drivers import Driver
 from runners.environments import factories, parameters
 from runners.environments.course import Course
-from runners.errors import RunError
 from runners.evaluation import Evaluation
 from runners.gin_config import bindings, operative
 from runners.loop import Loop
 from runners.notices import notice
+from runners.signals import Signals
 from runners.storage import changes, folder
 from runners.storage.changes import Change
 from runners.storage.logs import METRICS
@@ -35,7 +36,6 @@ from runners.training import Training
 from runners.tuning import tune_process
 
 Location = str | os.PathLike  # type: ignore[type-arg]
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @gin.configurable
@@ -50,6 +50,8 @@ class Runner(Settings):
         seed: Decides every random number.
         num_envs: Environments that step together. Their steps add up.
         worker_processes: Whether each host environment steps in a process of its own.
+        replay_on_host: Whether the replay's observations lie in the host's memory. By default they
+            do if an accelerator is too small for them.
         num_iterations: Raise it to extend a finished run.
         training_steps: Steps in an iteration, rounded up to whole rounds or rollouts.
         evaluation_steps: Evaluation plays out the episodes that start within this many steps.
@@ -72,6 +74,7 @@ class Runner(Settings):
     seed: Fixed[Natural] = 0
     num_envs: Fixed[Count] = 1
     worker_processes: bool = False
+    replay_on_host: bool | None = None
     num_iterations: Natural = 200
     training_steps: Count = 250_000
     evaluation_steps: Natural = 125_000
@@ -125,27 +128,38 @@ class Runner(Settings):
 
     def dry_run(self) -> str:
         """Makes every check that precedes training. Returns the config and the memory needed."""
-        self._check()
+        self.check()
         return f"{self._config}\n# {resources.describe_memory(self.driver.loop)}"
 
     def run_experiment(self) -> None:
         """Trains, from where the run in `base_dir` stopped if there is one."""
-        path = Path(str(self.base_dir))
-        initial_params = self._check()
-        with folder.claim(path):
-            try:
-                self._open_run(path, initial_params)
-            except OSError as error:
-                if error.errno not in _DISK_ERRORS:
-                    raise
-                raise RunError(
-                    f"Cannot write to {path}: {error.strerror}. The last good checkpoint stays. "
-                    "Free some space, and the same command resumes from it."
-                ) from None
+        with self.opened() as training:
+            if training is not None:
+                training.run()
         self.close()
 
-    def _open_run(self, path: Path, initial_params: Tree) -> None:
-        record, training = folder.read_record(path), Training(self, path)
+    @contextlib.contextmanager
+    def opened(self, signals: Signals | None = None) -> Iterator[Training | None]:
+        """Claims the folder, and starts or resumes its run. With no iterations it only records."""
+        path, initial_params = Path(str(self.base_dir)), self.check()
+        with folder.claim(path):
+            yield self._open_run(Training(self, path, signals), initial_params)
+
+    def for_seed(self, seed: int, base_dir: Location) -> "Runner":
+        """Returns the runner of another seed, which shares this one's compiled programs."""
+        twin = copy.copy(self)
+        twin.seed, twin.base_dir, twin.driver = seed, base_dir, copy.copy(self.driver)
+        twin._settings = twin._describe()
+        twin._config = re.sub(r"(?m)^(\w*Runner\.seed = ).*", rf"\g<1>{seed}", self._config)
+        return twin
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every resolved setting as plain data, as in run.json."""
+        return self._settings
+
+    def _open_run(self, training: Training, initial_params: Tree) -> Training | None:
+        record = folder.read_record(path := training.folder)
         changed = self._changes(record)
         is_resumed = bool(training.checkpoints.files())
         if is_resumed:
@@ -155,12 +169,11 @@ class Runner(Settings):
             notice(f"this run now changes {', '.join(map(str, changed))}.")
         step = self.driver.step if is_resumed else 0
         folder.write_record(path, record, self._settings, self._config, changed, step)
-        if is_resumed or self.num_iterations:
-            if not is_resumed:
-                training.start(initial_params)
-            training.run()
+        if self.num_iterations and not is_resumed:
+            training.start(initial_params)
+        return training if is_resumed or self.num_iterations else None
 
-    def _check(self) -> Tree:
+    def check(self) -> Tree:
         """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
         if "://" in str(self.base_dir):
             raise InputError(
@@ -210,6 +223,10 @@ class Runner(Settings):
             raise InputError(f"Runner.create_agent_fn must return an Agent, not {self.agent!r}.")
         factories.check_fit(factories.traits(env), self.agent, "environment")
         loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
+        if self.replay_on_host or (self.replay_on_host is None and resources.crowds_device(loop)):
+            loop = Loop(
+                self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards, observations_on_host=True
+            )
         driver = source.driver(loop, env, self.max_steps_per_episode, course)
         expert.check_room(loop)
         driver.trace()

@@ -10,6 +10,10 @@ from collections.abc import Iterator
 _GRACE_SECONDS = 5.0
 
 
+class Signalled(Exception):
+    """Unwinds to where the run can save."""
+
+
 class Signals:
     def __init__(self) -> None:
         self.received: int | None = None
@@ -22,6 +26,10 @@ class Signals:
                 for number in (signal.SIGINT, signal.SIGTERM):
                     stack.callback(signal.signal, number, signal.signal(number, self._note))
             yield
+
+    def heed(self) -> None:
+        if self.received is not None:
+            raise Signalled
 
     def _note(self, number: int, frame: object) -> None:
         if self.received is None:

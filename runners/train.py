@@ -13,9 +13,16 @@ from runners import command, run_experiment
 
 _GIN_FILES = flags.DEFINE_multi_string("gin_files", [], "A gin file. Repeatable; later wins.")
 _GIN_BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "A binding, over files. Repeatable.")
-_BASE_DIR = flags.DEFINE_string("base_dir", None, "The run's folder. Default: a new one in runs/.")
+_BASE_DIR = flags.DEFINE_string(
+    "base_dir", None, "The folder to write. Default: a new one in runs/."
+)
 _AGENT_NAME = flags.DEFINE_string("agent_name", None, "Short for binding create_agent.agent_name.")
-_DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print the config and memory use; write nothing.")
+_DRY_RUN = flags.DEFINE_bool("dry_run", False, "Check and print the setup; write nothing.")
+
+
+def bindings_in_flags() -> list[str]:
+    name = _AGENT_NAME.value
+    return [*_GIN_BINDINGS.value, *[f"create_agent.agent_name = {name!r}"] * (name is not None)]
 
 
 def launch_experiment(
@@ -25,10 +32,7 @@ def launch_experiment(
     """Loads the flags' configs, and runs `create_runner_fn(base_dir[, create_agent_fn])`."""
     # A notebook or a test may set the flags by assignment, and never parse a command line.
     flags.FLAGS.mark_as_parsed()
-    bindings = list(_GIN_BINDINGS.value)
-    if _AGENT_NAME.value is not None:
-        bindings.append(f"create_agent.agent_name = {_AGENT_NAME.value!r}")
-    run_experiment.load_gin_configs(_GIN_FILES.value, bindings)
+    run_experiment.load_gin_configs(_GIN_FILES.value, bindings_in_flags())
     runner = create_runner_fn(_BASE_DIR.value, *[create_agent_fn] * (create_agent_fn is not None))
     if _DRY_RUN.value:
         print(runner.dry_run())

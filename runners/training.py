@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from runners.environments.records import Episode
 from runners.errors import Interrupted
 from runners.loop import Tally
 from runners.progress import Progress, add_episodes, average_updates, summarise
-from runners.signals import Signals
+from runners.signals import Signalled, Signals
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.logs import Logs
 
@@ -33,17 +34,13 @@ BEST_POLICY_FILE = "best_policy.safetensors"
 _TRAINING, _EVALUATION = 1, 2
 
 
-class _Signalled(Exception):
-    pass
-
-
 class Training:
-    def __init__(self, runner: "Runner", folder: Path) -> None:
+    def __init__(self, runner: "Runner", folder: Path, signals: Signals | None = None) -> None:
         self.runner, self.folder = runner, folder
         self.driver, self.progress = runner.driver, Progress()
         self.checkpoints, self.logs = Checkpoints(folder / "checkpoints"), Logs(folder)
         self._seed = [runner.seed, _TRAINING]
-        self._signals = Signals()
+        self._signals = signals or Signals()
         self._clock_start = time.monotonic()
         self._latest_return: float | None = None
         self._scored_phase = "eval" if runner.evaluation else "train"
@@ -90,21 +87,37 @@ class Training:
             try:
                 self.logs.flush()
                 while not (reason := self.reason_to_stop()) and not self._signals.received:
-                    self._iterate(display)
-            except _Signalled:
-                self._save_policy(POLICY_FILE)
-                self.save()
+                    self._train(display)
+                    display.evaluating()
+                    self.finish_iteration(display.iteration)
+            except Signalled:
+                self.pause()
             finally:
                 self.logs.flush()
         if self._signals.received:
             raise Interrupted(self._signals.received, self.driver.step)
         display.say(f"{reason} The run is in {self.folder}")
 
-    def _iterate(self, display: Display) -> None:
+    @property
+    def iteration_end(self) -> int:
+        return self.progress.iteration_start + self.runner.iteration_steps
+
+    def take_in(self, episodes: list[Episode], seconds: float) -> None:
+        """Accounts for one chunk of training."""
+        self._log_episodes("train", episodes)
+        add_episodes(self.progress.training_means, episodes)
+        self.progress.training_seconds += seconds
+
+    def pause(self) -> None:
+        faults.check_params(self.driver.agent_state.params, self.driver.step)
+        self._save_policy(POLICY_FILE)
+        self.save()
+
+    def finish_iteration(self, show: Callable[[dict[str, Any]], object]) -> None:
+        """Evaluates, logs and saves."""
         runner, progress = self.runner, self.progress
-        self._train(display)
-        episodes = self._evaluate(display)
-        metrics = self._metrics(episodes)
+        faults.check_params(self.driver.agent_state.params, self.driver.step)
+        metrics = self._metrics(self._evaluate())
         self.logs.metrics.add(metrics)
         phase = self._scored_phase
         is_best = progress.finish_iteration(self.driver.step, phase, metrics[f"{phase}_return"])
@@ -117,40 +130,32 @@ class Training:
         self.save()
         if progress.iteration % runner.log_every_n == 0:
             self.logs.flush()
-        display.iteration(metrics)
+        show(metrics)
         for callback in runner.callbacks:
             callback(dict(metrics))
 
     def _train(self, display: Display) -> None:
-        driver, progress = self.driver, self.progress
-        end = progress.iteration_start + self.runner.iteration_steps
-        while driver.step < end:
-            self._heed_signal()
+        driver = self.driver
+        while driver.step < self.iteration_end:
+            self._signals.heed()
             began = time.monotonic()
-            episodes = driver.run(end - driver.step)
+            episodes = driver.run(self.iteration_end - driver.step)
             faults.check_params(driver.agent_state.params, driver.step)
-            self._log_episodes("train", episodes)
-            add_episodes(progress.training_means, episodes)
-            progress.training_seconds += time.monotonic() - began
+            self.take_in(episodes, time.monotonic() - began)
             self._latest_return = episodes[-1].total_reward if episodes else self._latest_return
             display.update(driver.step, self._latest_return)
 
-    def _evaluate(self, display: Display) -> list[Episode]:
+    def _evaluate(self) -> list[Episode]:
         if self.runner.evaluation is None:
             return []
-        display.evaluating()
         seed = [self.runner.seed, _EVALUATION, self.progress.iteration]
         episodes = self.runner.evaluation.run(
-            self.driver.agent_state.params, seed, self._heed_signal
+            self.driver.agent_state.params, seed, self._signals.heed
         )
         self._log_episodes(
             "eval", [episode._replace(step=self.driver.step) for episode in episodes]
         )
         return episodes
-
-    def _heed_signal(self) -> None:
-        if self._signals.received is not None:
-            raise _Signalled
 
     def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:
         for step, _, total_reward, length, _ in episodes:

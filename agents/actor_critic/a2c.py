@@ -7,7 +7,7 @@ import jax
 from agents.actor_critic.ppo import PPOAgent
 from agents.agent import register_agent
 from agents.optimizers import Optimizer, RMSProp
-from agents.settings import Count, Fixed, Fraction, with_defaults
+from agents.settings import Count, Fixed, Fraction, Traced, with_defaults
 
 
 @register_agent("a2c")
@@ -21,7 +21,7 @@ class A2CAgent(PPOAgent):
     sequence_length: Fixed[Count] = 5
     minibatch_size: Count | None = None
     num_epochs: Count = 1
-    gae_lambda: Fraction = 1.0
+    gae_lambda: Traced[Fraction] = 1.0
     normalize_advantages: bool = False
 
     def policy_loss(self, log_ratio: jax.Array, advantage: jax.Array, step: jax.Array) -> jax.Array:

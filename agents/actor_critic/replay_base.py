@@ -18,7 +18,7 @@ from agents.networks.heads import Critics
 from agents.noise import Noise
 from agents.off_policy import OffPolicyAgent
 from agents.optimizers import Adam, Optimizer
-from agents.settings import Count, Fixed, Fraction, Natural, with_defaults
+from agents.settings import Count, Fixed, Fraction, Natural, Traced, with_defaults
 from replay_memory.records import Transitions, Tree
 from replay_memory.views import zero_where
 
@@ -45,7 +45,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     )
     min_replay_history: Natural = 100
     update_period: Count = 1
-    tau: Fraction = 0.005
+    tau: Traced[Fraction] = 0.005
     num_critics: Fixed[Count] = 2
     policy_delay: Count = 1
     noise: Noise | None = None

@@ -13,7 +13,7 @@ from agents.agent import AgentState, Metrics, register_agent
 from agents.networks.heads import PolicyHead
 from agents.noise import GaussianNoise, Noise
 from agents.optimizers import Adam, Optimizer
-from agents.settings import Count, Fixed, NonNegative, with_defaults
+from agents.settings import Count, Fixed, NonNegative, Traced, with_defaults
 from replay_memory.records import Transitions, Tree
 
 
@@ -26,8 +26,8 @@ class TD3Agent(ReplayActorCritic):
     )
     noise: Noise | None = dataclasses.field(default_factory=GaussianNoise)
     policy_delay: Count = 2
-    target_noise: NonNegative = 0.2
-    target_noise_clip: NonNegative = 0.5
+    target_noise: Traced[NonNegative] = 0.2
+    target_noise_clip: Traced[NonNegative] = 0.5
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (400, 300)
     roles_with_targets: ClassVar[tuple[Role, ...]] = ROLES
@@ -63,4 +63,4 @@ class DDPGAgent(TD3Agent):
 
     num_critics: Fixed[Count] = 1
     policy_delay: Count = 1
-    target_noise: NonNegative = 0.0
+    target_noise: Traced[NonNegative] = 0.0

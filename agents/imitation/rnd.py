@@ -8,7 +8,7 @@ from agents.agent import Metrics
 from agents.imitation.signal import Experience, NoveltySignal
 from agents.networks.embedding import Embedding
 from agents.networks.observations import init_params
-from agents.settings import NonNegative, configurable
+from agents.settings import NonNegative, Traced, configurable
 from replay_memory.records import Tree
 
 
@@ -16,7 +16,7 @@ from replay_memory.records import Tree
 class RND(NoveltySignal):
     """Random network distillation (Burda et al. 2019), of the observation that a step reaches."""
 
-    learning_rate: NonNegative = 1e-4
+    learning_rate: Traced[NonNegative] = 1e-4
 
     def init(self, key: jax.Array, example: Experience) -> Tree:
         network = Embedding(self.hidden_sizes)

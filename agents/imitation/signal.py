@@ -12,7 +12,7 @@ import optax
 from agents.actions import ActionLayout
 from agents.agent import Metrics
 from agents.errors import InputError
-from agents.settings import Count, Fixed, NonNegative, Settings, configurable
+from agents.settings import Count, Fixed, NonNegative, Settings, Traced, configurable
 from replay_memory.records import Tree
 
 
@@ -30,7 +30,7 @@ class Experience(NamedTuple):
 class RewardSignal(Settings, abc.ABC):
     """One term of the reward that an agent learns from. Its state is a dict of arrays."""
 
-    strength: NonNegative = 1.0
+    strength: Traced[NonNegative] = 1.0
 
     needs_demonstrations: ClassVar[bool] = False
 
@@ -74,7 +74,7 @@ class LearntSignal(RewardSignal):
     """A signal with a network, whose encoder has `hidden_sizes`, and an Adam of its own."""
 
     hidden_sizes: Fixed[tuple[Count, ...]] = (128, 128)
-    learning_rate: NonNegative = 3e-4
+    learning_rate: Traced[NonNegative] = 3e-4
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -31,6 +31,7 @@ from agents.settings import (
     Natural,
     NonNegative,
     Positive,
+    Traced,
     configurable,
     with_defaults,
 )
@@ -77,14 +78,15 @@ class JointLearner(Agent):
     Attributes:
         head: How reals are chosen. A deterministic head explores with `noise` times `noise_scale`.
             Choices always have a Gumbel-softmax head, at `gumbel_temperature`.
+        actor_optimizer: By default, `optimizer`.
         model_optimizer: For the opponent model and the priors. By default, `optimizer`.
         uniform_warm_up: Whether it moves at random for `min_replay_history` steps.
     """
 
     others_observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
     others_action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
-    gamma: Fraction = 0.95
-    tau: Fraction = 0.01
+    gamma: Traced[Fraction] = 0.95
+    tau: Traced[Fraction] = 0.01
     network: Fixed[MLP] = dataclasses.field(
         default_factory=with_defaults(MLP, hidden_sizes=(100, 100))
     )
@@ -93,9 +95,10 @@ class JointLearner(Agent):
     optimizer: Optimizer = dataclasses.field(
         default_factory=with_defaults(Adam, learning_rate=1e-3)
     )
+    actor_optimizer: Optimizer | None = None
     model_optimizer: Optimizer | None = None
     loss_type: Literal["mse", "huber"] = "mse"
-    reward_scale: Positive = 1.0
+    reward_scale: Traced[Positive] = 1.0
     replay: ReplayBuffer = dataclasses.field(
         default_factory=with_defaults(ReplayBuffer, replay_capacity=100_000, batch_size=128)
     )
@@ -105,7 +108,7 @@ class JointLearner(Agent):
     noise: Noise = dataclasses.field(
         default_factory=with_defaults(OrnsteinUhlenbeckNoise, sigma=0.3)
     )
-    noise_scale: NonNegative | Schedule = 0.5
+    noise_scale: Traced[NonNegative | Schedule] = 0.5
 
     needs_others: ClassVar[bool] = True
     # The first is the default.
@@ -254,5 +257,6 @@ class JointLearner(Agent):
         return state, loss, norm
 
     def _optimizer(self, name: str) -> Optimizer:
-        is_model = name != "actor" and not self.parts[name].signature.endswith("q")
-        return self.model_optimizer if is_model and self.model_optimizer else self.optimizer
+        if self.parts[name].signature.endswith("q"):
+            return self.optimizer
+        return (self.actor_optimizer if name == "actor" else self.model_optimizer) or self.optimizer

@@ -47,7 +47,8 @@ class QNetwork(nn.Module, kw_only=True):
     """Maps observations to [batch, action, output].
 
     With `fractions` of shape [batch, n], the outputs are those n quantiles of the return
-    (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso.
+    (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso. With
+    `centered_gain`, the torso reads that times the inputs less `input_mean`, which the agent sets.
     """
 
     torso: observations.Network
@@ -58,6 +59,7 @@ class QNetwork(nn.Module, kw_only=True):
     dueling: bool = False
     noise_scale: float | None = None
     embedding_dim: int = 64
+    centered_gain: float | None = None
 
     @nn.compact
     def __call__(self, observation: Tree, fractions: jax.Array | None = None) -> jax.Array:
@@ -74,6 +76,10 @@ class QNetwork(nn.Module, kw_only=True):
             return x[:, None] * nn.relu(embedding(cosines))
 
         inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
+        if (gain := self.centered_gain) is not None:
+            zeros = jax.tree.map(lambda x: jnp.zeros(x.shape[1:]), inputs)
+            mean = jax.lax.stop_gradient(self.param("input_mean", lambda _: zeros))
+            inputs = jax.tree.map(lambda x, own: gain * (x - own), inputs, mean)
         x = observations.features(
             torso, inputs, dense, None if fractions is None else embed_fractions
         )

@@ -77,9 +77,9 @@ class Torso(nn.Module, Settings, kw_only=True):
     def kernel_init(self) -> Any:
         return INITIALIZERS[self.initializer]
 
-    def activate(self, x: jax.Array) -> jax.Array:
+    def activate(self, x: jax.Array, axes: int | tuple[int, ...] = -1) -> jax.Array:
         activation: Layer = getattr(nn, self.activation)
-        return activation(nn.LayerNorm()(x) if self.layer_norm else x)
+        return activation(nn.LayerNorm(reduction_axes=axes)(x) if self.layer_norm else x)
 
 
 class VectorTorso(Torso, kw_only=True):
@@ -123,8 +123,12 @@ class ImageTorso(Torso, kw_only=True):
 
 
 class CNN(ImageTorso, kw_only=True):
-    """Convolutions, each given as (channels, kernel size, stride)."""
+    """Convolutions, each given as (channels, kernel size, stride).
 
+    `layer_norm` is over each pixel's channels or, with `norm_whole_image`, over all pixels too.
+    """
+
+    norm_whole_image: bool = False
     convolutions: tuple[tuple[Count, ...], ...] = ()
     padding: Padding = "VALID"
 
@@ -134,7 +138,7 @@ class CNN(ImageTorso, kw_only=True):
             conv = Conv(
                 channels, size, stride, self.padding, self.kernel_init, name=f"conv_{index}"
             )
-            x = self.activate(conv(x))
+            x = self.activate(conv(x), (1, 2, 3) if self.norm_whole_image else -1)
         return super().encode(x)
 
 

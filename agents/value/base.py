@@ -14,7 +14,7 @@ from agents.agent import Agent, Mode
 from agents.networks import Network, QNetwork, choose_network
 from agents.networks.observations import init_params
 from agents.schedules import Schedule, remaining, undecayed, value_at
-from agents.settings import Fixed, Fraction, Natural, NonNegative
+from agents.settings import Fixed, Fraction, Natural, NonNegative, Traced
 from replay_memory.records import Tree
 
 
@@ -32,7 +32,7 @@ class ValueAgent(Agent):
     noisy: Fixed[bool] = False
     noise_scale: Fixed[NonNegative] = 0.5
     epsilon_fn: Literal["linear", "exponential", "constant"] = "linear"
-    epsilon_train: Fraction | Schedule = 0.01
+    epsilon_train: Traced[Fraction | Schedule] = 0.01
     epsilon_eval: Fraction = 0.001
     epsilon_decay_period: Natural = 250_000
 

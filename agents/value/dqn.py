@@ -10,7 +10,7 @@ import optax
 from agents.agent import AgentState, Metrics, register_agent
 from agents.off_policy import OffPolicyAgent
 from agents.optimizers import Optimizer, RMSProp
-from agents.settings import Count, Fraction
+from agents.settings import Count, Fraction, Traced
 from agents.value.base import ValueAgent, take
 from replay_memory.records import Transitions, Tree
 
@@ -27,7 +27,7 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
     loss_type: Literal["huber", "mse"] = "huber"
     double_dqn: bool = False
     target_update_period: Count = 8_000
-    tau: Fraction | None = None
+    tau: Traced[Fraction | None] = None
 
     @property
     def warm_up(self) -> int:

@@ -4,13 +4,15 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
-from agents.networks import MLP, Network
+from agents.networks import MLP, Network, QNetwork
+from agents.networks.observations import preprocess
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
 from agents.optimizers import Optimizer, RAdam
-from agents.settings import Count, Fixed, Fraction, Positive, with_defaults
+from agents.settings import Count, Fixed, Fraction, Positive, Traced, with_defaults
 from agents.value.base import ValueAgent, take
 from replay_memory.records import Step, Tree
 
@@ -26,16 +28,18 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     """PQN (Gallici et al. 2025): Q(λ) whose trace exploration does not cut.
 
     It relies on layer normalisation, which its default networks have. The learner's rewards, and
-    so its Q-values, are multiplied by `reward_scale`.
+    so its Q-values, are multiplied by `reward_scale`. With `centered_gain`, the network reads that
+    times each input's difference from its mean in the first rollout, which removes a background.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=RAdam)
-    max_gradient_norm: Positive | None = 10.0
+    max_gradient_norm: Traced[Positive | None] = 10.0
     rollout_length: Fixed[Count] = 32
     minibatch_size: Count | None = 128
     num_epochs: Count = 2
-    q_lambda: Fraction = 0.65
+    q_lambda: Traced[Fraction] = 0.65
     reward_scale: Fixed[Positive] = 1.0
+    centered_gain: Fixed[Positive | None] = None
     epsilon_eval: Fraction = 0.0
 
     @property
@@ -45,6 +49,10 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     def default_torso(self, cls: type[Network]) -> Network:
         own = {} if cls is MLP else {"initializer": "he_normal"}
         return with_defaults(cls, layer_norm=True, **own)()
+
+    @property
+    def q_network(self) -> QNetwork:
+        return super().q_network.clone(centered_gain=self.centered_gain)
 
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, optimizer_state=self.optimizer.init(params))
@@ -62,7 +70,18 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         scaled = rollout._replace(reward=self.reward_scale * rollout.reward)
         target = lambda_returns(scaled, after, self.gamma, self.q_lambda)
         examples = Examples(rollout.observation, rollout.action, target)
-        return state, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
+        examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
+        return self._center(state, examples.observation) if self.centered_gain else state, examples
+
+    def _center(self, state: AgentState, observation: Tree) -> AgentState:
+        def measure() -> Tree:
+            inputs = preprocess(self.observation_space, self.stack_size, observation)
+            return jax.tree.map(lambda x: x.mean(0), inputs)
+
+        mean = state.params["input_mean"]
+        is_set = jnp.array([leaf.any() for leaf in jax.tree.leaves(mean)]).any()
+        mean = jax.lax.cond(is_set, lambda: mean, measure)
+        return state._replace(params={**state.params, "input_mean": mean})
 
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array

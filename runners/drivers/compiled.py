@@ -42,7 +42,7 @@ class CompiledDriver(Driver):
         if course:
             environment.check_parameters(course.names)
         self.environment, self._max_steps = environment, max_steps
-        self._affordable_rounds = 4
+        self._affordable_rounds, self._most_rounds = 4, MOST_ROUNDS
         self._info_names: list[str] = []
         self._begin = jax.jit(self._begin_of)
         self._chunk = jax.jit(self._chunk_of, donate_argnums=(0, 1, 2) if loop.learns else (1, 2))
@@ -61,8 +61,8 @@ class CompiledDriver(Driver):
         self._info_names = sorted(self._step.eval_shape(state.keys, world, action, tick)[2].info)
 
     def _run(self, rounds: int, until_ending: bool) -> list[Episode]:
-        began, rounds = time.monotonic(), min(rounds, self._affordable_rounds)
-        schedule = self.loop.ticks(self.step, MOST_ROUNDS)
+        began, rounds = time.monotonic(), min(rounds, self._affordable_rounds, self._most_rounds)
+        schedule = self.loop.ticks(self.step, self._most_rounds)
         # Warm-up says nothing about the speed of learning, so a chunk ends where learning starts.
         if len(due := np.flatnonzero(schedule[:rounds, 2])) and not self._has_learnt(self.step):
             rounds, self._affordable_rounds = int(due[0]) + 1, 1
@@ -75,6 +75,11 @@ class CompiledDriver(Driver):
         affordable = int(rounds * CHUNK_SECONDS / (time.monotonic() - began)) + 1
         self._affordable_rounds = min(affordable, 8 * self._affordable_rounds)
         return episodes
+
+    def with_loop(self, loop: Loop) -> "CompiledDriver":
+        twin = CompiledDriver(loop, self.environment, self._max_steps, self.course)
+        twin._info_names = self._info_names
+        return twin
 
     @property
     def environment_states(self) -> Tree:
@@ -158,7 +163,7 @@ class CompiledDriver(Driver):
                 rounds = jnp.where(until_ending & ending.ended.any(), 0, rounds)
             return agent_state, state, world, endings, index + 1, rounds
 
-        endings = jnp.zeros((MOST_ROUNDS, loop.num_envs, 2 + len(self._info_names)))
+        endings = jnp.zeros((len(schedule), loop.num_envs, 2 + len(self._info_names)))
         carry = (agent_state, state, world, endings, jnp.int32(0), jnp.int32(rounds))
         agent_state, *rest, _ = jax.lax.while_loop(lambda c: c[-2] < c[-1], one_round, carry)
         return agent_state if loop.learns else None, *rest

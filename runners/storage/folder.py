@@ -2,6 +2,8 @@
 
 import contextlib
 import datetime
+import errno
+import functools
 import importlib.metadata
 import json
 import platform
@@ -15,9 +17,11 @@ import jax
 
 from agents import tensor_file
 from agents.errors import InputError
+from runners.errors import RunError
 from runners.storage.changes import Change
 
-RECORD, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
+RECORD, CONFIG, LOCK = "run.json", "config.gin", ".lock"
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _KIND = "levodopa run"
 _LIBRARIES = "levodopa jax jaxlib flax optax gin-config gymnasium numpy ale-py gymnax mujoco"
 
@@ -30,32 +34,38 @@ def new_folder(label: str) -> Path:
 
 def read_record(folder: Path) -> dict[str, Any] | None:
     """Returns a folder's run.json, or None if a new run may start there."""
+    return read_marker(folder, RECORD, _KIND, {"settings", "changes"})
+
+
+def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str, Any] | None:
+    """Returns the file that marks a run's or a sweep's folder, or None if the folder is free."""
+    noun = Path(name).stem
     if blocker := next(
         (p for p in (folder, *folder.parents) if p.exists() and not p.is_dir()), None
     ):
         raise InputError(
-            f"{blocker} is a file, so it cannot hold a run. Choose another --base_dir."
+            f"{blocker} is a file, so it cannot hold a {noun}. Choose another --base_dir."
         )
-    if not (folder / RECORD).is_file():
-        ours = {_LOCK, RECORD + tensor_file.PARTIAL_SUFFIX}
+    if not (folder / name).is_file():
+        ours = {LOCK, name + tensor_file.PARTIAL_SUFFIX}
         if others := sorted({path.name for path in folder.glob("*")} - ours):
             raise InputError(
-                f"{folder} is not a run's folder, and it is not empty: it holds {others[0]}. "
+                f"{folder} is not a {noun}'s folder, and it is not empty: it holds {others[0]}. "
                 "Choose a new or empty folder as --base_dir."
             )
         return None
     try:
-        record: dict[str, Any] = json.loads((folder / RECORD).read_bytes())
-        if record["kind"] == _KIND:
-            tensor_file.check_version(folder / RECORD, record["format_version"])
-            if record.keys() >= {"settings", "changes"}:
+        record: dict[str, Any] = json.loads((folder / name).read_bytes())
+        if record["kind"] == kind:
+            tensor_file.check_version(folder / name, record["format_version"])
+            if record.keys() >= keys:
                 return record
     except InputError:
         raise
     except (ValueError, KeyError, TypeError):
         pass
     raise InputError(
-        f"{folder / RECORD} is damaged or was not written by Levodopa. Restore it, or choose a new "
+        f"{folder / name} is damaged or was not written by Levodopa. Restore it, or choose a new "
         "or empty folder as --base_dir."
     )
 
@@ -63,7 +73,7 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Creates the folder, and keeps other processes out of it."""
-    lock = filelock.FileLock(folder / _LOCK)
+    lock = filelock.FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
@@ -76,8 +86,22 @@ def claim(folder: Path) -> Iterator[None]:
         ) from None
     try:
         yield
+    except OSError as error:
+        if error.errno not in _DISK_ERRORS:
+            raise
+        raise RunError(
+            f"Cannot write to {folder}: {error.strerror}. The last good checkpoint stays. "
+            "Free some space, and the same command resumes from it."
+        ) from None
     finally:
         lock.release()
+
+
+def wait_until_free(folder: Path, seconds: float) -> None:
+    """A process that has lost its sweep may hold on to the folder for a moment."""
+    if folder.is_dir():
+        with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / LOCK, seconds):
+            pass
 
 
 def write_record(
@@ -107,6 +131,7 @@ def write_record(
     tensor_file.sync_folder(folder)
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES.split():

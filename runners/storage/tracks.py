@@ -59,7 +59,7 @@ def restore(track: Track, chain: list[Piece], folder: Path) -> Track:
         contents = tensor_file.read(folder / piece["file"], _KIND)
         if contents.checksum != piece["sha256"]:
             raise DamagedFileError(f"{folder / piece['file']} belongs to another checkpoint.")
-        data = tensor_file.unflatten({"data": track.data}, contents.arrays)["data"]
+        data = tensor_file.unflatten({"data": track.shapes}, contents.arrays)["data"]
         for offset, rows in _blocks(track, np.array(piece["first"]), piece["count"]):
             mask = offset + np.arange(block)[:, None] < piece["count"]
             entries = jax.tree.map(functools.partial(_padded, offset, block), data)
@@ -79,7 +79,7 @@ def _needed(chain: list[Piece], end: NDArray[np.int64], rows: int) -> list[Piece
 
 
 def _block_rows(track: Track) -> int:
-    leaves = jax.tree.leaves(track.data)
+    leaves = jax.tree.leaves(track.shapes)
     row_bytes = sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves)
     return int(np.clip(_BLOCK_BYTES // row_bytes, 1, min(track.rows, 4096)))
 

@@ -1,0 +1,68 @@
+"""Runs jobs on a Ray cluster whose nodes share the sweep's folder and the working directory."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from agents.errors import InputError
+from runners import extras, resources
+from runners.sweeps.jobs import Failures, Job, run_job
+from runners.sweeps.pool import thread_limits
+
+_RETRIES = 10
+
+
+class Cluster:
+    """Has the members of a `Pool`. Each job takes `cpus` and `gpus`."""
+
+    def __init__(self, address: str, cpus: float, gpus: float) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "off")
+        self._ray = ray = extras.require("ray", "ray", "--ray_address")
+        if address == "local":
+            raise InputError(
+                "--ray_address joins a running cluster. For one machine, leave it out."
+            )
+        try:
+            ray.init(address=address, logging_level="ERROR", ignore_reinit_error=True)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"No Ray cluster answers at {address}: {error}") from None
+        self._needs = {"num_cpus": cpus, "num_gpus": gpus}
+        wanted = {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        room = [min(own.get(name, 0) // amount for name, amount in wanted.items()) for own in nodes]
+        if not any(room):
+            raise InputError(
+                f"No node of the cluster has {cpus:g} CPUs and {gpus:g} GPUs. Lower --ray_cpus or "
+                "--ray_gpus, or add a node."
+            )
+        self.workers = int(sum(room))
+        shares = [own["memory"] / count for own, count in zip(nodes, room, strict=True) if count]
+        # Ray does not know a GPU's memory, so this machine's stands for it.
+        self.memory = min(*shares, resources.available() * min(gpus or 1, 1))
+
+    def run(self, jobs: Sequence[Job], share: int) -> Iterator[Failures]:
+        """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""
+        ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
+        task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)
+        busy: dict[Any, Job] = {task.remote(job, cores): job for job in jobs}
+        try:
+            while busy:
+                failures: Failures = {}
+                for done in ray.wait(list(busy), timeout=1)[0]:
+                    job = busy.pop(done)
+                    try:
+                        failures |= ray.get(done)
+                    except ray.exceptions.RayError as error:
+                        failures |= job.failed(str(error).strip().splitlines()[-1])
+                yield failures
+        finally:
+            for reference in busy:
+                ray.cancel(reference)
+            ray.wait(list(busy), num_returns=len(busy))
+
+
+def _run_there(job: Job, cores: int) -> Failures:
+    os.environ.update(thread_limits(cores), XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    return run_job(job)

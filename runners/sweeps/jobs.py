@@ -1,0 +1,107 @@
+"""The work that a sweep hands to one process: a single run, or a batch of them."""
+
+import contextlib
+import itertools
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from agents.errors import InputError
+from runners import run_experiment
+from runners.errors import Interrupted, RunError
+from runners.runner import Runner
+from runners.storage import folder
+from runners.sweeps.grid import Point
+from runners.sweeps.lockstep import Lockstep
+
+LOGS = "logs"
+_SECONDS_FOR_A_LOCK = 30
+
+Failures = dict[str, str]  # The cause, by the run's name.
+
+
+class Run(NamedTuple):
+    point: Point
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.point.name}/seed_{self.seed}"
+
+
+class Recipe(NamedTuple):
+    """What all runs share. Paths are as the user gave them, in `working_directory`."""
+
+    working_directory: str
+    base_dir: Path
+    gin_files: tuple[str, ...]
+    gin_bindings: tuple[str, ...]
+
+    def runner(self, point: Point) -> Runner:
+        run_experiment.load_gin_configs(self.gin_files, [*self.gin_bindings, *point.bindings])
+        return run_experiment.create_runner(self.base_dir / point.name)
+
+
+class Job(NamedTuple):
+    recipe: Recipe
+    runs: tuple[Run, ...]
+
+    @property
+    def log(self) -> Path:
+        return self.recipe.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
+
+    def failed(self, cause: str) -> Failures:
+        return {run.name: cause for run in self.runs}
+
+
+def run_job(job: Job) -> Failures:
+    """Trains the job's runs, from their checkpoints if they have any. Output goes to its log."""
+    os.chdir(job.recipe.working_directory)
+    if job.recipe.working_directory not in sys.path:
+        sys.path.insert(0, job.recipe.working_directory)
+    with (
+        job.log.open("a", buffering=1, encoding="utf-8") as log,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+    ):
+        try:
+            return _train(job)
+        except Interrupted as stop:
+            return job.failed(str(stop))
+        except Exception as error:
+            traceback.print_exc()
+            return job.failed(_cause(error))
+        finally:
+            # The process goes on to other jobs, and compiled programs would pile up.
+            jax.clear_caches()
+
+
+def _train(job: Job) -> Failures:
+    recipe = job.recipe
+    for run in job.runs:
+        folder.wait_until_free(recipe.base_dir / run.name, _SECONDS_FOR_A_LOCK)
+    with contextlib.ExitStack() as built:
+        runners = list(_runners(job, built))
+        if len(runners) == 1:
+            runners[0].run_experiment()
+            return {}
+        failures = Lockstep(runners).run()
+    return {job.runs[lane].name: _cause(error) for lane, error in failures.items()}
+
+
+def _runners(job: Job, built: contextlib.ExitStack) -> Iterator[Runner]:
+    for point, runs in itertools.groupby(job.runs, lambda run: run.point):
+        runner = job.recipe.runner(point)
+        built.callback(lambda own=runner: own.close())  # type: ignore[misc]
+        yield from (runner.for_seed(run.seed, job.recipe.base_dir / run.name) for run in runs)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InputError | RunError):
+        return getattr(error, "message", str(error))
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -1,0 +1,106 @@
+"""Checks every run of a sweep, and decides which of them share a program."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agents import description, traced
+from agents.errors import InputError
+from runners import resources
+from runners.drivers import CompiledDriver
+from runners.drivers.lanes import Lanes
+from runners.runner import Runner
+from runners.sweeps.grid import Point
+from runners.sweeps.jobs import Job, Recipe, Run
+
+# Each run keeps two files open. Below the least, another program costs more than it saves.
+_MOST_LANES, _LEAST_LANES = 256, 4
+# Runs are opened apart before they move into their lanes, and updates need room too.
+_COPIES = 2.5
+
+
+class Needs(NamedTuple):
+    """What one run of a point takes. Runs of the same `program` can share a batch."""
+
+    iterations: int
+    iteration_steps: int
+    size: int
+    processes: int
+    program: str | None
+
+
+@dataclasses.dataclass
+class Plan:
+    recipe: Recipe
+    needs: dict[Point, Needs]
+    runs: list[Run]
+
+    def jobs(self, stored: Sequence[Sequence[str]], workers: int, memory: float) -> list[Job]:
+        """`stored` are the batches of earlier commands. Runs stay in them, and so round alike."""
+        left, batches = {run.name: run for run in self.runs}, list[list[Run]]()
+        for names in stored:
+            batches += self._by_program([left.pop(name) for name in names if name in left])
+        groups = self._by_program(list(left.values()))
+        for group in groups:
+            fitting = int(memory / (_COPIES * self.needs[group[0].point].size))
+            for_memory = -(-len(group) // int(np.clip(fitting, 1, _MOST_LANES)))
+            count = max(for_memory, min(workers // len(groups), len(group) // _LEAST_LANES))
+            batches += [[group[i] for i in own] for own in np.array_split(range(len(group)), count)]
+        return [Job(self.recipe, tuple(batch)) for batch in batches]
+
+    def _by_program(self, runs: list[Run]) -> list[list[Run]]:
+        groups: dict[str, list[Run]] = {}
+        for run in runs:
+            groups.setdefault(self.needs[run.point].program or run.name, []).append(run)
+        return list(groups.values())
+
+
+def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
+    """Builds every point, and looks at every run's folder. Nothing is written."""
+    plan, alike = Plan(recipe, {}, []), dict[str, dict[Point, Any]]()
+    with _notices_once():
+        for point in points:
+            with _blaming(point), contextlib.closing(runner := recipe.runner(point)):
+                runs = [Run(point, runner.seed + index) for index in range(seeds)]
+                for run in runs:
+                    runner.for_seed(run.seed, recipe.base_dir / run.name).check()
+            plan.runs += runs
+            plan.needs[point] = needs = _needs(runner)
+            if needs.program:
+                alike.setdefault(needs.program, {})[point] = runner.driver
+    for drivers in alike.values():
+        if len(drivers) > 1 and not Lanes(list(drivers.values())).can_trace():
+            plan.needs |= {p: plan.needs[p]._replace(program=p.name) for p in drivers}
+    return plan
+
+
+def _needs(runner: Runner) -> Needs:
+    program = None
+    if isinstance(runner.driver, CompiledDriver) and not resources.size_on_host(runner.driver.loop):
+        blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
+        program = json.dumps({**runner.settings, "agent": description.describe(blank)})
+    size = resources.size_of(runner.driver.loop.shapes)
+    processes = runner.num_envs if runner.worker_processes else 1
+    return Needs(runner.num_iterations, runner.iteration_steps, size, processes, program)
+
+
+@contextlib.contextmanager
+def _blaming(point: Point) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        where = f"With {point.label}: " * bool(point.bindings)
+        raise InputError(where + error.message) from None
+
+
+@contextlib.contextmanager
+def _notices_once() -> Iterator[None]:
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        yield
+    sys.stderr.writelines(dict.fromkeys(said.getvalue().splitlines(keepends=True)))

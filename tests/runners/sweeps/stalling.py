@@ -1,0 +1,26 @@
+"""Callbacks that stall or crash a run while a marker file exists in the working directory."""
+
+import os
+import time
+from pathlib import Path
+
+import gin
+
+
+@gin.configurable
+def stall(metrics):
+    """The first run to get here writes its process's parent in the marker, and waits."""
+    try:
+        Path("stall").rename("stalling")
+    except FileNotFoundError:
+        return
+    Path("stalling").write_text(str(os.getppid()))
+    Path("stalling").rename("stalled")
+    time.sleep(300)
+
+
+@gin.configurable
+def crash(metrics):
+    if Path("crash").exists():
+        Path("crash").unlink()
+        os._exit(3)

@@ -1,0 +1,152 @@
+"""Runs that share a vmapped program, in this process."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import gin
+import jax
+import numpy as np
+import pytest
+
+from agents import DQNAgent, InputError, load_policy, register_agent
+from agents.agent import AGENTS
+from runners.sweeps import grid, jobs, plan
+from tests import support
+
+BINDINGS = (*support.TINY_DQN, support.COMPILED, "Runner.num_iterations = 3")
+RATES = "RMSProp.learning_rate=[0.01, 0.1]"
+# What the callback does at each of its next calls, in the order of the lanes.
+ACTS = []
+
+
+@gin.configurable
+def act_out(metrics):
+    if ACTS and (act := ACTS.pop(0)):
+        act()
+
+
+def planned(folder, flags=(RATES,), bindings=(), seeds=2):
+    recipe = jobs.Recipe(os.getcwd(), Path(folder), (), (*BINDINGS, *bindings))
+    return plan.check(recipe, grid.points(flags, seeds), seeds)
+
+
+def train(folder, flags=(RATES,), bindings=()):
+    own = "Runner.callbacks = [@act_out]", *bindings
+    (job,) = planned(folder, flags, own).jobs([], workers=1, memory=1e9)
+    job.log.parent.mkdir(parents=True, exist_ok=True)
+    return jobs.run_job(job), [folder / run.name for run in job.runs]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def keep_programs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "clear_caches", lambda: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    failures, folders = train(tmp_path_factory.mktemp("sweep"))
+    assert not failures
+    return folders
+
+
+def test_a_lane_agrees_with_its_run_alone_and_can_be_continued(undisturbed, tmp_path):
+    lane = undisturbed[-1]
+    assert lane.parts[-2:] == ("RMSProp.learning_rate=0.1", "seed_1")
+    runner = support.train(tmp_path / "alone", files=[lane / "config.gin"])
+    assert (runner.seed, runner.agent.optimizer.learning_rate) == (1, 0.1)
+    assert support.read_log(lane, "episodes") == support.read_log(tmp_path / "alone", "episodes")
+    params = [
+        load_policy(run).params["head"]["kernel"] for run in (*undisturbed, tmp_path / "alone")
+    ]
+    close = [np.allclose(own, params[-1], atol=1e-5) for own in params[:-1]]
+    assert close == [False, False, False, True]
+
+    shutil.copytree(lane, tmp_path / "longer")
+    support.train(tmp_path / "longer", "Runner.num_iterations = 4", files=[lane / "config.gin"])
+    assert support.read_log(tmp_path / "longer")[:-1] == support.read_log(lane)
+
+
+def test_a_failure_and_a_signal_leave_the_results_as_they_were(undisturbed, tmp_path):
+    ACTS[:] = [None, lambda: 1 / 0, None, None, None, lambda: signal.raise_signal(signal.SIGTERM)]
+    failures, folders = train(tmp_path)
+    assert len(failures) == 4 and all("SIGTERM" in cause for cause in failures.values())
+    assert [len(support.read_log(folder)) for folder in folders] == [2, 1, 2, 1]
+    ACTS[:] = [lambda: 1 / 0]
+    failures, _ = train(tmp_path)
+    assert failures == {"RMSProp.learning_rate=0.01/seed_1": "ZeroDivisionError: division by zero"}
+    assert train(tmp_path)[0] == {}
+    for ours, whole in zip(folders, undisturbed, strict=True):
+        assert support.read_log(ours) == support.read_log(whole)
+        assert support.trees_equal(load_policy(ours).params, load_policy(whole).params)
+
+
+def test_a_lane_that_diverges_fails_alone(undisturbed, tmp_path):
+    failures, folders = train(tmp_path, ["RMSProp.learning_rate=[0.01, 1e38]"])
+    assert sorted(failures) == [f"RMSProp.learning_rate=1e38/seed_{seed}" for seed in (0, 1)]
+    assert all("NaN or infinite" in cause for cause in failures.values())
+    assert support.read_log(folders[0]) == support.read_log(undisturbed[0])
+
+
+def sizes(batches):
+    return [len(job.runs) for job in batches]
+
+
+def test_batches_follow_programs_memory_workers_and_earlier_commands(tmp_path):
+    checked = planned(
+        tmp_path, ["DQNAgent.update_horizon=[1, 2]", "DQNAgent.gamma=[0.5, 1]"], seeds=4
+    )
+    size = max(needs.size for needs in checked.needs.values())
+    assert sizes(checked.jobs([], workers=1, memory=1e9)) == [8, 8]
+    assert sizes(checked.jobs([], workers=64, memory=1e9)) == [4] * 4
+    assert sizes(checked.jobs([], workers=1, memory=8 * size)) == [3, 3, 2] * 2
+    stored = [[run.name for run in checked.runs[:3]]]
+    assert sizes(checked.jobs(stored, workers=1, memory=1e9)) == [3, 5, 8]
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_agent_that_branches_on_a_number_gets_a_batch_for_each_value(tmp_path):
+    @register_agent("branching")
+    class Branching(DQNAgent):
+        def target(self, state, batch, key):
+            return batch.reward if self.gamma == 0 else super().target(state, batch, key)
+
+    del AGENTS["branching"]
+    checked = planned(tmp_path, ["DQNAgent.gamma=[0, 1]"], ["create_agent.agent_name = @Branching"])
+    assert sizes(checked.jobs([], workers=1, memory=1e9)) == [2, 2]
+
+
+def test_values_may_be_any_gin_text():
+    flags = ["MLP.hidden_sizes = [(8,), (8, 8)]", """a/b.c=[@Adam(), 'x, y', "Pong", -1e-3,]"""]
+    points = grid.points(flags, seeds=1)
+    assert [point.bindings[1] for point in points[:4]] == [
+        f"a/b.c = {value}" for value in ("@Adam()", "'x, y'", '"Pong"', "-1e-3")
+    ]
+    assert points[4].bindings[0] == "MLP.hidden_sizes = (8,8)"
+    names = {point.name for point in points}
+    assert names == {point.name for point in grid.points(flags[::-1], 1)} and len(names) == 8
+    (escaping,) = grid.points(["a.b=['../../x']"], 1)
+    assert "/" not in escaping.name and grid.points(["a.b=['Pong']"], 1)[0].name == "a.b=Pong"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["DQNAgent.gamma=0.9"], "a list of values"),
+        (["DQNAgent.gamma=[]"], "a list of values"),
+        (["DQNAgent.gamma=[0.9"], "a list of values"),
+        (["DQNAgent.gamma=[0.9, 0.9]"], "twice"),
+        (["DQNAgent.update_horizon=[1 3]"], "With DQNAgent.update_horizon = 1 3"),
+        (["DQNAgent.gamma=[0.9]", "DQNAgent.gamma=[1]"], "twice"),
+        (["Runner.seed=[1, 2]"], "Use --seeds"),
+        (["DQNAgent.gama=[0.9]"], "Did you mean DQNAgent.gamma"),
+        (["DQNAgent.gamma=[0.9, 9]"], "With DQNAgent.gamma = 9: DQNAgent.gamma must be"),
+        ([f"a.x{i}=[1, 2]" for i in range(40)], "the limit is 10,000"),
+    ],
+)
+def test_mistakes(flags, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        planned(tmp_path, flags)
