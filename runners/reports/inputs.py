@@ -1,0 +1,75 @@
+"""Finds the runs and the published baselines under the paths that the user gave."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from agents.errors import InputError
+from runners.notices import notice
+from runners.reports.dopamine import read_baselines
+from runners.reports.runs import Run, read_run
+from runners.storage.folder import RECORD
+
+
+def find_runs(paths: Iterable[Path]) -> list[Run]:
+    """Returns each run once, however many of the paths lead to it."""
+    found: dict[Path, list[Run]] = {}
+    for path in paths:
+        for source, runs in _read(path).items():
+            found.setdefault(source.resolve(), runs)
+    if not found:
+        raise InputError("Give at least one folder of runs, such as runs/first. See --help.")
+    return [run for runs in found.values() for run in runs]
+
+
+def _read(path: Path) -> dict[Path, list[Run]]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the folder of a run or a sweep.")
+    if not path.is_dir():
+        return {path: read_baselines(path)}
+    if found := _read_folders(_run_folders(path)) or _read_baseline_folder(path):
+        return found
+    raise InputError(
+        f"{path} holds no run: there is no {RECORD} at any depth. Give the --base_dir of a run or "
+        "a sweep that has started."
+    )
+
+
+def _run_folders(top: Path) -> list[Path]:
+    folders, visited = [], set[str]()
+    for folder, children, files in os.walk(top, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            children.clear()
+        elif RECORD in files:
+            folders.append(Path(folder))
+        visited.add(real)
+    return sorted(folders, key=_natural_order)
+
+
+def _natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
+
+
+def _read_folders(folders: list[Path]) -> dict[Path, list[Run]]:
+    """One damaged run does not cost a sweep its report."""
+    found, errors = {}, []
+    for folder in folders:
+        try:
+            found[folder] = [read_run(folder)]
+        except InputError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    for skipped in errors:
+        notice(f"a run is left out. {skipped.message}")
+    return found
+
+
+def _read_baseline_folder(folder: Path) -> dict[Path, list[Run]]:
+    found = {}
+    for file in sorted(folder.glob("*.json")):
+        with contextlib.suppress(InputError):
+            found[file] = read_baselines(file)
+    return found
