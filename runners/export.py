@@ -1,0 +1,119 @@
+"""Writes a trained policy as an ONNX model: raw observations in, its best actions out.
+
+python -m runners.export --policy=runs/first --output=first.onnx
+"""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+from absl import flags
+
+from agents import Policy, TeamPolicy, load_policy, tensor_file
+from agents.errors import InputError
+from runners import command
+from runners.gin_config import parsing
+from runners.notices import notice
+from runners.onnx_export import conversion, libraries, verification
+from runners.onnx_export.greedy_step import GreedyStep
+from runners.run_experiment import load_gin_configs
+
+
+class Exported(NamedTuple):
+    """Each input's and output's type and shape, and how far ONNX Runtime was from the policy."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    largest_difference: float
+
+
+def export(
+    policy: Policy | str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    player: str | None = None,
+) -> Exported:
+    """Writes the file only once ONNX Runtime has agreed with the policy."""
+    path = Path(output).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"--output must name an .onnx file, not {str(output)!r}.")
+    chosen = _choose(policy if isinstance(policy, Policy) else load_policy(policy), player)
+    for module in ("onnxruntime", "jax2onnx"):
+        libraries.require(module)
+    model, exported = _build(chosen)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tensor_file.write_atomically(path, model)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    return exported
+
+
+def _choose(policy: Policy, player: str | None) -> Policy:
+    """Returns a copy, so that the check leaves the memory of the caller's policy alone."""
+    if isinstance(policy, TeamPolicy):
+        if player is None:
+            raise InputError(
+                "This policy is a team's, and a model holds one player. Give --player, one of: "
+                f"{', '.join(policy.players)}."
+            )
+        policy = policy[player]
+    elif player is not None:
+        raise InputError("This policy is not a team's, so it has no players. Leave out --player.")
+    return Policy(policy.agent, policy.params)
+
+
+def _build(policy: Policy) -> tuple[bytes, Exported]:
+    refusal = f"This {type(policy.agent).__name__} policy cannot be exported."
+    try:
+        # A GPU's default products are too coarse to compare with.
+        with jax.default_matmul_precision("highest"):
+            step = GreedyStep(policy)
+            model = conversion.convert(step)
+            session = verification.open_session(model)
+            difference = verification.verify(session, step)
+    except InputError as error:
+        raise InputError(f"{refusal} {error.message}") from None
+    except Exception as error:
+        # JAX, jax2onnx and ONNX Runtime each name the operation, in errors of many types.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{refusal} {type(error).__name__}: {cause}\n"
+            "Write that part of the agent or its network with other JAX operations."
+        ) from error
+    inputs, outputs = (
+        {port.name: f"{port.type} [{', '.join(map(str, port.shape))}]" for port in ports}
+        for ports in (session.get_inputs(), session.get_outputs())
+    )
+    return model, Exported(inputs, outputs, difference)
+
+
+def describe(exported: Exported) -> str:
+    lines = [f"  input   {name}: {form}" for name, form in exported.inputs.items()]
+    lines += [f"  output  {name}: {form}" for name, form in exported.outputs.items()]
+    verdict = "ONNX Runtime agrees with the policy on random observations"
+    if exported.largest_difference:
+        verdict += f", to {exported.largest_difference:.1e}"
+    return "\n".join([*lines, verdict + "."])
+
+
+def _main() -> None:
+    given = flags.FLAGS
+    policy, imports = command.policy_flags()
+    if given.output is None:
+        raise InputError("Give --output, such as policy.onnx. See --help.")
+    for module in imports:
+        parsing.import_module(module.removesuffix(".py"))
+    if given.gin_bindings:
+        load_gin_configs([], given.gin_bindings)
+        load_gin_configs([], [])
+        notice("an export opens no environment, so --gin_bindings changes nothing in the model.")
+    exported = export(policy, given.output, given.player)
+    print(f"Wrote {given.output}", describe(exported), sep="\n")
+
+
+if __name__ == "__main__":
+    command.define_policy_flags()
+    flags.DEFINE_string("output", None, "The .onnx file to write.")
+    flags.DEFINE_string("player", None, "Whose policy to take from a team's file.")
+    command.run(_main, __doc__)

@@ -1,0 +1,1 @@
+"""Turns a policy into an ONNX model, and checks the model against it."""
