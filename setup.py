@@ -12,7 +12,8 @@ EXTRAS = {
     "pettingzoo": ["pettingzoo>=1.28", "mpe2>=1.2", "pygame-ce>=2.5.8"],
     "imitation": ["minari[hdf5]>=0.5.4", "pillow>=11", "protobuf>=6"],
     "report": ["plotly>=7"],
-    "onnx": ["jax2onnx>=0.17.1", "onnxruntime>=1.30"],
+    # The exporter needs flax.nnx, which does not import on jax 0.12.
+    "onnx": ["jax<0.12", "jax2onnx>=0.17.1", "onnxruntime>=1.30"],
     "ray": ["ray>=2.61"],
     "video": ["imageio>=2.37", "av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
 }

@@ -15,7 +15,9 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
     """Parses the flags, calls `main`, with the positional arguments if it takes any, and exits."""
     if {"-h", "--help"} & set(sys.argv[1:]):
         own = flags.FLAGS.get_key_flags_for_module(sys.modules["__main__"])
-        print(usage, *(f"  --{flag.name:<18}{flag.help}" for flag in own), sep="\n")
+        # Absl adds a second line to a repeatable flag's help.
+        lines = (f"  --{flag.name:<18}{flag.help}".partition(";\n")[0] for flag in own)
+        print(usage, *lines, sep="\n")
         sys.exit(0)
     try:
         main(*_parse(takes_arguments))

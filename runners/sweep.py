@@ -7,6 +7,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import gin
 from absl import flags
@@ -50,7 +51,7 @@ def sweep(
     if "://" in str(location := base_dir or bound or folder.new_folder("sweep")):
         raise InputError(f"{location} is a URL. Mount the storage, or choose a local --base_dir.")
     record.read_batches(path := Path(location).expanduser())
-    recipe = Recipe(os.getcwd(), path, tuple(map(os.fspath, gin_files)), tuple(gin_bindings))
+    recipe = Recipe(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
     checked = plan.check(recipe, points, seeds)
     place = Cluster(ray_address, *needs) if ray_address else Pool(checked, processes)
     sweeping.carry_out(checked, place, dry_run)
@@ -60,7 +61,7 @@ def sweep(
 def _main() -> None:
     own = ("seeds", "grid", "processes", "ray_address", "ray_cpus", "ray_gpus", "dry_run")
     given = flags.FLAGS
-    options = {name: given[name].value for name in own}
+    options: dict[str, Any] = {name: given[name].value for name in own}
     sweep(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)
 
 

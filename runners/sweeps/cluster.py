@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from agents.errors import InputError
@@ -42,7 +42,7 @@ class Cluster:
         # Ray does not know a GPU's memory, so this machine's stands for it.
         self.memory = min(*shares, resources.available() * min(gpus or 1, 1))
 
-    def run(self, jobs: Sequence[Job], share: int) -> Iterator[Failures]:
+    def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""
         ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
         task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from unittest import mock
 
@@ -38,7 +38,7 @@ class Pool:
         self.workers = processes or max(min(workers, int(memory // max(n.size for n in needs))), 1)
         self.memory = memory / self.workers
 
-    def run(self, jobs: Sequence[Job], share: int) -> Iterator[Failures]:
+    def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Yields about once a second. Cores are divided by `share`, however few jobs are left."""
         queue = list(reversed(jobs))
         slots = [_Slot(*self._part(index, share)) for index in range(min(share, len(jobs)))]
