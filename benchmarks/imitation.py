@@ -58,10 +58,8 @@ CHECKS = {
     "curiosity_corridor": _preset("curiosity_corridor"),
     "rnd_corridor": _preset("rnd_corridor"),
     "corridor_control": _preset("rnd_corridor", "create_agent.reward_signals = None"),
-    "curriculum": _preset("curriculum_mountaincar", _COMPILED),
-    "curriculum_control": _preset(
-        "curriculum_mountaincar", _COMPILED, "environment_parameters.goal_position = 0.5"
-    ),
+    "curriculum_darts": _preset("curriculum_darts"),
+    "darts_control": _preset("curriculum_darts", "environment_parameters.tolerance = 0.1"),
 }
 
 

@@ -37,6 +37,10 @@ class Display:
         if not self._bar.disable:
             self._bar.stop()
 
+    def count_from(self, step: int) -> None:
+        """Leaves the time so far out of the rate."""
+        self._first_step, self._began = step, time.monotonic()
+
     def update(self, step: int, latest: float | None = None) -> None:
         """`latest` is the return of the last episode to end."""
         rate = (step - self._first_step) / (time.monotonic() - self._began)

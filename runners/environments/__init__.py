@@ -4,4 +4,5 @@ import gymnasium
 
 for _name in ("Goal1D", "Memory1D"):
     gymnasium.register(f"{_name}-v0", f"runners.environments.goal:{_name}")
-gymnasium.register("Corridor-v0", "runners.environments.corridor:Corridor")
+for _name in ("Corridor", "Darts"):
+    gymnasium.register(f"{_name}-v0", f"runners.environments.sparse:{_name}")

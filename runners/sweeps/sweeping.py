@@ -39,7 +39,7 @@ def _follow(plan: Plan, place: Pool | Cluster, jobs: Sequence[Job], share: int) 
 
     needs = [plan.needs[run.point] for run in plan.runs]
     first, last = steps(), sum(own.iterations * own.iteration_steps for own in needs)
-    signals, failures = Signals(), Failures()
+    signals, failures, is_counting = Signals(), Failures(), False
     with (
         signals.deferred(),
         Display(first, last) as display,
@@ -51,8 +51,12 @@ def _follow(plan: Plan, place: Pool | Cluster, jobs: Sequence[Job], share: int) 
             for name, cause in failed.items():
                 display.say(f"{name} failed: {cause}")
             failures |= failed
-            if (done := steps()) > first:
+            if (done := steps()) > first and is_counting:
                 display.update(done)
+            elif done > first:
+                # Until now, processes were starting and compiling.
+                first, is_counting = done, True
+                display.count_from(done)
     if signals.received:
         raise Interrupted(signals.received, steps())
     return failures

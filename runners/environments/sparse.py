@@ -1,4 +1,4 @@
-"""A small task whose only reward lies far beyond the reach of random play."""
+"""Two small tasks whose only reward lies far beyond the reach of random play."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from agents.settings import Count, normalise
+from agents.settings import Count, Positive, normalise
 
 
 class Corridor(gymnasium.Env[NDArray[np.float32], int]):
@@ -39,3 +39,26 @@ class Corridor(gymnasium.Env[NDArray[np.float32], int]):
 
     def _observe(self) -> NDArray[np.float32]:
         return np.eye(1, self._length + 1, self._room, np.float32)[0]
+
+
+class Darts(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
+    """One throw at an observed point. It pays 1 if every coordinate is within `tolerance`."""
+
+    def __init__(self, dimensions: int = 4, tolerance: float = 0.1) -> None:
+        self.tolerance = normalise("The darts' tolerance", Positive, tolerance)
+        self._shape = (normalise("The darts' dimensions", Count, dimensions),)
+        self.observation_space = self.action_space = spaces.Box(-1.0, 1.0, self._shape)
+        self.max_episode_steps = 1
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        super().reset(seed=seed)
+        self._target = self.np_random.uniform(-0.8, 0.8, self._shape).astype(np.float32)
+        return self._target, {}
+
+    def step(
+        self, action: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
+        is_hit = np.abs(action - self._target).max() <= self.tolerance
+        return self._target, float(is_hit), True, False, {}
