@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: train test
+.PHONY: train test lint pytest
 
 train: .venv/base.installed
 	$(BIN)/python -m runners.train --gin_files=configs/classic/dqn_cartpole.gin
 
 test: .venv/test.installed
+	$(MAKE) --jobs=2 lint pytest
+
+lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+pytest: .venv/test.installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_FLAGS)
 
 $(BIN)/python:

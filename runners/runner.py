@@ -33,7 +33,7 @@ from runners.storage import changes, folder
 from runners.storage.changes import Change
 from runners.storage.logs import METRICS
 from runners.training import Training
-from runners.tuning import tune_process
+from runners.tuning import cache_programs, tune_process
 
 Location = str | os.PathLike  # type: ignore[type-arg]
 
@@ -143,6 +143,7 @@ class Runner(Settings):
         """Claims the folder, and starts or resumes its run. With no iterations it only records."""
         path, initial_params = Path(str(self.base_dir)), self.check()
         with folder.claim(path):
+            cache_programs()
             yield self._open_run(Training(self, path, signals), initial_params)
 
     def for_seed(self, seed: int, base_dir: Location) -> "Runner":

@@ -1,17 +1,21 @@
-"""Settings that speed up training on a CPU."""
+"""Settings of the whole process that speed up training."""
 
 import ctypes
 import functools
+import os
 import platform
+from pathlib import Path
 from typing import Any
 
 import jax
 from gymnasium.spaces import Space
+from jax.experimental.compilation_cache import compilation_cache
 
 from agents import spaces
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
+_CACHE_BYTES = 256 << 20
 _LARGE_IMAGE_PIXELS = 64
 
 
@@ -24,6 +28,21 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+@functools.cache
+def cache_programs() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "levodopa").expanduser()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()
 
 
 def update_options(observation_space: Space[Any]) -> dict[str, Any] | None:

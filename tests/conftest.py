@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import tempfile
 
@@ -14,6 +16,8 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
     "--xla_cpu_parallel_codegen_split_count=1",
 )
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(100_000, 20, 20)
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 
@@ -22,6 +26,25 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full-matrix", action="store_true", help="Run every contract test on every agent."
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def share_programs():
+    """Tracing takes even longer than compiling, so runners of equal settings share their loops."""
+    from runners import evaluation, loop, runner
+    from runners.drivers import host
+
+    shared = functools.lru_cache(16)(loop.Loop)
+
+    def build(*arguments, **keywords):
+        # Such a loop owns its replay's memory.
+        return (loop.Loop if "observations_on_host" in keywords else shared)(*arguments, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "Loop", build)
+        patch.setattr(evaluation, "Loop", build)
+        patch.setattr(host, "Programs", functools.lru_cache(16)(host.Programs))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -23,6 +23,34 @@ from runners.packing import Packing
 from runners.tuning import update_options
 
 
+class Programs:
+    """The compiled calls of one loop."""
+
+    def __init__(self, loop: Loop) -> None:
+        def example() -> tuple[TimeStep, Tick]:
+            frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
+            reward, flag = jnp.zeros(loop.num_envs), jnp.zeros(loop.num_envs, bool)
+            return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
+
+        self.packing = packing = Packing(jax.eval_shape(example))
+
+        def act(params: Tree, state: LoopState, news: Tree) -> Tree:
+            timestep, tick = packing.unpack(news)
+            _, state = loop.advance(AgentState(params), state, timestep, tick, learn=False)
+            return state, loop.action(state)
+
+        def learn(agent_state: AgentState, state: LoopState, news: Tree) -> Tree:
+            timestep, tick = packing.unpack(news)
+            agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
+            return agent_state, state, loop.action(state)
+
+        # A call costs time for each array that it is passed, so acting gets only the parameters.
+        self.act = jax.jit(act, donate_argnums=1)
+        options = update_options(loop.agent.observation_space)
+        self.learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options)
+        self.begin = jax.jit(loop.begin)
+
+
 class HostDriver(Driver):
     """Makes one compiled call for each round of steps."""
 
@@ -36,29 +64,7 @@ class HostDriver(Driver):
             environments.call("check_parameters", [(course.names,)] * loop.num_envs)
             self._draw = jax.jit(functools.partial(course.draw, num_envs=loop.num_envs))
             self._advance = jax.jit(course.advance)
-
-        def example() -> tuple[TimeStep, Tick]:
-            frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
-            reward, flag = jnp.zeros(loop.num_envs), jnp.zeros(loop.num_envs, bool)
-            return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
-
-        self._packing = packing = Packing(jax.eval_shape(example))
-
-        def act(params: Tree, state: LoopState, news: Tree) -> Tree:
-            timestep, tick = packing.unpack(news)
-            _, state = loop.advance(AgentState(params), state, timestep, tick, learn=False)
-            return state, loop.action(state)
-
-        def learn(agent_state: AgentState, state: LoopState, news: Tree) -> Tree:
-            timestep, tick = packing.unpack(news)
-            agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
-            return agent_state, state, loop.action(state)
-
-        # A call costs time for each array that it is passed, so acting gets only the parameters.
-        self._act = jax.jit(act, donate_argnums=1)
-        options = update_options(loop.agent.observation_space)
-        self._learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options)
-        self._begin = jax.jit(loop.begin)
+        self._programs = Programs(loop)
 
     @property
     def course_state(self) -> CourseState | None:
@@ -68,20 +74,24 @@ class HostDriver(Driver):
         self._course_state = self.course.init() if self.course else None
         frame = self.environments.start(seed, self._upcoming(stream_keys(seed), np.zeros(3, "u4")))
         self.agent_state, self.step = agent_state, 0
-        self.state, self._action = self._begin(agent_state.params, stream_keys(seed), frame)
+        self.state, self._action = self._programs.begin(
+            agent_state.params, stream_keys(seed), frame
+        )
 
     def _run(self, rounds: int, until_ending: bool) -> list[Episode]:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
         for tick in self.loop.ticks(self.step, rounds):
             timestep, ended = self._step_environments(tick)
             self.step += self.loop.num_envs
-            news = self._packing.pack((timestep, tick))
+            news = self._programs.packing.pack((timestep, tick))
             if tick[2]:
-                self.agent_state, self.state, self._action = self._learn(
+                self.agent_state, self.state, self._action = self._programs.learn(
                     self.agent_state, self.state, news
                 )
             else:
-                self.state, self._action = self._act(self.agent_state.params, self.state, news)
+                self.state, self._action = self._programs.act(
+                    self.agent_state.params, self.state, news
+                )
             episodes += [episode._replace(step=self.step) for episode in ended]
             if (ended and until_ending) or time.monotonic() > deadline:
                 break

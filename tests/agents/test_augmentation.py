@@ -6,6 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from agents.augmentation import augment, augment_batch
+from agents.errors import InputError
 from agents.memory import ReplayBuffer
 from agents.networks import MLP
 from agents.value.dqn import DQNAgent
@@ -101,3 +102,10 @@ def test_the_switch_gives_an_observation_and_its_successor_separate_draws(is_on)
     pictures = np.concatenate([batch.observation, batch.next_observation])
     draws = set(map(crop_and_gain, pictures))
     assert len(draws) == 8 if is_on else draws == {((4, 4), 1.0)}
+
+
+def test_it_is_refused_without_images():
+    with pytest.raises(InputError, match="data_augmentation changes images"):
+        DQNAgent(
+            observation_space=Box(0, 1, (3,)), action_space=Discrete(2), data_augmentation=True
+        )
