@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
@@ -16,7 +17,7 @@ def test_the_first_rollouts_mean_is_subtracted_and_then_left_alone():
 
     @jax.jit
     def learn(state, seen):
-        zeros, flags = np.zeros((2, 1), np.float32), np.zeros((2, 1), bool)
+        zeros, flags = jnp.zeros((2, 1)), jnp.zeros((2, 1), bool)
         rollout = Step(seen, flags.astype(int), zeros + 1, flags, flags, seen, zeros)
         return agent.update(*agent.prepare(state, rollout), jax.random.key(0), 0.0)[0]
 
