@@ -37,6 +37,8 @@ setup(
         "gin-config==0.5.0",
         "gymnasium>=1.3.0",
         "jax>=0.10.2",
+        # With the NumPy that Python 3.11 gets, importing 0.7.0 takes seconds.
+        "ml_dtypes!=0.7.0; python_version < '3.12'",
         "optax>=0.2.9",
         "rich>=13.9",
         "safetensors>=0.8.0",

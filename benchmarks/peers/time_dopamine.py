@@ -1,4 +1,4 @@
-"""Times Dopamine's JAX DQN, under Dopamine's own runner, on a workload."""
+"""Times one of Dopamine's JAX agents, under Dopamine's own runner, on a workload."""
 
 import functools
 import sys
@@ -11,6 +11,12 @@ import jax
 
 from benchmarks.peers import timing
 from benchmarks.workloads import Settings
+
+_AGENT_SETTINGS = (
+    *("min_replay_history", "update_period", "target_update_period", "epsilon_train"),
+    *("update_horizon", "replay_scheme", "num_atoms"),
+    *("num_tau_samples", "num_tau_prime_samples", "num_quantile_samples"),
+)
 
 
 def start(base_dir: str, settings: Settings) -> timing.Advance:
@@ -34,7 +40,7 @@ def start(base_dir: str, settings: Settings) -> timing.Advance:
 
 
 def _repair_imports() -> None:
-    """Supplies two things that Dopamine imports but DQN does not use, and pip does not bring."""
+    """Supplies two things that Dopamine imports but these agents do not use, and pip does not bring."""
     common = types.ModuleType("baselines.common")
     vars(common)["atari_wrappers"] = None
     sys.modules.update({"baselines": types.ModuleType("baselines"), "baselines.common": common})
@@ -44,16 +50,15 @@ def _repair_imports() -> None:
 def _bindings(settings: Settings) -> dict[str, Any]:
     from dopamine.jax.agents.dqn import dqn_agent
 
-    periods = ("min_replay_history", "update_period", "target_update_period")
+    agent = f"Jax{settings['agent_name'].title().replace('_', '')}Agent".replace("Dqn", "DQN")
     return {
-        "create_agent.agent_name": "jax_dqn",
+        "create_agent.agent_name": f"jax_{settings['agent_name']}",
         "Runner.clip_rewards": settings["clip_rewards"],
         "Runner.use_legacy_logger": False,
         "Runner.fine_grained_print_to_console": False,
-        **{f"JaxDQNAgent.{name}": settings[name] for name in periods},
-        "JaxDQNAgent.epsilon_train": settings["epsilon_train"],
-        "JaxDQNAgent.epsilon_fn": dqn_agent.identity_epsilon,
-        "JaxDQNAgent.seed": 0,
+        **{f"{agent}.{name}": settings[name] for name in _AGENT_SETTINGS if name in settings},
+        f"{agent}.epsilon_fn": dqn_agent.identity_epsilon,
+        f"{agent}.seed": 0,
         "create_optimizer.learning_rate": settings["learning_rate"],
         "ReplayBuffer.max_capacity": settings["replay_capacity"],
         "ReplayBuffer.batch_size": settings["batch_size"],

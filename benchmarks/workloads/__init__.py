@@ -24,6 +24,9 @@ WORKLOADS: dict[str, dict[str, str]] = {
     },
     "dqn_pong_same": {"dopamine": "dqn_pong_same"},
     "dqn_pong_valid": {"sb3": "dqn_pong_valid"},
+    "rainbow_pong": {"dopamine": "rainbow_pong"},
+    "quantile_pong": {"dopamine": "quantile_pong"},
+    "implicit_quantile_pong": {"dopamine": "implicit_quantile_pong"},
 }
 
 Settings = dict[str, Any]

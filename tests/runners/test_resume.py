@@ -211,3 +211,14 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
 
     assert "Resuming runs/example at step 96" in capsys.readouterr().out
     assert [line["env_steps"] for line in support.read_log("runs/example")] == [48, 96, 144, 192]
+
+
+@pytest.mark.parametrize("driver", [(), (support.COMPILED,)], ids=["host", "compiled"])
+def test_nothing_compiles_after_the_first_iteration(driver, tmp_path, caplog):
+    # This capacity is no other test's, so the programs are new to the process.
+    own = "Runner.num_iterations = 3", "ReplayBuffer.replay_capacity = 61"
+    runner, counts = support.build(tmp_path, *support.TINY_DQN, *own, *driver), []
+    runner.callbacks = (lambda _: counts.append(caplog.text.count("Compiling")),)
+    with jax.log_compiles():
+        runner.run_experiment()
+    assert 0 < counts[0] == counts[-1]

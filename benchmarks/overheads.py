@@ -1,0 +1,73 @@
+"""Times the start of a run, and a step with a replay ten times as large. Use an idle machine.
+
+python -m benchmarks.overheads --workloads=dqn_cartpole_host,dqn_cartpole_compiled
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from absl import flags
+
+from benchmarks import learning
+from benchmarks.workloads import gin_file, read_settings
+from runners import command
+
+_REPEATS = 3
+
+
+def seconds_to_learn(workload: str, cache: str) -> float:
+    """From the command to the end of a first iteration that is just long enough for an update."""
+    settings = read_settings(workload)
+    steps = settings.get("min_replay_history", 0) + settings.get("update_period", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        words = [
+            *(sys.executable, "-m", "runners.train", f"--gin_files={gin_file(workload)}"),
+            *(
+                f"--gin_bindings=Runner.{own}"
+                for own in (f"training_steps={steps}", "num_iterations=1")
+            ),
+            f"--base_dir={folder}",
+        ]
+        variables = {**os.environ, "XDG_CACHE_HOME": cache}
+        variables.pop("JAX_COMPILATION_CACHE_DIR", None)
+        began = time.monotonic()
+        with subprocess.Popen(words, env=variables, stdout=subprocess.PIPE) as process:
+            assert process.stdout is not None and process.stdout.readline().startswith(b"iteration")
+            seconds = time.monotonic() - began
+            process.communicate()
+    return seconds
+
+
+def slowdown(workload: str) -> float:
+    """The time of a step with ten times the replay's capacity, over that with the workload's."""
+    capacity = read_settings(workload)["replay_capacity"]
+
+    def rate(factor: int) -> float:
+        own = [f"ReplayBuffer.replay_capacity = {factor * capacity}"]
+        (run,) = learning.train([str(gin_file(workload))], own, [0])
+        return statistics.median(line["steps_per_second"] for line in run.metrics[1:])
+
+    return rate(1) / rate(10)
+
+
+def main() -> None:
+    print(
+        "| Workload | First update, cold | With a warm cache | Step time at ten times the replay |"
+    )
+    print("|---|--:|--:|--:|")
+    for workload in flags.FLAGS.workloads:
+        with tempfile.TemporaryDirectory() as cache:
+            cold = seconds_to_learn(workload, cache)
+            warm = statistics.median(seconds_to_learn(workload, cache) for _ in range(_REPEATS))
+        has_replay = "replay_capacity" in read_settings(workload)
+        ratio = f"{slowdown(workload):.2f}" if has_replay else "-"
+        print(f"| {workload} | {cold:.1f} s | {warm:.1f} s | {ratio} |", flush=True)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_list("workloads", None, "Names of files in benchmarks/workloads.", required=True)
+    command.run(main, __doc__)
