@@ -40,7 +40,7 @@ def start(base_dir: str, settings: Settings) -> timing.Advance:
 
 
 def _repair_imports() -> None:
-    """Supplies two things that Dopamine imports but these agents do not use, and pip does not bring."""
+    """Supplies two things that Dopamine imports but does not use here, and pip does not bring."""
     common = types.ModuleType("baselines.common")
     vars(common)["atari_wrappers"] = None
     sys.modules.update({"baselines": types.ModuleType("baselines"), "baselines.common": common})

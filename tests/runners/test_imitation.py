@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -143,6 +145,27 @@ def test_pictures_masks_and_unnamed_parts_are_fitted():
     (fitted,) = expert._episodes(Demonstrations(source=folder), agent)
     assert (fitted.observations["pixels"] == 51).all() and fitted.observations["action_mask"].all()
     assert fitted.actions.tolist() == [2]
+
+
+def test_a_unity_recording_stands_for_a_dataset():
+    if not (file := Path(os.environ.get("LEVODOPA_DATA", ""), "unity", "test4.demo")).is_file():
+        pytest.skip("LEVODOPA_DATA does not name the folder of public data.")
+    agent = PPOAgent(
+        observation_space=spaces.Box(-9, 9, (8,)), action_space=spaces.Box(-1, 1, (2,))
+    )
+    assert expert.summary(Demonstrations(source=[file, file]), agent)["expert_steps"] == 48
+
+
+def test_a_value_agent_takes_the_signals_on_stacked_pictures(tmp_path):
+    env = gymnasium.make("Goal1D-v0", image=True)
+    record_script("goal/pictures-v0", env, lambda seen: int(seen.max() > 0), episodes=1)
+    own = (
+        *("create_gym_environment.continuous = 0", "create_gym_environment.image = True"),
+        *("Demonstrations.source = 'goal/pictures-v0'", "create_agent.cloning = None"),
+        *("create_agent.agent_name = 'rainbow'", "DQNAgent.stack_size = 2"),
+    )
+    names = support.build(tmp_path, *EVERYTHING, *own).driver.loop.metric_names
+    assert {"loss", "gail_loss", "curiosity_loss", "rnd_loss"} <= set(names)
 
 
 def test_another_width_names_the_file_the_field_and_both_shapes():

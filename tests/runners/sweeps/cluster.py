@@ -12,7 +12,7 @@ from ray.cluster_utils import Cluster
 from runners import sweep
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"]
-cluster = Cluster(initialize_head=True, head_node_args=dict(num_cpus=0, include_dashboard=False))
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
 
 
 def remove_stalled_worker():
