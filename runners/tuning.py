@@ -45,14 +45,18 @@ def cache_programs() -> None:
         compilation_cache.reset_cache()
 
 
-def update_options(observation_space: Space[Any]) -> dict[str, Any] | None:
-    """Returns compiler options under which an update on large images is faster.
+def host_options(observation_space: Space[Any], learns: bool) -> dict[str, Any] | None:
+    """Returns the compiler options under which the host driver's calls are fastest.
 
-    They leave products and convolutions to Eigen. The option is experimental, so only the JAX
-    release that it was measured on gets it.
+    On large images, updates leave products and convolutions to Eigen. On all else, kernels are too
+    small to hand to other threads, and this scheduler runs them in turn. Both options may change,
+    so only the JAX release that they were measured on gets them.
     """
-    sides = [spaces.image_size(leaf) or 0 for leaf in spaces.leaves(observation_space)]
-    is_measured = jax.default_backend() == "cpu" and jax.__version__ == "0.10.2"
-    if not is_measured or max(sides) < _LARGE_IMAGE_PIXELS:
+    if jax.default_backend() != "cpu" or jax.__version__ != "0.10.2":
         return None
-    return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+    sides = [spaces.image_size(leaf) or 0 for leaf in spaces.leaves(observation_space)]
+    if max(sides) < _LARGE_IMAGE_PIXELS:
+        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return (
+        {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"} if learns else None
+    )

@@ -17,14 +17,16 @@ from runners.drivers.base import CHUNK_SECONDS, Driver
 from runners.environments.course import Course, CourseState, Values
 from runners.environments.host import HostEnvironments
 from runners.environments.records import Episode, TimeStep
-from runners.loop import Loop, LoopState
+from runners.loop import Loop, Tally
 from runners.notices import notice
 from runners.packing import Packing
-from runners.tuning import update_options
+from runners.tuning import host_options
+
+Leaves = list[jax.Array]
 
 
 class Programs:
-    """The compiled calls of one loop."""
+    """The compiled calls of one loop. States pass as flat lists, which are quicker to hand over."""
 
     def __init__(self, loop: Loop) -> None:
         def example() -> tuple[TimeStep, Tick]:
@@ -33,21 +35,25 @@ class Programs:
             return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
 
         self.packing = packing = Packing(jax.eval_shape(example))
+        learnt, looping = loop.shapes
+        looping = looping._replace(tally=Tally(looping.keys, looping.keys) if loop.learns else None)
+        of_params, of_agent, of_state = map(jax.tree.structure, (learnt.params, learnt, looping))
 
-        def act(params: Tree, state: LoopState, news: Tree) -> Tree:
-            timestep, tick = packing.unpack(news)
-            _, state = loop.advance(AgentState(params), state, timestep, tick, learn=False)
-            return state, loop.action(state)
+        def act(params: Leaves, own: Leaves, news: Tree) -> Tree:
+            agent_state = AgentState(of_params.unflatten(params))
+            state = of_state.unflatten(own)
+            _, state = loop.advance(agent_state, state, *packing.unpack(news), learn=False)
+            return jax.tree.leaves(state), loop.action(state)
 
-        def learn(agent_state: AgentState, state: LoopState, news: Tree) -> Tree:
-            timestep, tick = packing.unpack(news)
-            agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
-            return agent_state, state, loop.action(state)
+        def learn(learner: Leaves, own: Leaves, news: Tree) -> Tree:
+            agent_state, state = of_agent.unflatten(learner), of_state.unflatten(own)
+            agent_state, state = loop.advance(agent_state, state, *packing.unpack(news), learn=True)
+            return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
 
         # A call costs time for each array that it is passed, so acting gets only the parameters.
-        self.act = jax.jit(act, donate_argnums=1)
-        options = update_options(loop.agent.observation_space)
-        self.learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options)
+        options = functools.partial(host_options, loop.agent.observation_space)
+        self.act = jax.jit(act, donate_argnums=1, compiler_options=options(learns=False))
+        self.learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options(learns=True))
         self.begin = jax.jit(loop.begin)
 
 
@@ -80,27 +86,30 @@ class HostDriver(Driver):
 
     def _run(self, rounds: int, until_ending: bool) -> list[Episode]:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
-        for tick in self.loop.ticks(self.step, rounds):
-            timestep, ended = self._step_environments(tick)
-            self.step += self.loop.num_envs
-            news = self._programs.packing.pack((timestep, tick))
-            if tick[2]:
-                self.agent_state, self.state, self._action = self._programs.learn(
-                    self.agent_state, self.state, news
-                )
-            else:
-                self.state, self._action = self._programs.act(
-                    self.agent_state.params, self.state, news
-                )
-            episodes += [episode._replace(step=self.step) for episode in ended]
-            if (ended and until_ending) or time.monotonic() > deadline:
-                break
+        programs, keys = self._programs, np.array(self.state.keys)
+        learner, of_agent = jax.tree.flatten(self.agent_state)
+        own, of_state = jax.tree.flatten(self.state)
+        num_params = len(jax.tree.leaves(self.agent_state.params))
+        try:
+            for tick in self.loop.ticks(self.step, rounds):
+                timestep, ended = self._step_environments(keys, tick)
+                self.step += self.loop.num_envs
+                news = programs.packing.pack((timestep, tick))
+                if tick[2]:
+                    learner, own, self._action = programs.learn(learner, own, news)
+                else:
+                    own, self._action = programs.act(learner[:num_params], own, news)
+                episodes += [episode._replace(step=self.step) for episode in ended]
+                if (ended and until_ending) or time.monotonic() > deadline:
+                    break
+        finally:
+            self.agent_state, self.state = of_agent.unflatten(learner), of_state.unflatten(own)
         return episodes
 
-    def _step_environments(self, tick: Tree) -> tuple[TimeStep, list[Episode]]:
+    def _step_environments(self, keys: Tree, tick: Tree) -> tuple[TimeStep, list[Episode]]:
         if (course := self._course_state) is None:
             return self.environments.step(self._action)
-        upcoming, cut = self._upcoming(self.state.keys, tick), bool(course.must_reset)
+        upcoming, cut = self._upcoming(keys, tick), bool(course.must_reset)
         timestep, episodes = self.environments.step(self._action, upcoming, cut)
         ended, returns = np.zeros(self.loop.num_envs, bool), np.zeros(self.loop.num_envs, "f4")
         for episode in episodes:
