@@ -182,7 +182,7 @@ class Runner(Settings):
                 "a local --base_dir."
             )
         path = Path(str(self.base_dir))
-        self._changes(folder.read_record(path))
+        self.pending_changes()
         if self.num_iterations:
             resources.check_memory(self.driver.loop)
         if Training(self, path).checkpoints.files():
@@ -199,6 +199,10 @@ class Runner(Settings):
         return fit_params(
             self.agent.unwrapped, arrays, f"The layers of Runner.initial_policy, {file},"
         )
+
+    def pending_changes(self) -> list[Change]:
+        """Returns how these settings differ from those of the run in `base_dir`."""
+        return self._changes(folder.read_record(Path(str(self.base_dir))))
 
     def _changes(self, record: dict[str, Any] | None) -> list[Change]:
         if record is None:

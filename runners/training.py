@@ -49,7 +49,8 @@ class Training:
         """Starts from these parameters, or from fresh ones."""
         driver, loop = self.driver, self.driver.loop
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
-        state = teams.seat_frozen_players(loop.agent, loop.init_agent(key, params))
+        state = loop.init_agent(key) if params is None else loop.init_agent(key, params)
+        state = teams.seat_frozen_players(loop.agent, state)
         driver.start(state, self._seed)
         driver.agent_state, driver.state = expert.supply(loop, driver.agent_state, driver.state)
         self._adopt(Progress())

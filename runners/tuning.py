@@ -33,7 +33,7 @@ def tune_process() -> None:
 @functools.cache
 def cache_programs() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "levodopa").expanduser()
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,10 @@ from runners.tuning import host_options
 Leaves = list[jax.Array]
 
 
+def _shaped(like: Tree, leaves: Leaves) -> Tree:
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
 class Programs:
     """The compiled calls of one loop. States pass as flat lists, which are quicker to hand over."""
 
@@ -37,17 +41,17 @@ class Programs:
         self.packing = packing = Packing(jax.eval_shape(example))
         learnt, looping = loop.shapes
         looping = looping._replace(tally=Tally(looping.keys, looping.keys) if loop.learns else None)
-        of_params, of_agent, of_state = map(jax.tree.structure, (learnt.params, learnt, looping))
 
         def act(params: Leaves, own: Leaves, news: Tree) -> Tree:
-            agent_state = AgentState(of_params.unflatten(params))
-            state = of_state.unflatten(own)
-            _, state = loop.advance(agent_state, state, *packing.unpack(news), learn=False)
+            timestep, tick = packing.unpack(news)
+            agent_state = AgentState(_shaped(learnt.params, params))
+            _, state = loop.advance(agent_state, _shaped(looping, own), timestep, tick, learn=False)
             return jax.tree.leaves(state), loop.action(state)
 
         def learn(learner: Leaves, own: Leaves, news: Tree) -> Tree:
-            agent_state, state = of_agent.unflatten(learner), of_state.unflatten(own)
-            agent_state, state = loop.advance(agent_state, state, *packing.unpack(news), learn=True)
+            timestep, tick = packing.unpack(news)
+            agent_state, state = _shaped(learnt, learner), _shaped(looping, own)
+            agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
             return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
 
         # A call costs time for each array that it is passed, so acting gets only the parameters.
@@ -87,8 +91,7 @@ class HostDriver(Driver):
     def _run(self, rounds: int, until_ending: bool) -> list[Episode]:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
         programs, keys = self._programs, np.array(self.state.keys)
-        learner, of_agent = jax.tree.flatten(self.agent_state)
-        own, of_state = jax.tree.flatten(self.state)
+        learner, own = jax.tree.leaves(self.agent_state), jax.tree.leaves(self.state)
         num_params = len(jax.tree.leaves(self.agent_state.params))
         try:
             for tick in self.loop.ticks(self.step, rounds):
@@ -103,7 +106,8 @@ class HostDriver(Driver):
                 if (ended and until_ending) or time.monotonic() > deadline:
                     break
         finally:
-            self.agent_state, self.state = of_agent.unflatten(learner), of_state.unflatten(own)
+            self.agent_state = _shaped(self.agent_state, learner)
+            self.state = _shaped(self.state, own)
         return episodes
 
     def _step_environments(self, keys: Tree, tick: Tree) -> tuple[TimeStep, list[Episode]]:

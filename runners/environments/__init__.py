@@ -4,5 +4,5 @@ import gymnasium
 
 for _name in ("Goal1D", "Memory1D"):
     gymnasium.register(f"{_name}-v0", f"runners.environments.goal:{_name}")
-for _name in ("Corridor", "Darts"):
+for _name in ("LongCorridor", "Darts"):
     gymnasium.register(f"{_name}-v0", f"runners.environments.sparse:{_name}")

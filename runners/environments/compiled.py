@@ -86,14 +86,14 @@ class JaxEnvironment:
         terminated, truncated = jnp.bool_(terminated).reshape(()), jnp.bool_(truncated).reshape(())
         env = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state.env, env)
         total_reward, length = state.total_reward + reward, state.length + 1
-        if max_steps is not None:
-            truncated |= (length >= max_steps) & ~terminated
+        cut = max_steps is not None and (length >= max_steps) & ~(terminated | truncated)
+        truncated |= cut
         ended = terminated | truncated
         if max_steps is not None or upcoming:
             # The environment's own reset knows neither of this limit nor of the new parameters.
             fresh, first = self.reset(jax.random.fold_in(key, 1 << 31), upcoming)
             env, observation, parameters = jax.tree.map(
-                lambda new, old: jnp.where(ended, new, old),
+                lambda new, old: jnp.where(ended if upcoming else cut, new, old),
                 (fresh.env, first, fresh.parameters),
                 (env, observation, parameters),
             )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from agents.settings import Count, Positive, normalise
 
 
-class Corridor(gymnasium.Env[NDArray[np.float32], int]):
+class LongCorridor(gymnasium.Env[NDArray[np.float32], int]):
     """Each of `length` rooms has two doors. One leads on and the other back, in a fixed pattern.
 
     The observation is the room, one-hot. Leaving the last room pays 1 and ends the episode, which

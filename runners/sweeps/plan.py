@@ -15,6 +15,7 @@ from agents.errors import InputError
 from runners import resources
 from runners.drivers import CompiledDriver
 from runners.drivers.lanes import Lanes
+from runners.notices import notice
 from runners.runner import Runner
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Recipe, Run
@@ -69,7 +70,9 @@ def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
             with _blaming(point), contextlib.closing(runner := recipe.runner(point)):
                 runs = [Run(point, runner.seed + index) for index in range(seeds)]
                 for run in runs:
-                    runner.for_seed(run.seed, recipe.base_dir / run.name).check()
+                    (own := runner.for_seed(run.seed, recipe.base_dir / run.name)).check()
+                    for change in own.pending_changes():
+                        notice(f"this changes {change}, for what is left of the earlier runs.")
             plan.runs += runs
             plan.needs[point] = needs = _needs(runner)
             if needs.program:

@@ -91,6 +91,14 @@ def test_a_lane_that_diverges_fails_alone(undisturbed, tmp_path):
     assert support.read_log(folders[0]) == support.read_log(undisturbed[0])
 
 
+def test_earlier_runs_are_checked_against_new_settings(undisturbed, capsys):
+    folder, same = undisturbed[0].parents[1], "Runner.callbacks = [@act_out]"
+    planned(folder, bindings=[same, "DQNAgent.gamma = 0.5"])
+    assert capsys.readouterr().err.count("changes DQNAgent.gamma from 0.99 to 0.5") == 1
+    with pytest.raises(InputError, match="cannot resume with a change of"):
+        planned(folder, bindings=[same, "MLP.hidden_sizes = (9,)"])
+
+
 def sizes(batches):
     return [len(job.runs) for job in batches]
 
