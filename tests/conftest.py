@@ -47,6 +47,17 @@ def share_programs():
         yield
 
 
+@pytest.fixture
+def cartpole_expert(tmp_path_factory, monkeypatch):
+    """Some dataset under the id that the imitation presets name."""
+    import gymnasium
+
+    from benchmarks.imitation import record_script
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("datasets")))
+    record_script("cartpole/expert-v0", gymnasium.make("CartPole-v1"), lambda _: 0, episodes=1)
+
+
 @pytest.fixture(autouse=True)
 def empty_gin_config():
     from runners import run_experiment

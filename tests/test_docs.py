@@ -3,7 +3,6 @@ import runpy
 import shlex
 import sys
 
-import gymnasium
 import gymnasium.spaces as spaces
 import jax
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 from agents import MLP, InputError, MunchausenAgent, load_policy
 from agents.agent import AGENTS, LEARNERS
 from agents.settings import annotations
-from benchmarks.imitation import record_script
 from replay_memory.records import Transitions
 from tests import support
 
@@ -113,9 +111,7 @@ def test_the_value_network_example(workspace, capsys):
     assert capsys.readouterr().out == "(2, 5)\n"
 
 
-def test_the_imitation_examples_build(tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    record_script("cartpole/expert-v0", gymnasium.make("CartPole-v1"), lambda _: 0, episodes=1)
+def test_the_imitation_examples_build(tmp_path, cartpole_expert):
     (tmp_path / "both.gin").write_text("".join(blocks("docs/imitation.md", "gin")))
     files = ["configs/classic/ppo_cartpole.gin", tmp_path / "both.gin"]
     driver = support.build(tmp_path / "run", files=files).driver

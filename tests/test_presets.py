@@ -2,12 +2,10 @@ import dataclasses
 import importlib.util
 import operator
 
-import gymnasium
 import jax
 import pytest
 
 from agents import Adam, RMSProp
-from benchmarks.imitation import record_script
 from runners import run_experiment
 from tests import support
 
@@ -90,10 +88,9 @@ def test_atari_presets_and_defaults_hold_the_published_values(name, tmp_path):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, monkeypatch):
+def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, request):
     if "imitation" in preset:
-        monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-        record_script("cartpole/expert-v0", gymnasium.make("CartPole-v1"), lambda _: 0, episodes=1)
+        request.getfixturevalue("cartpole_expert")
     if "lunarlander" in preset and not importlib.util.find_spec("Box2D"):
         pytest.skip("Box2D has no wheel for this platform.")
     # Opening an emulator takes a fraction of a second, and some presets have 128.

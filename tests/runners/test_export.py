@@ -207,6 +207,8 @@ def run_command(monkeypatch, capsys, tmp_path):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["export", *arguments])
         monkeypatch.delitem(sys.modules, "runners.export", raising=False)
+        # Other tests import runners.train, which defines a flag of this name too.
+        monkeypatch.delitem(vars(flags.FLAGS)["__flags"], "gin_bindings", raising=False)
         known = set(flags.FLAGS)
         try:
             with pytest.raises(SystemExit) as stop:

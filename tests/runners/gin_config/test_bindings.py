@@ -181,11 +181,13 @@ def test_a_runner_built_in_python_saves_its_class_and_arguments(tmp_path, capsys
 
 
 @pytest.mark.parametrize("source", [*PRESETS, *sorted(AGENTS)])
-def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path):
+def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request):
+    if "imitation" in source:
+        request.getfixturevalue("cartpole_expert")
     files, own = ([source], []) if source in PRESETS else ([], [DQN.replace("dqn", source)])
     run_experiment.load_gin_configs(files, own)
     env = screens() if "atari" in source else vectors()
-    if "multi_agent" in source:
+    if "multi_agent" in source or "imitation" in source:
         env = factories.default_factory()()
     elif AGENTS[gin.query_parameter("create_agent.agent_name")].misfit(env.action_space):
         env.action_space = Box(-1, 1, (2,))
