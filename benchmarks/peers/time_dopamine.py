@@ -61,6 +61,7 @@ def _bindings(settings: Settings) -> dict[str, Any]:
         f"{agent}.seed": 0,
         "create_optimizer.learning_rate": settings["learning_rate"],
         "ReplayBuffer.max_capacity": settings["replay_capacity"],
+        "PrioritizedSamplingDistribution.max_capacity": settings["replay_capacity"],
         "ReplayBuffer.batch_size": settings["batch_size"],
         **(_atari_bindings(settings) if "game_name" in settings else _gym_bindings(settings)),
     }
