@@ -82,7 +82,7 @@ class Rollout(Memory):
             rollout = rollout._replace(reward=views.relabel(rollout, rewards))
         state, examples = agent.prepare(state, rollout)
         shuffle_key, update_key = jax.random.split(key)
-        minibatches = self._minibatches(agent, examples, ring.columns, shuffle_key)
+        minibatches = self._minibatches(agent, examples, ring, shuffle_key)
 
         # Traced once, for its metrics' names and for the loop.
         @jax.jit(inline=True)
@@ -110,10 +110,10 @@ class Rollout(Memory):
         return Lesson(state, ring_state, sums, done)
 
     def _minibatches(
-        self, agent: OnPolicyAgent, examples: Tree, num_envs: int, key: jax.Array
+        self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array
     ) -> jax.Array:
-        count, steps = len(jax.tree.leaves(examples)[0]), self.round_size(num_envs)
-        size = int(np.clip((agent.minibatch_size or steps) * count // steps, 1, count))
+        count, steps = len(jax.tree.leaves(examples)[0]), self.round_size(ring.columns)
+        size = max(self.batch_size(agent, ring) * count // steps, 1)
         order = jnp.tile(jnp.arange(count), (agent.num_epochs, 1))
         if size < count:
             order = jax.random.permutation(key, order, axis=1, independent=True)

@@ -75,6 +75,10 @@ class Wrapper(Agent):
     def imitates(self) -> bool:
         return bool(self.cloning) or any(s.needs_demonstrations for s in self.reward_signals)
 
+    @property
+    def prefills(self) -> bool:
+        return self.demonstrations is not None and self.demonstrations.prefill_replay
+
     def init_params(self, key: jax.Array) -> Tree:
         return self.agent.init_params(key)
 
@@ -149,7 +153,6 @@ class Wrapper(Agent):
 
     def _problem(self) -> str | None:
         name, names = type(self.agent).__name__, [signal.name for signal in self.reward_signals]
-        prefills = self.demonstrations is not None and self.demonstrations.prefill_replay
         if len(set(names)) < len(names):
             return f"create_agent.reward_signals is {', '.join(names)}. List each kind once."
         if not names and not self.cloning:
@@ -161,14 +164,14 @@ class Wrapper(Agent):
             )
         if not names and getattr(self.agent, "normalize_observations", False):
             return f"Cloning alone gathers no statistics. Unbind {name}.normalize_observations."
-        if prefills and not isinstance(self.agent.memory, Replay):
+        if self.prefills and not isinstance(self.agent.memory, Replay):
             return f"{name} has no replay for Demonstrations.prefill_replay. Use GAIL or Cloning."
-        if (self.imitates or prefills) and not self.expert_steps:
+        if (self.imitates or self.prefills) and not self.expert_steps:
             return (
                 "There are no demonstrations to learn from. Bind Demonstrations.source to a "
                 "dataset or a .demo file with one step or more."
             )
-        if self.demonstrations and not (self.imitates or prefills):
+        if self.demonstrations and not (self.imitates or self.prefills):
             return (
                 "Nothing learns from Demonstrations.source. Bind create_agent.cloning, add @GAIL() "
                 "to create_agent.reward_signals, or set Demonstrations.prefill_replay."

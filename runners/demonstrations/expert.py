@@ -55,7 +55,7 @@ def count_outside(space: Space[Any], actions: Tree) -> int:
 
 def check_room(loop: Loop) -> None:
     agent, ring = loop.agent, loop.ring
-    if not (isinstance(agent, Wrapper) and ring and _prefills(agent)):
+    if not (isinstance(agent, Wrapper) and ring and agent.prefills):
         return
     if (needed := agent.expert_steps + agent.expert_episodes) > ring.length * ring.columns:
         raise InputError(
@@ -73,7 +73,7 @@ def supply(loop: Loop, agent_state: AgentState, state: LoopState) -> tuple[Agent
     if agent.imitates:
         rows = _fill(agent.expert_ring, agent_state.counters["expert"], steps)
         agent_state = agent_state._replace(counters={**agent_state.counters, "expert": rows})
-    if _prefills(agent):
+    if agent.prefills:
         assert loop.ring and state.ring
         extras = jax.tree.map(
             lambda leaf: np.zeros((len(steps.reward), *leaf.shape[1:]), leaf.dtype),
@@ -81,10 +81,6 @@ def supply(loop: Loop, agent_state: AgentState, state: LoopState) -> tuple[Agent
         )
         state = state._replace(ring=_fill(loop.ring, state.ring, steps._replace(extras=extras)))
     return agent_state, state
-
-
-def _prefills(agent: Wrapper) -> bool:
-    return agent.demonstrations is not None and agent.demonstrations.prefill_replay
 
 
 def _fill(ring: Ring, state: RingState, steps: Step) -> RingState:

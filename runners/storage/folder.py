@@ -20,7 +20,7 @@ from agents.errors import InputError
 from runners.errors import RunError
 from runners.storage.changes import Change
 
-RECORD, CONFIG, LOCK = "run.json", "config.gin", ".lock"
+RECORD, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _KIND = "levodopa run"
 _LIBRARIES = "levodopa jax jaxlib flax optax gin-config gymnasium numpy ale-py gymnax mujoco"
@@ -47,7 +47,7 @@ def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str,
             f"{blocker} is a file, so it cannot hold a {noun}. Choose another --base_dir."
         )
     if not (folder / name).is_file():
-        ours = {LOCK, name + tensor_file.PARTIAL_SUFFIX}
+        ours = {_LOCK, name + tensor_file.PARTIAL_SUFFIX}
         if others := sorted({path.name for path in folder.glob("*")} - ours):
             raise InputError(
                 f"{folder} is not a {noun}'s folder, and it is not empty: it holds {others[0]}. "
@@ -73,7 +73,7 @@ def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str,
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Creates the folder, and keeps other processes out of it."""
-    lock = filelock.FileLock(folder / LOCK)
+    lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
@@ -100,7 +100,7 @@ def claim(folder: Path) -> Iterator[None]:
 def wait_until_free(folder: Path, seconds: float) -> None:
     """A process that has lost its sweep may hold on to the folder for a moment."""
     if folder.is_dir():
-        with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / LOCK, seconds):
+        with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, seconds):
             pass
 
 
