@@ -114,9 +114,11 @@ class Rollout(Memory):
     ) -> jax.Array:
         count, steps = len(jax.tree.leaves(examples)[0]), self.round_size(ring.columns)
         size = max(self.batch_size(agent, ring) * count // steps, 1)
-        order = jnp.tile(jnp.arange(count), (agent.num_epochs, 1))
+        order = jnp.tile(jnp.arange(count, dtype=jnp.uint32), (agent.num_epochs, 1))
         if size < count:
-            order = jax.random.permutation(key, order, axis=1, independent=True)
+            # Positions go in the low bits of random numbers, as one array sorts faster than two.
+            low = np.uint32(2 ** (count - 1).bit_length() - 1)
+            order = jnp.sort(jax.random.bits(key, order.shape) & ~low | order, stable=False) & low
         return order[:, : count - count % size].reshape(-1, size)
 
 

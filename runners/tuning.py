@@ -17,10 +17,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
 _CACHE_BYTES = 256 << 20
 _LARGE_IMAGE_PIXELS = 64
+_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16384"
 
 
 @functools.cache
 def tune_process() -> None:
+    # A batch of random numbers is then one kernel, not a hundred. XLA reads this only as it starts.
+    if _SMALL_LOOPS not in (xla_flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{_SMALL_LOOPS} {xla_flags}"
     # The host waits for every action anyway, so handing calls to another thread only adds delay.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if platform.libc_ver()[0] == "glibc":

@@ -166,6 +166,20 @@ def test_a_rollout_that_does_not_fill_its_minibatches(tmp_path):
         assert np.isfinite(line[name])
 
 
+def test_each_epoch_deals_every_step_once_and_evenly():
+    agent = PPOAgent(
+        observation_space=Box(0, 1, (1,)),
+        action_space=Discrete(2),
+        rollout_length=12,
+        minibatch_size=4,
+        num_epochs=900,
+    )
+    memory = agent.memory
+    dealt = memory._minibatches(agent, np.zeros(12), memory.ring(1, 1), jax.random.key(0))
+    assert (np.sort(dealt.reshape(900, 12)) == np.arange(12)).all()
+    np.testing.assert_allclose(np.bincount(dealt[::3].ravel()), 300, atol=50)
+
+
 def test_target_kl_ends_a_rollouts_updates(tmp_path):
     support.train(tmp_path, *TINY_PPO, "Adam.learning_rate = 0.1", "PPOAgent.target_kl = 1e-6")
     # Only each rollout's first update starts from the policy that acted.
