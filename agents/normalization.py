@@ -12,6 +12,8 @@ from replay_memory.records import Tree
 
 Moments = dict[str, jax.Array]
 DEFAULT_CLIP = 10.0
+_LEAST_DEVIATION = 0.02
+_RECENT_SAMPLES = 50_000
 
 
 def no_moments(shape: tuple[int, ...] = ()) -> Moments:
@@ -25,6 +27,18 @@ def add_samples(moments: Moments, samples: jax.Array) -> Moments:
     share, shift = len(samples) / count, samples.mean(0) - moments["mean"]
     variance = (1 - share) * (moments["variance"] + share * shift**2) + share * samples.var(0)
     return {"count": count, "mean": moments["mean"] + share * shift, "variance": variance}
+
+
+def add_recent(samples: jax.Array, moments: Moments) -> Moments:
+    """Like `add_samples`, but old samples fade."""
+    return add_samples(
+        {**moments, "count": jnp.minimum(moments["count"], _RECENT_SAMPLES)}, samples
+    )
+
+
+def standardize(x: jax.Array, moments: Moments) -> jax.Array:
+    """Does not clip, which would lose a pixel's shade. A floor on the deviation bounds the gain."""
+    return (x - moments["mean"]) * jax.lax.rsqrt(moments["variance"] + _LEAST_DEVIATION**2)
 
 
 def deviation(moments: Moments) -> jax.Array:

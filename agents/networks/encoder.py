@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from gymnasium.spaces import Space
 
 from agents.networks import observations
+from agents.networks.dense import Dense
 from replay_memory.records import Tree
 from replay_memory.views import zero_where
 
@@ -48,7 +49,7 @@ class Encoder(nn.Module, kw_only=True):
             return x, None
         advance, gates = (_lstm, 4) if self.cell == "lstm" else (_gru, 3)
         shape = (self.memory_size, gates * self.memory_size)
-        drive = nn.Dense(shape[1], name="cell_input")(x)
+        drive = Dense(shape[1], name="cell_input")(x)
         kernel = self.param("cell_kernel", nn.initializers.orthogonal(), shape)
 
         def step(memory: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> Tree:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from gymnasium.spaces import Space
 
 from agents.actions import ActionDistribution, ActionLayout
+from agents.networks.dense import Dense
 from agents.networks.torsos import Torso
 from agents.settings import Count, Positive
 from replay_memory.records import Tree
@@ -39,7 +40,7 @@ class ValueNetwork(Torso, kw_only=True):
     def __call__(self, *inputs: Tree) -> jax.Array:
         gain = self.output_gain
         init = self.kernel_init if gain is None else nn.initializers.orthogonal(gain)
-        return nn.Dense(self.num_outputs, kernel_init=init, name="output")(super().__call__(inputs))
+        return Dense(self.num_outputs, kernel_init=init, name="output")(super().__call__(inputs))
 
 
 class PolicyHead(nn.Module, kw_only=True):

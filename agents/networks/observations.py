@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 
 from agents import spaces
 from agents.errors import InputError
+from agents.networks.dense import Dense
 from agents.networks.torsos import MLP, ImageTorso, Layer, MultiInput, NatureCNN, SmallCNN, Torso
 from agents.settings import annotations
 from replay_memory.records import Tree
@@ -84,7 +85,7 @@ def preprocess(space: Space[Any], stack_size: int, observation: Tree) -> Tree:
 def features(
     network: Network,
     inputs: Tree,
-    dense: Callable[..., Layer] = nn.Dense,
+    dense: Callable[..., Layer] = Dense,
     condition: Layer | None = None,
 ) -> jax.Array:
     """Runs a torso, or any Flax module that maps a batch of inputs to a batch of features."""

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Space
 
+from agents import normalization
 from agents.networks import observations
+from agents.networks.dense import Dense, product
 from agents.networks.torsos import INITIALIZERS, Torso
 from replay_memory.records import Tree
 
@@ -35,12 +37,12 @@ class NoisyDense(nn.Module):
         bias = self.param("bias", uniform, (self.features,))
         kernel_sigma = self.param("kernel_sigma", constant, (inputs, self.features))
         bias_sigma = self.param("bias_sigma", constant, (self.features,))
-        y: jax.Array = x @ kernel + bias
+        y: jax.Array = product(x, kernel) + bias
         if not self.has_rng("noise"):
             return y
         noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
         noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
-        return y + ((x * noise[:inputs]) @ kernel_sigma + bias_sigma) * noise[inputs:]
+        return y + (product(x * noise[:inputs], kernel_sigma) + bias_sigma) * noise[inputs:]
 
 
 class QNetwork(nn.Module, kw_only=True):
@@ -48,7 +50,7 @@ class QNetwork(nn.Module, kw_only=True):
 
     With `fractions` of shape [batch, n], the outputs are those n quantiles of the return
     (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso. With
-    `centered_gain`, the torso reads that times the inputs less `input_mean`, which the agent sets.
+    `normalize_inputs`, the torso reads them standardised by `input_moments`, which the agent sets.
     """
 
     torso: observations.Network
@@ -59,27 +61,27 @@ class QNetwork(nn.Module, kw_only=True):
     dueling: bool = False
     noise_scale: float | None = None
     embedding_dim: int = 64
-    centered_gain: float | None = None
+    normalize_inputs: bool = False
 
     @nn.compact
     def __call__(self, observation: Tree, fractions: jax.Array | None = None) -> jax.Array:
         torso = self.torso
         init = torso.kernel_init if isinstance(torso, Torso) else INITIALIZERS["xavier_uniform"]
-        dense: Any = nn.Dense
+        dense: Any = Dense
         if self.noise_scale is not None:
             dense = functools.partial(NoisyDense, noise_scale=self.noise_scale)
 
         def embed_fractions(x: jax.Array) -> jax.Array:
             assert fractions is not None
             cosines = jnp.cos(jnp.pi * jnp.arange(1, self.embedding_dim + 1) * fractions[..., None])
-            embedding = nn.Dense(x.shape[-1], kernel_init=init, name="embedding", parent=self)
+            embedding = Dense(x.shape[-1], kernel_init=init, name="embedding", parent=self)
             return x[:, None] * nn.relu(embedding(cosines))
 
         inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
-        if (gain := self.centered_gain) is not None:
-            zeros = jax.tree.map(lambda x: jnp.zeros(x.shape[1:]), inputs)
-            mean = jax.lax.stop_gradient(self.param("input_mean", lambda _: zeros))
-            inputs = jax.tree.map(lambda x, own: gain * (x - own), inputs, mean)
+        if self.normalize_inputs:
+            blank = jax.tree.map(lambda x: normalization.no_moments(x.shape[1:]), inputs)
+            moments = jax.lax.stop_gradient(self.param("input_moments", lambda _: blank))
+            inputs = jax.tree.map(normalization.standardize, inputs, moments)
         x = observations.features(
             torso, inputs, dense, None if fractions is None else embed_fractions
         )

@@ -11,6 +11,7 @@ import numpy as np
 
 from agents.errors import InputError
 from agents.networks.convolution import Conv
+from agents.networks.dense import Dense
 from agents.settings import Count, Settings
 from replay_memory.records import Tree
 
@@ -59,7 +60,7 @@ class Torso(nn.Module, Settings, kw_only=True):
 
     @nn.compact
     def __call__(
-        self, inputs: Tree, dense: Callable[..., Layer] = nn.Dense, condition: Layer | None = None
+        self, inputs: Tree, dense: Callable[..., Layer] = Dense, condition: Layer | None = None
     ) -> jax.Array:
         """`condition` is applied once, to the first features that have been learnt."""
         x = self.encode(inputs)

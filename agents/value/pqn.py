@@ -4,12 +4,12 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
 from agents.networks import MLP, Network, QNetwork
 from agents.networks.observations import preprocess
+from agents.normalization import add_recent
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
 from agents.optimizers import Optimizer, RAdam
 from agents.settings import Count, Fixed, Fraction, Positive, Traced, with_defaults
@@ -28,8 +28,8 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     """PQN (Gallici et al. 2025): Q(λ) whose trace exploration does not cut.
 
     It relies on layer normalisation, which its default networks have. The learner's rewards, and
-    so its Q-values, are multiplied by `reward_scale`. With `centered_gain`, the network reads that
-    times each input's difference from its mean in the first rollout, which removes a background.
+    so its Q-values, are multiplied by `reward_scale`. `normalize_inputs` standardises each number
+    or pixel by its recent mean and deviation, so a background vanishes and rare events stand out.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=RAdam)
@@ -39,7 +39,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     num_epochs: Count = 2
     q_lambda: Traced[Fraction] = 0.65
     reward_scale: Fixed[Positive] = 1.0
-    centered_gain: Fixed[Positive | None] = None
+    normalize_inputs: Fixed[bool] = False
     epsilon_eval: Fraction = 0.0
 
     @property
@@ -52,7 +52,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
 
     @property
     def q_network(self) -> QNetwork:
-        return super().q_network.clone(centered_gain=self.centered_gain)
+        return super().q_network.clone(normalize_inputs=self.normalize_inputs)
 
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, optimizer_state=self.optimizer.init(params))
@@ -71,17 +71,11 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         target = lambda_returns(scaled, after, self.gamma, self.q_lambda)
         examples = Examples(rollout.observation, rollout.action, target)
         examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
-        return self._center(state, examples.observation) if self.centered_gain else state, examples
-
-    def _center(self, state: AgentState, observation: Tree) -> AgentState:
-        def measure() -> Tree:
-            inputs = preprocess(self.observation_space, self.stack_size, observation)
-            return jax.tree.map(lambda x: x.mean(0), inputs)
-
-        mean = state.params["input_mean"]
-        is_set = jnp.array([leaf.any() for leaf in jax.tree.leaves(mean)]).any()
-        mean = jax.lax.cond(is_set, lambda: mean, measure)
-        return state._replace(params={**state.params, "input_mean": mean})
+        if self.normalize_inputs:
+            inputs = preprocess(self.observation_space, self.stack_size, examples.observation)
+            moments = jax.tree.map(add_recent, inputs, state.params["input_moments"])
+            state = state._replace(params={**state.params, "input_moments": moments})
+        return state, examples
 
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array

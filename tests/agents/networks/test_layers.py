@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from agents import MLP, FourierBasis, ImpalaCNN, InputError, NatureCNN, SmallCNN
-from agents.networks import choose_network, convolution, impala
+from agents.networks import choose_network, convolution, dense, impala
 from agents.networks.encoder import Encoder, _lstm
 
 KEY = jax.random.key(0)
@@ -14,6 +14,22 @@ KEY = jax.random.key(0)
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("batch", "fan_in", "fan_out"), [((9,), 5, 20), ((3,), 5, 20), ((9,), 20, 2), ((2, 3), 4, 4)]
+)
+def test_the_custom_product_gradient_equals_the_plain_one(batch, fan_in, fan_out):
+    @jax.jit
+    def gradients(x, kernel):
+        return [
+            jax.grad(lambda x, k, f=f: jnp.sin(f(x, k)).sum(), (0, 1))(x, kernel)
+            for f in (dense.product, jnp.matmul)
+        ]
+
+    ours, plain = gradients(normal(*batch, fan_in), normal(fan_in, fan_out, seed=1))
+    for own, expected in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
