@@ -20,7 +20,6 @@ import jax
 from absl import flags
 
 from runners import command, run_experiment
-from runners.training import Training
 
 
 class Run(NamedTuple):
@@ -38,23 +37,33 @@ class Run(NamedTuple):
         return statistics.mean(self.curve[-3:])
 
 
-def train(gin_files: Sequence[str], bindings: Sequence[str], seeds: Iterable[int]) -> Iterator[Run]:
+def train(
+    gin_files: Sequence[str],
+    bindings: Sequence[str],
+    seeds: Iterable[int],
+    kept: Path | None = None,
+) -> Iterator[Run]:
+    """Runs that are `kept` in a folder resume from there."""
     began = time.monotonic()
     run_experiment.load_gin_configs(gin_files, bindings)
     runner = run_experiment.create_runner()
-    for runner.seed in seeds:
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            training = Training(runner, Path(folder))
-            training.start(None)
-            training.run()
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
+            folder = Path(kept or scratch, f"seed_{seed}")
+            with runner.for_seed(seed, folder).opened() as training:
+                training.run()
             metrics, episodes = (
                 [json.loads(line) for line in Path(folder, name).read_text().splitlines()]
                 for name in ("metrics.jsonl", "episodes.jsonl")
             )
-        yield Run(metrics, episodes, time.monotonic() - began)
+        yield Run(metrics, episodes, max(time.monotonic() - began, metrics[-1]["wall_seconds"]))
         began = time.monotonic()
     runner.close()
     jax.clear_caches()
+
+
+def kept_folder(name: str) -> Path | None:
+    return flags.FLAGS.runs and Path(flags.FLAGS.runs, name)
 
 
 def chosen_seeds() -> range:
@@ -68,6 +77,10 @@ def define_flags() -> None:
     flags.DEFINE_multi_string("gin_bindings", [], "A binding, over the settings. Repeatable.")
 
 
+def define_runs_flag() -> None:
+    flags.DEFINE_string("runs", None, "A folder to keep the runs in, to resume or to plot them.")
+
+
 def main() -> None:
     options = flags.FLAGS
     bindings = ["create_gym_environment.backend = 'gymnax'"] * options.compiled
@@ -75,7 +88,7 @@ def main() -> None:
     print("| Preset | Steps | Median | Each seed | Longest run |\n|---|--:|--:|---|--:|")
     for preset in options.presets:
         runs = []
-        for run in train([f"configs/{preset}.gin"], bindings, chosen_seeds()):
+        for run in train([f"configs/{preset}.gin"], bindings, chosen_seeds(), kept_folder(preset)):
             runs.append(run)
             if options.curves:
                 print(f"{preset}:", *(f"{score:.4g}" for score in run.curve), flush=True)
@@ -91,5 +104,6 @@ def main() -> None:
 if __name__ == "__main__":
     flags.DEFINE_list("presets", None, "Such as classic/dqn_cartpole.", required=True)
     flags.DEFINE_bool("compiled", False, "Use gymnax and the compiled loop.")
+    define_runs_flag()
     define_flags()
     command.run(main, __doc__)

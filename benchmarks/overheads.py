@@ -42,7 +42,7 @@ def seconds_to_learn(workload: str, cache: str) -> float:
     return seconds
 
 
-def slowdown(workload: str) -> float:
+def slowdowns(workload: str) -> list[float]:
     """The time of a step with ten times the replay's capacity, over that with the workload's."""
     capacity = read_settings(workload)["replay_capacity"]
 
@@ -51,21 +51,26 @@ def slowdown(workload: str) -> float:
         (run,) = learning.train([str(gin_file(workload))], own, [0])
         return statistics.median(line["steps_per_second"] for line in run.metrics[1:])
 
-    return rate(1) / rate(10)
+    return [rate(1) / rate(10) for _ in range(_REPEATS)]
+
+
+def spread(numbers: list[float], digits: int) -> str:
+    middle, low, high = (f"{pick(numbers):.{digits}f}" for pick in (statistics.median, min, max))
+    return f"{middle} ({low} to {high})"
 
 
 def main() -> None:
-    print(
-        "| Workload | First update, cold | With a warm cache | Step time at ten times the replay |"
-    )
+    print("| Workload | Seconds, cold | Seconds, warm cache | Step time at ten times the replay |")
     print("|---|--:|--:|--:|")
     for workload in flags.FLAGS.workloads:
-        with tempfile.TemporaryDirectory() as cache:
-            cold = seconds_to_learn(workload, cache)
-            warm = statistics.median(seconds_to_learn(workload, cache) for _ in range(_REPEATS))
+        cold, warm = [], []
+        for _ in range(_REPEATS):
+            with tempfile.TemporaryDirectory() as cache:
+                cold.append(seconds_to_learn(workload, cache))
+                warm.append(seconds_to_learn(workload, cache))
         has_replay = "replay_capacity" in read_settings(workload)
-        ratio = f"{slowdown(workload):.2f}" if has_replay else "-"
-        print(f"| {workload} | {cold:.1f} s | {warm:.1f} s | {ratio} |", flush=True)
+        ratio = spread(slowdowns(workload), 2) if has_replay else "-"
+        print(f"| {workload} | {spread(cold, 1)} | {spread(warm, 1)} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,12 +19,15 @@ from pathlib import Path
 
 from absl import app, flags
 
+from benchmarks import arithmetic
 from benchmarks.peers import PEERS
 from benchmarks.peers.install import ensure_installed
 from benchmarks.workloads import WORKLOADS, gin_file
 
 ROOT = Path(__file__).resolve().parent.parent
 OURS = "levodopa"
+# Read now, before a runner in this process adds our own compiler flags.
+_VARIABLES = os.environ | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 
 _WORKLOADS = flags.DEFINE_list(
     "workloads", [], f"Any of {', '.join(WORKLOADS)}. By default, all that the chosen peers run."
@@ -36,7 +39,7 @@ _PEERS_DIR = flags.DEFINE_string(
 )
 _JSON = flags.DEFINE_string("json", None, "A file for every run's rate and counts.")
 
-# One timed window: `steps_per_second`, `env_steps`, `updates` and `seconds`.
+# One timed window: `steps_per_second`, `env_steps`, `updates`, `seconds`, and our `share`.
 Run = dict[str, float]
 # Workload -> library -> one run a repeat.
 Results = dict[str, dict[str, list[Run]]]
@@ -44,10 +47,9 @@ Results = dict[str, dict[str, list[Run]]]
 
 def run_module(python: Path | str, module: str, *arguments: str) -> str:
     """Returns a module's output. It runs on the CPU, the one device that every peer can use."""
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     command = [str(python), "-m", module, *arguments]
     return subprocess.run(
-        command, cwd=ROOT, env=environment, capture_output=True, text=True, check=True
+        command, cwd=ROOT, env=_VARIABLES, capture_output=True, text=True, check=True
     ).stdout
 
 
@@ -63,7 +65,9 @@ def time_ours(workload: str) -> Run:
         for before, after in itertools.pairwise(metrics)
     )
     counts = {key: metrics[-1][key] - metrics[0][key] for key in ("env_steps", "updates")}
-    return {"steps_per_second": counts["env_steps"] / seconds, **counts, "seconds": seconds}
+    share = arithmetic.flops(workload, **counts) / seconds / arithmetic.limit()
+    rate = counts["env_steps"] / seconds
+    return {"steps_per_second": rate, **counts, "seconds": seconds, "share": share}
 
 
 def time_peer(peer: str, python: Path, workload: str) -> Run:
@@ -91,13 +95,15 @@ def run_round(workloads: list[str], interpreters: dict[str, Path], results: Resu
 def format_table(results: Results) -> str:
     lines = [
         "Environment steps a second: median (min to max). The ratio is of the medians.",
+        f"The share is of {arithmetic.limit() / 1e9:.0f} GFLOP/s, the rate of a large product.",
         "",
-        "| Workload | Levodopa | Peer | Peer's rate | Ratio | Steps an update (ours, peer's) |",
-        "|---|--:|---|--:|--:|--:|",
+        "| Workload | Levodopa | Share | Peer | Peer's rate | Ratio | Steps an update (both) |",
+        "|---|--:|--:|---|--:|--:|--:|",
     ]
     for workload, runs in results.items():
         ours = runs[OURS]
-        start = f"| {workload} | {_spread(ours)} |"
+        share = statistics.median(run["share"] for run in ours)
+        start = f"| {workload} | {_spread(ours)} | {share:.0%} |"
         lines += [
             f"{start} {PEERS[peer]} | {_spread(theirs)} | {_median(ours) / _median(theirs):.2f} "
             f"| {_steps_per_update(ours)}, {_steps_per_update(theirs)} |"

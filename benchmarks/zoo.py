@@ -40,7 +40,8 @@ def main() -> None:
     print("| Preset | Steps | Zoo | Median | Each seed |\n|---|--:|--:|--:|---|")
     for preset in flags.FLAGS.presets:
         files = [f"configs/classic/{preset}.gin"]
-        runs = list(learning.train(files, bindings(preset), learning.chosen_seeds()))
+        seeds, kept = learning.chosen_seeds(), learning.kept_folder(preset)
+        runs = list(learning.train(files, bindings(preset), seeds, kept))
         for run in runs * flags.FLAGS.curves:
             print(f"{preset}:", *(f"{score:.4g}" for score in run.curve))
         endings = [run.ending for run in runs]
@@ -53,5 +54,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_list("presets", list(ZOO), "By default, all.")
+    learning.define_runs_flag()
     learning.define_flags()
     command.run(main, __doc__)
