@@ -16,7 +16,7 @@ from agents import spaces
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
 _CACHE_BYTES = 256 << 20
-_LARGE_IMAGE_PIXELS = 64
+_LARGE_IMAGE_PIXELS = 36
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16384"
 
 

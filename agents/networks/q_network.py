@@ -50,7 +50,7 @@ class QNetwork(nn.Module, kw_only=True):
 
     With `fractions` of shape [batch, n], the outputs are those n quantiles of the return
     (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso. With
-    `normalize_inputs`, the torso reads them standardised by `input_moments`, which the agent sets.
+    `normalize_observations`, the torso's inputs are standardised by the agent's `input_moments`.
     """
 
     torso: observations.Network
@@ -61,7 +61,7 @@ class QNetwork(nn.Module, kw_only=True):
     dueling: bool = False
     noise_scale: float | None = None
     embedding_dim: int = 64
-    normalize_inputs: bool = False
+    normalize_observations: bool = False
 
     @nn.compact
     def __call__(self, observation: Tree, fractions: jax.Array | None = None) -> jax.Array:
@@ -78,7 +78,7 @@ class QNetwork(nn.Module, kw_only=True):
             return x[:, None] * nn.relu(embedding(cosines))
 
         inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
-        if self.normalize_inputs:
+        if self.normalize_observations:
             blank = jax.tree.map(lambda x: normalization.no_moments(x.shape[1:]), inputs)
             moments = jax.lax.stop_gradient(self.param("input_moments", lambda _: blank))
             inputs = jax.tree.map(normalization.standardize, inputs, moments)

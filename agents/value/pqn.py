@@ -28,8 +28,8 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     """PQN (Gallici et al. 2025): Q(λ) whose trace exploration does not cut.
 
     It relies on layer normalisation, which its default networks have. The learner's rewards, and
-    so its Q-values, are multiplied by `reward_scale`. `normalize_inputs` standardises each number
-    or pixel by its recent mean and deviation, so a background vanishes and rare events stand out.
+    so its Q-values, are multiplied by `reward_scale`. `normalize_observations` standardises each
+    number or pixel by its recent mean and deviation, so that rare events stand out.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=RAdam)
@@ -39,7 +39,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     num_epochs: Count = 2
     q_lambda: Traced[Fraction] = 0.65
     reward_scale: Fixed[Positive] = 1.0
-    normalize_inputs: Fixed[bool] = False
+    normalize_observations: Fixed[bool] = False
     epsilon_eval: Fraction = 0.0
 
     @property
@@ -52,7 +52,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
 
     @property
     def q_network(self) -> QNetwork:
-        return super().q_network.clone(normalize_inputs=self.normalize_inputs)
+        return super().q_network.clone(normalize_observations=self.normalize_observations)
 
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, optimizer_state=self.optimizer.init(params))
@@ -71,7 +71,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         target = lambda_returns(scaled, after, self.gamma, self.q_lambda)
         examples = Examples(rollout.observation, rollout.action, target)
         examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
-        if self.normalize_inputs:
+        if self.normalize_observations:
             inputs = preprocess(self.observation_space, self.stack_size, examples.observation)
             moments = jax.tree.map(add_recent, inputs, state.params["input_moments"])
             state = state._replace(params={**state.params, "input_moments": moments})

@@ -13,7 +13,7 @@ def test_the_network_reads_inputs_standardised_by_the_rollouts_so_far():
         observation_space=Box(0, 99, (2,)),
         action_space=Discrete(1),
         network=MLP(hidden_sizes=()),
-        normalize_inputs=True,
+        normalize_observations=True,
     )
 
     @jax.jit
