@@ -12,7 +12,7 @@ from agents.imitation.curiosity import Curiosity
 from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.gail import GAIL
 from agents.imitation.rnd import RND
-from agents.imitation.signal import Extrinsic, RewardSignal
+from agents.imitation.signal import Experience, Extrinsic, RewardSignal
 from agents.loading import load_policy
 from agents.memory import ReplayBuffer
 from agents.model import Model, load_model
@@ -34,10 +34,15 @@ from agents.networks import (
     SmallCNN,
     ValueNetwork,
 )
+from agents.networks.convolution import Conv
+from agents.networks.dense import Dense
 from agents.noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from agents.optimizers import Adam, RAdam, RMSProp
+from agents.off_policy import OffPolicyAgent
+from agents.on_policy import OnPolicyAgent
+from agents.optimizers import Adam, Optimizer, RAdam, RMSProp
 from agents.policy import Policy
-from agents.schedules import ExponentialSchedule, LinearSchedule, StepSchedule
+from agents.schedules import ExponentialSchedule, LinearSchedule, Schedule, StepSchedule
+from agents.settings import Fixed, Traced, configurable
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
 from agents.value.munchausen import MunchausenAgent, MunchausenIQNAgent
@@ -60,6 +65,7 @@ __all__ = [
     "Agent",
     "AgentState",
     "Cloning",
+    "Conv",
     "Curiosity",
     "DDPGAgent",
     "DDPGToM",
@@ -67,8 +73,11 @@ __all__ = [
     "DQNClippedAgent",
     "DQNRegAgent",
     "Demonstrations",
+    "Dense",
+    "Experience",
     "ExponentialSchedule",
     "Extrinsic",
+    "Fixed",
     "FourierBasis",
     "GaussianNoise",
     "ImpalaCNN",
@@ -84,6 +93,9 @@ __all__ = [
     "MunchausenAgent",
     "MunchausenIQNAgent",
     "NatureCNN",
+    "OffPolicyAgent",
+    "OnPolicyAgent",
+    "Optimizer",
     "OrnsteinUhlenbeckNoise",
     "PPOAgent",
     "PQNAgent",
@@ -97,12 +109,15 @@ __all__ = [
     "ReplayBuffer",
     "RewardSignal",
     "SACAgent",
+    "Schedule",
     "SmallCNN",
     "StepSchedule",
     "TD3Agent",
     "TQCAgent",
     "TeamPolicy",
+    "Traced",
     "ValueNetwork",
+    "configurable",
     "load_model",
     "load_policy",
     "register_agent",

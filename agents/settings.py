@@ -142,7 +142,7 @@ def normalise(name: str, annotation: Any, value: Any) -> Any:
     except _Mismatch:
         is_plain = isinstance(value, str | numbers.Real | list | tuple | dict | None)
         shown = repr(value) if is_plain else getattr(value, "__name__", type(value).__name__)
-        message = f"{name} must be {_describe(annotation)}, not {shown}."
+        message = f"{name} must be {describe_type(annotation)}, not {shown}."
         cure = _cure(name, _options(annotation), value) if isinstance(value, str) else ""
         raise InputError(f"{message} {cure}".strip()) from None
 
@@ -227,16 +227,16 @@ _WORDS = {
 }
 
 
-def _describe(annotation: Any) -> str:
+def describe_type(annotation: Any) -> str:
     def describe(kind: Any) -> str:
         origin, args = _origin(kind), _args(kind)
         if origin is Annotated:
             ranges = [rule.wording for rule in args[1:] if isinstance(rule, Range)]
-            return " ".join([_describe(args[0]), *ranges])
+            return " ".join([describe_type(args[0]), *ranges])
         if origin is Literal:
             return " or ".join(map(repr, args))
         if origin is tuple:
-            return f"a list, each item {_describe(args[0])}"
+            return f"a list, each item {describe_type(args[0])}"
         if origin is collections.abc.Callable:
             return "an @reference to a function (without parentheses)"
         article = "an" if kind.__name__[0] in "AEIOU" else "a"

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import jax
 from absl import flags
 
-from runners import command, run_experiment
+from runners import command, opening, run_experiment
 
 
 class Run(NamedTuple):
@@ -50,7 +50,7 @@ def train(
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
             folder = Path(kept or scratch, f"seed_{seed}")
-            with runner.for_seed(seed, folder).opened() as training:
+            with opening.opened(runner.for_seed(seed, folder)) as training:
                 training.run()
             metrics, episodes = (
                 [json.loads(line) for line in Path(folder, name).read_text().splitlines()]

@@ -1,6 +1,7 @@
 """Pure storage: one ring of steps, the ways to pick from it, and the views built on it."""
 
 from replay_memory.records import Step, Transitions
-from replay_memory.ring import Ring, RingState
+from replay_memory.ring import Ring as Ring
+from replay_memory.ring import RingState as RingState
 
-__all__ = ["Ring", "RingState", "Step", "Transitions"]
+__all__ = ["Step", "Transitions"]

@@ -1,1 +1,18 @@
 """Everything with side effects: commands, environments, the loop, checkpoints and logs."""
+
+from runners.name_clashes import refuse_namesakes
+
+__all__ = [
+    "check_env",
+    "convert",
+    "errors",
+    "evaluate",
+    "export",
+    "record",
+    "report",
+    "run_experiment",
+    "sweep",
+    "train",
+]
+
+refuse_namesakes()

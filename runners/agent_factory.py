@@ -48,7 +48,11 @@ def create_agent(
         )
     if game.is_game(traits.observation_space):
         return teams.create_team(traits, create_player)
-    cls = _find_class(agent_name, traits)
+    agent = _build(_find_class(agent_name, traits), traits)
+    return _wrap(agent, reward_signals, cloning) if is_wrapped else agent
+
+
+def _build(cls: type[Agent], traits: Traits) -> Agent:
     given: dict[str, Any] = {
         "observation_space": traits.observation_space,
         "action_space": traits.action_space,
@@ -63,7 +67,7 @@ def create_agent(
         given["others_observation_space"], given["others_action_space"] = traits.others
     if traits.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
         given["stack_size"] = traits.stack_size
-    return _wrap(cls(**given), reward_signals, cloning) if is_wrapped else cls(**given)
+    return cls(**given)
 
 
 def _wrap(

@@ -13,6 +13,8 @@ from agents.errors import InputError
 from runners import command, run_experiment
 from runners.environments import checks, factories
 
+__all__ = ["check_env"]
+
 
 def check_env(environment_name: str | None, gin_bindings: Sequence[str] = ()) -> checks.Report:
     """Checks the environment that a run with these bindings would open."""

@@ -24,6 +24,8 @@ from runners.demonstrations import expert, minari_files, unity, unity_frames
 from runners.demonstrations.records import Recording
 from runners.notices import notice
 
+__all__ = ["convert"]
+
 
 def convert(
     source: str | os.PathLike[str],

@@ -2,6 +2,8 @@
 
 import signal
 
+__all__ = ["Interrupted", "RunError"]
+
 
 class RunError(RuntimeError):
     """The run cannot go on. Its last good checkpoint stays."""

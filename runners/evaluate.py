@@ -21,6 +21,8 @@ from runners.evaluation import Evaluation
 from runners.tuning import tune_process
 from runners.video import Video
 
+__all__ = ["evaluate"]
+
 # A run's own seeds have other second words, so these episodes are new ones.
 _STREAM = 3
 

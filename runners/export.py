@@ -19,6 +19,8 @@ from runners.onnx_export import conversion, libraries, verification
 from runners.onnx_export.greedy_step import GreedyStep
 from runners.run_experiment import load_gin_configs
 
+__all__ = ["export"]
+
 
 class Exported(NamedTuple):
     """Each input's and output's type and shape, and how far ONNX Runtime was from the policy."""

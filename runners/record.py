@@ -24,6 +24,8 @@ from runners.demonstrations.records import Trajectory
 from runners.evaluation import Evaluation
 from runners.tuning import tune_process
 
+__all__ = ["record"]
+
 # Runs and runners.evaluate have other second words in their seeds, so these episodes are new ones.
 _STREAM = 4
 

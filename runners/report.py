@@ -20,6 +20,8 @@ from runners.reports.inputs import find_runs
 from runners.reports.study import Study
 from runners.reports.tables import TABLES
 
+__all__ = ["report", "table"]
+
 Location = str | os.PathLike[str]
 
 

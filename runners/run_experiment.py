@@ -9,13 +9,14 @@ import gin
 from agents.settings import checked
 from runners.agent_factory import create_agent
 from runners.environments.atari import create_atari_environment
-from runners.environments.games import create_game
+from runners.environments.games import Game, create_game
 from runners.environments.gym import create_gym_environment
 from runners.environments.petting_zoo import create_pettingzoo_environment
 from runners.gin_config import parsing
 from runners.runner import Runner, TrainRunner
 
 __all__ = [
+    "Game",
     "Runner",
     "TrainRunner",
     "create_agent",

@@ -6,19 +6,16 @@ import dataclasses
 import os
 import re
 import weakref
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import gin
 
-from agents import description, tensor_file
+from agents import description
 from agents.agent import Agent, Mode
 from agents.errors import InputError
-from agents.policy import POLICY_FILE, fit_params, policy_path
 from agents.settings import Count, Fixed, Natural, Settings, annotations
-from replay_memory.records import Tree
-from runners import assembly, resources
+from runners import assembly, opening, resources
 from runners.agent_factory import create_agent
 from runners.demonstrations import expert
 from runners.drivers import Driver
@@ -27,13 +24,8 @@ from runners.environments.course import Course
 from runners.evaluation import Evaluation
 from runners.gin_config import bindings, operative
 from runners.loop import Loop
-from runners.notices import notice
-from runners.signals import Signals
-from runners.storage import changes, folder
-from runners.storage.changes import Change
-from runners.storage.logs import METRICS
-from runners.training import Training
-from runners.tuning import cache_programs, tune_process
+from runners.storage import folder
+from runners.tuning import tune_process
 
 Location = str | os.PathLike  # type: ignore[type-arg]
 
@@ -45,16 +37,17 @@ class Runner(Settings):
 
     Attributes:
         base_dir: The run's folder. By default, a new one under runs/.
-        create_agent_fn: Called with the environment.
+        create_agent_fn: Called with the environment. By default, `create_agent`.
         create_environment_fn: By default, the built-in factory that has a name bound.
         seed: Decides every random number.
         num_envs: Environments that step together. Their steps add up.
         worker_processes: Whether each host environment steps in a process of its own.
         replay_on_host: Whether the replay's observations lie in the host's memory. By default they
-            do if an accelerator is too small for them.
-        num_iterations: Raise it to extend a finished run.
+            do if the run would fill three quarters of an accelerator.
+        num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
         training_steps: Steps in an iteration, rounded up to whole rounds or rollouts.
-        evaluation_steps: Evaluation plays out the episodes that start within this many steps.
+        evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
+            turns it off.
         evaluation_episodes: If set, evaluation plays this many episodes instead.
         max_steps_per_episode: Truncates episodes, beside the environment's own limit.
         clip_rewards: Whether the learner sees rewards clipped to [-1, 1]. Logs never do.
@@ -105,8 +98,8 @@ class Runner(Settings):
             with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
                 self.evaluation = self._open_evaluation(source)
             self._evaluation_environment = bindings.literals(called)
-            self._settings = self._describe()
-            self._config = operative.settle(self)
+            self.settings = self._describe()
+            self.config = operative.settle(self)
             self.close = weakref.finalize(self, opened.pop_all().close)
         self.base_dir = os.path.expanduser(self.base_dir or self._default_folder())
 
@@ -128,100 +121,23 @@ class Runner(Settings):
 
     def dry_run(self) -> str:
         """Makes every check that precedes training. Returns the config and the memory needed."""
-        self.check()
-        return f"{self._config}\n# {resources.describe_memory(self.driver.loop)}"
+        opening.check(self)
+        return f"{self.config}\n# {resources.describe_memory(self.driver.loop)}"
 
     def run_experiment(self) -> None:
         """Trains, from where the run in `base_dir` stopped if there is one."""
-        with self.opened() as training:
+        with opening.opened(self) as training:
             if training is not None:
                 training.run()
         self.close()
-
-    @contextlib.contextmanager
-    def opened(self, signals: Signals | None = None) -> Iterator[Training | None]:
-        """Claims the folder, and starts or resumes its run. With no iterations it only records."""
-        path, initial_params = Path(str(self.base_dir)), self.check()
-        with folder.claim(path):
-            cache_programs()
-            yield self._open_run(Training(self, path, signals), initial_params)
 
     def for_seed(self, seed: int, base_dir: Location) -> "Runner":
         """Returns the runner of another seed, which shares this one's compiled programs."""
         twin = copy.copy(self)
         twin.seed, twin.base_dir, twin.driver = seed, base_dir, copy.copy(self.driver)
-        twin._settings = twin._describe()
-        twin._config = re.sub(r"(?m)^(\w*Runner\.seed = ).*", rf"\g<1>{seed}", self._config)
+        twin.settings = twin._describe()
+        twin.config = re.sub(r"(?m)^(\w*Runner\.seed = ).*", rf"\g<1>{seed}", self.config)
         return twin
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Every resolved setting as plain data, as in run.json."""
-        return self._settings
-
-    def _open_run(self, training: Training, initial_params: Tree) -> Training | None:
-        record = folder.read_record(path := training.folder)
-        changed = self._changes(record)
-        is_resumed = bool(training.checkpoints.files())
-        if is_resumed:
-            training.resume()
-            print(f"Resuming {path} at step {self.driver.step:,}.", flush=True)
-        if changed:
-            notice(f"this run now changes {', '.join(map(str, changed))}.")
-        step = self.driver.step if is_resumed else 0
-        folder.write_record(path, record, self._settings, self._config, changed, step)
-        if self.num_iterations and not is_resumed:
-            training.start(initial_params)
-        return training if is_resumed or self.num_iterations else None
-
-    def check(self) -> Tree:
-        """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
-        if "://" in str(self.base_dir):
-            raise InputError(
-                f"{self.base_dir} is a URL, but a run needs a folder. Mount the storage, or choose "
-                "a local --base_dir."
-            )
-        path = Path(str(self.base_dir))
-        self.pending_changes()
-        if self.num_iterations:
-            resources.check_memory(self.driver.loop)
-        if Training(self, path).checkpoints.files():
-            return None
-        if any(f.exists() and f.stat().st_size for f in (path / METRICS, path / POLICY_FILE)):
-            raise InputError(
-                f"{path} holds results but no checkpoint to resume from. Train in a new "
-                "--base_dir, with Runner.initial_policy to start from this run's weights."
-            )
-        if self.initial_policy is None:
-            return None
-        file = policy_path(self.initial_policy)
-        arrays = tensor_file.read(file, "policy").arrays
-        return fit_params(
-            self.agent.unwrapped, arrays, f"The layers of Runner.initial_policy, {file},"
-        )
-
-    def pending_changes(self) -> list[Change]:
-        """Returns how these settings differ from those of the run in `base_dir`."""
-        return self._changes(folder.read_record(Path(str(self.base_dir))))
-
-    def _changes(self, record: dict[str, Any] | None) -> list[Change]:
-        if record is None:
-            return []
-        old, new = record["settings"], self._settings
-        found = [
-            *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
-            *changes.in_object("Runner", old["runner"], new["runner"], self),
-            *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], self.agent),
-            *changes.in_bindings(old["evaluation"], new["evaluation"], is_allowed=True),
-        ]
-        if refused := [str(change) for change in found if not change.is_allowed]:
-            raise InputError(
-                "\n  ".join(
-                    [f"The run in {self.base_dir} cannot resume with a change of", *refused[:8]]
-                )
-                + "\nUndo that, or train in a new --base_dir."
-            )
-        return found
 
     def _open_training(self, env: Any, course: Course | None, source: assembly.Source) -> Driver:
         if not isinstance(self.agent, Agent):

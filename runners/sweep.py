@@ -12,7 +12,6 @@ from typing import Any
 import gin
 from absl import flags
 
-from agents.errors import InputError
 from agents.settings import Count, NonNegative, Positive, normalise
 from runners import command, run_experiment
 from runners.storage import folder
@@ -21,6 +20,8 @@ from runners.sweeps import plan, record, sweeping
 from runners.sweeps.cluster import Cluster
 from runners.sweeps.jobs import Recipe
 from runners.sweeps.pool import Pool
+
+__all__ = ["sweep"]
 
 
 def sweep(
@@ -48,9 +49,8 @@ def sweep(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     run_experiment.load_gin_configs(gin_files, gin_bindings)
     bound = gin.get_bindings(run_experiment.TrainRunner).get("base_dir")
-    if "://" in str(location := base_dir or bound or folder.new_folder("sweep")):
-        raise InputError(f"{location} is a URL. Mount the storage, or choose a local --base_dir.")
-    record.read_batches(path := Path(location).expanduser())
+    path = folder.local(str(base_dir or bound or folder.new_folder("sweep")))
+    record.read_batches(path)
     recipe = Recipe(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
     checked = plan.check(recipe, points, seeds)
     place = Cluster(ray_address, *needs) if ray_address else Pool(checked, processes)

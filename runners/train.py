@@ -11,6 +11,8 @@ from absl import flags
 
 from runners import command, run_experiment
 
+__all__ = ["launch_experiment"]
+
 _GIN_FILES = flags.DEFINE_multi_string("gin_files", [], "A gin file. Repeatable; later wins.")
 _GIN_BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "A binding, over files. Repeatable.")
 _BASE_DIR = flags.DEFINE_string(

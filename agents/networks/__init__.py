@@ -1,22 +1,13 @@
 """Flax modules: torsos that turn observations into features, and the heads on top of them."""
 
-from agents.networks.fourier import FourierBasis
-from agents.networks.heads import ValueNetwork
-from agents.networks.impala import ImpalaCNN
-from agents.networks.observations import Network, choose_network
-from agents.networks.q_network import QNetwork
-from agents.networks.torsos import MLP, MultiInput, NatureCNN, SmallCNN, Torso
-
-__all__ = [
-    "MLP",
-    "FourierBasis",
-    "ImpalaCNN",
-    "MultiInput",
-    "NatureCNN",
-    "Network",
-    "QNetwork",
-    "SmallCNN",
-    "Torso",
-    "ValueNetwork",
-    "choose_network",
-]
+from agents.networks.fourier import FourierBasis as FourierBasis
+from agents.networks.heads import ValueNetwork as ValueNetwork
+from agents.networks.impala import ImpalaCNN as ImpalaCNN
+from agents.networks.observations import Network as Network
+from agents.networks.observations import choose_network as choose_network
+from agents.networks.q_network import QNetwork as QNetwork
+from agents.networks.torsos import MLP as MLP
+from agents.networks.torsos import MultiInput as MultiInput
+from agents.networks.torsos import NatureCNN as NatureCNN
+from agents.networks.torsos import SmallCNN as SmallCNN
+from agents.networks.torsos import Torso as Torso

@@ -4,8 +4,6 @@ XLA multiplies two or three times slower when a large operand is stored transpos
 plain gradient. Here the small operand is transposed first, behind a barrier that XLA cannot fold.
 """
 
-import functools
-
 import flax.linen as nn
 import jax
 from jax.lax import optimization_barrier
@@ -21,7 +19,19 @@ def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return rows.reshape(*x.shape[:-1], kernel.shape[1])
 
 
-Dense = functools.partial(nn.Dense, dot_general=lambda x, kernel, *_, **__: product(x, kernel))
+class Dense(nn.Module):
+    """Has the parameters of `nn.Dense`."""
+
+    features: int
+    use_bias: bool = True
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = product(x, self.param("kernel", self.kernel_init, (x.shape[-1], self.features)))
+        if not self.use_bias:
+            return y
+        return y + self.param("bias", nn.initializers.zeros, (self.features,))
 
 
 @jax.custom_vjp

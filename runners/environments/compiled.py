@@ -70,18 +70,8 @@ class JaxEnvironment:
         """`upcoming` are the parameters of the next episode."""
         parameters = state.parameters
         result = self.env.step(key, state.env, action, self._params_with(parameters))
-        if len(result) != 6 or "final_observation" not in result[-1]:
-            raise InputError(
-                "A JAX environment's step must reset itself and return (observation, state, "
-                "reward, terminated, truncated, info) with info['final_observation'], as in "
-                "gymnax 1."
-            )
+        self._check_step(result)
         observation, env, reward, terminated, truncated, info = result
-        if spaces.MASK in info and not spaces.has_mask(self.observation_space):
-            raise InputError(
-                "A JAX environment cannot give its action_mask in info, since its reset returns "
-                "none. Make the observation a Dict, with the mask under the key 'action_mask'."
-            )
         observation, reward = self._read(observation), jnp.float32(reward).reshape(())
         terminated, truncated = jnp.bool_(terminated).reshape(()), jnp.bool_(truncated).reshape(())
         env = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state.env, env)
@@ -109,6 +99,19 @@ class JaxEnvironment:
             TimeStep(reward, terminated, truncated, successor, observation),
             Ending(ended, total_reward, length, numbers),
         )
+
+    def _check_step(self, result: tuple[Any, ...]) -> None:
+        if len(result) != 6 or "final_observation" not in result[-1]:
+            raise InputError(
+                "A JAX environment's step must reset itself and return (observation, state, "
+                "reward, terminated, truncated, info) with info['final_observation'], as in "
+                "gymnax 1."
+            )
+        if spaces.MASK in result[-1] and not spaces.has_mask(self.observation_space):
+            raise InputError(
+                "A JAX environment cannot give its action_mask in info, since its reset returns "
+                "none. Make the observation a Dict, with the mask under the key 'action_mask'."
+            )
 
     def _params_with(self, parameters: Values | None) -> Any:
         if not parameters:

@@ -18,6 +18,8 @@ class Sampler(Settings, abc.ABC):
 
 @configurable
 class Uniform(Sampler):
+    """Draws evenly between two bounds."""
+
     low: float
     high: float
 
@@ -32,6 +34,8 @@ class Uniform(Sampler):
 
 @configurable
 class Gaussian(Sampler):
+    """Draws from a normal distribution, with no bounds."""
+
     mean: float
     std: NonNegative
 

@@ -168,6 +168,8 @@ def import_module(name: str) -> None:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         cure = "Start in the folder that holds it, or add that folder to PYTHONPATH."
+        if (package := name.partition(".")[0]) in ("agents", "replay_memory", "runners"):
+            cure = f"{package!r} is Levodopa's. Rename a folder of your own, to my_{package} say."
         if name.endswith(".py"):
             cure = f"Leave out the suffix: {name.removesuffix('.py')}"
         raise InputError(f"There is no module {name!r}. {cure}") from None

@@ -32,6 +32,15 @@ def new_folder(label: str) -> Path:
     return Path("runs") / "".join(c if c.isalnum() or c in "-_" else "_" for c in stem)
 
 
+def local(location: str) -> Path:
+    if "://" in location:
+        raise InputError(
+            f"{location} is a URL, but a run needs a folder. Mount the storage, or choose a local "
+            "--base_dir."
+        )
+    return Path(location).expanduser()
+
+
 def read_record(folder: Path) -> dict[str, Any] | None:
     """Returns a folder's run.json, or None if a new run may start there."""
     return read_marker(folder, RECORD, _KIND, {"settings", "changes"})

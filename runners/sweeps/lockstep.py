@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runners import faults
+from runners import faults, opening
 from runners.drivers.lanes import Lanes
 from runners.errors import Interrupted
 from runners.runner import Runner
@@ -51,7 +51,7 @@ class Lockstep:
 
     def _open(self, lane: int, opened: contextlib.ExitStack) -> None:
         with self._contained(lane):
-            if training := opened.enter_context(self._runners[lane].opened(self._signals)):
+            if training := opened.enter_context(opening.opened(self._runners[lane], self._signals)):
                 opened.callback(training.logs.close)
                 opened.callback(training.logs.flush)
                 training.logs.flush()

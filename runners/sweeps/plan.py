@@ -12,7 +12,7 @@ import numpy as np
 
 from agents import description, traced
 from agents.errors import InputError
-from runners import resources
+from runners import opening, resources
 from runners.drivers import CompiledDriver
 from runners.drivers.lanes import Lanes
 from runners.notices import notice
@@ -70,8 +70,8 @@ def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
             with _blaming(point), contextlib.closing(runner := recipe.runner(point)):
                 runs = [Run(point, runner.seed + index) for index in range(seeds)]
                 for run in runs:
-                    (own := runner.for_seed(run.seed, recipe.base_dir / run.name)).check()
-                    for change in own.pending_changes():
+                    opening.check(own := runner.for_seed(run.seed, recipe.base_dir / run.name))
+                    for change in opening.pending_changes(own):
                         notice(f"this changes {change}, for what is left of the earlier runs.")
             plan.runs += runs
             plan.needs[point] = needs = _needs(runner)

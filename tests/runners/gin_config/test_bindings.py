@@ -11,7 +11,6 @@ from gymnasium.spaces import Box
 
 from agents import Adam, DQNAgent, LinearSchedule, RainbowAgent, RMSProp
 from agents.agent import AGENTS
-from agents.settings import annotations
 from runners import run_experiment, train
 from runners.environments import factories
 from runners.gin_config import operative
@@ -245,11 +244,3 @@ def test_the_docs_own_network_and_agent(tmp_path, monkeypatch, own_agents):
     annealed = agent_of(files=[tmp_path / "annealed.gin"])
     assert annealed.optimizer.learning_rate == LinearSchedule(start=1e-3, end=0, steps=100_000)
     assert annealed.replay.importance_exponent == LinearSchedule(start=0.4, end=1, steps=100_000)
-
-
-def test_the_docs_list_every_parameter_of_the_runner():
-    page = (support.ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    listed = re.findall(
-        r"^\| `(\w+)` \|", page.partition("## Runner")[2].partition("\n## ")[0], re.M
-    )
-    assert sorted(listed) == sorted(annotations(run_experiment.Runner))

@@ -1,0 +1,80 @@
+"""What a release stored must open, whole, in every later one."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from agents import load_model, load_policy, tensor_file
+from runners import opening
+from runners.evaluate import evaluate
+from runners.report import table
+from runners.sweep import sweep
+from tests import support
+from tests.release.store import RUNS, STORED, behaviour
+
+ONE_MORE = "Runner.num_iterations = 3"
+
+
+@pytest.fixture(params=sorted(path.name for path in STORED.iterdir()))
+def stored(request, tmp_path):
+    return shutil.copytree(STORED / request.param, tmp_path / request.param)
+
+
+def newest_checkpoint(run):
+    return tensor_file.read(max((run / "checkpoints").glob("*.safetensors")), "checkpoint")
+
+
+def test_the_present_format_has_stored_runs():
+    assert (STORED / f"v{tensor_file.FORMAT_VERSION}").is_dir()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_policy_acts_as_it_did_and_finds_its_environment(stored, name):
+    expected = json.loads((stored / "behaviour.json").read_text())[name]
+    np.testing.assert_allclose(behaviour(load_policy(stored / name)), expected, atol=1e-5)
+    returns = evaluate(stored / name / "best_policy.safetensors", episodes=2)["returns"]
+    assert len(returns) == 2 and np.isfinite(returns).all()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_resumes_with_all_its_state(stored, name, capsys):
+    run = stored / name
+    before, logged = newest_checkpoint(run), support.read_log(run)
+    with opening.opened(support.build(run, ONE_MORE, files=[run / "config.gin"])) as training:
+        training.save()
+        again = newest_checkpoint(run)
+        rewards = [
+            leaf
+            for path, leaf in tensor_file.flatten(training.driver.state.ring).items()
+            if path.endswith("data/reward")
+        ]
+        assert rewards and all(np.count_nonzero(leaf) >= 32 for leaf in rewards)
+        training.run()
+
+    assert again.checksum != before.checksum
+    np.testing.assert_equal(again.arrays, before.arrays)
+    assert capsys.readouterr().err.endswith("now changes Runner.num_iterations from 2 to 3.\n")
+    *earlier, new = support.read_log(run)
+    assert earlier == logged and new["env_steps"] == 144 and new["updates"] > logged[-1]["updates"]
+
+
+def test_a_model_a_report_and_a_sweep_open(stored, capsys):
+    seen = np.ones((1, 4), np.float32)
+    np.testing.assert_allclose(
+        load_model(stored / "q_network.safetensors")(seen),
+        load_policy(stored / "prioritized").network("q_network")(seen),
+    )
+    assert [row["env_steps"] for row in table(stored)] == [96] * 5
+    config = next((stored / "sweep").glob("*/seed_0/config.gin"))
+    sweep([config], [ONE_MORE], stored / "sweep", seeds=2, dry_run=True)
+    assert "changes Runner.num_iterations from 2 to 3" in capsys.readouterr().err
+
+
+def test_no_stored_file_names_a_module():
+    for path in STORED.rglob("*.*"):
+        assert not re.search(rb"\b(agents|runners|replay_memory|optax)\.\w", path.read_bytes()), (
+            path
+        )

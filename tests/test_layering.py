@@ -1,0 +1,83 @@
+"""Imports run one way, and only `runners` has side effects."""
+
+import ast
+import shutil
+
+import pytest
+
+from tests import support
+
+NUMERIC = {"jax", "numpy"}
+PLAIN = {"abc", "collections", "dataclasses", "enum", "functools", "itertools", "math", "typing"}
+ALLOWED = {
+    "replay_memory": {"replay_memory", *NUMERIC, *PLAIN},
+    "agents": {
+        *("agents", "replay_memory", "gin", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
+        *("copy", "difflib", "inspect", "numbers", "re", "types"),
+        *("os.fspath", "os.PathLike", "sys.modules"),
+    },
+}
+FILE_SYSTEM = {"hashlib", "json", "os", "pathlib", "safetensors"}
+POLICY_FILE = {"loading.py", "model.py", "policy.py", "tensor_file.py"}
+
+
+def used_names(source):
+    """Yields what a file takes from other modules, such as 'os.PathLike', and its own output."""
+    tree, modules = ast.parse(source), {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules |= {alias.asname or alias.name: alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in modules:
+            yield f"{modules[node.value.id]}.{node.attr}"
+        elif isinstance(node, ast.Name) and node.id in ("open", "print", "__import__"):
+            yield node.id
+
+
+def outside(allowed, source):
+    return {n for n in used_names(source) if not any(f"{n}.".startswith(f"{a}.") for a in allowed)}
+
+
+@pytest.mark.parametrize("package", ALLOWED)
+def test_a_pure_package_uses_nothing_above_it_and_has_no_side_effects(package):
+    found = {}
+    for path in (support.ROOT / package).rglob("*.py"):
+        allowed = ALLOWED[package] | (FILE_SYSTEM if path.name in POLICY_FILE else set())
+        allowed |= {"flax"} if path.parent.name == "networks" else set()
+        if names := outside(allowed, path.read_text(encoding="utf-8")):
+            found[path.name] = names
+    assert found == {}
+
+
+def test_the_check_sees_each_kind_of_breach():
+    source = (
+        "import gymnasium as g, os\nfrom runners import loop\nprint(g.make, os.remove, g.spaces)"
+    )
+    assert outside(ALLOWED["agents"], source) == {
+        "gymnasium.make",
+        "os.remove",
+        "print",
+        "runners.loop",
+    }
+
+
+def test_a_users_own_agents_and_configs_folders_work_or_are_named(tmp_path):
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "configs/__init__.py").touch()
+    (tmp_path / "configs/mine.gin").write_text("include 'configs/classic/dqn_cartpole.gin'")
+    command = "-m", "runners.train", "--gin_files=configs/mine.gin", "--dry_run"
+
+    works = support.run_python(*command, cwd=tmp_path)
+    (tmp_path / "agents/__init__.py").touch()
+    of_package = support.run_python(*command, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "agents")
+    (tmp_path / "agents.py").touch()
+    of_module = support.run_python("-c", "from runners import run_experiment", cwd=tmp_path)
+
+    assert works.returncode == 0 and "CartPole" in works.stdout
+    assert of_package.returncode == 2 and of_package.stderr.count("\n") == 1
+    assert "agents hides Levodopa's package 'agents'. Rename it" in of_package.stderr
+    assert "ImportError" in of_module.stderr and "to my_agents.py say" in of_module.stderr
