@@ -15,7 +15,7 @@ EXTRAS = {
     # The exporter needs flax.nnx, which does not import on jax 0.12.
     "onnx": ["jax<0.12", "jax2onnx>=0.17.1", "onnxruntime>=1.30"],
     "ray": ["ray>=2.61"],
-    "video": ["imageio>=2.37", "av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
+    "video": ["av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 EXTRAS["test"] = ["hypothesis", "mypy", "pytest", "pytest-xdist", "rlax", "ruff"]
@@ -31,6 +31,7 @@ setup(
     package_data={"": ["*.css", "*.csv", "*.gin", "*.html", "*.js", "py.typed"]},
     install_requires=[
         "absl-py>=2.3",
+        "cloudpickle>=3.0",
         "filelock>=3.16",
         "flax>=0.12.8",
         # The runner relies on some of gin's private names.
@@ -39,9 +40,11 @@ setup(
         "jax>=0.10.2",
         # With the NumPy that Python 3.11 gets, importing 0.7.0 takes seconds.
         "ml_dtypes!=0.7.0; python_version < '3.12'",
+        "numpy>=2.0",
         "optax>=0.2.9",
         "rich>=13.9",
         "safetensors>=0.8.0",
+        "scipy>=1.15",
         "tensorboardX>=2.6.5",
     ],
     extras_require=EXTRAS,

@@ -44,8 +44,7 @@ def prioritized(
     """
     assert state.priorities is not None
     fraction = (jnp.arange(batch_size) + jax.random.uniform(key, (batch_size,))) / batch_size
-    leaf = state.priorities.find(fraction)
-    priority = state.priorities.get(leaf)
+    leaf, priority = state.priorities.find(fraction)
     return Selection(*jnp.divmod(leaf, ring.columns), (priority.min() / priority) ** exponent)
 
 

@@ -31,9 +31,6 @@ class SumTree(NamedTuple):
     def total(self) -> jax.Array:
         return self.levels[-1].sum()
 
-    def get(self, leaf: jax.Array) -> jax.Array:
-        return self.levels[0][jnp.divmod(leaf, WIDTH)]
-
     def set(self, leaf: jax.Array, priority: jax.Array) -> "SumTree":
         """Sets leaves. A repeated leaf takes its largest value, and leaf -1 is skipped."""
         node, child = jnp.divmod(jnp.where(leaf < 0, self.levels[0].size, leaf), WIDTH)
@@ -47,8 +44,11 @@ class SumTree(NamedTuple):
             levels.append(level.at[node, child].set(sums))
         return SumTree(tuple(levels), jnp.maximum(self.peak, jnp.where(skip, 0.0, priority).max()))
 
-    def find(self, fraction: jax.Array) -> jax.Array:
-        """Returns the leaves that lie at these fractions of the total, never an empty one."""
+    def find(self, fraction: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Returns the leaves at these fractions of the total, never an empty one, and their values.
+
+        Reading the values apart would let XLA order that after a `set`, and so copy the tree.
+        """
         earlier = np.triu(np.ones((WIDTH, WIDTH), np.float32), 1)
         remainder = fraction * self.total
         node = jnp.zeros(fraction.shape, jnp.int32)
@@ -56,6 +56,7 @@ class SumTree(NamedTuple):
             children = level[node]
             starts = jnp.matmul(children, earlier, precision="highest")
             reached = (starts <= remainder[:, None]) & (children > 0)
-            node = node * WIDTH + jnp.where(reached, np.arange(WIDTH), 0).max(-1)
+            child = jnp.where(reached, np.arange(WIDTH), 0).max(-1)
+            node = node * WIDTH + child
             remainder -= jnp.where(reached, starts, 0.0).max(-1)
-        return node
+        return node, jnp.where(child[:, None] == np.arange(WIDTH), children, 0.0).sum(-1)

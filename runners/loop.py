@@ -215,8 +215,9 @@ class Loop:
             agent_state, priorities, tally = carry
             key = key_at(state.keys, Stream.LEARNING, tick, index)
             # Otherwise XLA moves the reading of a rollout out of this loop, into every round.
-            _, ring_state = jax.lax.optimization_barrier((index, ring))
-            ring_state = ring_state._replace(priorities=priorities)
+            _, ring_state = jax.lax.optimization_barrier(
+                (index, ring._replace(priorities=priorities))
+            )
             result = self._lesson(agent_state, ring_state, key, step_at(tick))
             sums = jnp.array([result.metrics[name] for name in self.metric_names], jnp.float32)
             tally = Tally(tally.sums + sums, tally.updates + result.updates)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,11 @@ def read_log(folder, name="metrics"):
     """Returns a log's lines, without the timings that differ between equal runs."""
     lines = map(json.loads, Path(folder, f"{name}.jsonl").read_text().splitlines())
     return [{key: value for key, value in line.items() if key not in TIMINGS} for line in lines]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def binding_flags(*bindings):

@@ -13,14 +13,10 @@ from agents.agent import AGENTS, LEARNERS
 from agents.settings import annotations
 from replay_memory.records import Transitions
 from tests import support
+from tests.support import blocks
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
 VECTOR = spaces.Box(-1.0, 1.0, (2,))
-
-
-def blocks(page, language):
-    text = (support.ROOT / page).read_text(encoding="utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def accepts(cls, action_space, observation_space=VECTOR):

@@ -155,7 +155,7 @@ def test_every_view_and_draw_matches_the_model(ring, length, burn_in):
             views.sequences(ring, state, everything, GAMMA, length, burn_in),
             views.newest(ring, state, ROLLOUT),
             picks.row * ring.columns + picks.column,
-            state.priorities.get(jnp.asarray(leaves)) if ring.prioritized else None,
+            state.priorities.levels[0].ravel()[jnp.asarray(leaves)] if ring.prioritized else None,
         )
 
     junk = Record([-1, -2], -3, True, True)

@@ -10,7 +10,7 @@ from replay_memory.sum_tree import SumTree
 
 ALMOST_ONE = np.nextafter(np.float32(1), np.float32(0))
 
-set_leaves, find = jax.jit(SumTree.set), jax.jit(SumTree.find)
+set_leaves, find = jax.jit(SumTree.set), jax.jit(lambda *own: SumTree.find(*own)[0])
 add = jax.jit(Ring.add, static_argnums=0)
 set_priorities = jax.jit(sampling.set_priorities, static_argnums=0)
 

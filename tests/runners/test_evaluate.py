@@ -307,11 +307,11 @@ def test_a_gif_keeps_its_pace(tmp_path):
 
 def test_the_manuals_examples_run(run, capsys):
     home = run.parent.parent
-    command = shlex.split(toys.fenced_blocks("policies.md", "sh")[1])
+    command = shlex.split(support.blocks("docs/policies.md", "sh")[1])
 
     done = support.run_python(*command[1:], cwd=home)
     with contextlib.chdir(home):
-        for block in toys.fenced_blocks("policies.md", "python"):
+        for block in support.blocks("docs/policies.md", "python"):
             exec(block, names := {})
 
     assert (done.returncode, done.stderr) == (0, "")

@@ -6,22 +6,22 @@ import pytest
 
 from runners.drivers import CompiledDriver
 from tests import support
-from tests.runners.environments.toys import fenced_blocks
+from tests.support import blocks
 
-PAGE = "environments.md"
+PAGE = "docs/environments.md"
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    (tmp_path / "corridor.py").write_text(fenced_blocks(PAGE, "python")[0])
-    (tmp_path / "corridor.gin").write_text(fenced_blocks(PAGE, "gin")[0])
+    (tmp_path / "corridor.py").write_text(blocks(PAGE, "python")[0])
+    (tmp_path / "corridor.gin").write_text(blocks(PAGE, "gin")[0])
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     return tmp_path
 
 
 def test_the_corridor_is_checked_and_learnt(folder):
-    check, train = map(shlex.split, fenced_blocks(PAGE, "sh")[0].splitlines())
+    check, train = map(shlex.split, blocks(PAGE, "sh")[0].splitlines())
     flags = dict(word.split("=") for word in train[3:])
 
     checked = support.run_python(*check[1:], cwd=folder)
@@ -34,14 +34,14 @@ def test_the_corridor_is_checked_and_learnt(folder):
 
 
 def test_the_evaluation_scope_reaches_a_wrapper(tmp_path):
-    support.train(tmp_path, *support.TINY_DQN, fenced_blocks(PAGE, "gin")[1])
+    support.train(tmp_path, *support.TINY_DQN, blocks(PAGE, "gin")[1])
 
     episodes = support.read_log(tmp_path, "episodes")
     assert {(line["phase"], line["length"]) for line in episodes} == {("train", 5), ("eval", 7)}
 
 
 def test_the_jax_corridor_is_learnt_in_the_compiled_loop(folder):
-    exec(fenced_blocks(PAGE, "python")[1], names := {"__name__": "__main__"})
+    exec(blocks(PAGE, "python")[1], names := {"__name__": "__main__"})
 
     assert isinstance(names["runner"].driver, CompiledDriver)
     assert support.read_log("runs/jax_corridor")[-1]["eval_return"] == pytest.approx(-0.4)

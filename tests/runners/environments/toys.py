@@ -103,9 +103,3 @@ class Simulator(Toy):
     def close(self):
         with (self.folder / "closed").open("a") as file:
             print(os.getpid(), file=file)
-
-
-def fenced_blocks(page, language):
-    text = (support.ROOT / "docs" / page).read_text()
-    blocks = [block.partition("\n") for block in text.split("```")[1::2]]
-    return [body for label, _, body in blocks if label == language]

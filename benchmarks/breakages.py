@@ -1,0 +1,128 @@
+"""Breaks a copy of the library on purpose, one line at a time, and names the test that notices.
+
+python -m benchmarks.breakages
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from absl import flags
+
+from runners import command
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Breakage(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+    tests: str
+
+
+BREAKAGES = {
+    "quantile_sign": Breakage(
+        "agents/losses.py",
+        "delta = y[:, None] - theta",
+        "delta = theta - y[:, None]",
+        "tests/agents/value/test_worked_values.py",
+    ),
+    "online_target": Breakage(
+        "agents/value/dqn.py",
+        "self.predict(state.target_params,",
+        "self.predict(state.params,",
+        "tests/agents/value/test_against_rlax.py",
+    ),
+    "no_importance_weights": Breakage(
+        "agents/value/dqn.py",
+        "(batch.weight * losses).mean()",
+        "losses.mean()",
+        "tests/agents/value/test_updates.py",
+    ),
+    "ppo_clip_side": Breakage(
+        "agents/actor_critic/ppo.py",
+        "-jnp.minimum(ratio",
+        "-jnp.maximum(ratio",
+        "tests/agents/actor_critic/test_ppo.py",
+    ),
+    "temperature_gradient": Breakage(
+        "agents/actor_critic/sac.py",
+        'jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))',
+        'jnp.exp(params["log_temperature"])',
+        "tests/agents/actor_critic/test_off_policy.py",
+    ),
+    "ignored_terminal": Breakage(
+        "replay_memory/views.py",
+        "jnp.where(terminated, 0.0, gamma ** (last + 1))",
+        "gamma ** (last + 1)",
+        "tests/replay_memory/test_episodes.py",
+    ),
+    "truncation_ends_return": Breakage(
+        "agents/on_policy.py",
+        "jnp.where(rollout.terminated, 0.0, filled)",
+        "jnp.where(rollout.terminated | rollout.truncated, 0.0, filled)",
+        "tests/agents/actor_critic/test_ppo.py",
+    ),
+    "frames_across_episodes": Breakage(
+        "replay_memory/views.py",
+        "zero_where(outside, state.observations.read(slot - back, column))",
+        "state.observations.read(slot - back, column)",
+        "tests/replay_memory/test_episodes.py",
+    ),
+    "tally_not_saved": Breakage(
+        "runners/training.py",
+        '"tally": self._tally(),',
+        '"tally": ({}, 0),',
+        "tests/runners/test_resume.py",
+    ),
+    "held_action_not_saved": Breakage(
+        "runners/environments/atari.py",
+        "json.dumps([self._held,",
+        "json.dumps([_NOOP,",
+        "tests/runners/environments/test_atari.py",
+    ),
+    "renamed_state_field": Breakage(
+        "agents/value/dqn.py",
+        '"target_age"',
+        '"age"',
+        "tests/release/test_stored.py",
+    ),
+    "renamed_flag": Breakage(
+        "runners/evaluate.py",
+        'DEFINE_integer("seed"',
+        'DEFINE_integer("random_seed"',
+        "tests/release/test_surface.py",
+    ),
+}
+
+
+def failing_test(breakage: Breakage) -> str | None:
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "copy")
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "runs", "__pycache__"))
+        source = (copy / breakage.file).read_text(encoding="utf-8")
+        assert breakage.right in source, f"{breakage.file} no longer holds {breakage.right}"
+        broken = source.replace(breakage.right, breakage.wrong)
+        (copy / breakage.file).write_text(broken, encoding="utf-8")
+        words = [sys.executable, "-m", "pytest", "--exitfirst", "--quiet", breakage.tests]
+        output = subprocess.run(words, cwd=copy, capture_output=True, text=True).stdout
+    found = re.search(r"^FAILED (\S+)", output, re.MULTILINE)
+    return found and found[1]
+
+
+def main() -> None:
+    failures = []
+    for name in flags.FLAGS.only:
+        failures.append(failing_test(BREAKAGES[name]))
+        print(f"{name}: {failures[-1] or 'NOT NOTICED'}", flush=True)
+    sys.exit(not all(failures))
+
+
+if __name__ == "__main__":
+    flags.DEFINE_list("only", list(BREAKAGES), "By default, all.")
+    command.run(main, __doc__)

@@ -1,0 +1,91 @@
+"""The manual's commands and scripts that no other test runs. Long trainings are only built."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from agents import load_policy
+from agents.agent import AGENTS
+from tests import support
+from tests.release import surface
+from tests.release.store import STORED
+from tests.runners.gin_config.commands import run_train
+
+PAGES = ["README.md", *sorted(f"docs/{p.name}" for p in (support.ROOT / "docs").glob("*.md"))]
+
+
+def commands(page):
+    """Returns the words after each `python -m`."""
+    text = "".join(support.blocks(page, "sh")).replace("\\\n", "")
+    return [shlex.split(line, comments=True) for line in re.findall(r"python -m (.*)", text)]
+
+
+def run(words):
+    result = support.run_python("-m", *words, cwd=Path.cwd())
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    shutil.copytree(STORED / "v1/prioritized", tmp_path / "runs/cartpole")
+    shutil.copytree(STORED / "v1/sweep", tmp_path / "runs/horizon")
+    (tmp_path / "benchmarks").symlink_to(support.ROOT / "benchmarks")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_command_exists_with_its_flags(page):
+    known = {tuple(line.split()[1:3]) for line in surface.recorded() if line.startswith("flag")}
+    for module, *words in commands(page):
+        package, _, name = module.partition(".")
+        assert (support.ROOT / f"{module.replace('.', '/')}.py").is_file()
+        for flag in [word.partition("=")[0] for word in words if word.startswith("--")]:
+            assert package != "runners" or (name, flag) in known
+
+
+@pytest.mark.parametrize("page", ["README", "docs/configuration", "docs/migrating"])
+def test_the_training_commands_build(page, home):
+    trainings = [words for module, *words in commands(f"{page}.md") if module == "runners.train"]
+    outcomes = [run_train(*words, "--dry_run") for words in trainings]
+    assert outcomes and [(o.status, o.err) for o in outcomes if o.status] == []
+
+
+def test_the_exported_model_plays(home, capsys):
+    printed = run(commands("docs/export.md")[0])
+    exec(support.blocks("docs/export.md", "python")[0], {})
+    assert printed == support.blocks("docs/export.md", "text")[0]
+    assert float(capsys.readouterr().out) >= 8
+
+
+def test_the_notebook_gets_a_table_and_a_report(home):
+    exec(support.blocks("docs/reports.md", "python")[0], names := {})
+    assert names["scores"]["runs"].tolist() == [2]
+    assert (home / "horizon.html").stat().st_size > 1_000_000
+
+
+def test_the_imports_convert_and_act(home, capsys):
+    if not (data := Path(os.environ.get("LEVODOPA_DATA", "absent"))).is_dir():
+        pytest.skip("LEVODOPA_DATA does not name the folder of public data.")
+    for source in [*data.glob("competition/*"), *data.glob("unity/*")]:
+        (home / source.name).symlink_to(source)
+    for words in commands("docs/imports.md"):
+        run(words)
+    exec(support.blocks("docs/imports.md", "python")[0], {})
+    assert float(capsys.readouterr().out.split()[0]) == pytest.approx(22.378, abs=0.01)
+    assert load_policy("runner.safetensors").agent.action_space.high.max() == pytest.approx(0.4)
+    assert (home / "datasets/basic-v0/data").is_dir()
+
+
+def test_an_agent_runs_without_jit(home):
+    (script,) = support.blocks("docs/contributing.md", "python")
+    try:
+        exec(script, names := {"__name__": "__main__", "breakpoint": lambda: None})
+    finally:
+        AGENTS.pop("watched", None)
+    assert support.read_log("runs/watched")[0]["loss"] == pytest.approx(sum(names["losses"]) / 2)
