@@ -102,15 +102,19 @@ def write(path: Path, kind: str, header: dict[str, Any], arrays: Mapping[str, An
 def read(path: Path, kind: str, verify: bool = True) -> Contents:
     """Reads a file. A caller that passes `verify=False` calls `check` after its own checks."""
     try:
+        # Safetensors reports a forbidden file as a missing one.
+        path.open("rb").close()
         with safetensors.safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {}).get(_METADATA_KEY, "{}"))
             if not isinstance(header, dict) or header.get("kind") != kind:
                 raise DamagedFileError(f"{path} is not a Levodopa {kind} file.")
             check_version(path, header["format_version"])
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            arrays = file.get_tensors()
         contents = Contents(header, arrays, header.pop("sha256"))
     except FileNotFoundError:
         raise DamagedFileError(f"There is no {kind} file at {path}.") from None
+    except PermissionError:
+        raise InputError(f"Cannot read {path}: permission denied. Change its mode.") from None
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:

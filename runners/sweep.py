@@ -4,6 +4,7 @@
       --grid='DQNAgent.update_horizon=[1, 3]' --base_dir=runs/horizon
 """
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -53,8 +54,9 @@ def sweep(
     record.read_batches(path)
     recipe = Recipe(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
     checked = plan.check(recipe, points, seeds)
-    place = Cluster(ray_address, *needs) if ray_address else Pool(checked, processes)
-    sweeping.carry_out(checked, place, dry_run)
+    with contextlib.ExitStack() as closing:
+        place = Cluster(ray_address, *needs, closing) if ray_address else Pool(checked, processes)
+        sweeping.carry_out(checked, place, dry_run)
     return path
 
 

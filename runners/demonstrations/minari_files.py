@@ -57,8 +57,10 @@ def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
         ]
     except InputError:
         raise
-    except (AssertionError, ImportError, KeyError, OSError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot read the Minari dataset {source}: {error!r}.") from None
+    except (AssertionError, ImportError, LookupError, OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read the Minari dataset {source}: {error!r}. Record it again."
+        ) from None
     return Recording(source, storage.observation_space, storage.action_space, episodes)
 
 

@@ -14,6 +14,7 @@ from agents import spaces
 from agents.errors import InputError
 from runners import extras
 from runners.drivers import CompiledDriver, Driver
+from runners.environments.petting_zoo import PettingZooGame
 from runners.video import Picture
 
 _SHORTEST_SIDE = 240
@@ -42,6 +43,8 @@ def _of_host(env: Any) -> Camera | None:
     if "rgb_array" in metadata.get("render_modes", ()):
         # A user's factory does not know that a video is wanted.
         env.unwrapped.render_mode = "rgb_array"
+        if isinstance(env, PettingZooGame):
+            env.game.unwrapped.render_mode = "rgb_array"
     if getattr(env, "render_mode", None) != "rgb_array":
         return None
     # Pygame would look for a screen and a sound card, and complain on a server.
@@ -85,6 +88,7 @@ def _of_compiled(driver: CompiledDriver) -> Camera | None:
 
     def shoot() -> Picture:
         original.state = vis_gym.get_gym_state(state(), env.name)
+        original.last_u = getattr(state(), "last_u", None)
         return camera.shoot()
 
     return camera._replace(shoot=shoot)

@@ -1,9 +1,12 @@
 """Creates a registered Gymnasium or gymnax environment by its name."""
 
+import contextlib
 import dataclasses
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import gin
@@ -77,13 +80,31 @@ def create_gym_environment(
         name = f"{name}-{version}"
     env, params = _make_gymnax(name, kwargs) if backend == "gymnax" else (_make(name, kwargs), None)
     for wrapper in wrappers:
-        env = wrapper(env)
+        env = _wrap(env, wrapper)
     return JaxEnvironment(env, params) if backend == "gymnax" else env
+
+
+def _wrap(env: Any, wrapper: Callable[..., Any]) -> Any:
+    try:
+        return wrapper(env)
+    except AssertionError as error:
+        # Gymnasium's wrappers refuse an environment by assertion, often with no message.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if not Path(frame.filename).is_relative_to(Path(gymnasium.__file__).parent):
+            raise
+        raise InputError(
+            f"A wrapper in create_gym_environment.wrappers does not fit {env}: it needs "
+            f"`{frame.line}`. Remove it, or change the environment or its backend."
+        ) from None
 
 
 def _make(name: str, kwargs: dict[str, Any]) -> Env:
     if name.startswith("ALE/") or "NoFrameskip" in name:
         extras.require("ale_py", "atari", name)
+    elif name not in gymnasium.registry:
+        # Importing ALE registers its older names too, such as Pong-v4.
+        with contextlib.suppress(ModuleNotFoundError):
+            __import__("ale_py")
     try:
         spec = registration._find_spec(name)
     except gymnasium.error.Error:
@@ -108,6 +129,10 @@ def _make(name: str, kwargs: dict[str, Any]) -> Env:
             if str(spec.entry_point).startswith(package):
                 raise extras.missing_extra(extra, name) from None
         raise
+    except ImportError as error:
+        if not getattr(creator, "__module__", "").startswith("gymnasium."):
+            raise
+        raise InputError(f"Gymnasium has retired {name}. Use a newer version. {error}") from None
 
 
 def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -117,6 +142,11 @@ def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
         if name in gymnasium.registry:
             cure = "It runs with create_gym_environment.backend = 'gymnasium'."
         raise InputError(f"gymnax has no environment {name!r}. {cure}")
+    if name.startswith("MNIST"):
+        raise InputError(
+            f"{name} downloads its data, which a name alone must not cause. To allow that, return "
+            f"gymnax.make({name!r}) from Runner.create_environment_fn."
+        )
     if (limit := kwargs.pop("max_episode_steps", None)) is not None:
         kwargs["max_steps_in_episode"] = limit if limit > 0 else NO_TIME_LIMIT
     env, params = gymnax.make(name)

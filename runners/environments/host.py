@@ -58,7 +58,7 @@ def traits(env: Env) -> Traits:
     conversions.read_observation(space, spaces.map_leaves(spaces.dtype_of, space), observation)
     if spaces.MASK in info and not spaces.has_mask(space):
         space = masks.space_with_mask(space, info[spaces.MASK])
-    limit = _attribute(env, "_max_episode_steps") or _attribute(env, "max_episode_steps")
+    limit = _time_limit(env) or _attribute(env, "max_episode_steps") or _ale_limit(env)
     stack_size, takes_turns = _attribute(env, "default_stack_size"), _attribute(env, "takes_turns")
     return Traits(space, env.action_space, stack_size or 1, limit, bool(takes_turns))
 
@@ -70,6 +70,16 @@ def _layers(env: Env) -> list[Any]:
 
 def _attribute(env: Env, name: str) -> Any:
     return next((getattr(layer, name) for layer in _layers(env) if hasattr(layer, name)), None)
+
+
+def _time_limit(env: Env) -> int | None:
+    limits = (getattr(layer, "_max_episode_steps", None) for layer in _layers(env))
+    return min(filter(None, limits), default=None)
+
+
+def _ale_limit(env: Env) -> int | None:
+    """ALE's own environments count frames, of which a step takes one or more."""
+    return getattr(getattr(env, "spec", None), "kwargs", {}).get("max_num_frames_per_episode")
 
 
 def _with_snapshot(env: Env) -> Any:
@@ -93,7 +103,7 @@ class HostEnvironment:
         self._ignores_masks = not spaces.has_mask(self.observation_space)
         self._saver = _with_snapshot(env)
         # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
-        wrapped = _attribute(env, "_max_episode_steps") if self._saver else None
+        wrapped = _time_limit(env) if self._saver else None
         self._max_steps = min(max_steps or math.inf, wrapped or math.inf)
         self._parameters: dict[str, Any] = {}
 

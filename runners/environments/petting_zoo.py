@@ -42,7 +42,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
     takes_turns: bool
 
     def __init__(self, env: Any, against_random: bool) -> None:
-        self._env, self._against_random = env, against_random
+        self.game, self._against_random = env, against_random
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(env, "render_mode", None)
         self._ids = dict(sorted({game.player_name(i): i for i in env.possible_agents}.items()))
@@ -107,10 +107,10 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
         return self._observe(rewards), reward, is_over and not truncated, truncated, info
 
     def render(self) -> Any:
-        return self._env.render()
+        return self.game.render()
 
     def close(self) -> None:
-        self._env.close()
+        self.game.close()
 
     def _advance(self, given: dict[Any, Any]) -> None:
         """Plays the given actions, and then any turns in which only random players move."""
@@ -168,16 +168,16 @@ class ParallelGame(PettingZooGame):
     takes_turns = False
 
     def _start(self, seed: int | None) -> dict[Any, View]:
-        observations, infos = self._env.reset(seed=seed)
-        return {id_: View(observations[id_], infos.get(id_, {})) for id_ in self._env.agents}
+        observations, infos = self.game.reset(seed=seed)
+        return {id_: View(observations[id_], infos.get(id_, {})) for id_ in self.game.agents}
 
     def _play(self, actions: dict[Any, Any]) -> tuple[dict[Any, View], dict[Any, Any]]:
-        observations, rewards, terminations, truncations, infos = self._env.step(actions)
+        observations, rewards, terminations, truncations, infos = self.game.step(actions)
         views = {}
-        for id_ in dict.fromkeys([*actions, *self._env.agents]):
+        for id_ in dict.fromkeys([*actions, *self.game.agents]):
             truncated = bool(truncations.get(id_))
             # A player that is simply gone from the list has left for good.
-            terminated = bool(terminations.get(id_)) or not (truncated or id_ in self._env.agents)
+            terminated = bool(terminations.get(id_)) or not (truncated or id_ in self.game.agents)
             seen = observations[id_] if id_ in observations else self._views[id_].observation
             views[id_] = View(seen, infos.get(id_, {}), terminated, truncated)
         return views, {id_: rewards[id_] for id_ in views if id_ in rewards}
@@ -190,11 +190,11 @@ class TurnBasedGame(PettingZooGame):
     takes_turns = True
 
     def _start(self, seed: int | None) -> dict[Any, View]:
-        self._env.reset(seed=seed)
-        return {id_: self._view(id_) for id_ in self._env.agents}
+        self.game.reset(seed=seed)
+        return {id_: self._view(id_) for id_ in self.game.agents}
 
     def _play(self, actions: dict[Any, Any]) -> tuple[dict[Any, View], dict[Any, Any]]:
-        env, was_over = self._env, [id_ for id_ in self._env.agents if self._is_over(id_)]
+        env, was_over = self.game, [id_ for id_ in self.game.agents if self._is_over(id_)]
         env.step(actions[env.agent_selection])
         rewards = dict(env.rewards)
         ended = {i: self._view(i) for i in env.agents if self._is_over(i) and i not in was_over}
@@ -204,13 +204,13 @@ class TurnBasedGame(PettingZooGame):
         return {**{i: self._view(i) for i in env.agents if not self._is_over(i)}, **ended}, rewards
 
     def _movers(self) -> list[Any]:
-        return [self._env.agent_selection] if self._env.agents else []
+        return [self.game.agent_selection] if self.game.agents else []
 
     def _is_over(self, id_: Any) -> bool:
-        return bool(self._env.terminations[id_] or self._env.truncations[id_])
+        return bool(self.game.terminations[id_] or self.game.truncations[id_])
 
     def _view(self, id_: Any) -> View:
-        env = self._env
+        env = self.game
         flags = bool(env.terminations[id_]), bool(env.truncations[id_])
         return View(copy.deepcopy(env.observe(id_)), dict(env.infos.get(id_, {})), *flags)
 
@@ -250,6 +250,8 @@ def create_pettingzoo_environment(
     if (kind := next((kind for kind in kinds if name in kinds[kind]), None)) is None:
         cure = suggest(name, [*kinds["parallel"], *kinds["aec"]])
         raise InputError(f"PettingZoo has no environment {name!r}. {cure}")
+    if kwargs.get("max_cycles") == -1:
+        raise InputError("PettingZoo ignores max_cycles = -1. Bind a large number instead.")
     try:
         env = pettingzoo.make(kind, name, **kwargs)
     except pettingzoo.env_registry.exceptions.FailedToImport as error:

@@ -1,9 +1,12 @@
 """Runs jobs on a Ray cluster whose nodes share the sweep's folder and the working directory."""
 
+import contextlib
 import math
 import os
 from collections.abc import Generator, Sequence
 from typing import Any
+
+import jax
 
 from agents.errors import InputError
 from runners import extras, resources
@@ -16,14 +19,23 @@ _RETRIES = 10
 class Cluster:
     """Has the members of a `Pool`. Each job takes `cpus` and `gpus`."""
 
-    def __init__(self, address: str, cpus: float, gpus: float) -> None:
+    def __init__(
+        self, address: str, cpus: float, gpus: float, closing: contextlib.ExitStack
+    ) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "off")
+        # Under `uv run`, Ray would upload the working directory.
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
         self._ray = ray = extras.require("ray", "ray", "--ray_address")
-        if address == "local":
+        if gpus > 1 and gpus % 1:
+            raise InputError(f"--ray_gpus={gpus:g} must be a whole number, or less than 1.")
+        if (os.environ.get("RAY_ADDRESS") if address == "auto" else address) == "local":
             raise InputError(
                 "--ray_address joins a running cluster. For one machine, leave it out."
             )
+        if not ray.is_initialized():
+            # Otherwise the next sweep would stay on this cluster, whatever its address.
+            closing.callback(ray.shutdown)
         try:
             ray.init(address=address, logging_level="ERROR", ignore_reinit_error=True)
         except (ConnectionError, ValueError) as error:
@@ -31,7 +43,9 @@ class Cluster:
         self._needs = {"num_cpus": cpus, "num_gpus": gpus}
         wanted = {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        room = [min(own.get(name, 0) // amount for name, amount in wanted.items()) for own in nodes]
+        room = [
+            min(int(own.get(name, 0) / n + 1e-9) for name, n in wanted.items()) for own in nodes
+        ]
         if not any(room):
             raise InputError(
                 f"No node of the cluster has {cpus:g} CPUs and {gpus:g} GPUs. Lower --ray_cpus or "
@@ -45,8 +59,9 @@ class Cluster:
     def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""
         ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
+        has_gpu = bool(self._needs["num_gpus"])
         task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)
-        busy: dict[Any, Job] = {task.remote(job, cores): job for job in jobs}
+        busy: dict[Any, Job] = {task.remote(job, cores, has_gpu): job for job in jobs}
         try:
             while busy:
                 failures: Failures = {}
@@ -63,6 +78,9 @@ class Cluster:
             ray.wait(list(busy), num_returns=len(busy))
 
 
-def _run_there(job: Job, cores: int) -> Failures:
+def _run_there(job: Job, cores: int, has_gpu: bool) -> Failures:
     os.environ.update(thread_limits(cores), XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    if not has_gpu:
+        # Ray hides no GPU from a task that asks for none.
+        jax.config.update("jax_platforms", "cpu")
     return run_job(job)

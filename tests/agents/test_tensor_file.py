@@ -1,10 +1,11 @@
+from unittest import mock
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from agents import tensor_file
-from agents.errors import InputError
+from agents import InputError, tensor_file
 from agents.tensor_file import DamagedFileError
 
 
@@ -45,3 +46,14 @@ def test_another_kind_of_file_is_named(tmp_path, metadata):
     safetensors.numpy.save_file({"a": np.zeros(1)}, tmp_path / "file", metadata)
     with pytest.raises(InputError, match="is not a Levodopa test file"):
         tensor_file.read(tmp_path / "file", "test")
+
+
+def test_a_forbidden_file_is_not_taken_for_a_damaged_one(tmp_path):
+    tensor_file.write(path := tmp_path / "a.safetensors", "policy", {}, {"a": np.zeros(2)})
+    # Root may read any file, so the refusal is staged.
+    with (
+        mock.patch.object(type(path), "open", side_effect=PermissionError),
+        pytest.raises(InputError, match="permission denied") as raised,
+    ):
+        tensor_file.read(path, "policy")
+    assert not isinstance(raised.value, tensor_file.DamagedFileError)

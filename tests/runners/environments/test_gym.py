@@ -8,7 +8,7 @@ import pytest
 
 from agents import InputError
 from runners import run_experiment
-from runners.environments import factories
+from runners.environments import cameras, factories
 
 
 def create(name, *bindings, **arguments):
@@ -102,3 +102,32 @@ def test_an_exception_in_the_users_constructor_stays_its_own(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     with pytest.raises(ZeroDivisionError):
         create("Broken-v0")
+
+
+@pytest.mark.filterwarnings("ignore:.*Ant-v2 is out of date")
+@pytest.mark.parametrize(
+    ("name", "binding", "message"),
+    [
+        ("CartPole-v1", "wrappers = [@ClipAction]", "does not fit .*CartPole.*Box"),
+        ("Ant-v2", "version = None", "retired Ant-v2"),
+        ("MNISTBandit-bsuite", "backend = 'gymnax'", "downloads its data"),
+    ],
+)
+def test_what_a_library_would_do_badly_is_refused_by_name(name, binding, message, monkeypatch):
+    monkeypatch.setattr("gymnax.utils.load_mnist.urlretrieve", None)
+    with pytest.raises(InputError, match=message):
+        create(name, f"create_gym_environment.{binding}")
+
+
+def test_the_tightest_time_limit_counts_and_so_does_ales_own():
+    own = "create_gym_environment.wrappers = [@TimeLimit]", "TimeLimit.max_episode_steps = 900"
+    assert factories.traits(create("CartPole-v1", *own)).time_limit == 500
+    assert factories.traits(create("Pong-v4")).time_limit == 108_000
+
+
+def test_a_game_from_a_users_factory_can_be_filmed():
+    import pettingzoo
+
+    env = factories.adapt(pettingzoo.make("aec", "classic/tictactoe-v3"))
+    env.reset(seed=0)
+    assert cameras.choose(env, None).shoot().shape[2] == 3
