@@ -13,7 +13,7 @@ from replay_memory.records import Tree
 Moments = dict[str, jax.Array]
 DEFAULT_CLIP = 10.0
 _LEAST_DEVIATION = 0.02
-_RECENT_SAMPLES = 50_000
+_RECENT_STEPS = 50_000
 
 
 def no_moments(shape: tuple[int, ...] = ()) -> Moments:
@@ -29,11 +29,10 @@ def add_samples(moments: Moments, samples: jax.Array) -> Moments:
     return {"count": count, "mean": moments["mean"] + share * shift, "variance": variance}
 
 
-def add_recent(samples: jax.Array, moments: Moments) -> Moments:
-    """Like `add_samples`, but old samples fade."""
-    return add_samples(
-        {**moments, "count": jnp.minimum(moments["count"], _RECENT_SAMPLES)}, samples
-    )
+def add_recent(moments: Moments, samples: jax.Array, stride: int = 1) -> Moments:
+    """Like `add_samples`, but old samples fade. Each stands for `stride` steps."""
+    count = jnp.minimum(moments["count"], _RECENT_STEPS / stride)
+    return add_samples({**moments, "count": count}, samples)
 
 
 def standardize(x: jax.Array, moments: Moments) -> jax.Array:

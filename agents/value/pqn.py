@@ -72,10 +72,16 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         examples = Examples(rollout.observation, rollout.action, target)
         examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
         if self.normalize_observations:
-            inputs = preprocess(self.observation_space, self.stack_size, examples.observation)
-            moments = jax.tree.map(add_recent, inputs, state.params["input_moments"])
+            moments = self._moments_after(state.params["input_moments"], rollout)
             state = state._replace(params={**state.params, "input_moments": moments})
         return state, examples
+
+    def _moments_after(self, moments: Tree, rollout: Step) -> Tree:
+        # Neighbouring steps are alike, and reading them all takes a quarter of a lesson on images.
+        stride = max(1, len(rollout.reward) // 16)
+        seen = jax.tree.map(lambda x: jax.lax.collapse(x[::stride], 0, 2), rollout.observation)
+        inputs = preprocess(self.observation_space, self.stack_size, seen)
+        return jax.tree.map(lambda x, own: add_recent(own, x, stride), inputs, moments)
 
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array

@@ -31,6 +31,8 @@ def test_the_network_reads_inputs_standardised_by_the_rollouts_so_far():
     np.testing.assert_allclose(q[:, 0], [3, 50], rtol=1e-4)
 
 
-def test_old_samples_fade():
+@pytest.mark.parametrize("stride", [1, 8])
+def test_old_samples_fade_by_the_steps_that_they_stand_for(stride):
     old = {**normalization.no_moments(), "count": jnp.float32(1e9)}
-    assert normalization.add_recent(jnp.ones(50_000), old)["mean"] == pytest.approx(0.5)
+    new = normalization.add_recent(old, jnp.ones(50_000 // stride), stride)
+    assert new["mean"] == pytest.approx(0.5)
