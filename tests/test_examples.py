@@ -49,6 +49,7 @@ def test_each_command_exists_with_its_flags(page):
             assert package != "runners" or (name, flag) in known
 
 
+@pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
 @pytest.mark.parametrize("page", ["README", "docs/configuration", "docs/migrating"])
 def test_the_training_commands_build(page, home):
     trainings = [words for module, *words in commands(f"{page}.md") if module == "runners.train"]

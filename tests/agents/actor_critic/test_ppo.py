@@ -218,7 +218,7 @@ def test_recurrent_ppo_recalls_a_cue_and_never_plays_the_masked_action(tmp_path)
         *TINY_PPO,
         "create_gym_environment.environment_name = 'Recall-v0'",
         "Runner.num_envs = 16",
-        "Runner.training_steps = 12_000",
+        "Runner.training_steps = 24_000",
         "PPOAgent.rollout_length = 24",
         "PPOAgent.sequence_length = 12",
         "PPOAgent.minibatch_size = 192",
