@@ -42,7 +42,7 @@ BREAKAGES = {
         "agents/value/dqn.py",
         "(batch.weight * losses).mean()",
         "losses.mean()",
-        "tests/agents/value/test_updates.py",
+        "tests/agents/value/test_every_agent.py",
     ),
     "ppo_clip_side": Breakage(
         "agents/actor_critic/ppo.py",
