@@ -149,3 +149,13 @@ def test_a_lost_life_ends_the_learners_episode_but_not_the_game():
 def test_a_wrong_game_gets_its_cure(name, message):
     with pytest.raises(InputError, match=message):
         create_atari_environment(name)
+
+
+def test_a_snapshot_keeps_the_action_that_may_stick():
+    played, restored = (create_atari_environment("Pong", sticky_probability=0) for _ in range(2))
+    played.reset(seed=0)
+    played.step(RIGHT)
+    restored.restore(played.snapshot())
+    restored.sticky_probability, restored.ale = 1.0, Spy(restored.ale)
+    restored.step(FIRE)
+    assert restored.ale.frames == [ale_py.Action.RIGHT.value] * 4
