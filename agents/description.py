@@ -111,10 +111,14 @@ def _find_class(name: str, module: str | None) -> type:
         return current if isinstance(current, type) and current in found else found[-1]
     if module is None:
         raise InputError(f"This version of Levodopa has no {name}. Upgrade Levodopa.")
-    source = "the module that defines it" if module == "__main__" else module
+    cure = f"Import {module} first, or add --imports={module}"
+    if module == "__main__":
+        cure = (
+            "It came from a script or a notebook. Load the policy there, or move the class to a "
+            "module and name that with --imports."
+        )
     raise InputError(
-        f"The policy uses your own class {name}, and loading never imports code. "
-        f"Import {source} first, or name it with --imports."
+        f"The policy uses your own class {name}, and loading never imports code. {cure}"
     )
 
 

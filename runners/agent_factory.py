@@ -97,5 +97,8 @@ def _find_class(agent_name: Any, traits: Traits) -> type[Agent]:
         choices = known if traits.others else AGENTS
         cure = suggest(by_class.get(str(agent_name), str(agent_name)), choices)
         listed = f"\nFor a game there are: {', '.join(LEARNERS)}." * bool(traits.others)
-        raise InputError(f"There is no agent called {agent_name!r}. {cure}{listed}")
+        raise InputError(
+            f"There is no agent called {agent_name!r}. {cure}{listed}\nFor an agent of your own, "
+            "put `import your_module` in a gin file or a binding."
+        )
     return cls

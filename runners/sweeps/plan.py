@@ -65,18 +65,23 @@ class Plan:
 def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
     """Builds every point, and looks at every run's folder. Nothing is written."""
     plan, alike = Plan(recipe, {}, []), dict[str, dict[Point, Any]]()
-    with _notices_once():
-        for point in points:
-            with _blaming(point), contextlib.closing(runner := recipe.runner(point)):
-                runs = [Run(point, runner.seed + index) for index in range(seeds)]
-                for run in runs:
-                    opening.check(own := runner.for_seed(run.seed, recipe.base_dir / run.name))
-                    for change in opening.pending_changes(own):
-                        notice(f"this changes {change}, for what is left of the earlier runs.")
-            plan.runs += runs
-            plan.needs[point] = needs = _needs(runner)
-            if needs.program:
-                alike.setdefault(needs.program, {})[point] = runner.driver
+    said = {point: io.StringIO() for point in points}
+    for point in points:
+        with (
+            _blaming(point),
+            contextlib.redirect_stderr(said[point]),
+            contextlib.closing(runner := recipe.runner(point)),
+        ):
+            runs = [Run(point, runner.seed + index) for index in range(seeds)]
+            for run in runs:
+                opening.check(own := runner.for_seed(run.seed, recipe.base_dir / run.name))
+                for change in opening.pending_changes(own):
+                    notice(f"this changes {change}, for what is left of the earlier runs.")
+        plan.runs += runs
+        plan.needs[point] = needs = _needs(runner)
+        if needs.program:
+            alike.setdefault(needs.program, {})[point] = runner.driver
+    _say_once(said)
     for drivers in alike.values():
         if len(drivers) > 1 and not Lanes(list(drivers.values())).can_trace():
             plan.needs |= {p: plan.needs[p]._replace(program=p.name) for p in drivers}
@@ -102,8 +107,11 @@ def _blaming(point: Point) -> Iterator[None]:
         raise InputError(where + error.message) from None
 
 
-@contextlib.contextmanager
-def _notices_once() -> Iterator[None]:
-    with contextlib.redirect_stderr(io.StringIO()) as said:
-        yield
-    sys.stderr.writelines(dict.fromkeys(said.getvalue().splitlines(keepends=True)))
+def _say_once(said: dict[Point, io.StringIO]) -> None:
+    """A notice that holds for only some points names them."""
+    labels: dict[str, list[str]] = {}
+    for point, text in said.items():
+        for line in dict.fromkeys(text.getvalue().splitlines()):
+            labels.setdefault(line, []).append(point.label)
+    for line, own in labels.items():
+        print(line + f" (With {'; '.join(own)}.)" * (len(own) < len(said)), file=sys.stderr)

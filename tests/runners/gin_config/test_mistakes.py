@@ -24,6 +24,7 @@ MISTAKES = {
     "--gin_files=a.gin,b.gin": "Give each file its own --gin_files",
     "--gin_file=a.gin": "Did you mean: gin_files",
     "--agent_name=rainbw": "Did you mean 'rainbow'?",
+    "--agent_name=unregistered": "`import your_module`",
     "--agent_name=RainbowAgent": "Did you mean 'rainbow'?",
     "--agent_name=td3": "action space is Discrete(2).\nAgents that fit it: a2c, dqn,",
     f"{GYM}.environment_name = 'Cartpole-v1'": "Did you mean 'CartPole-v1'?",

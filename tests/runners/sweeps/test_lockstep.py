@@ -158,3 +158,10 @@ def test_values_may_be_any_gin_text():
 def test_mistakes(flags, message, tmp_path):
     with pytest.raises(InputError, match=message):
         planned(tmp_path, flags)
+
+
+def test_a_notice_names_its_points_unless_it_holds_for_all(tmp_path, capsys):
+    planned(tmp_path, bindings=["RainbowAgent.vmax = 5"])
+    assert capsys.readouterr().err == "Notice: nothing in this run uses RainbowAgent.vmax.\n"
+    planned(tmp_path, ["create_agent.agent_name=['dqn', 'rainbow']"], ["RainbowAgent.vmax = 5"])
+    assert "vmax. (With create_agent.agent_name = 'dqn'.)\n" in capsys.readouterr().err
