@@ -1,7 +1,7 @@
 from setuptools import find_namespace_packages, setup
 
 EXTRAS = {
-    "atari": ["ale-py>=0.12.1", "opencv-python-headless>=4.10"],
+    "atari": ["ale-py>=0.12.1", "opencv-python-headless>=4.11"],
     "gymnax": ["gymnax>=1.1.0"],
     "mujoco": ["mujoco>=4.2", "imageio>=2.37"],
     # Box2D has no wheel for Python 3.14, or for Linux on ARM.
