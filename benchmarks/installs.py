@@ -1,7 +1,8 @@
 """Installs the last commit into fresh environments, and uses each from outside the checkout.
 
 It needs uv on the PATH. 'git' is the base install from a git URL, and the others are from a built
-wheel, but for 'lowest', which is [all] at the lowest versions that setup.py allows.
+wheel, but for 'lowest', which is [all] at the lowest versions that setup.py allows. Some of
+those lack wheels for later Pythons, so it runs on the first only.
 
     python -m benchmarks.installs --pythons=3.11,3.13
 """
@@ -80,6 +81,8 @@ def main() -> None:
         (wheel,) = Path(folder, "dist").glob("*.whl")
         for python in flags.FLAGS.pythons:
             for case in flags.FLAGS.cases:
+                if case == "lowest" and python != flags.FLAGS.pythons[0]:
+                    continue
                 try:
                     check(case, python, wheel)
                     print(f"{case} on {python}: works", flush=True)
