@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+# Pip compiles nothing here, so without bytecode files every command would compile JAX anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test lint pytest
 

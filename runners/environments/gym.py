@@ -136,7 +136,9 @@ def _make(name: str, kwargs: dict[str, Any]) -> Env:
 
 
 def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    gymnax = extras.require("gymnax", "gymnax", "The compiled loop on gymnax")
+    # These take longer to import than JAX, and gymnax uses them only to draw.
+    plotting = ["seaborn", "matplotlib.pyplot"]
+    gymnax = extras.require("gymnax", "gymnax", "The compiled loop on gymnax", plotting)
     if name not in gymnax.registered_envs:
         cure = suggest(name, gymnax.registered_envs)
         if name in gymnasium.registry:
