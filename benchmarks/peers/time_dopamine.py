@@ -20,7 +20,7 @@ _AGENT_SETTINGS = (
 
 
 def start(base_dir: str, settings: Settings) -> timing.Advance:
-    _repair_imports()
+    repair_imports()
     from dopamine.discrete_domains import iteration_statistics, run_experiment
 
     for name, value in _bindings(settings).items():
@@ -39,7 +39,7 @@ def start(base_dir: str, settings: Settings) -> timing.Advance:
     return advance
 
 
-def _repair_imports() -> None:
+def repair_imports() -> None:
     """Supplies two things that Dopamine imports but does not use here, and pip does not bring."""
     common = types.ModuleType("baselines.common")
     vars(common)["atari_wrappers"] = None
