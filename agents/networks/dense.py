@@ -8,8 +8,6 @@ import flax.linen as nn
 import jax
 from jax.lax import optimization_barrier
 
-_NARROW = 16
-
 
 def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Equals `x @ kernel`."""
@@ -43,7 +41,7 @@ def _backward(inputs: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.A
     x, kernel = inputs
     fan_in, fan_out = kernel.shape
     dx = _transposed(kernel @ _transposed(dy)) if 4 * len(x) <= fan_out else dy @ kernel.T
-    if fan_out < min(_NARROW, fan_in):
+    if dy.size + kernel.size < x.size:
         return dx, _transposed(_transposed(dy) @ x)
     return dx, _transposed(x) @ dy
 
