@@ -134,6 +134,8 @@ def run(request, tmp_path_factory):
     space = runner.agent.observation_space
     space.seed(0)
     observations = jax.tree.map(lambda *x: np.stack(x), *(space.sample() for _ in range(16)))
+    # Gymnax bounds CartPole's speeds by the largest float, which overflows in a network.
+    observations = jax.tree.map(lambda x: x.clip(-1e3, 1e3).astype(x.dtype), observations)
     yield types.SimpleNamespace(
         root=root,
         bindings=bindings,
