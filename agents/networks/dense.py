@@ -39,7 +39,7 @@ def _cpu_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def _backward(inputs: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, kernel = inputs
-    fan_in, fan_out = kernel.shape
+    fan_out = kernel.shape[1]
     dx = _transposed(kernel @ _transposed(dy)) if 4 * len(x) <= fan_out else dy @ kernel.T
     if dy.size + kernel.size < x.size:
         return dx, _transposed(_transposed(dy) @ x)
