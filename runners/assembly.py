@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.errors import InputError
 from runners.drivers import CompiledDriver, Driver, HostDriver
-from runners.environments import factories, handover
+from runners.environments import factories, handover, host
 from runners.environments.compiled import JaxEnvironment
 from runners.environments.course import Course
 from runners.environments.factories import Environment, Factory
@@ -19,8 +19,8 @@ from runners.loop import Loop
 class Source:
     """Opens a run's environments, each under the gin scope of the moment, and closes them all."""
 
-    def __init__(self, factory: Factory, workers: bool = False) -> None:
-        self._factory, self._workers = factory, workers
+    def __init__(self, factory: Factory, workers: bool = False, envs_per_worker: int = 1) -> None:
+        self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
         self._opened: list[Any] = []
         self._closing = contextlib.ExitStack()
 
@@ -34,14 +34,21 @@ class Source:
         """`first` came from `open`. The loop's other environments are opened here."""
         if isinstance(first, JaxEnvironment):
             return CompiledDriver(loop, first, max_steps, course)
-        envs: list[Any] = [first, *self._open(loop.num_envs - 1)]
-        if self._workers:
-            return HostDriver(loop, WorkerEnvironments(envs, max_steps), course)
+        if isinstance(first, Worker):
+            return HostDriver(loop, self._in_workers(first, loop.num_envs, max_steps), course)
+        envs = [first, *self._open(loop.num_envs - 1)]
         members = [HostEnvironment(env, max_steps) for env in envs]
         return HostDriver(loop, HostEnvironments(members), course)
 
     def close(self) -> None:
         self._closing.close()
+
+    def _in_workers(self, first: Worker, count: int, max_steps: int | None) -> WorkerEnvironments:
+        size = self._envs_per_worker
+        shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
+        workers = [first, *self._open(len(shares) - 1)]
+        with self._beside_others():
+            return WorkerEnvironments(workers, shares, max_steps)
 
     def _open(self, count: int) -> list[Any]:
         with self._beside_others() if self._opened else contextlib.nullcontext():
@@ -58,14 +65,8 @@ class Source:
             env: Environment = Worker(handover.pack(self._factory))
         else:
             env = factories.adapt(self._factory())
-        core = getattr(env, "unwrapped", env)
-        if any(core is other for other in self._opened):
-            raise InputError(
-                "Runner.create_environment_fn returned the same environment twice, so episodes "
-                "would disturb each other. Make it build a new one at each call, or use "
-                "TrainRunner with Runner.num_envs = 1."
-            )
-        self._opened.append(core)
+        host.check_new(env, self._opened)
+        self._opened.append(env)
         if not isinstance(env, JaxEnvironment):
             self._closing.callback(env.close)
         return env
@@ -82,10 +83,12 @@ class Source:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = "in a worker" if self._workers else f"{frame.filename}, line {frame.lineno}"
-            per_process = " If it allows one a process, bind Runner.worker_processes = True."
+            apart = "envs_per_worker = 1" if self._workers else "worker_processes = True"
+            per_process = f" If it allows one a process, bind Runner.{apart}."
+            is_apart = self._workers and self._envs_per_worker == 1
             raise InputError(
                 f"The environment opened once, but another instance of it failed with\n"
                 f"  {cause} ({where})\n"
                 "If the simulator allows only one, use TrainRunner (create_runner.schedule = "
-                "'continuous_train') with Runner.num_envs = 1." + per_process * (not self._workers)
+                "'continuous_train') with Runner.num_envs = 1." + per_process * (not is_apart)
             ) from error

@@ -41,7 +41,8 @@ class Runner(Settings):
         create_environment_fn: By default, the built-in factory that has a name bound.
         seed: Decides every random number.
         num_envs: Environments that step together. Their steps add up.
-        worker_processes: Whether each host environment steps in a process of its own.
+        worker_processes: Whether host environments step in other processes.
+        envs_per_worker: The environments that each of those holds, and steps in turn.
         replay_on_host: Whether the replay's observations lie in the host's memory. By default they
             do if the run would fill three quarters of an accelerator.
         num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
@@ -67,6 +68,7 @@ class Runner(Settings):
     seed: Fixed[Natural] = 0
     num_envs: Fixed[Count] = 1
     worker_processes: bool = False
+    envs_per_worker: Count = 1
     replay_on_host: bool | None = None
     num_iterations: Natural = 200
     training_steps: Count = 250_000
@@ -89,7 +91,7 @@ class Runner(Settings):
         with contextlib.ExitStack() as opened:
             with bindings.recording() as called:
                 factory = self.create_environment_fn or factories.default_factory()
-                source = assembly.Source(factory, self.worker_processes)
+                source = assembly.Source(factory, self.worker_processes, self.envs_per_worker)
                 opened.callback(source.close)
                 env, course = source.open(), parameters.course()
             self._environment = bindings.literals(called)

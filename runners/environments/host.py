@@ -36,6 +36,16 @@ def is_environment(env: Any) -> bool:
     return not isinstance(env, type) and all(hasattr(env, name) for name in names)
 
 
+def check_new(env: Any, opened: Sequence[Any]) -> None:
+    core = getattr(env, "unwrapped", env)
+    if any(core is getattr(other, "unwrapped", other) for other in opened):
+        raise InputError(
+            "Runner.create_environment_fn returned the same environment twice, so episodes "
+            "would disturb each other. Make it build a new one at each call, or use "
+            "TrainRunner with Runner.num_envs = 1."
+        )
+
+
 def traits(env: Env) -> Traits:
     """Resets `env`, to check its first observation and to find a mask in its `info`."""
     space = env.observation_space

@@ -1,4 +1,4 @@
-"""Gymnasium environments that each step in a process of their own."""
+"""Gymnasium environments that step in other processes."""
 
 import atexit
 import contextlib
@@ -6,7 +6,7 @@ import multiprocessing
 import pickle
 import signal
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -20,7 +20,7 @@ _SECONDS_TO_CLOSE = 10
 
 
 class Worker:
-    """Stands for an environment in another process, which starts to open it at once."""
+    """Stands for the first environment of another process, which starts to open it at once."""
 
     traits: Traits
 
@@ -67,40 +67,49 @@ class Worker:
 
 
 class WorkerEnvironments(HostEnvironments):
-    """Several environments that step at the same time."""
+    """Workers step at the same time, and each steps its share of the environments in turn."""
 
-    def __init__(self, workers: Sequence[Worker], max_steps: int | None) -> None:
-        self._workers, self.num_envs = workers, len(workers)
-        self.call("adapt", [(max_steps,)] * self.num_envs)
+    def __init__(
+        self, workers: Sequence[Worker], shares: Sequence[range], max_steps: int | None
+    ) -> None:
+        self._shares = list(zip(workers, shares, strict=True))
+        self.num_envs = shares[-1].stop
+        for worker, share in self._shares:
+            worker.send("fill", len(share), max_steps)
+        for worker in workers:
+            worker.receive()
 
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
-        for worker, own in zip(self._workers, arguments, strict=True):
-            worker.send(method, *own)
-        return [worker.receive() for worker in self._workers]
+        for worker, share in self._shares:
+            worker.send("call", method, [arguments[env] for env in share])
+        return [result for worker, _ in self._shares for result in worker.receive()]
 
 
 class _Server:
-    """The worker's side. All other methods are its `HostEnvironment`'s."""
+    """The worker's side."""
 
-    def __init__(self, opened: contextlib.ExitStack) -> None:
-        self._opened = opened
+    def __init__(self, closing: contextlib.ExitStack) -> None:
+        self._closing = closing
+        self._envs: list[host.Env] = []
 
     def open(self, recipe: handover.Recipe) -> tuple[Traits, list[handover.Call]]:
-        self._env, calls = handover.follow(recipe)
-        self._env = petting_zoo.adapt(self._env)
-        if not host.is_environment(self._env):
+        self._recipe = recipe
+        env, calls = handover.follow(recipe)
+        env = petting_zoo.adapt(env)
+        if not host.is_environment(env):
             raise InputError(
-                f"Runner.worker_processes needs a gymnasium.Env, not {type(self._env).__name__}. "
+                f"Runner.worker_processes needs a gymnasium.Env, not {type(env).__name__}. "
                 "A gymnax environment steps inside the compiled loop: raise Runner.num_envs alone."
             )
-        self._opened.callback(self._env.close)
-        return host.traits(self._env), calls
+        host.check_new(env, self._envs)
+        self._envs.append(env)
+        self._closing.callback(env.close)
+        return host.traits(env), calls
 
-    def adapt(self, max_steps: int | None) -> None:
-        self._member = HostEnvironment(self._env, max_steps)
-
-    def find(self, method: str) -> Callable[..., Any]:
-        return getattr(self if method in ("open", "adapt") else self._member, method)
+    def fill(self, count: int, max_steps: int | None) -> None:
+        while len(self._envs) < count:
+            self.open(self._recipe)
+        self.call = HostEnvironments([HostEnvironment(env, max_steps) for env in self._envs]).call
 
 
 def _serve(pipe: Connection) -> None:
@@ -115,7 +124,7 @@ def _serve(pipe: Connection) -> None:
             method, arguments = pipe.recv()
             reply: tuple[Any, Exception | None]
             try:
-                reply = server.find(method)(*arguments), None
+                reply = getattr(server, method)(*arguments), None
             except Exception as error:
                 reply = None, _portable(error)
             pipe.send(reply)

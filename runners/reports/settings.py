@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from runners.reports import atari
 
-# These decide how long a run goes on and how it is watched, not what it learns.
+# These decide how long and where a run goes on and how it is watched, not what it learns.
 _INCIDENTAL = {
     "seed",
     "num_iterations",
@@ -19,6 +19,8 @@ _INCIDENTAL = {
     "keep_policy_every",
     "callbacks",
     "worker_processes",
+    "envs_per_worker",
+    "replay_on_host",
 }
 _DERIVED = ("observation_space", "action_space", "expert_steps", "expert_episodes")
 _TASK_PARAMETERS = (".game_name", ".environment_name")

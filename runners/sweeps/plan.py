@@ -94,7 +94,7 @@ def _needs(runner: Runner) -> Needs:
         blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
         program = json.dumps({**runner.settings, "agent": description.describe(blank)})
     size = resources.size_of(runner.driver.loop.shapes)
-    processes = runner.num_envs if runner.worker_processes else 1
+    processes = -(-runner.num_envs // runner.envs_per_worker) if runner.worker_processes else 1
     return Needs(runner.num_iterations, runner.iteration_steps, size, processes, program)
 
 

@@ -14,6 +14,7 @@ from tests import support
 from tests.runners.environments import toys
 
 WORKERS = "Runner.worker_processes = True"
+SHARED_WORKER = (WORKERS, "Runner.num_envs = 2", "Runner.envs_per_worker = 2")
 
 
 def simulated(folder):
@@ -36,7 +37,8 @@ def test_workers_see_the_bindings_and_repeat_a_run_in_one_process(tmp_path):
         "LENGTH = 3",
         "Simulator.length = %LENGTH",
         "eval/Simulator.length = 7",
-        "Runner.num_envs = 2",
+        "Runner.num_envs = 3",
+        "Runner.envs_per_worker = 2",
         "Runner.evaluation_episodes = 1",
     )
 
@@ -44,7 +46,7 @@ def test_workers_see_the_bindings_and_repeat_a_run_in_one_process(tmp_path):
     opened, closed = processes(tmp_path / "opened"), processes(tmp_path / "closed")
     together = support.train(tmp_path / "together", *bindings)
 
-    assert len(set(opened)) == 3 and os.getpid() not in opened
+    assert sorted(map(opened.count, set(opened))) == [1, 1, 2] and os.getpid() not in opened
     assert closed == opened
     episodes = support.read_log(tmp_path / "apart", "episodes")
     assert {(line["phase"], line["length"]) for line in episodes} == {("train", 3), ("eval", 7)}
@@ -75,6 +77,16 @@ def test_a_workers_exception_or_crash_reaches_the_user(tmp_path):
     with pytest.raises(RunError, match="ended with exit code 11"):
         step_with("crash")
     runner.close()
+
+
+def test_a_worker_refuses_to_hold_one_environment_twice(tmp_path):
+    with pytest.raises(InputError, match="the same environment twice"):
+        toys.build(tmp_path, toys.the_only_toy, *SHARED_WORKER)
+
+
+def test_a_simulator_that_allows_one_instance_in_a_process_gets_its_cure(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)port is taken.*Runner\.envs_per_worker = 1"):
+        toys.build(tmp_path, toys.toy_on_a_port, *SHARED_WORKER)
 
 
 def test_a_binding_that_a_worker_cannot_see_is_refused(tmp_path):

@@ -1,5 +1,6 @@
 """Small environments such as users write. Worker processes import this module too."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -71,6 +72,17 @@ def keeping(made, make):
         return made[-1]
 
     return factory
+
+
+@functools.cache
+def the_only_toy():
+    return Toy()
+
+
+def toy_on_a_port():
+    if the_only_toy.cache_info().currsize:
+        raise OSError("the port is taken")
+    return the_only_toy()
 
 
 class StallError(Exception):

@@ -47,7 +47,12 @@ def test_runs_are_found_once_at_any_depth_and_a_damaged_one_is_named(tmp_path, c
 def test_real_records_are_grouped_under_gins_names(tmp_path):
     variants = {
         "plain": [],
-        "reseeded": ["Runner.seed = 1", "Runner.evaluation_episodes = 0"],
+        "reseeded": [
+            "Runner.seed = 1",
+            "Runner.evaluation_episodes = 0",
+            "Runner.envs_per_worker = 2",
+            "Runner.replay_on_host = False",
+        ],
         "wide": ["MLP.hidden_sizes = (16,)"],
     }
     for name, bindings in variants.items():
