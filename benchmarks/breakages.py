@@ -28,8 +28,8 @@ class Breakage(NamedTuple):
 BREAKAGES = {
     "quantile_sign": Breakage(
         "agents/losses.py",
-        "delta = y[:, None] - theta",
-        "delta = theta - y[:, None]",
+        "delta = y[:, None] - fixed",
+        "delta = fixed - y[:, None]",
         "tests/agents/value/test_worked_values.py",
     ),
     "online_target": Breakage(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import rlax
 
-from agents.losses import project_distribution
+from agents.losses import midpoints, project_distribution, quantile_loss
 from replay_memory import Step
 from tests.agents.value import parts
 
@@ -92,6 +92,25 @@ def test_c51(double):
         return jax.vmap(one)(logits, *STEP, after, choice)
 
     check(agent, oracle)
+
+
+@pytest.mark.parametrize("kappa", [0.0, 0.3, 1.0])
+def test_the_quantile_loss_has_the_plain_gradient(kappa):
+    random = np.random.default_rng(0)
+    theta, y = (np.float32(100 + random.normal(size=count)) for count in (200, 64))
+    arguments = theta, midpoints(200), y, kappa
+    ours = jax.value_and_grad(quantile_loss)(*arguments)
+    plain = jax.value_and_grad(rlax.quantile_regression_loss)(*arguments)
+    for got, expected in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(got, expected / (kappa or 1), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("kappa", [0.0, 1.0])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_the_quantile_loss_hides_no_bad_number(kappa, bad):
+    good, spoilt = jnp.zeros(2), jnp.array([0.0, bad])
+    assert not jnp.isfinite(quantile_loss(spoilt, midpoints(2), good, kappa))
+    assert not jnp.isfinite(quantile_loss(good, midpoints(2), spoilt, kappa))
 
 
 def quantile_oracle(theta, tau, choice, after, kappa):
