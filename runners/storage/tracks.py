@@ -23,6 +23,8 @@ from replay_memory.track import Track
 _KIND = "replay"
 _BLOCK_BYTES = 1 << 20
 _BLOCKS_IN_PIECE = 32
+# Small pieces merge up to this share of a track, which bounds the disk space that merging costs.
+_LARGEST_MERGED_SHARE = 1 / 16
 
 
 class Piece(TypedDict):
@@ -39,8 +41,9 @@ def save(track: Track, chain: list[Piece], folder: Path, prefix: str) -> list[Pi
     # The row at the cursor may hold a next observation, and the one before it can still change.
     end = np.array(track.laps, np.int64) * track.rows + np.array(track.cursor) + 1
     saved_end = np.array(chain[-1]["first"]) + chain[-1]["count"] if chain else np.full_like(end, 2)
-    count = min(int((end - saved_end).max()) + 2, track.rows)
     block = _block_rows(track)
+    largest = min(block * _BLOCKS_IN_PIECE, int(track.rows * _LARGEST_MERGED_SHARE))
+    count = min(_merged_count(chain, end, int((end - saved_end).max()) + 2, largest), track.rows)
     chain = list(chain)
     for offset in range(0, count, block * _BLOCKS_IN_PIECE):
         first, size = end - count + offset, min(block * _BLOCKS_IN_PIECE, count - offset)
@@ -67,6 +70,19 @@ def restore(track: Track, chain: list[Piece], folder: Path) -> Track:
         # Otherwise pieces queue up in memory faster than they are copied in.
         jax.block_until_ready(track)
     return track
+
+
+def _merged_count(chain: list[Piece], end: NDArray[np.int64], count: int, largest: int) -> int:
+    """Returns how many rows to write so that the new piece replaces recent ones of its own size.
+
+    Sizes then halve along the chain, so frequent saves leave few files and rewrite each row rarely.
+    """
+    for piece in reversed(chain):
+        merged = max(count, int((end - piece["first"]).max()))
+        if piece["count"] >= 2 * count or merged > largest:
+            break
+        count = merged
+    return count
 
 
 def _needed(chain: list[Piece], end: NDArray[np.int64], rows: int) -> list[Piece]:

@@ -22,10 +22,12 @@ def sizes(folder):
     return {path: path.stat().st_size for path in folder.rglob("*.safetensors")}
 
 
-def test_every_save_restores_a_ring_whose_columns_drift_apart(tmp_path, monkeypatch):
+@pytest.mark.parametrize("merged_share", [0, 1])
+def test_every_save_restores_a_ring_whose_columns_drift_apart(tmp_path, monkeypatch, merged_share):
+    monkeypatch.setattr(tracks, "_LARGEST_MERGED_SHARE", merged_share)
     monkeypatch.setattr("os.fsync", lambda _: None)
     monkeypatch.setattr(tracks, "_BLOCK_BYTES", 100)
-    monkeypatch.setattr(tracks, "_BLOCKS_IN_PIECE", 2)
+    monkeypatch.setattr(tracks, "_BLOCKS_IN_PIECE", 4 if merged_share else 2)
     random = np.random.default_rng(0)
     ring = Ring(length=20, columns=3, span=2, stack_size=2, prioritized=True)
     add, truncate = jax.jit(ring.add), jax.jit(ring.truncate)
@@ -62,6 +64,21 @@ def test_bytes_written_follow_the_new_frames(tmp_path):
     for stored in range(130_000, 400_000, 30_000):
         bytes_to_save(stored)
     assert sum(sizes(tmp_path).values()) < 1.01 * (120_000 + 2 * 30_000) * 256
+
+
+def test_many_small_saves_leave_few_files_and_rewrite_little(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    rows = jnp.arange(1_000_000, dtype=jnp.int32)[:, None]
+    store, written, most_files = Checkpoints(tmp_path), {}, 0
+    for stored in range(20, 6_001, 20):
+        tree = {"rows": Track(rows, np.int32([stored]), np.int32([0]))}
+        store.save(tree, {}, {})
+        pieces = sizes(tmp_path / "replay")
+        written, most_files = written | pieces, max(most_files, len(pieces))
+
+    assert most_files <= 10
+    assert sum(written.values()) < 10 * 6_000 * 4
+    np.testing.assert_array_equal(reopen(tmp_path, tree)[1]["rows"].data[:6_000], rows[:6_000])
 
 
 def test_saving_leaves_other_files_alone(tmp_path):
