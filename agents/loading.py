@@ -5,6 +5,7 @@ import os
 from agents import description, tensor_file
 from agents.multi_agent.team import Team
 from agents.multi_agent.team_policy import TeamPolicy
+from agents.notices import notice
 from agents.policy import Policy, fit_params, policy_path
 
 
@@ -21,6 +22,11 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     # A renamed layer fails the checksum too, but its name is the better explanation.
     params = fit_params(agent, contents.arrays, f"The parameters in {path}")
     tensor_file.check(path, contents)
-    return (TeamPolicy if isinstance(agent, Team) else Policy)(
-        agent, params, contents.header["origin"]
-    )
+    origin = contents.header["origin"]
+    for wrapper in origin.get("unsaved_wrappers", ()):
+        notice(
+            f"this policy learnt behind the wrapper {wrapper}, whose state the file does not hold. "
+            "If that normalised the observations, the policy now sees other inputs. Train without "
+            "it, with the agent's normalize_observations."
+        )
+    return (TeamPolicy if isinstance(agent, Team) else Policy)(agent, params, origin)

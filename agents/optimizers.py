@@ -9,7 +9,7 @@ import optax
 
 from agents.schedules import Schedule, value_at
 from agents.settings import Fixed, NonNegative, Positive, Range, Settings, Traced, configurable
-from replay_memory.records import Tree
+from replay_memory.records import Tree, cast_like
 
 Decay = Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")]
 
@@ -40,8 +40,8 @@ class Optimizer(Settings, abc.ABC):
             scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
             gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
         transformation = self.transformation(value_at(self.learning_rate, step))
-        updates, state = transformation.update(gradients, state, params)
-        return optax.apply_updates(params, updates), state, norm
+        updates, new_state = transformation.update(gradients, state, params)
+        return optax.apply_updates(params, updates), cast_like(state, new_state), norm
 
 
 @configurable

@@ -14,6 +14,7 @@ from agents.agent import Agent, Mode
 from agents.errors import InputError, suggest
 from agents.model import Model
 from agents.policy_inputs import as_batch
+from agents.unknown_choices import UnknownChoices
 from replay_memory.records import Tree
 from replay_memory.views import push_frame
 
@@ -37,6 +38,7 @@ class Policy:
         self.params = params
         self._compiled_act = jax.jit(functools.partial(_act, agent), static_argnames="mode")
         self._compiled_readouts = jax.jit(agent.readouts)
+        self._unknown_choices = UnknownChoices(agent.observation_space)
         self.reset(seed=0)
 
     @property
@@ -57,7 +59,7 @@ class Policy:
     def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
         """Returns the best action, or a draw from the policy.
 
-        Pass `action_mask` if the environment gives its mask in `info`.
+        Pass `action_mask` if the environment gives its mask in `info` or by `action_masks()`.
         """
         stack, carry, is_batch = self._perceive(observation, action_mask)
         mode = Mode.GREEDY if deterministic else Mode.SAMPLE
@@ -107,7 +109,9 @@ class Policy:
         """Returns a batch of stacks, the carry that goes with it, and whether a batch came in."""
         agent = self.agent
         batch, is_batch, is_stack = as_batch(agent, observation, action_mask)
-        size = spaces.batch_size(batch)
+        size, has_frames = spaces.batch_size(batch), is_stack and agent.stack_size > 1
+        newest = jax.tree.map(lambda leaf: leaf[..., -1], batch) if has_frames else batch
+        self._unknown_choices.check([newest])
         if self._memory is not None and self._memory[0] == size:
             _, stack, carry = self._memory
         else:

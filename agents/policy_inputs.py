@@ -23,7 +23,7 @@ def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bo
         ):
             observation = {"observation": observation}
         if action_mask is not None:
-            observation = {**observation, spaces.MASK: spaces.join_mask(action_mask)}
+            observation = {**observation, spaces.MASK: _read_mask(space[spaces.MASK], action_mask)}
         if spaces.MASK not in observation:
             raise InputError("This policy needs the legal actions: pass action_mask=.")
         if not np.any(observation[spaces.MASK], -1 if agent.stack_size == 1 else None).all():
@@ -45,6 +45,13 @@ def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bo
         f"The observation has shape {jax.tree.map(np.shape, arrays)}, but the policy takes "
         f"{spaces.map_leaves(lambda leaf: leaf.shape, space)}{stacks}, alone or in a batch."
     )
+
+
+def _read_mask(leaf: Any, given: Any) -> NDArray[Any]:
+    """One mask may have a row for each branch, which is no batch."""
+    mask = np.asarray(spaces.join_mask(given)) != 0
+    has_rows = mask.ndim == 2 and len(mask) > 1 and leaf.shape == (mask.size,)
+    return mask.ravel() if has_rows else mask
 
 
 def _read_leaf(leaf: Any, value: Any) -> NDArray[Any]:

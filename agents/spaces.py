@@ -1,6 +1,6 @@
 """What agents need to know about Gymnasium spaces. Values of a space are trees of arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import jax
@@ -9,10 +9,13 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from numpy.typing import NDArray
 
+from agents import tensor_file
 from agents.errors import InputError
 from replay_memory.records import Tree
 
 MASK = "action_mask"
+# Environments write "no bound" as their dtype's largest number, or as MuJoCo's 1e10.
+_HUGE_BOUND = 1e9
 
 
 def map_leaves(function: Callable[..., Any], space: Space[Any], *values: Tree) -> Tree:
@@ -31,25 +34,78 @@ def leaves(space: Space[Any]) -> list[Any]:
     return jax.tree.leaves(map_leaves(lambda leaf: leaf, space))
 
 
+def named_leaves(name: str, space: Space[Any]) -> dict[str, Any]:
+    """Returns the leaves by path, such as 'observation/camera'."""
+    return tensor_file.flatten({name: map_leaves(lambda leaf: leaf, space)})
+
+
 def check_supported(space: Space[Any], role: str) -> None:
-    if isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+    if not (found := _unsupported(space)):
         return
-    if not isinstance(space, Space):
-        problem = "is not from gymnasium.spaces"
-    elif not isinstance(space, Dict | Tuple):
-        problem = "has no fixed size"
-    elif not len(space):
-        problem = "is empty"
-    elif isinstance(space, Dict) and not all(isinstance(key, str) for key in space):
-        problem = "has keys that are not text"
-    else:
-        for part in space.values() if isinstance(space, Dict) else space:
-            check_supported(part, role)
-        return
-    raise InputError(
-        f"The {role} space holds {space}, which {problem}. Wrap the environment so that it uses "
-        "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them."
+    path, part, problem = found
+    place = f" under the key {'/'.join(map(str, path))!r}" if path else ""
+    cure = (
+        "Wrap the environment so that it uses Box, Discrete, MultiDiscrete, MultiBinary, or a Dict "
+        "or Tuple of them."
     )
+    kept = [key for key, own in _parts(space) if is_supported(own)] if path else []
+    if kept and role == "observation":
+        cure = (
+            "To leave it out, use Gymnasium's FilterObservation:\n"
+            "  create_gym_environment.wrappers = [@FilterObservation]\n"
+            f"  FilterObservation.filter_keys = {kept}"
+        )
+    raise InputError(f"The {role} space holds {part}{place}, which {problem}. {cure}")
+
+
+def is_supported(space: Space[Any]) -> bool:
+    return _unsupported(space) is None
+
+
+def _parts(space: Any) -> list[tuple[Any, Space[Any]]]:
+    return list(space.items() if isinstance(space, Dict) else enumerate(space))
+
+
+def _unsupported(space: Any, path: tuple[Any, ...] = ()) -> tuple[tuple[Any, ...], Any, str] | None:
+    """Returns the path of the first part that agents cannot use, that part, and the reason."""
+    if isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        return (path, space, "is empty") if 0 in (space.shape or ()) and not path else None
+    if not isinstance(space, Space):
+        return path, space, "is not from gymnasium.spaces"
+    if not isinstance(space, Dict | Tuple):
+        return path, space, "has no fixed size"
+    if not len(space):
+        return path, space, "is empty"
+    if isinstance(space, Dict) and not all(isinstance(key, str) for key in space):
+        return path, space, "has keys that are not text"
+    found = (_unsupported(part, (*path, key)) for key, part in _parts(space))
+    return next(filter(None, found), None)
+
+
+def has_bounds(leaf: Box) -> NDArray[np.bool_]:
+    """Returns whether each element has two bounds to which an action can be scaled."""
+    return np.logical_not(_is_huge(leaf.low) | _is_huge(leaf.high))
+
+
+def without_huge_bounds(space: Space[Any]) -> Space[Any]:
+    """Returns the space with infinite bounds in place of those that stand for them."""
+    if isinstance(space, Dict | Tuple):
+        parts = [(key, without_huge_bounds(part)) for key, part in _parts(space)]
+        if all(part is space[key] for key, part in parts):
+            return space
+        return Dict(parts) if isinstance(space, Dict) else Tuple(part for _, part in parts)
+    if not (isinstance(space, Box) and np.issubdtype(dtype_of(space), np.floating)):
+        return space
+    low = np.where(_is_huge(space.low), -np.inf, space.low)
+    high = np.where(_is_huge(space.high), np.inf, space.high)
+    if np.array_equal(low, space.low) and np.array_equal(high, space.high):
+        return space
+    return Box(low, high, dtype=low.dtype.type)
+
+
+def _is_huge(bound: NDArray[Any]) -> NDArray[np.bool_]:
+    largest = float(np.finfo(bound.dtype).max) if bound.dtype.kind == "f" else np.inf
+    return np.abs(bound.astype(np.float64)) >= min(largest, _HUGE_BOUND)
 
 
 def dtype_of(leaf: Any) -> np.dtype[Any]:
@@ -61,8 +117,10 @@ def form(space: Space[Any]) -> Tree:
     """Returns what two spaces must share for an agent to serve both. Bounds may differ."""
 
     def of_leaf(leaf: Any) -> Any:
-        sizes = (str(getattr(leaf, size, "")) for size in ("n", "nvec", "start"))
-        return leaf.shape, dtype_of(leaf), *sizes
+        if isinstance(leaf, Box | MultiBinary):
+            return leaf.shape, dtype_of(leaf)
+        sizes = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
+        return dtype_of(leaf), np.asarray(sizes).tolist(), np.asarray(leaf.start).tolist()
 
     return map_leaves(of_leaf, space)
 
@@ -102,8 +160,20 @@ def has_mask(space: Space[Any]) -> bool:
 
 
 def join_mask(mask: Any) -> Any:
-    """Gymnasium gives the mask of a MultiDiscrete as a tuple of branches. Agents take one array."""
-    return np.hstack(mask) if isinstance(mask, tuple) else mask
+    """Returns one array for a mask that has a part for each branch, as Gymnasium's `sample` takes.
+
+    The parts may be in a tuple, a dict, or a list of unequal lengths. Any other list is an array.
+    """
+    if isinstance(mask, Mapping):
+        mask = tuple(mask[key] for key in sorted(mask))
+    if not (isinstance(mask, tuple) or _is_ragged(mask)):
+        return mask
+    # The part for a Box is None.
+    return np.hstack([join_mask(part) for part in mask if part is not None])
+
+
+def _is_ragged(mask: Any) -> bool:
+    return isinstance(mask, list) and len({len(m) for m in mask if isinstance(m, Sized)}) > 1
 
 
 def legal_actions(space: Space[Any], stack_size: int, observation: Tree) -> jax.Array | None:
@@ -141,7 +211,10 @@ def to_environment(space: Space[Any], action: Tree) -> Tree:
         if not isinstance(leaf, Box):
             return (value + getattr(leaf, "start", 0)).astype(dtype_of(leaf))
         centre, radius = _centre_and_radius(leaf)
-        value = jnp.clip(value * radius + centre, leaf.low, leaf.high)
+        # As floats, since a bound of 64-bit integers may not fit in 32 bits.
+        bounds = (bound.astype(np.result_type(bound, "f4")) for bound in (leaf.low, leaf.high))
+        with np.errstate(over="ignore"):
+            value = jnp.clip(value * radius + centre, *bounds)
         is_real = np.issubdtype(dtype_of(leaf), np.floating)
         return (value if is_real else jnp.round(value)).astype(dtype_of(leaf))
 
@@ -161,8 +234,8 @@ def from_environment(space: Space[Any], action: Tree) -> Tree:
 
 
 def _centre_and_radius(leaf: Box) -> tuple[Any, Any]:
-    """An element with an infinite bound is not scaled."""
-    bounded = leaf.bounded_below & leaf.bounded_above
+    """An element without bounds is not scaled."""
+    bounded = has_bounds(leaf)
     low, high = (
         np.where(bounded, bound, unit).astype(np.float64) / 2
         for bound, unit in ((leaf.low, -1), (leaf.high, 1))

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 Tree = Any
 
@@ -51,3 +52,11 @@ class Transitions(NamedTuple):
     weight: jax.Array
     extras: Tree = ()
     history: History | None = None
+
+
+def cast_like(old: Tree, new: Tree) -> Tree:
+    """Returns `new` in the dtypes of `old`, as the state of a compiled loop must keep them.
+
+    Under `jax_enable_x64`, arithmetic widens 32-bit values.
+    """
+    return jax.tree.map(lambda before, after: jnp.asarray(after, before.dtype), old, new)

@@ -114,7 +114,7 @@ class Ring:
         oldest = state.steps.cursor - state.size + rank
         age = (state.observations.cursor - state.steps.read(oldest, column).slot) % self.rows
         expired = (age > self.length) & (rank < state.size)
-        state = state._replace(size=state.size - expired.sum(0))
+        state = state._replace(size=state.size - expired.sum(0, dtype=jnp.int32))
         if state.priorities is None:
             return state
         row = jnp.vstack([oldest, state.steps.cursor - self.span])

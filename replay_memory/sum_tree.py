@@ -34,7 +34,7 @@ class SumTree(NamedTuple):
     def set(self, leaf: jax.Array, priority: jax.Array) -> "SumTree":
         """Sets leaves. A repeated leaf takes its largest value, and leaf -1 is skipped."""
         node, child = jnp.divmod(jnp.where(leaf < 0, self.levels[0].size, leaf), WIDTH)
-        skip = leaf < 0
+        skip, priority = leaf < 0, priority.astype(jnp.float32)
         level = self.levels[0].at[node, child].set(0.0, mode="drop")
         levels = [level.at[node, child].max(priority, mode="drop")]
         node = jnp.where(skip, 0, node)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from replay_memory.host_rows import HostRows, HostStore
-from replay_memory.records import Tree
+from replay_memory.records import Tree, cast_like
 
 
 class Track(NamedTuple):
@@ -44,10 +44,12 @@ class Track(NamedTuple):
             return self._replace(data=self.data.write(row % self.rows, column, entries, mask))
         index = (jnp.where(mask, row % self.rows, self.rows), column)
         data = jax.tree.map(
-            lambda old, new: old.at[index].set(new, mode="drop"), self.data, entries
+            lambda old, new: old.at[index].set(new, mode="drop"),
+            self.data,
+            cast_like(self.data, entries),
         )
         return self._replace(data=data)
 
     def advance(self, count: jax.Array) -> "Track":
-        laps, cursor = jnp.divmod(self.cursor + count, self.rows)
+        laps, cursor = jnp.divmod(self.cursor + count.astype(jnp.int32), self.rows)
         return self._replace(cursor=cursor, laps=self.laps + laps)

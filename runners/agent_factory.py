@@ -65,6 +65,11 @@ def _build(cls: type[Agent], traits: Traits) -> Agent:
                 f"{', '.join(agents_that_fit(traits.action_space))}."
             )
         given["others_observation_space"], given["others_action_space"] = traits.others
+    if traits.wrapper_hiding_bounds and (misfit := cls.misfit(traits.action_space)):
+        raise InputError(
+            f"{cls.__name__} {misfit}, but the wrapper {traits.wrapper_hiding_bounds} makes the "
+            f"action space {traits.action_space}. Agents already clip their actions: remove it."
+        )
     if traits.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
         given["stack_size"] = traits.stack_size
     return cls(**given)

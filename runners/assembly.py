@@ -7,13 +7,17 @@ from typing import Any
 
 from agents.errors import InputError
 from runners.drivers import CompiledDriver, Driver, HostDriver
-from runners.environments import factories, handover, host
+from runners.environments import conventions, factories, handover, host, inspection
 from runners.environments.compiled import JaxEnvironment
 from runners.environments.course import Course
 from runners.environments.factories import Environment, Factory
 from runners.environments.host import HostEnvironment, HostEnvironments
+from runners.environments.records import Spaces, Traits
 from runners.environments.workers import Worker, WorkerEnvironments
 from runners.loop import Loop
+
+# Each host environment has its own arrays in a checkpoint, and each worker its own copy of JAX.
+MOST_HOST_ENVIRONMENTS, MOST_WORKERS = 65_536, 1_024
 
 
 class Source:
@@ -21,12 +25,28 @@ class Source:
 
     def __init__(self, factory: Factory, workers: bool = False, envs_per_worker: int = 1) -> None:
         self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
-        self._opened: list[Any] = []
+        self._opened, self._traits = host.Opened(), dict[int, Traits]()
         self._closing = contextlib.ExitStack()
 
+    def check_count(self, num_envs: int) -> None:
+        if self._workers and num_envs > MOST_WORKERS * self._envs_per_worker:
+            raise InputError(
+                f"Runner.num_envs = {num_envs:,} needs more worker processes than the limit of "
+                f"{MOST_WORKERS:,}. Lower it, or raise Runner.envs_per_worker."
+            )
+
     def open(self) -> Environment:
-        environment: Environment = self._open(1)[0]
-        return environment
+        """Opens the first environment of a driver, and inspects it."""
+        with self._beside_others() if self._opened else contextlib.nullcontext():
+            (env,) = self._open(1)
+            if not isinstance(env, JaxEnvironment | Worker):
+                self._traits[id(env)] = inspection.with_seed_checked(env, inspection.traits(env))
+        opened: Environment = env
+        return opened
+
+    def traits(self, env: Environment) -> Traits:
+        """`env` came from `open`."""
+        return env.traits if isinstance(env, JaxEnvironment | Worker) else self._traits[id(env)]
 
     def driver(
         self, loop: Loop, first: Environment, max_steps: int | None, course: Course | None = None
@@ -34,41 +54,51 @@ class Source:
         """`first` came from `open`. The loop's other environments are opened here."""
         if isinstance(first, JaxEnvironment):
             return CompiledDriver(loop, first, max_steps, course)
+        if loop.num_envs > MOST_HOST_ENVIRONMENTS:
+            raise InputError(
+                f"Runner.num_envs = {loop.num_envs:,} is above the limit of "
+                f"{MOST_HOST_ENVIRONMENTS:,} for environments on the host. Lower it, or use a JAX "
+                "environment."
+            )
+        wanted = loop.agent.observation_space, loop.agent.action_space
         if isinstance(first, Worker):
-            return HostDriver(loop, self._in_workers(first, loop.num_envs, max_steps), course)
-        envs = [first, *self._open(loop.num_envs - 1)]
-        members = [HostEnvironment(env, max_steps) for env in envs]
+            with self._beside_others():
+                workers = self._in_workers(first, loop.num_envs, max_steps, wanted)
+            return HostDriver(loop, workers, course)
+        members = [HostEnvironment(first, max_steps, wanted)]
+        # A simulator may only connect when it is reset, which the adapter does.
+        with self._beside_others():
+            others = self._open(loop.num_envs - 1)
+            members += [HostEnvironment(env, max_steps, wanted) for env in others]
         return HostDriver(loop, HostEnvironments(members), course)
 
     def close(self) -> None:
         self._closing.close()
 
-    def _in_workers(self, first: Worker, count: int, max_steps: int | None) -> WorkerEnvironments:
+    def _in_workers(
+        self, first: Worker, count: int, max_steps: int | None, wanted: Spaces
+    ) -> WorkerEnvironments:
         size = self._envs_per_worker
         shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
         workers = [first, *self._open(len(shares) - 1)]
-        with self._beside_others():
-            return WorkerEnvironments(workers, shares, max_steps)
+        return WorkerEnvironments(workers, shares, max_steps, wanted)
 
     def _open(self, count: int) -> list[Any]:
-        with self._beside_others() if self._opened else contextlib.nullcontext():
-            envs = [self._open_one() for _ in range(count)]
-            for env in envs:
-                if isinstance(env, Worker):
-                    env.wait_until_open()
-                # A simulator may only connect when it is reset.
-                factories.traits(env)
+        envs = [self._open_one() for _ in range(count)]
+        for env in envs:
+            if isinstance(env, Worker):
+                env.wait_until_open()
         return envs
 
     def _open_one(self) -> Environment:
         if self._workers:
             env: Environment = Worker(handover.pack(self._factory))
         else:
-            env = factories.adapt(self._factory())
-        host.check_new(env, self._opened)
-        self._opened.append(env)
+            env = factories.adapt(conventions.build(self._factory))
+        # A JAX environment holds no state, so one can serve twice.
         if not isinstance(env, JaxEnvironment):
-            self._closing.callback(env.close)
+            self._opened.add(env)
+            self._closing.callback(host.close, env)
         return env
 
     @contextlib.contextmanager

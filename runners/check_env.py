@@ -3,7 +3,6 @@
 python -m runners.check_env --environment_name=CartPole-v1
 """
 
-import contextlib
 from collections.abc import Sequence
 
 import gin
@@ -23,10 +22,8 @@ def check_env(environment_name: str | None, gin_bindings: Sequence[str] = ()) ->
         raise InputError("Give --environment_name, such as CartPole-v1 or my_module:MyEnv-v0.")
     run_experiment.load_gin_configs([], [*gin_bindings, *chosen * (environment_name is not None)])
     runner = gin.get_bindings(run_experiment.Runner)
-    env = factories.adapt((runner.get("create_environment_fn") or factories.default_factory())())
-    with contextlib.ExitStack() as opened:
-        opened.callback(getattr(env, "close", lambda: None))
-        return checks.check(env, runner.get("max_steps_per_episode"))
+    factory = runner.get("create_environment_fn") or factories.default_factory()
+    return checks.check(factory, runner.get("max_steps_per_episode"))
 
 
 def _main() -> None:

@@ -9,7 +9,7 @@ from agents import spaces
 from agents.agent import Agent, AgentState, Mode
 from replay_memory.records import Step, Tree
 from runners.assembly import Source
-from runners.environments import factories, parameters
+from runners.environments import parameters
 from runners.environments.records import Episode
 from runners.loop import Loop
 from runners.notices import notice
@@ -37,8 +37,8 @@ class Evaluation:
         watched: bool = False,
     ) -> None:
         self.environment = source.open()
-        traits = factories.traits(self.environment)
-        factories.check_fit(traits, agent, "evaluation environment")
+        self.traits = traits = source.traits(self.environment)
+        traits.check_fit((agent.observation_space, agent.action_space), "evaluation environment")
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and traits.time_limit is None
         loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE, watched=watched)

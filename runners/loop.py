@@ -20,7 +20,7 @@ from agents.errors import InputError
 from agents.memory import Lesson
 from replay_memory import Ring, RingState, Step
 from replay_memory.host_rows import HostStore
-from replay_memory.records import Tree
+from replay_memory.records import Tree, cast_like
 from replay_memory.views import push_frame
 from runners import faults
 from runners.clock import Stream, Tick, key_at, step_at, stream_keys, ticks
@@ -132,7 +132,7 @@ class Loop:
         self, agent_state: AgentState, state: LoopState, timestep: TimeStep, tick: Tick, learn: bool
     ) -> tuple[AgentState, LoopState]:
         """Takes in the result of the pending action. With `learn` false no lesson may be due."""
-        flags = faults.input_flags(self.agent, timestep)
+        before, flags = state, faults.input_flags(self.agent, timestep)
         state = state._replace(fault=faults.note(state.fault, flags, tick))
         if self.ring is not None and state.ring is not None:
             step = self._step(state.pending, timestep)
@@ -147,7 +147,9 @@ class Loop:
             agent_state.params, state.keys, state.pending, timestep.observation, is_first, tick
         )
         last_result = timestep if self._watched else None
-        return agent_state, state._replace(pending=pending, last_result=last_result)
+        return agent_state, cast_like(
+            before, state._replace(pending=pending, last_result=last_result)
+        )
 
     def restart(
         self, params: Tree, state: LoopState, frame: Tree, restarted: jax.Array, tick: Tick
@@ -221,7 +223,7 @@ class Loop:
             result = self._lesson(agent_state, ring_state, key, step_at(tick))
             sums = jnp.array([result.metrics[name] for name in self.metric_names], jnp.float32)
             tally = Tally(tally.sums + sums, tally.updates + result.updates)
-            return result.state, result.ring_state.priorities, tally
+            return cast_like(carry, (result.state, result.ring_state.priorities, tally))
 
         agent_state, priorities, tally = jax.lax.fori_loop(
             jnp.uint32(0), tick[2], lesson, (agent_state, ring.priorities, state.tally)

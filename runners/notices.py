@@ -1,7 +1,1 @@
-"""Things that the user should know and that do not stop a run."""
-
-import sys
-
-
-def notice(message: str) -> None:
-    print(f"Notice: {message}", file=sys.stderr, flush=True)
+from agents.notices import notice as notice

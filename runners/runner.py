@@ -7,24 +7,27 @@ import os
 import re
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import gin
 
-from agents import description
+from agents import description, spaces
 from agents.agent import Agent, Mode
 from agents.errors import InputError
+from agents.notices import notice
 from agents.settings import Count, Fixed, Natural, Settings, annotations
 from runners import assembly, opening, resources
 from runners.agent_factory import create_agent
 from runners.demonstrations import expert
 from runners.drivers import Driver
-from runners.environments import factories, parameters
+from runners.environments import cautions, factories, parameters
 from runners.environments.course import Course
+from runners.environments.records import Traits
 from runners.evaluation import Evaluation
 from runners.gin_config import bindings, operative
 from runners.loop import Loop
-from runners.storage import folder
+from runners.storage import folder, stored_spaces
 from runners.tuning import tune_process
 
 Location = str | os.PathLike  # type: ignore[type-arg]
@@ -93,13 +96,16 @@ class Runner(Settings):
                 factory = self.create_environment_fn or factories.default_factory()
                 source = assembly.Source(factory, self.worker_processes, self.envs_per_worker)
                 opened.callback(source.close)
+                source.check_count(self.num_envs)
                 env, course = source.open(), parameters.course()
             self._environment = bindings.literals(called)
-            self.agent: Agent = (self.create_agent_fn or create_agent)(env)
+            self._traits = source.traits(env)
+            self.agent = self._create_agent(env)
             self.driver = self._open_training(env, course, source)
             with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
                 self.evaluation = self._open_evaluation(source)
             self._evaluation_environment = bindings.literals(called)
+            self._tell_cautions(source.traits(env))
             self.settings = self._describe()
             self.config = operative.settle(self)
             self.close = weakref.finalize(self, opened.pop_all().close)
@@ -119,6 +125,9 @@ class Runner(Settings):
         environment["Runner.max_steps_per_episode"] = repr(self.max_steps_per_episode)
         if self.create_environment_fn is not None:
             environment["Runner.create_environment_fn"] = _name(self.create_environment_fn)
+        stateful = self._traits.wrappers_with_statistics
+        if unsaved := [wrapper.name for wrapper in stateful if wrapper.changes_observations]:
+            return {"environment": environment, "unsaved_wrappers": unsaved}
         return {"environment": environment}
 
     def dry_run(self) -> str:
@@ -141,10 +150,29 @@ class Runner(Settings):
         twin.config = re.sub(r"(?m)^(\w*Runner\.seed = ).*", rf"\g<1>{seed}", self.config)
         return twin
 
+    def _create_agent(self, env: Any) -> Agent:
+        traits = self._traits
+        if self.base_dir:
+            traits = stored_spaces.as_begun(traits, Path(self.base_dir).expanduser())
+        agent = self.create_agent_fn(env) if self.create_agent_fn else create_agent(traits)
+        if not isinstance(agent, Agent):
+            raise InputError(f"Runner.create_agent_fn must return an Agent, not {agent!r}.")
+        self._traits.check_fit((agent.observation_space, agent.action_space), "environment")
+        return agent
+
+    def _tell_cautions(self, own: Traits) -> None:
+        every = [own, self.evaluation.traits] if self.evaluation else [own]
+        found = [text for traits in every for text in cautions.of_traits(traits)]
+        has_mask = spaces.has_mask(own.observation_space)
+        if has_mask and not spaces.has_mask(self.agent.observation_space):
+            found.append(
+                "this agent was built without the mask of action_masks(), so it takes illegal "
+                "actions too. A new run with the built-in create_agent uses the mask."
+            )
+        for text in dict.fromkeys(found):
+            notice(text)
+
     def _open_training(self, env: Any, course: Course | None, source: assembly.Source) -> Driver:
-        if not isinstance(self.agent, Agent):
-            raise InputError(f"Runner.create_agent_fn must return an Agent, not {self.agent!r}.")
-        factories.check_fit(factories.traits(env), self.agent, "environment")
         loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
         if self.replay_on_host or (self.replay_on_host is None and resources.crowds_device(loop)):
             loop = Loop(

@@ -15,7 +15,6 @@ from agents.multi_agent.learner import JointLearner
 from agents.multi_agent.roster import Seat
 from agents.multi_agent.team import Team
 from agents.settings import Settings, configurable
-from runners.environments import factories
 from runners.environments.records import Traits
 
 
@@ -43,6 +42,7 @@ def create_team(traits: Traits, create_player: Callable[[Traits], Agent]) -> Tea
         return traits._replace(
             observation_space=observations[game.PLAYERS][name],
             action_space=actions[name],
+            declared_spaces=None,
             others=(
                 Tuple(observations[game.PLAYERS][other] for other in others),
                 Tuple(actions[other] for other in others),
@@ -83,7 +83,7 @@ def _frozen(path: str, name: str) -> Policy:
 
 
 def _check_fit(seat: Seat, traits: Traits, agent: Agent) -> None:
-    factories.check_fit(traits, agent, f"player {seat.name}")
+    traits.check_fit((agent.observation_space, agent.action_space), f"player {seat.name}")
     if not isinstance(agent, JointLearner) or seat.frozen_policy:
         return
     if traits.takes_turns:

@@ -115,11 +115,11 @@ def stein_direction(x: jax.Array, slope: jax.Array, z: jax.Array) -> jax.Array:
 
 def _median(values: jax.Array) -> jax.Array:
     """Finds the middle two of values of 0 or more bit by bit, since a CPU sorts very slowly."""
-    bits = jax.lax.bitcast_convert_type(values, jnp.int32)
+    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
     ranks = jnp.array([(len(values) - 1) // 2, len(values) // 2])
 
     def refine(index: jax.Array, found: jax.Array) -> jax.Array:
-        higher = found | 1 << (30 - index)
+        higher = found | 1 << (30 - jnp.int32(index))
         return jnp.where((bits < higher[:, None]).sum(-1) <= ranks, higher, found)
 
     middle = jax.lax.fori_loop(0, 31, refine, jnp.zeros(2, jnp.int32))

@@ -41,6 +41,8 @@ class Conv(nn.Module):
         if self.spectral_norm:
             kernel /= top_singular_value(kernel.reshape(-1, self.features))
         convolve = cpu_convolution if jax.default_backend() == "cpu" else plain_convolution
+        # Under `jax_enable_x64` the kernel has 64 bits, and a convolution promotes nothing.
+        x = x.astype(jnp.result_type(x, kernel))
         return convolve(x, kernel, self.stride, self.padding) + bias
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary, Space
 from numpy.typing import NDArray
 
-from agents import Demonstrations, spaces, tensor_file
+from agents import Demonstrations, spaces
 from agents.actions import ActionLayout
 from agents.agent import Agent, AgentState
 from agents.errors import InputError
@@ -121,7 +121,8 @@ def _episodes(wanted: Demonstrations, agent: Agent) -> list[Trajectory]:
 
 def _fit(recording: Recording, agent: Agent) -> list[Trajectory]:
     """A mask that only the recording has is dropped. One that it lacks allows everything."""
-    source, own, seen = recording.source, agent.observation_space, recording.observation_space
+    source, own = recording.source, agent.observation_space
+    seen = _without_extra_parts(recording.observation_space, own)
     has_mask = spaces.has_mask(own) and spaces.has_mask(seen)
     pairs = (own, seen) if has_mask else (visible(own), visible(seen))
     read_observations = _reader(source, "observation", *pairs)
@@ -141,13 +142,23 @@ def _fit(recording: Recording, agent: Agent) -> list[Trajectory]:
     return [fit(episode) for episode in recording.episodes]
 
 
+def _without_extra_parts(given: Space[Any], wanted: Space[Any] | None) -> Space[Any]:
+    """Drops the parts of a Dict that no agent can read, such as text, or that `wanted` lacks."""
+    if not isinstance(given, Dict):
+        return given
+    own = dict(wanted.items()) if isinstance(wanted, Dict) else {}
+    parts = {key: _without_extra_parts(part, own.get(key)) for key, part in given.items()}
+    names = own.keys() - {spaces.MASK}
+    if names and names <= parts.keys():
+        return Dict({key: part for key, part in parts.items() if key in own})
+    readable = {key: part for key, part in parts.items() if spaces.is_supported(part)}
+    return Dict(readable or parts)
+
+
 def _reader(source: str, role: str, wanted: Space[Any], given: Space[Any]) -> Any:
     """Returns a function from a batch of `given` to one of `wanted`. Unnamed parts go by order."""
     spaces.check_supported(given, f"{source} {role}")
-    fields, recorded = (
-        tensor_file.flatten({role: spaces.map_leaves(lambda leaf: leaf, space)})
-        for space in (wanted, given)
-    )
+    fields, recorded = (spaces.named_leaves(role, space) for space in (wanted, given))
     are_named = all(isinstance(space, Dict) and len(space) > 1 for space in (wanted, given))
     if len(fields) != len(recorded) or (are_named and list(fields) != list(recorded)):
         raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agents.agent import AgentState
 from agents.tensor_file import Arrays
+from agents.unknown_choices import UnknownChoices
 from runners import faults
 from runners.environments.course import Course, CourseState
 from runners.environments.records import Episode
@@ -24,6 +25,7 @@ class Driver(abc.ABC):
 
     def __init__(self, loop: Loop, course: Course | None) -> None:
         self.loop, self.course = loop, course
+        self._unknown_choices = UnknownChoices(loop.agent.observation_space)
 
     @property
     @abc.abstractmethod

@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from agents import tensor_file
 from agents.agent import AgentState
 from agents.tensor_file import Arrays
-from replay_memory.records import Tree
+from replay_memory.records import Tree, cast_like
 from runners.clock import Stream, Tick, key_at, stream_keys
 from runners.drivers.base import CHUNK_SECONDS, MOST_ROUNDS, Driver
 from runners.environments.compiled import NO_TIME_LIMIT, EpisodeState, JaxEnvironment
 from runners.environments.course import Course, CourseState, Values
 from runners.environments.records import Episode
 from runners.loop import Loop, LoopState
+
+# A chunk reports on every step of every environment, and this bounds that report.
+_MOST_STEPS = 1 << 20
 
 
 class World(NamedTuple):
@@ -42,7 +45,7 @@ class CompiledDriver(Driver):
         if course:
             environment.check_parameters(course.names)
         self.environment, self._max_steps = environment, max_steps
-        self._affordable_rounds, self._most_rounds = 4, MOST_ROUNDS
+        self._affordable_rounds, self._most_rounds = 4, most_rounds(loop.num_envs)
         self._info_names: list[str] = []
         self._begin = jax.jit(self._begin_of)
         self._chunk = jax.jit(self._chunk_of, donate_argnums=(0, 1, 2) if loop.learns else (1, 2))
@@ -70,7 +73,10 @@ class CompiledDriver(Driver):
             self.agent_state, self.state, self.world, schedule, rounds, until_ending
         )
         self.agent_state, rounds = agent_state or self.agent_state, int(done)
-        episodes = self._read_endings(np.asarray(endings)[:rounds])
+        endings, choices = np.split(np.asarray(endings)[:rounds], [2 + len(self._info_names)], -1)
+        episodes = self._read_endings(endings)
+        if self.loop.learns:
+            self._unknown_choices.tell(choices)
         self.step += rounds * self.loop.num_envs
         affordable = int(rounds * CHUNK_SECONDS / (time.monotonic() - began)) + 1
         self._affordable_rounds = min(affordable, 8 * self._affordable_rounds)
@@ -137,7 +143,7 @@ class CompiledDriver(Driver):
         episodes, timestep, ending = step(own_keys, world.episodes, action, limit, upcoming)
         if self.course and course:
             course = self.course.advance(course, ending.ended, ending.total_reward, tick)
-        return World(episodes, course), timestep, ending
+        return cast_like(world, World(episodes, course)), timestep, ending
 
     def _chunk_of(
         self,
@@ -157,16 +163,24 @@ class CompiledDriver(Driver):
             world, timestep, ending = self._step(state.keys, world, loop.action(state), tick)
             agent_state, state = loop.advance(agent_state, state, timestep, tick, loop.learns)
             numbers = [ending.info[name] for name in self._info_names]
+            numbers += self._unknown_choices.find(timestep.observation)
             row = jnp.stack([ending.ended * ending.length, ending.total_reward, *numbers], -1)
-            endings = jax.lax.dynamic_update_index_in_dim(endings, row, index, 0)
+            endings = jax.lax.dynamic_update_index_in_dim(
+                endings, row.astype(endings.dtype), index, 0
+            )
             if not loop.learns:
                 rounds = jnp.where(until_ending & ending.ended.any(), 0, rounds)
             return agent_state, state, world, endings, index + 1, rounds
 
-        endings = jnp.zeros((len(schedule), loop.num_envs, 2 + len(self._info_names)))
+        width = 2 + len(self._info_names) + len(self._unknown_choices)
+        endings = jnp.zeros((len(schedule), loop.num_envs, width))
         carry = (agent_state, state, world, endings, jnp.int32(0), jnp.int32(rounds))
         agent_state, *rest, _ = jax.lax.while_loop(lambda c: c[-2] < c[-1], one_round, carry)
         return agent_state if loop.learns else None, *rest
+
+
+def most_rounds(num_envs: int) -> int:
+    return int(np.clip(_MOST_STEPS // num_envs, 1, MOST_ROUNDS))
 
 
 def _is_key(leaf: Tree) -> bool:

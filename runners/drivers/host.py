@@ -93,10 +93,13 @@ class HostDriver(Driver):
         programs, keys = self._programs, np.array(self.state.keys)
         learner, own = jax.tree.leaves(self.agent_state), jax.tree.leaves(self.state)
         num_params = len(jax.tree.leaves(self.agent_state.params))
+        seen, is_watched = [], self.loop.learns and len(self._unknown_choices) > 0
         try:
             for tick in self.loop.ticks(self.step, rounds):
                 timestep, ended = self._step_environments(keys, tick)
                 self.step += self.loop.num_envs
+                if is_watched:
+                    seen.append(timestep.observation)
                 news = programs.packing.pack((timestep, tick))
                 if tick[2]:
                     learner, own, self._action = programs.learn(learner, own, news)
@@ -108,6 +111,7 @@ class HostDriver(Driver):
         finally:
             self.agent_state = _shaped(self.agent_state, learner)
             self.state = _shaped(self.state, own)
+        self._unknown_choices.check(seen)
         return episodes
 
     def _step_environments(self, keys: Tree, tick: Tree) -> tuple[TimeStep, list[Episode]]:
@@ -147,8 +151,10 @@ class HostDriver(Driver):
             notice(
                 f"{restarted.sum()} of {restarted.size} environments did not repeat their episode "
                 "from its seed and actions. Those episodes are stored as truncated, so the run "
-                "will differ from an undisturbed one. Draw all randomness from self.np_random, or "
-                "give the environment snapshot() and restore() methods."
+                "will differ from an undisturbed one. Something else decides an episode: "
+                "randomness that is not self.np_random's, state that earlier episodes left in the "
+                "environment or a wrapper, or a change to its code. `python -m runners.check_env` "
+                "tells the first two apart, and snapshot() and restore() methods cure both."
             )
             tick = ticks(np.array(self.step), np.array(0))
             restart = jax.jit(self.loop.restart, donate_argnums=1)

@@ -10,12 +10,8 @@ import numpy as np
 
 from agents import traced
 from replay_memory.records import Tree
-from runners.drivers.base import MOST_ROUNDS
-from runners.drivers.compiled import CompiledDriver
+from runners.drivers.compiled import CompiledDriver, most_rounds
 from runners.environments.records import Episode
-
-# A chunk reports on every step of every environment, and this bounds that report.
-_MOST_STEPS = 1 << 20
 
 
 class Lanes(CompiledDriver):
@@ -30,9 +26,7 @@ class Lanes(CompiledDriver):
         own = [traced.numbers(driver.loop.agent) for driver in drivers]
         columns = {path: [numbers[path] for numbers in own] for path in own[0]}
         self._numbers = {p: np.array(c, np.float32) for p, c in columns.items() if len(set(c)) > 1}
-        self._most_rounds = int(
-            np.clip(_MOST_STEPS // self._count // self.loop.num_envs, 1, MOST_ROUNDS)
-        )
+        self._most_rounds = most_rounds(self._count * self.loop.num_envs)
         self._chunk = jax.jit(self._chunk_of_all, donate_argnums=(0, 1, 2))
 
     def can_trace(self) -> bool:

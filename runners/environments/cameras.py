@@ -19,6 +19,9 @@ from runners.video import Picture
 
 _SHORTEST_SIDE = 240
 _DEFAULT_RATE = 15
+_CHANNELS = (1, 3, 4)
+# Floats below this are shares of white, which may overshoot 1. Others are in 0..255.
+_BRIGHTEST_SHARE = 2
 
 
 class Camera(NamedTuple):
@@ -122,14 +125,20 @@ def _colours(channels: int) -> Any:
 def _picture(drawn: Any) -> Picture:
     if isinstance(drawn, tuple):
         drawn = _from_figure(drawn[0])
-    array = np.asarray(drawn)
-    if array.ndim != 3 or array.shape[-1] not in (3, 4) or array.dtype.kind not in "iu":
+    array = np.atleast_3d(drawn)
+    if array.ndim == 3 and array.shape[-1] not in _CHANNELS and array.shape[0] in _CHANNELS:
+        array = np.moveaxis(array, 0, -1)
+    if array.ndim != 3 or array.shape[-1] not in _CHANNELS or array.dtype.kind not in "biuf":
         raise InputError(
-            "The environment's render must return a uint8 array of shape (height, width, 3), but "
-            f"it returned {array.dtype} of shape {array.shape}."
+            "The environment's render must return an array of shape (height, width, 3), but it "
+            f"returned {array.dtype} of shape {np.shape(drawn)}."
         )
+    if array.dtype.kind in "bf" and array.max() < _BRIGHTEST_SHARE:
+        array = array * 255.0
+    rgb = np.broadcast_to(array[..., :3], (*array.shape[:2], 3))
     zoom = max(1, _SHORTEST_SIDE // min(array.shape[:2]))
-    return array[..., :3].astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
+    pixels: Picture = np.rint(rgb.astype(np.float32)).clip(0, 255).astype(np.uint8)
+    return pixels.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def _from_figure(figure: Any) -> Any:

@@ -1,5 +1,6 @@
 """Finds what in an environment will hurt learning: from its spaces, and from random play."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Iterator
@@ -11,16 +12,16 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 from gymnasium.utils import env_checker, passive_env_checker
 
-from agents import spaces, tensor_file
+from agents import spaces
 from agents.actions import ActionLayout
 from agents.agent import agents_that_fit
 from agents.errors import InputError
-from runners.environments import factories
+from runners.environments import cautions, conventions, factories, host
 from runners.environments.records import Traits
-from runners.environments.trials import Trial
+from runners.environments.trials import Played, Trial
 
 _NATURE_CNN_PIXELS = 36
-_STEPS = 200
+_STEPS, _OTHER_EPISODES = 200, 100
 
 
 class Report(NamedTuple):
@@ -32,29 +33,69 @@ class Report(NamedTuple):
         return "\n".join([*found, f"Agents that fit: {', '.join(self.agents) or 'none'}."])
 
 
-def check(env: Any, max_steps: int | None = None) -> Report:
-    """Raises the `InputError` that training would, unless it is about a space."""
+def check(factory: factories.Factory, max_steps: int | None = None) -> Report:
+    """Raises the `InputError` that training would, unless it is about a space.
+
+    It holds one environment open at a time.
+    """
+    with _opened(factory) as env:
+        try:
+            spaces.check_supported(env.observation_space, "observation")
+            spaces.check_supported(env.action_space, "action")
+        except InputError as error:
+            return Report([error.message], [])
+        traits = factories.traits(env)
+        if misfit := _mask_misfit(traits):
+            return Report([misfit], [])
+        trial = Trial(env, traits)
+        has_limit = bool(max_steps or traits.time_limit)
+        # Without a known limit, play goes on until the environment shows one of its own.
+        steps = trial.play(_STEPS, until_truncated=not has_limit)
+        found = [
+            *(text[0].upper() + text[1:] for text in cautions.of_traits(factories.traits(env))),
+            *_images(traits.observation_space),
+            *_actions(traits.action_space),
+            *_play(steps, trial, traits, has_limit),
+        ]
+        trial.play_other_episodes(_OTHER_EPISODES)
+        repeats = _agree(steps, trial.play(min(len(steps), _STEPS)))
+        is_checkable = isinstance(env, gymnasium.Env) and not trial.got_stuck
+        of_gymnasium = list(_gymnasium_findings(env, trial)) if is_checkable else []
+    if not (repeats or traits.wrappers_with_statistics):
+        found.append(_why_not_repeated(factory, steps))
+    return Report(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(traits.action_space))
+
+
+@contextlib.contextmanager
+def _opened(factory: factories.Factory) -> Iterator[Any]:
+    env = factories.adapt(conventions.build(factory))
     try:
-        spaces.check_supported(env.observation_space, "observation")
-        spaces.check_supported(env.action_space, "action")
-    except InputError as error:
-        return Report([error.message], [])
-    traits = factories.traits(env)
-    if misfit := _mask_misfit(traits):
-        return Report([misfit], [])
-    trial = Trial(env, traits)
-    found = [
-        *_images(traits.observation_space),
-        *_actions(traits.action_space),
-        *_play(trial, traits, has_limit=bool(max_steps or traits.time_limit)),
-    ]
-    if isinstance(env, gymnasium.Env) and not trial.got_stuck:
-        found += _gymnasium_findings(env, trial)
-    return Report(list(dict.fromkeys(found)), agents_that_fit(traits.action_space))
+        yield env
+    finally:
+        host.close(env)
 
 
-def _named_leaves(name: str, space: Space[Any]) -> dict[str, Any]:
-    return tensor_file.flatten({name: spaces.map_leaves(lambda leaf: leaf, space)})
+def _agree(first: Played, second: Played) -> bool:
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=False)
+    return all(np.array_equal(one, other, equal_nan=True) for one, other in pairs)
+
+
+def _why_not_repeated(factory: factories.Factory, steps: Played) -> str:
+    """A new instance has the same past as the first had, so only randomness can set it apart."""
+    with _opened(factory) as env:
+        again = Trial(env, factories.traits(env)).play(min(len(steps), _STEPS))
+    if _agree(steps, again):
+        return (
+            "Earlier episodes matter: the same seed and actions gave the same episode in a new "
+            "instance, but another in one that had been used. So a resumed run differs from an "
+            "undisturbed one. Let reset clear all state, such as a physics world or a counter, or "
+            "give the environment snapshot() and restore() methods."
+        )
+    return (
+        "The seed is ignored: the same seed and actions gave two different episodes, so a run "
+        "cannot be repeated or resumed exactly. Call super().reset(seed=seed), and draw from "
+        "self.np_random."
+    )
 
 
 def _mask_misfit(traits: Traits) -> str | None:
@@ -68,9 +109,9 @@ def _mask_misfit(traits: Traits) -> str | None:
 
 
 def _images(space: Space[Any]) -> Iterator[str]:
-    for name, leaf in _named_leaves("observation", space).items():
+    for name, leaf in spaces.named_leaves("observation", space).items():
         side = spaces.image_size(leaf)
-        if side and leaf.dtype.kind == "f":
+        if side and leaf.dtype.kind == "f" and not cautions.is_unscaled_picture(leaf):
             yield (
                 f"The {name} is a float image, which reaches the network unscaled and takes four "
                 "times the memory in replay. Return uint8 in 0..255."
@@ -81,33 +122,20 @@ def _images(space: Space[Any]) -> Iterator[str]:
                 "side it gets SmallCNN, since NatureCNN does not fit. That suits a grid; render a "
                 "picture larger."
             )
-        elif not side and isinstance(leaf, Box) and len(leaf.shape) > 2:
-            yield (
-                f"The {name} has shape {leaf.shape}, too tiny or with too many axes for an image, "
-                "so it is flattened. An image has a height, a width and at most one more axis."
-            )
 
 
 def _actions(space: Space[Any]) -> Iterator[str]:
-    for name, leaf in _named_leaves("action", space).items():
-        if not isinstance(leaf, Box):
-            continue
-        if not leaf.is_bounded():
-            yield (
-                f"The {name} {leaf} is unbounded, so agents cannot scale their actions to it and "
-                "some refuse it. Give it finite bounds."
-            )
-        elif not np.allclose(leaf.low, -leaf.high.astype(float)):
+    for name, leaf in spaces.named_leaves("action", space).items():
+        is_bounded = isinstance(leaf, Box) and spaces.has_bounds(leaf).all()
+        if is_bounded and not np.allclose(leaf.low, -leaf.high.astype(float)):
             yield (
                 f"The {name} {leaf} is lopsided: an untrained agent acts around the middle of the "
                 "bounds, not around 0. If 0 means doing nothing, make them symmetric."
             )
 
 
-def _play(trial: Trial, traits: Traits, has_limit: bool) -> Iterator[str]:
-    # Without a known limit, play goes on until the environment shows one of its own.
-    steps = trial.play(_STEPS, until_truncated=not has_limit)
-    leaves = _named_leaves("observation", traits.observation_space)
+def _play(steps: Played, trial: Trial, traits: Traits, has_limit: bool) -> Iterator[str]:
+    leaves = spaces.named_leaves("observation", traits.observation_space)
     for timestep, _ in steps:
         if not np.isfinite(timestep.reward):
             yield "The reward is sometimes NaN or infinite, which stops a run."
@@ -128,14 +156,6 @@ def _play(trial: Trial, traits: Traits, has_limit: bool) -> Iterator[str]:
             f"There is no time limit: random play ended {len(lengths)} episodes in "
             f"{len(steps):,} steps, and nothing cuts off a policy that never ends one. Register "
             "the environment with max_episode_steps, or bind Runner.max_steps_per_episode."
-        )
-    again = trial.play(min(len(steps), _STEPS))
-    pairs = zip(jax.tree.leaves(steps), jax.tree.leaves(again), strict=False)
-    if not all(np.array_equal(first, second, equal_nan=True) for first, second in pairs):
-        yield (
-            "The seed is ignored: the same seed and actions gave two different episodes, so a run "
-            "cannot be repeated or resumed exactly. Call super().reset(seed=seed), draw from "
-            "self.np_random, and let reset clear all state."
         )
 
 
@@ -162,7 +182,7 @@ def _gymnasium_findings(env: Any, trial: Trial) -> Iterator[str]:
             warnings.simplefilter("always")
             try:
                 part()
-            except (AssertionError, gymnasium.error.Error) as error:
+            except (AssertionError, TypeError, ValueError, gymnasium.error.Error) as error:
                 warnings.warn(str(error), stacklevel=1)
         for warning in caught:
             yield "Gymnasium's checker: " + re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message))

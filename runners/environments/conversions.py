@@ -1,8 +1,10 @@
 """Copies a host environment's values into arrays of fixed shape and dtype."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium.spaces import Space
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
     """Returns a copy, because an environment may go on writing to the arrays that it returned."""
     try:
         return spaces.map_leaves(_read_leaf, space, dtypes, observation)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
         raise InputError(
             f"The environment's observation does not fit its observation_space {space}: {error!r}. "
             "Make the two agree."
@@ -32,13 +34,30 @@ def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
     raise ValueError(f"shape {array.shape} is not {leaf.shape}")
 
 
-def read_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
-        kinds = result if isinstance(result, tuple | list) else [result]
+def read_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
+    if not _ends_in_info(result, 2):
+        raise InputError(
+            "The environment's reset must return (observation, info) with a dict as info, as in "
+            f"Gymnasium, but it returned ({_kinds(result)})."
+        )
+    return result[0], result[1]
+
+
+def _ends_in_info(result: Any, length: int) -> bool:
+    is_sequence = isinstance(result, tuple | list)
+    return is_sequence and len(result) == length and isinstance(result[-1], dict | Mapping)
+
+
+def _kinds(result: Any) -> str:
+    values = result if isinstance(result, tuple) else [result]
+    return ", ".join(type(value).__name__ for value in values)
+
+
+def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+    if not _ends_in_info(result, 5):
         raise InputError(
             "The environment's step must return (observation, reward, terminated, truncated, "
-            "info) with a dict as info, as in Gymnasium, but it returned "
-            f"({', '.join(type(value).__name__ for value in kinds)})."
+            f"info) with a dict as info, as in Gymnasium, but it returned ({_kinds(result)})."
         )
     observation, reward, terminated, truncated, info = result
     return (
@@ -60,13 +79,13 @@ def read_number(name: str, value: Any) -> float:
         raise InputError(f"The environment's {name} must be one number, not {value!r}.") from None
 
 
-def info_numbers(info: dict[str, Any]) -> dict[str, float]:
+def info_numbers(info: Mapping[str, Any]) -> dict[str, float]:
     return {
         str(name): read_number(name, value)
         for name, value in info.items()
         if isinstance(value, numbers.Real)
         or (
-            isinstance(value, np.ndarray | np.bool_)
+            isinstance(value, np.ndarray | np.bool_ | jax.Array)
             and value.size == 1
             and value.dtype.kind in "biuf"
         )

@@ -6,9 +6,8 @@ from typing import Any
 import gin
 import gymnasium
 
-from agents import spaces
 from agents.errors import InputError
-from runners.environments import host, petting_zoo
+from runners.environments import host, inspection, petting_zoo
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled import JaxEnvironment
 from runners.environments.games import create_game
@@ -43,7 +42,7 @@ def adapt(env: Any) -> Environment:
         )
     if callable(getattr(env, "observation_space", None)) and not isinstance(env, type):
         return JaxEnvironment(env)
-    if not (isinstance(env, JaxEnvironment | Worker) or host.is_environment(env)):
+    if not (isinstance(env, JaxEnvironment | Worker) or inspection.is_environment(env)):
         raise InputError(
             f"{env!r} is not an environment. Runner.create_environment_fn must return a "
             "gymnasium.Env with an observation_space and an action_space, or a gymnax environment."
@@ -53,15 +52,4 @@ def adapt(env: Any) -> Environment:
 
 
 def traits(env: Environment) -> Traits:
-    return env.traits if isinstance(env, JaxEnvironment | Worker) else host.traits(env)
-
-
-def check_fit(env: Traits, agent: Any, name: str) -> None:
-    """Refuses an environment whose values differ in form from those that the agent knows."""
-    for role in ("observation_space", "action_space"):
-        given, wanted = getattr(env, role), getattr(agent, role)
-        if spaces.form(given) != spaces.form(wanted):
-            raise InputError(
-                f"The {name}'s {role} is {given}, but the agent's is {wanted}. Bind an "
-                "environment with the same spaces."
-            )
+    return env.traits if isinstance(env, JaxEnvironment | Worker) else inspection.traits(env)

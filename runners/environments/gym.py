@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import re
-import traceback
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import gin
@@ -16,6 +14,7 @@ from gymnasium.envs import registration
 from agents.errors import InputError, suggest
 from agents.settings import Range, checked, normalise
 from runners import extras
+from runners.environments import conventions
 from runners.environments.compiled import NO_TIME_LIMIT, JaxEnvironment
 from runners.environments.host import Env
 from runners.gin_config import parsing
@@ -87,15 +86,13 @@ def create_gym_environment(
 def _wrap(env: Any, wrapper: Callable[..., Any]) -> Any:
     try:
         return wrapper(env)
-    except AssertionError as error:
-        # Gymnasium's wrappers refuse an environment by assertion, often with no message.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        if not Path(frame.filename).is_relative_to(Path(gymnasium.__file__).parent):
-            raise
-        raise InputError(
-            f"A wrapper in create_gym_environment.wrappers does not fit {env}: it needs "
-            f"`{frame.line}`. Remove it, or change the environment or its backend."
-        ) from None
+    except Exception as error:
+        cure = (
+            f"A wrapper in create_gym_environment.wrappers does not fit {env}. Remove it, or "
+            "change the environment or its backend."
+        )
+        conventions.explain(error, cure)
+        raise
 
 
 def _make(name: str, kwargs: dict[str, Any]) -> Env:

@@ -14,6 +14,7 @@ import gin
 from gin import config as gin_state
 
 from agents.errors import InputError
+from runners.environments import conventions
 from runners.gin_config import bindings
 
 _CURE = "Define it at the top level of a module, or bind Runner.worker_processes = False."
@@ -62,7 +63,7 @@ def follow(recipe: Recipe) -> tuple[Any, list[Call]]:
     else:
         raise InputError(f"A worker process cannot import {recipe.factory}. {_CURE}")
     with gin.config_scope(recipe.scope), bindings.recording() as called:
-        env = factory()
+        env = conventions.build(factory)
     return env, [_describe(target) for target in called if target in gin_state._OPERATIVE_CONFIG]
 
 

@@ -14,6 +14,9 @@ from runners.environments.host import HostEnvironment
 from runners.environments.records import TimeStep, Traits
 
 _MOST_STEPS = 5_000
+_STEPS_OF_OTHER_EPISODES = 5
+
+Played = list[tuple[TimeStep, int]]
 
 
 class Trial:
@@ -22,13 +25,13 @@ class Trial:
         self._traits, self._branches = traits, ActionLayout(traits.action_space).branches
         self.got_stuck = False
 
-    def play(self, steps: int, until_truncated: bool = False) -> list[tuple[TimeStep, int]]:
+    def play(self, steps: int, until_truncated: bool = False, seed: int = 0) -> Played:
         """Returns each step, with the length of the episode that it ended or 0.
 
-        Every call uses the same seed. Play stops early where no action is legal.
+        Play stops early where no action is legal.
         """
-        played: list[tuple[TimeStep, int]] = []
-        observation = self._start()
+        played: Played = []
+        observation = self._start(seed)
         while len(played) < (_MOST_STEPS if until_truncated else steps):
             if (action := self._action(observation)) is None:
                 break
@@ -38,13 +41,18 @@ class Trial:
             until_truncated = until_truncated and not timestep.truncated
         return played
 
+    def play_other_episodes(self, count: int) -> None:
+        """Gives the environment a past, by starting episodes of other seeds."""
+        for seed in range(1, count + 1):
+            self.play(_STEPS_OF_OTHER_EPISODES, seed=seed)
+
     def first_action(self) -> Any:
         """Resets the environment, and returns an action that it allows."""
-        return self._action(self._start())
+        return self._action(self._start(0))
 
-    def _start(self) -> Tree:
-        self._traits.action_space.seed(0)
-        return self._env.start([0])
+    def _start(self, seed: int) -> Tree:
+        self._traits.action_space.seed(seed)
+        return self._env.start([seed])
 
     def _action(self, observation: Tree) -> Any:
         space = self._traits.action_space

@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from agents.errors import InputError
-from runners.environments import handover, host, petting_zoo
+from runners.environments import handover, host, inspection, petting_zoo
 from runners.environments.host import HostEnvironment, HostEnvironments
-from runners.environments.records import Traits
+from runners.environments.records import Spaces, Traits
 from runners.errors import RunError
 
 _SECONDS_TO_CLOSE = 10
@@ -70,12 +70,16 @@ class WorkerEnvironments(HostEnvironments):
     """Workers step at the same time, and each steps its share of the environments in turn."""
 
     def __init__(
-        self, workers: Sequence[Worker], shares: Sequence[range], max_steps: int | None
+        self,
+        workers: Sequence[Worker],
+        shares: Sequence[range],
+        max_steps: int | None,
+        wanted: Spaces,
     ) -> None:
         self._shares = list(zip(workers, shares, strict=True))
         self.num_envs = shares[-1].stop
         for worker, share in self._shares:
-            worker.send("fill", len(share), max_steps)
+            worker.send("fill", len(share), max_steps, wanted)
         for worker in workers:
             worker.receive()
 
@@ -90,26 +94,31 @@ class _Server:
 
     def __init__(self, closing: contextlib.ExitStack) -> None:
         self._closing = closing
-        self._envs: list[host.Env] = []
+        self._opened, self._envs = host.Opened(), list[host.Env]()
 
     def open(self, recipe: handover.Recipe) -> tuple[Traits, list[handover.Call]]:
         self._recipe = recipe
-        env, calls = handover.follow(recipe)
+        calls, env = self._open_another(), self._envs[0]
+        return inspection.with_seed_checked(env, inspection.traits(env)), calls
+
+    def fill(self, count: int, max_steps: int | None, wanted: Spaces) -> None:
+        while len(self._envs) < count:
+            self._open_another()
+        members = [HostEnvironment(env, max_steps, wanted) for env in self._envs]
+        self.call = HostEnvironments(members).call
+
+    def _open_another(self) -> list[handover.Call]:
+        env, calls = handover.follow(self._recipe)
         env = petting_zoo.adapt(env)
-        if not host.is_environment(env):
+        if not inspection.is_environment(env):
             raise InputError(
                 f"Runner.worker_processes needs a gymnasium.Env, not {type(env).__name__}. "
                 "A gymnax environment steps inside the compiled loop: raise Runner.num_envs alone."
             )
-        host.check_new(env, self._envs)
+        self._opened.add(env)
         self._envs.append(env)
-        self._closing.callback(env.close)
-        return host.traits(env), calls
-
-    def fill(self, count: int, max_steps: int | None) -> None:
-        while len(self._envs) < count:
-            self.open(self._recipe)
-        self.call = HostEnvironments([HostEnvironment(env, max_steps) for env in self._envs]).call
+        self._closing.callback(host.close, env)
+        return calls
 
 
 def _serve(pipe: Connection) -> None:

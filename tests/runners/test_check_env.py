@@ -12,6 +12,10 @@ from tests.runners.environments.toys import Toy
 LIMIT = 100
 
 
+def check(env, max_steps=None):
+    return checks.check(lambda: env, max_steps)
+
+
 @pytest.mark.parametrize(
     "env",
     [
@@ -22,7 +26,7 @@ LIMIT = 100
     ],
 )
 def test_a_sound_environment_gets_no_warning(env, capsys, recwarn):
-    assert checks.check(env).warnings == []
+    assert check(env).warnings == []
     assert (capsys.readouterr().err, recwarn.list) == ("", [])
 
 
@@ -58,8 +62,36 @@ def masked(mask):
     ],
 )
 def test_each_flaw_gets_its_own_warning_and_no_other(env, warning):
-    (found,) = checks.check(env, LIMIT).warnings
+    (found,) = check(env, LIMIT).warnings
     assert warning in found
+
+
+class Wearing(Toy):
+    """Pays less once it has played 50 episodes."""
+
+    def __init__(self):
+        super().__init__(reward=lambda toy: float(toy.episodes < 50), length=20)
+        self.episodes = 0
+
+    def reset(self, **kwargs):
+        self.episodes += 1
+        return super().reset(**kwargs)
+
+
+def test_an_environment_in_which_earlier_episodes_matter_is_told_from_a_random_one():
+    (warning,) = checks.check(Wearing, LIMIT).warnings
+    assert warning.startswith("Earlier episodes matter")
+
+
+def test_a_physics_world_that_outlives_reset_is_found():
+    walker = pytest.importorskip("gymnasium.envs.box2d").BipedalWalker
+
+    class OwnWalker(walker):
+        def __init__(self):
+            super().__init__()
+
+    assert "Earlier episodes matter" in str(checks.check(OwnWalker, LIMIT))
+    assert "Earlier episodes matter" not in str(checks.check(walker, LIMIT))
 
 
 def test_a_reset_that_drops_its_seed_is_found_by_both_checks():
@@ -67,7 +99,7 @@ def test_a_reset_that_drops_its_seed_is_found_by_both_checks():
         def reset(self, *, seed=None, options=None):
             return super().reset()
 
-    found = checks.check(Careless(observe=lambda toy: toy.np_random.random(4, np.float32))).warnings
+    found = check(Careless(observe=lambda toy: toy.np_random.random(4, np.float32))).warnings
 
     assert [warning.split(":")[0] for warning in found] == [
         "The seed is ignored",
@@ -87,9 +119,9 @@ def test_a_time_limit_may_be_registered_bound_or_the_environments_own():
     (warning,) = check_env("CartPole-v1", [unlimited]).warnings
 
     assert warning.startswith("There is no time limit")
-    assert "ended 0 episodes in 5,000 steps" in checks.check(Toy(length=None)).warnings[0]
+    assert "ended 0 episodes in 5,000 steps" in check(Toy(length=None)).warnings[0]
     assert check_env("CartPole-v1", [unlimited, "Runner.max_steps_per_episode = 9"]).warnings == []
-    assert checks.check(Truncating()).warnings == []
+    assert check(Truncating()).warnings == []
 
 
 def test_only_legal_actions_are_tried():
@@ -100,7 +132,7 @@ def test_only_legal_actions_are_tried():
         observe=lambda toy: {**legal, "x": 0},
     )
 
-    assert checks.check(toy).warnings == []
+    assert check(toy).warnings == []
     assert {tuple(action) for action in toy.actions} == {(1, 5), (1, 7)}
 
 
@@ -120,7 +152,7 @@ def test_real_environments_pass_and_list_their_agents(name, bindings, fit, misfi
 
 
 def test_an_unsupported_space_fits_no_agent():
-    assert str(checks.check(Toy(Text(5)))).endswith("\nAgents that fit: none.")
+    assert str(check(Toy(Text(5)))).endswith("\nAgents that fit: none.")
 
 
 @pytest.mark.parametrize(

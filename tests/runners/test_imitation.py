@@ -147,6 +147,22 @@ def test_pictures_masks_and_unnamed_parts_are_fitted():
     assert fitted.actions.tolist() == [2]
 
 
+@pytest.mark.parametrize("is_filtered", [True, False])
+def test_parts_that_the_environment_lacks_are_dropped(is_filtered):
+    vector = spaces.Box(0.0, 1.0, (2,))
+    seen = {"position": np.full((2, 2), 0.5, "f4"), "mission": ["go", "go"]}
+    recorded = spaces.Dict(position=vector, mission=spaces.Text(5))
+    if is_filtered:
+        seen["turn"], recorded["turn"] = np.zeros(2, int), spaces.Discrete(2)
+    episode = Trajectory(seen, np.array([1]), np.ones(1), False)
+    folder = write(f"text{is_filtered}-v0", recorded, spaces.Discrete(2), episode)
+    own = spaces.Dict(position=vector) if is_filtered else vector
+    agent = DQNAgent(observation_space=own, action_space=spaces.Discrete(2))
+
+    (fitted,) = expert._episodes(Demonstrations(source=folder), agent)
+    assert [leaf.tolist() for leaf in jax.tree.leaves(fitted.observations)] == [[[0.5, 0.5]] * 2]
+
+
 def test_a_unity_recording_stands_for_a_dataset():
     if not (file := Path(os.environ.get("LEVODOPA_DATA", ""), "unity", "test4.demo")).is_file():
         pytest.skip("LEVODOPA_DATA does not name the folder of public data.")

@@ -1,11 +1,17 @@
 """JAX environments that owe nothing to gymnax."""
 
+from types import SimpleNamespace
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from agents import InputError
+from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED
+from runners.environments import factories
 from tests import support
 from tests.runners.environments import toys
 
@@ -52,10 +58,36 @@ class MaskInInfo(Relay):
         return *result, {**info, "action_mask": jnp.ones(3)}
 
 
-class OneFlag(Relay):
+class NoFinalObservation(Relay):
     def step(self, *arguments):
-        observation, state, reward, done, _, _ = super().step(*arguments)
-        return observation, state, reward, done, {}
+        return *super().step(*arguments)[:-1], {}
+
+
+class StateFirst(Relay):
+    def step(self, *arguments):
+        observation, state, *rest = super().step(*arguments)
+        return state, observation, *rest
+
+
+class NoParameters(Relay):
+    def reset(self, key):
+        return self.observe(0), 0
+
+
+class NoState(Relay):
+    def reset(self, key, params):
+        return self.observe(0)
+
+
+class TwoRewards(Relay):
+    def step(self, *arguments):
+        observation, state, reward, *rest = super().step(*arguments)
+        return observation, state, jnp.full(2, reward), *rest
+
+
+class OddSpace(Relay):
+    def action_space(self, params):
+        return 3
 
 
 class WrongShape(Relay):
@@ -72,7 +104,12 @@ class MissingKey(Relay):
     ("cls", "message"),
     [
         (MaskInInfo, "cannot give its action_mask in info.*Make the observation a Dict"),
-        (OneFlag, r"terminated, truncated, info\) with info\['final_observation'\]"),
+        (StateFirst, "second result of its step"),
+        (NoParameters, r"needs the method reset\(key, params\)"),
+        (NoState, r"must return \(observation, state\)"),
+        (TwoRewards, "reward must be one number"),
+        (OddSpace, "space 3 has none of gymnax's fields"),
+        (NoFinalObservation, r"terminated, truncated, info\) with info\['final_observation'\]"),
         (WrongShape, r"has shape \(6,\), but its observation_space says \(3,\)"),
         (MissingKey, r"KeyError\('action_mask'\)"),
     ],
@@ -80,3 +117,106 @@ class MissingKey(Relay):
 def test_a_wrong_jax_environment_is_refused_when_the_run_is_built(tmp_path, cls, message):
     with pytest.raises(InputError, match=message):
         toys.build(tmp_path, lambda: (cls(), {"prize": 1.0}))
+
+
+class Limit(NamedTuple):
+    max_steps_in_episode: int
+
+
+class OneFlag:
+    """Counts its steps, in gymnax's older form. It terminates at `goal`, and has its own spaces."""
+
+    def __init__(self, goal=99, resets=True):
+        self.goal, self.resets = goal, resets
+
+    def observation_space(self, params):
+        return SimpleNamespace(low=0, high=jnp.array([99.0]), shape=(4,), dtype=jnp.float32)
+
+    def action_space(self, params):
+        return SimpleNamespace(n=2)
+
+    def reset(self, key, params):
+        return jnp.zeros(4), 0
+
+    def step(self, key, time, action, params):
+        time += 1
+        done = (time == self.goal) | (time == getattr(params, "max_steps_in_episode", -1))
+        time = jnp.where(done & self.resets, 0, time)
+        return jnp.full(4, time), time, 1.0, done, {}
+
+
+class EndingInInfo(OneFlag):
+    def step(self, key, time, action, params):
+        *result, _ = super().step(key, time, action, params)
+        return *result, {"truncated": result[-1], "final_observation": jnp.full(4, time + 1)}
+
+
+@pytest.mark.parametrize(
+    ("env", "params", "outcome", "said"),
+    [
+        (OneFlag(), Limit(3), TRUNCATED, "max_steps_in_episode than 3 would put off"),
+        (OneFlag(resets=False), SimpleNamespace(max_steps_in_episode=3), TRUNCATED, "one `done`"),
+        (OneFlag(goal=3), Limit(3), TERMINATED, "one `done`"),
+        (OneFlag(goal=3), None, TERMINATED, "every ending counts as a termination"),
+        (EndingInInfo(goal=3), None, TRUNCATED, None),
+    ],
+)
+def test_one_done_flag_trains_and_tells_time_limits_apart(
+    tmp_path, capsys, env, params, outcome, said
+):
+    runner = toys.train(
+        tmp_path, lambda: (env, params), "Runner.num_iterations = 1", evaluates=False
+    )
+
+    ring, told = runner.driver.state.ring, capsys.readouterr().err
+    assert np.array(ring.steps.data.outcome)[:6, 0].tolist() == [CONTINUED, CONTINUED, outcome] * 2
+    seen = np.array(ring.observations.data)[:6, 0, 0].tolist()
+    assert seen[:3] + seen[4:] == [0, 1, 2, 0, 1] and (seen[3] == 3 or outcome == TERMINATED)
+    assert told.count(said) == 1 if said else not told
+    assert support.read_log(tmp_path)[0]["train_return"] == 3
+
+
+def test_spaces_of_any_class_with_gymnaxs_fields_are_read():
+    parts = {"a": SimpleNamespace(n=3), "b": SimpleNamespace(low=-1, high=1, shape=2)}
+    env = OneFlag()
+    env.observation_space = lambda _: SimpleNamespace(spaces=[SimpleNamespace(spaces=parts)])
+    expected = Tuple([Dict(a=Discrete(3), b=Box(-1, 1, (2,)))])
+    assert factories.adapt(env).observation_space == expected
+
+
+def test_an_unknown_choice_gets_one_notice_in_the_compiled_loop(tmp_path, capsys):
+    class Counting(OneFlag):
+        def observation_space(self, params):
+            return MultiDiscrete([3] * 4)
+
+    toys.train(tmp_path, lambda: (Counting(), Limit(4)))
+    assert capsys.readouterr().err.count("value 3, which is outside its space, MultiDiscrete") == 1
+
+
+X64 = """
+import sys
+from tests import support
+from tests.agents.test_contract import bindings_for
+from tests.release.store import RUNS
+
+minatar = "create_gym_environment.environment_name = 'Breakout-MinAtar'"
+for index, bindings in enumerate(
+    [
+        bindings_for("rainbow", "compiled"),
+        [*bindings_for("pqn", "compiled"), minatar],
+        bindings_for("td3", "compiled"),
+        [*RUNS["team"], "player_0/create_agent.agent_name = 'pr2'"],
+    ]
+):
+    support.train(f"{sys.argv[1]}/{index}", *bindings, "Runner.num_iterations = 1")
+    support.train(f"{sys.argv[1]}/{index}", *bindings, "Runner.num_iterations = 2")
+"""
+
+
+def test_the_compiled_loop_trains_and_resumes_with_64_bit_numbers(tmp_path):
+    result = support.run_python("-c", X64, tmp_path, JAX_ENABLE_X64="1")
+
+    assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr
+    for run in tmp_path.iterdir():
+        first, second = support.read_log(run)
+        assert 0 < first["updates"] < second["updates"]

@@ -108,7 +108,7 @@ def test_an_exception_in_the_users_constructor_stays_its_own(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "binding", "message"),
     [
-        ("CartPole-v1", "wrappers = [@ClipAction]", "does not fit .*CartPole.*Box"),
+        ("CartPole-v1", "wrappers = [@ClipAction]", "(?s)does not fit .*CartPole.*Box"),
         ("Ant-v2", "version = None", "retired Ant-v2"),
         ("MNISTBandit-bsuite", "backend = 'gymnax'", "downloads its data"),
     ],
