@@ -15,7 +15,7 @@ from gymnasium.spaces import Space
 from agents import spaces
 from agents.actions import ActionLayout
 from agents.errors import InputError
-from agents.settings import Fixed, Fraction, Positive, Range, Settings, Traced, configurable
+from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
 from replay_memory.records import Tree
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Agent(Settings, abc.ABC):
 
     observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
     action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
-    stack_size: Fixed[Annotated[int, Range(lambda x: 1 <= x <= 1024, "from 1 to 1,024")]] = 1
+    stack_size: Fixed[Annotated[Count, Limit(1_024)]] = 1
     gamma: Traced[Fraction] = 0.99
     max_gradient_norm: Traced[Positive | None] = None
 

@@ -1,7 +1,13 @@
 """The error for a user's mistake, and help with wording it."""
 
 import difflib
+import heapq
 from collections.abc import Iterable
+from decimal import Decimal
+
+# Comparing two names closely takes time that grows faster than their length.
+_LONGEST_COMPARED, _MOST_COMPARED = 250, 100
+_LONGEST_SHOWN = 200
 
 
 class InputError(ValueError):
@@ -15,8 +21,17 @@ class InputError(ValueError):
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
     """Returns the choice that `name` most likely misspells."""
+    if len(name) > _LONGEST_COMPARED:
+        return None
     by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    matcher = difflib.SequenceMatcher(b=name.lower())
+
+    def shared_letters(choice: str) -> float:
+        matcher.set_seq1(choice)
+        return matcher.quick_ratio()
+
+    likeliest = heapq.nlargest(_MOST_COMPARED, by_lower_case, key=shared_letters)
+    matches = difflib.get_close_matches(name.lower(), likeliest, n=1)
     return by_lower_case[matches[0]] if matches else None
 
 
@@ -27,3 +42,15 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {match!r}?"
     more = ", ..." if len(choices) > 30 else "."
     return f"The choices are: {', '.join(choices[:30])}{more}"
+
+
+def shorten(text: str) -> str:
+    """Returns as much of a user's text as a message has room for."""
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+
+
+def format_number(number: float) -> str:
+    """Writes 1,000,000 in full, and a number too long to read as 9.2e18."""
+    if abs(number) < 1e15:
+        return f"{number:,}".removesuffix(".0")
+    return f"{Decimal(number):.1e}".replace(".0e", "e").replace("e+", "e")

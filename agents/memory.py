@@ -17,7 +17,7 @@ from agents.agent import Agent, AgentState, Metrics
 from agents.augmentation import augment_batch
 from agents.errors import InputError
 from agents.schedules import Schedule, value_at
-from agents.settings import Count, Fixed, NonNegative, Settings, configurable
+from agents.settings import Count32, Fixed, NonNegative, Settings, Size, configurable
 from replay_memory import Ring, RingState, sampling, views
 from replay_memory.records import Tree
 
@@ -74,8 +74,8 @@ class ReplayBuffer(Settings):
         importance_exponent: Its weight is its probability to minus this power.
     """
 
-    replay_capacity: Fixed[Count] = 1_000_000
-    batch_size: Count = 32
+    replay_capacity: Fixed[Count32] = 1_000_000
+    batch_size: Size = 32
     priority_exponent: NonNegative | Schedule = 0.5
     importance_exponent: NonNegative | Schedule = 0.5
 

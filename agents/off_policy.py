@@ -1,13 +1,13 @@
 """What all agents that learn from a replay have in common."""
 
 import dataclasses
-from typing import Literal
+from typing import Annotated, Literal
 
 from agents import spaces
 from agents.agent import Agent
 from agents.errors import InputError
 from agents.memory import Memory, Replay, ReplayBuffer
-from agents.settings import Count, Fixed, Natural
+from agents.settings import Count, Fixed, Limit, Multiplier, Natural
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,10 +19,10 @@ class OffPolicyAgent(Agent):
 
     replay: ReplayBuffer = dataclasses.field(default_factory=ReplayBuffer)
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "uniform"
-    update_horizon: Fixed[Count] = 1
+    update_horizon: Fixed[Multiplier] = 1
     min_replay_history: Natural = 20_000
     update_period: Count = 4
-    updates_per_period: Count = 1
+    updates_per_period: Annotated[Count, Limit(1_000_000)] = 1
     data_augmentation: bool = False
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, Metrics
 from agents.memory import Lesson, Memory
-from agents.settings import Count, Fixed
+from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
 from replay_memory.records import Tree
 
@@ -24,9 +24,9 @@ class OnPolicyAgent(Agent):
     leaves out the steps that do not fill a minibatch.
     """
 
-    rollout_length: Fixed[Count] = 128
+    rollout_length: Fixed[Size] = 128
     minibatch_size: Count | None = None
-    num_epochs: Count = 1
+    num_epochs: Multiplier = 1
 
     @property
     def memory(self) -> Memory:

@@ -1,5 +1,6 @@
 """Frozen, gin-configurable hyperparameters, checked against their type annotations."""
 
+import ast
 import collections.abc
 import dataclasses
 import functools
@@ -7,7 +8,7 @@ import inspect
 import math
 import numbers
 import os
-import re
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
 
 import gin
 
-from agents.errors import InputError, nearest
+from agents.errors import InputError, format_number, nearest, shorten
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,10 +33,36 @@ class Range:
     wording: str
 
 
-Count = Annotated[int, Range(lambda x: x >= 1, "of 1 or more")]
-Natural = Annotated[int, Range(lambda x: x >= 0, "of 0 or more")]
-Positive = Annotated[float, Range(lambda x: x > 0, "above 0")]
-NonNegative = Annotated[float, Range(lambda x: x >= 0, "of 0 or more")]
+@dataclasses.dataclass(frozen=True)
+class Limit:
+    """Annotates a number with its largest magnitude, or a tuple with its most items.
+
+    Of several, the lowest holds. Unlike a `Range`, it is checked as soon as gin has been read.
+    """
+
+    most: float
+
+
+_INT64 = Limit(2**63 - 1)
+_FLOAT32 = Limit(3.4028235e38)
+
+Count = Annotated[int, Range(lambda x: x >= 1, "of 1 or more"), _INT64]
+Natural = Annotated[int, Range(lambda x: x >= 0, "of 0 or more"), _INT64]
+# NumPy's own fresh seeds have 128 bits.
+Seed = Annotated[int, Range(lambda x: x >= 0, "of 0 or more"), Limit(2**128 - 1)]
+# A count that compiled code keeps in 32 bits.
+Count32 = Annotated[Count, Limit(1_000_000_000)]
+# The length of an array's axis.
+Size = Annotated[Count, Limit(10_000_000)]
+# A count that multiplies the work of each update.
+Multiplier = Annotated[Count, Limit(100_000)]
+# Each layer is traced and compiled by itself.
+MOST_LAYERS = Limit(100)
+Widths = Annotated[tuple[Size, ...], MOST_LAYERS]
+
+Real = Annotated[float, _FLOAT32]
+Positive = Annotated[Real, Range(lambda x: x > 0, "above 0")]
+NonNegative = Annotated[Real, Range(lambda x: x >= 0, "of 0 or more")]
 Fraction = Annotated[float, Range(lambda x: 0 <= x <= 1, "from 0 to 1")]
 
 _FROM_THE_ENVIRONMENT = (
@@ -137,29 +164,80 @@ def is_traced(cls: type, name: str) -> bool:
 
 def normalise(name: str, annotation: Any, value: Any) -> Any:
     """Returns `value` in the annotated type: 1e6 as an int, a list as a tuple, `@Adam` built."""
+    check_limits(name, annotation, value)
     try:
         return _convert(annotation, value)
     except _Mismatch:
-        is_plain = isinstance(value, str | numbers.Real | list | tuple | dict | None)
-        shown = repr(value) if is_plain else getattr(value, "__name__", type(value).__name__)
-        message = f"{name} must be {describe_type(annotation)}, not {shown}."
-        cure = _cure(name, _options(annotation), value) if isinstance(value, str) else ""
+        message = f"{name} must be {describe_type(annotation)}, not {_show(value)}."
+        cure = _cure(name, annotation, value) if isinstance(value, str) else ""
         raise InputError(f"{message} {cure}".strip()) from None
 
 
-def _cure(name: str, options: tuple[Any, ...], text: str) -> str:
+def check_limits(name: str, annotation: Any, value: Any) -> None:
+    """Refuses a number or a list that is past its `Limit`. A value of another type passes."""
+    is_list, is_number = isinstance(value, list | tuple), isinstance(value, numbers.Real)
+    for option in _options(annotation):
+        kind, most = _args(option)[0] if _origin(option) is Annotated else option, limit_of(option)
+        if _origin(kind) is tuple and _args(kind)[-1:] == (...,):
+            items = value if is_list else [value]
+            if len(items) > most:
+                raise InputError(f"{name} has {len(items):,} items. The limit is {most:,}.")
+            for item in items:
+                check_limits(name, _args(kind)[0], item)
+        elif is_number and most < abs(value) < math.inf:
+            problem, sign = ("too large", "") if value > 0 else ("too far below 0", "-")
+            raise InputError(
+                f"{name} is {problem}, at {_show(value)}. The limit is {sign}{format_number(most)}."
+            )
+
+
+def limit_of(annotation: Any) -> float:
+    rules = getattr(annotation, "__metadata__", ())
+    return min((rule.most for rule in rules if isinstance(rule, Limit)), default=math.inf)
+
+
+def _show(value: Any) -> str:
+    if type(value) in (int, float) and 10_000 <= abs(value) < math.inf:
+        return format_number(value)
+    is_plain = isinstance(value, str | numbers.Real | list | tuple | dict | None)
+    return shorten(repr(value)) if is_plain else getattr(value, "__name__", type(value).__name__)
+
+
+def _cure(name: str, annotation: Any, text: str) -> str:
     """Returns what was probably meant by text that does not fit."""
+    options = _options(annotation)
     choices = [choice for kind in options if _origin(kind) is Literal for choice in _args(kind)]
     if match := nearest(text, map(str, choices)):
         return f"Did you mean {match!r}?"
-    if re.fullmatch(r"True|False|None|[-\d.(\[][-\d.e_, ()\[\]]*", text):
-        return f"Leave out the quotes: {name} = {text}"
+    if literal := _fitting_literal(annotation, text):
+        return f"Leave out the quotes: {name} = {literal}"
     classes = [kind for kind in options if isinstance(kind, type) and kind not in _WORDS]
     for kind in classes:
         classes += type.__subclasses__(kind)
-    if match := nearest(text.strip("@()"), [kind.__name__ for kind in classes]):
+    if match := nearest(text.strip("@()"), [kind.__name__ for kind in classes if _is_named(kind)]):
         return f"Write a reference: {name} = @{match}()"
     return ""
+
+
+def _fitting_literal(annotation: Any, text: str) -> str | None:
+    if shorten(text) != text:
+        return None
+    try:
+        value = ast.literal_eval(text)
+        check_limits("", annotation, value)
+        _convert(annotation, value)
+    except (SyntaxError, TypeError, ValueError, _Mismatch):
+        return None
+    return repr(value)
+
+
+def _is_named(cls: type) -> bool:
+    """Returns whether gin knows this class by its plain name."""
+    try:
+        known = gin.get_configurable(cls.__name__)
+    except (KeyError, ValueError):
+        return False
+    return isinstance(known, type) and issubclass(known, cls)
 
 
 class _Mismatch(Exception):
@@ -199,7 +277,8 @@ def _convert_to(kind: Any, value: Any) -> Any:
         fits = callable(value)
     elif kind in (int, float):
         fits = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        fits = fits and math.isfinite(value) and (kind is float or value == int(value))
+        fits = fits and _is_finite(value)
+        fits = fits and (kind is float or value == int(value))
         value = kind(value) if fits else value
     elif isinstance(kind, type) and kind not in (Any, list, tuple) and origin is None:
         if isinstance(value, type) and issubclass(value, kind):
@@ -210,6 +289,11 @@ def _convert_to(kind: Any, value: Any) -> Any:
     if not fits:
         raise _Mismatch
     return value
+
+
+def _is_finite(number: Any) -> bool:
+    """Unlike `math.isfinite`, takes an integer that is too large for a float."""
+    return abs(number) <= sys.float_info.max if isinstance(number, int) else math.isfinite(number)
 
 
 def hashable(value: Any) -> Any:
@@ -232,7 +316,13 @@ def describe_type(annotation: Any) -> str:
         origin, args = _origin(kind), _args(kind)
         if origin is Annotated:
             ranges = [rule.wording for rule in args[1:] if isinstance(rule, Range)]
-            return " ".join([describe_type(args[0]), *ranges])
+            text, most = " ".join([describe_type(args[0]), *ranges]), limit_of(kind)
+            # The limits of the machine's own types would only be noise beside every number.
+            if most >= _INT64.most:
+                return text
+            if _origin(args[0]) is tuple:
+                return text.replace("a list", f"a list of up to {most:,}", 1)
+            return f"{text} (at most {most:,})"
         if origin is Literal:
             return " or ".join(map(repr, args))
         if origin is tuple:

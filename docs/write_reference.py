@@ -16,7 +16,8 @@ _INTRODUCTION = """\
 
 Every configurable, as `docs/write_reference.py` reads it from the code. A class lists what it adds
 to its parent or changes. A *fixed* parameter cannot change when a run [resumes](runs.md). Runs that
-differ only in *traced* ones share a program in a [sweep](sweeps.md).
+differ only in *traced* ones share a program in a [sweep](sweeps.md). A number with no limit
+beside it has [that of its type](configuration.md#limits).
 """
 # A configurable goes under the first heading that has a prefix of its module.
 _HEADINGS = {

@@ -14,7 +14,7 @@ from typing import Any
 from absl import flags
 
 from agents.multi_agent import game
-from agents.settings import Count, Natural, normalise
+from agents.settings import Count, Seed, normalise
 from runners import command, policy_environment
 from runners.environments import cameras
 from runners.evaluation import Evaluation
@@ -36,7 +36,7 @@ def evaluate(
     imports: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Returns what `--json` prints. It replaces gin's config."""
-    episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Natural, seed)
+    episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
     film = None if video is None else Video(video)
     tune_process()
     with policy_environment.reopen(policy, gin_bindings, imports, film is not None) as reopened:

@@ -17,7 +17,7 @@ from agents import spaces
 from agents.agent import Agent
 from agents.errors import InputError
 from agents.multi_agent import game
-from agents.settings import Count, Natural, normalise
+from agents.settings import Count, Seed, normalise
 from runners import command, policy_environment
 from runners.demonstrations import minari_files
 from runners.demonstrations.records import Trajectory
@@ -39,7 +39,7 @@ def record(
     imports: Sequence[str] = (),
 ) -> tuple[Path, list[float]]:
     """Returns the dataset's folder and the episodes' returns. It replaces gin's config."""
-    episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Natural, seed)
+    episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
     if not minari_files.is_id(dataset_id):
         raise InputError(
             f"--dataset_id={dataset_id} is not a Minari id. Write a name with a version, and "

@@ -16,7 +16,7 @@ from agents import description, spaces
 from agents.agent import Agent, Mode
 from agents.errors import InputError
 from agents.notices import notice
-from agents.settings import Count, Fixed, Natural, Settings, annotations
+from agents.settings import Count, Fixed, Natural, Seed, Settings, Size, annotations
 from runners import assembly, opening, resources
 from runners.agent_factory import create_agent
 from runners.demonstrations import expert
@@ -68,10 +68,10 @@ class Runner(Settings):
     create_agent_fn: Callable[..., Agent] | None = None
     create_environment_fn: Fixed[Callable[..., Any] | None] = None
     _: dataclasses.KW_ONLY
-    seed: Fixed[Natural] = 0
-    num_envs: Fixed[Count] = 1
+    seed: Fixed[Seed] = 0
+    num_envs: Fixed[Size] = 1
     worker_processes: bool = False
-    envs_per_worker: Count = 1
+    envs_per_worker: Size = 1
     replay_on_host: bool | None = None
     num_iterations: Natural = 200
     training_steps: Count = 250_000

@@ -15,6 +15,7 @@ ALLOWED = {
         *("agents", "replay_memory", "gin", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
         *("copy", "difflib", "inspect", "numbers", "re", "types"),
         *("os.fspath", "os.PathLike", "sys.modules"),
+        *("ast.literal_eval", "decimal.Decimal", "heapq.nlargest", "sys.float_info"),
     },
 }
 FILE_SYSTEM = {"hashlib", "json", "os", "pathlib", "safetensors"}

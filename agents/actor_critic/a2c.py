@@ -7,7 +7,7 @@ import jax
 from agents.actor_critic.ppo import PPOAgent
 from agents.agent import register_agent
 from agents.optimizers import Optimizer, RMSProp
-from agents.settings import Count, Fixed, Fraction, Traced, with_defaults
+from agents.settings import Count, Fixed, Fraction, Multiplier, Size, Traced, with_defaults
 
 
 @register_agent("a2c")
@@ -17,10 +17,10 @@ class A2CAgent(PPOAgent):
     optimizer: Optimizer = dataclasses.field(
         default_factory=with_defaults(RMSProp, learning_rate=7e-4, decay=0.99, centered=False)
     )
-    rollout_length: Fixed[Count] = 5
-    sequence_length: Fixed[Count] = 5
+    rollout_length: Fixed[Size] = 5
+    sequence_length: Fixed[Multiplier] = 5
     minibatch_size: Count | None = None
-    num_epochs: Count = 1
+    num_epochs: Multiplier = 1
     gae_lambda: Traced[Fraction] = 1.0
     normalize_advantages: bool = False
 

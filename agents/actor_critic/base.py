@@ -16,7 +16,7 @@ from agents.networks.heads import PolicyHead
 from agents.networks.observations import init_params
 from agents.networks.standalone import Standalone
 from agents.optimizers import Optimizer
-from agents.settings import Count, Fixed
+from agents.settings import Fixed, Multiplier, Size
 from replay_memory.records import Tree
 
 Role = Literal["actor", "critic"]
@@ -35,8 +35,8 @@ class ActorCritic(Agent):
     network: Fixed[Network | None] = None
     share_features_extractor: Fixed[bool | None] = None
     recurrent: Fixed[Cell | None] = None
-    memory_size: Fixed[Count] = 64
-    sequence_length: Fixed[Count] = 16
+    memory_size: Fixed[Size] = 64
+    sequence_length: Fixed[Multiplier] = 16
 
     @property
     @abc.abstractmethod

@@ -15,7 +15,18 @@ from agents.networks.heads import PolicyHead
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
 from agents.optimizers import Adam, Optimizer
 from agents.schedules import Schedule, value_at
-from agents.settings import Count, Fixed, Fraction, NonNegative, Positive, Traced, with_defaults
+from agents.settings import (
+    Count,
+    Fixed,
+    Fraction,
+    Multiplier,
+    NonNegative,
+    Positive,
+    Real,
+    Size,
+    Traced,
+    with_defaults,
+)
 from replay_memory.records import Step, Tree
 from replay_memory.views import zero_where
 
@@ -58,15 +69,15 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
 
     optimizer: Optimizer = dataclasses.field(default_factory=with_defaults(Adam, epsilon=1e-5))
     max_gradient_norm: Traced[Positive | None] = 0.5
-    rollout_length: Fixed[Count] = 2048
+    rollout_length: Fixed[Size] = 2048
     minibatch_size: Count | None = 64
-    num_epochs: Count = 10
+    num_epochs: Multiplier = 10
     gae_lambda: Traced[Fraction] = 0.95
     clip_range: Traced[NonNegative | Schedule] = 0.2
     entropy_coefficient: Traced[NonNegative | Schedule] = 0.0
     value_coefficient: Traced[NonNegative] = 0.5
     target_kl: Positive | None = None
-    initial_log_std: Fixed[float] = 0.0
+    initial_log_std: Fixed[Real] = 0.0
     normalize_advantages: bool = True
     normalize_observations: Fixed[bool] = False
     observation_clip: Fixed[Positive] = normalization.DEFAULT_CLIP

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from agents.networks.heads import Critics
 from agents.noise import Noise
 from agents.off_policy import OffPolicyAgent
 from agents.optimizers import Adam, Optimizer
-from agents.settings import Count, Fixed, Fraction, Natural, Traced, with_defaults
+from agents.settings import Count, Count32, Fixed, Fraction, Limit, Natural, Traced, with_defaults
 from replay_memory.records import Transitions, Tree
 from replay_memory.views import zero_where
 
@@ -46,10 +46,10 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     min_replay_history: Natural = 100
     update_period: Count = 1
     tau: Traced[Fraction] = 0.005
-    num_critics: Fixed[Count] = 2
-    policy_delay: Count = 1
+    num_critics: Fixed[Annotated[Count, Limit(100)]] = 2
+    policy_delay: Count32 = 1
     noise: Noise | None = None
-    burn_in: Fixed[Natural] = 0
+    burn_in: Fixed[Annotated[Natural, Limit(100_000)]] = 0
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
     takes_choices: ClassVar[bool] = False

@@ -10,7 +10,7 @@ from agents.actions import ActionDistribution
 from agents.actor_critic.replay_base import ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
 from agents.networks.heads import PolicyHead
-from agents.settings import Fixed, Fraction, Positive, Traced
+from agents.settings import Fixed, Fraction, Positive, Real, Traced
 from replay_memory.records import Transitions, Tree
 
 
@@ -25,7 +25,7 @@ class SACAgent(ReplayActorCritic):
 
     initial_temperature: Fixed[Positive] = 1.0
     learn_temperature: bool = True
-    target_entropy: Traced[float | None] = None
+    target_entropy: Traced[Real | None] = None
     target_entropy_ratio: Traced[Fraction] = 0.2
 
     takes_choices: ClassVar[bool] = True

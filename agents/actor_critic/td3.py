@@ -1,7 +1,7 @@
 """Deterministic policy gradients: TD3, and DDPG as TD3 without its three additions."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from agents.agent import AgentState, Metrics, register_agent
 from agents.networks.heads import PolicyHead
 from agents.noise import GaussianNoise, Noise
 from agents.optimizers import Adam, Optimizer
-from agents.settings import Count, Fixed, NonNegative, Traced, with_defaults
+from agents.settings import Count, Count32, Fixed, Limit, NonNegative, Traced, with_defaults
 from replay_memory.records import Transitions, Tree
 
 
@@ -25,7 +25,7 @@ class TD3Agent(ReplayActorCritic):
         default_factory=with_defaults(Adam, learning_rate=1e-3)
     )
     noise: Noise | None = dataclasses.field(default_factory=GaussianNoise)
-    policy_delay: Count = 2
+    policy_delay: Count32 = 2
     target_noise: Traced[NonNegative] = 0.2
     target_noise_clip: Traced[NonNegative] = 0.5
 
@@ -61,6 +61,6 @@ class TD3Agent(ReplayActorCritic):
 class DDPGAgent(TD3Agent):
     """DDPG (Lillicrap et al. 2016): one critic, no delay and no target smoothing."""
 
-    num_critics: Fixed[Count] = 1
-    policy_delay: Count = 1
+    num_critics: Fixed[Annotated[Count, Limit(100)]] = 1
+    policy_delay: Count32 = 1
     target_noise: Traced[NonNegative] = 0.0

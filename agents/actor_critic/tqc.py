@@ -1,6 +1,6 @@
 """The soft actor-critic with truncated quantile critics."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import jax
 
@@ -9,15 +9,15 @@ from agents.agent import register_agent
 from agents.errors import InputError
 from agents.losses import midpoints, quantile_loss
 from agents.networks.heads import Critics
-from agents.settings import Count, Fixed, Natural
+from agents.settings import Fixed, Limit, Multiplier, Natural
 
 
 @register_agent("tqc")
 class TQCAgent(SACAgent):
     """TQC (Kuznetsov et al. 2020). Targets drop the top `dropped_quantiles` for each critic."""
 
-    num_quantiles: Fixed[Count] = 25
-    dropped_quantiles: Natural = 2
+    num_quantiles: Fixed[Multiplier] = 25
+    dropped_quantiles: Annotated[Natural, Limit(100_000)] = 2
 
     takes_choices: ClassVar[bool] = False
 

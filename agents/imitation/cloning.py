@@ -8,7 +8,7 @@ import optax
 
 from agents.actor_critic.base import ActorCritic
 from agents.schedules import remaining, value_at
-from agents.settings import Count, Natural, NonNegative, Settings, configurable
+from agents.settings import Count, Multiplier, Natural, NonNegative, Settings, Size, configurable
 from replay_memory import Ring, RingState, Transitions, sampling, views
 from replay_memory.records import Tree
 
@@ -27,9 +27,9 @@ class Cloning(Settings):
 
     strength: NonNegative = 1.0
     steps: Natural = 0
-    num_epochs: Count = 3
+    num_epochs: Multiplier = 3
     samples_per_update: Count | None = None
-    batch_size: Count | None = None
+    batch_size: Size | None = None
 
     def init(self, agent: ActorCritic, params: Tree) -> optax.OptState:
         return optax.adam(0.0).init(_actor(agent, params))

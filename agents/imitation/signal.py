@@ -12,7 +12,7 @@ import optax
 from agents.actions import ActionLayout
 from agents.agent import Metrics
 from agents.errors import InputError
-from agents.settings import Count, Fixed, NonNegative, Settings, Traced, configurable
+from agents.settings import Fixed, NonNegative, Settings, Traced, Widths, configurable
 from replay_memory.records import Tree
 
 
@@ -73,7 +73,7 @@ class Extrinsic(RewardSignal):
 class LearntSignal(RewardSignal):
     """A signal with a network, whose encoder has `hidden_sizes`, and an Adam of its own."""
 
-    hidden_sizes: Fixed[tuple[Count, ...]] = (128, 128)
+    hidden_sizes: Fixed[Widths] = (128, 128)
     learning_rate: Traced[NonNegative] = 3e-4
 
     def __post_init__(self) -> None:

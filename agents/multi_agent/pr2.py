@@ -12,7 +12,7 @@ from agents.errors import InputError
 from agents.multi_agent.learner import Batch, JointLearner, Part
 from agents.multi_agent.nets import Nets, Seen
 from agents.schedules import Schedule, value_at
-from agents.settings import Count, Fixed, Positive, Range
+from agents.settings import Fixed, Limit, Multiplier, Positive, Range
 
 
 @register_agent("pr2")
@@ -26,8 +26,8 @@ class PR2(JointLearner):
 
     variant: Fixed[Literal["svgd", "regression"]] = "svgd"
     temperature: Positive | Schedule = 0.1
-    num_value_samples: Count = 16
-    num_particles: Annotated[int, Range(lambda x: x >= 2, "of 2 or more")] = 16
+    num_value_samples: Multiplier = 16
+    num_particles: Annotated[int, Range(lambda x: x >= 2, "of 2 or more"), Limit(100_000)] = 16
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,7 +11,7 @@ from agents.multi_agent.learner import Batch, Part
 from agents.multi_agent.nets import Nets, Seen
 from agents.multi_agent.soft import SoftLearner
 from agents.schedules import value_at
-from agents.settings import NonNegative, Range
+from agents.settings import Count, Limit, NonNegative
 
 
 class Reasoning(NamedTuple):
@@ -30,7 +30,7 @@ class PR2K(SoftLearner):
     from a Poisson distribution of that mean, and a greedy move takes the likeliest.
     """
 
-    k: Annotated[int, Range(lambda x: 1 <= x <= 16, "from 1 to 16")] = 2
+    k: Annotated[Count, Limit(16)] = 2
     mu: NonNegative = 0.0
 
     @property

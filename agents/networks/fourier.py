@@ -1,7 +1,7 @@
 """Fixed features for linear value functions on a few bounded numbers."""
 
 import itertools
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.errors import InputError
 from agents.networks.torsos import VectorTorso, configurable_network
-from agents.settings import Count
+from agents.settings import Count, Limit
 from replay_memory.records import Tree
 
 _MOST_FEATURES = 1_000_000
@@ -22,7 +22,7 @@ class FourierBasis(VectorTorso, kw_only=True):
     The bounds, if given, scale x to [0, 1]. A Q-network's head on it has no bias.
     """
 
-    order: Count = 3
+    order: Annotated[Count, Limit(_MOST_FEATURES)] = 3
 
     head_has_bias: ClassVar[bool] = False
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Space
 from agents.actions import ActionDistribution, ActionLayout
 from agents.networks.dense import Dense
 from agents.networks.torsos import Torso
-from agents.settings import Count, Positive
+from agents.settings import Count, Positive, Widths
 from replay_memory.records import Tree
 
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -22,7 +22,7 @@ class ValueNetwork(Torso, kw_only=True):
     With `output_gain`, the last layer starts orthogonal at that scale.
     """
 
-    hidden_sizes: tuple[Count, ...] = (256, 256)
+    hidden_sizes: Widths = (256, 256)
     num_outputs: Count = 1
     output_gain: Positive | None = None
 

@@ -1,12 +1,14 @@
 """The residual torso of Espeholt et al. 2018, with the two additions of Clark et al. 2025."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 import numpy as np
 
 from agents.networks.convolution import Conv
 from agents.networks.torsos import ImageTorso, configurable_network
-from agents.settings import Count
+from agents.settings import Count, Limit, Size, Widths
 from replay_memory.records import Tree
 
 
@@ -18,10 +20,10 @@ class ImpalaCNN(ImageTorso, kw_only=True):
     many pixels a side.
     """
 
-    channels: tuple[Count, ...] = (16, 32, 32)
+    channels: Annotated[Widths, Limit(16)] = (16, 32, 32)
     spectral_norm: bool = False
-    pooled_size: Count | None = None
-    features_dim: Count = 256
+    pooled_size: Annotated[Count, Limit(1_024)] | None = None
+    features_dim: Size = 256
 
     def encode(self, inputs: Tree) -> jax.Array:
         (x,) = jax.tree.leaves(inputs)

@@ -1,7 +1,7 @@
 """The networks that `network` can be bound to. Each turns float inputs into features."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 import flax.linen as nn
 import gin
@@ -12,13 +12,14 @@ import numpy as np
 from agents.errors import InputError
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
-from agents.settings import Count, Settings
+from agents.settings import MOST_LAYERS, Multiplier, Real, Settings, Size, Widths
 from replay_memory.records import Tree
 
 Layer = Callable[[jax.Array], jax.Array]
 Activation = Literal["relu", "tanh", "swish", "elu", "gelu"]
 Initializer = Literal["xavier_uniform", "fan_in_uniform", "he_normal", "orthogonal"]
 Padding = Literal["SAME", "VALID"]
+Convolutions = Annotated[tuple[tuple[Multiplier, ...], ...], MOST_LAYERS]
 INITIALIZERS = {
     "xavier_uniform": nn.initializers.xavier_uniform(),
     "fan_in_uniform": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
@@ -86,8 +87,8 @@ class Torso(nn.Module, Settings, kw_only=True):
 class VectorTorso(Torso, kw_only=True):
     """Reads the flattened observation. `input_low` and `input_high`, if given, map to -1 and 1."""
 
-    input_low: tuple[float, ...] = ()
-    input_high: tuple[float, ...] = ()
+    input_low: tuple[Real, ...] = ()
+    input_high: tuple[Real, ...] = ()
 
     def encode(self, inputs: Tree) -> jax.Array:
         x = super().encode(inputs)
@@ -106,7 +107,7 @@ class VectorTorso(Torso, kw_only=True):
 class MLP(VectorTorso, kw_only=True):
     """Dense layers on the flattened observation."""
 
-    hidden_sizes: tuple[Count, ...] = (256, 256)
+    hidden_sizes: Widths = (256, 256)
 
     @property
     def dense_sizes(self) -> tuple[int, ...]:
@@ -116,7 +117,7 @@ class MLP(VectorTorso, kw_only=True):
 class ImageTorso(Torso, kw_only=True):
     """Encodes one image, and adds one dense layer."""
 
-    features_dim: Count = 512
+    features_dim: Size = 512
 
     @property
     def dense_sizes(self) -> tuple[int, ...]:
@@ -130,7 +131,7 @@ class CNN(ImageTorso, kw_only=True):
     """
 
     norm_whole_image: bool = False
-    convolutions: tuple[tuple[Count, ...], ...] = ()
+    convolutions: Convolutions = ()
     padding: Padding = "VALID"
 
     def encode(self, inputs: Tree) -> jax.Array:
@@ -147,15 +148,15 @@ class CNN(ImageTorso, kw_only=True):
 class NatureCNN(CNN, kw_only=True):
     """The network of Mnih et al. 2015. It needs 36 pixels with VALID padding."""
 
-    convolutions: tuple[tuple[Count, ...], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    convolutions: Convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
 
 @configurable_network
 class SmallCNN(CNN, kw_only=True):
     """The network of Young and Tian 2019, for small images."""
 
-    convolutions: tuple[tuple[Count, ...], ...] = ((16, 3, 1),)
-    features_dim: Count = 128
+    convolutions: Convolutions = ((16, 3, 1),)
+    features_dim: Size = 128
 
 
 @configurable_network

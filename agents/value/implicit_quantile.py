@@ -12,7 +12,7 @@ from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
 from agents.networks.observations import init_params
 from agents.optimizers import Optimizer
-from agents.settings import Count, Fixed, NonNegative
+from agents.settings import Fixed, Multiplier, NonNegative
 from agents.value.base import take
 from agents.value.dqn import DQNAgent
 from agents.value.quantile import quantile_adam
@@ -32,12 +32,12 @@ class ImplicitQuantileAgent(DQNAgent):
     `num_quantile_samples`. Outside training, the K fractions are evenly spaced.
     """
 
-    num_tau_samples: Count = 64
-    num_tau_prime_samples: Count = 64
-    num_quantile_samples: Count = 32
-    quantile_embedding_dim: Fixed[Count] = 64
+    num_tau_samples: Multiplier = 64
+    num_tau_prime_samples: Multiplier = 64
+    num_quantile_samples: Multiplier = 32
+    quantile_embedding_dim: Fixed[Multiplier] = 64
     kappa: NonNegative = 1.0
-    update_horizon: Fixed[Count] = 3
+    update_horizon: Fixed[Multiplier] = 3
     optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
 
     @property

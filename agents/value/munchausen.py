@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
 from agents.optimizers import Optimizer
-from agents.settings import Count, Fixed, Fraction, Positive, Range
+from agents.settings import Fixed, Fraction, Multiplier, Positive, Range, Real
 from agents.value.base import take
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
@@ -26,7 +26,7 @@ class MunchausenAgent(DQNAgent):
 
     temperature: Positive = 0.03
     alpha: Fraction = 0.9
-    log_clip: Annotated[float, Range(lambda x: x <= 0, "of 0 or less")] = -1.0
+    log_clip: Annotated[Real, Range(lambda x: x <= 0, "of 0 or less")] = -1.0
     online_bonus: bool = False
     optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
 
@@ -56,7 +56,7 @@ class MunchausenAgent(DQNAgent):
 class MunchausenIQNAgent(MunchausenAgent, ImplicitQuantileAgent):
     """M-IQN (Vieillard et al. 2020): the same target, on samples of the return."""
 
-    update_horizon: Fixed[Count] = 1
+    update_horizon: Fixed[Multiplier] = 1
 
     def next_values(self, params: Tree, observation: Tree, key: jax.Array) -> jax.Array:
         own_key = jax.random.fold_in(key, 1 << 31)

@@ -12,7 +12,16 @@ from agents.networks.observations import preprocess
 from agents.normalization import add_recent
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
 from agents.optimizers import Optimizer, RAdam
-from agents.settings import Count, Fixed, Fraction, Positive, Traced, with_defaults
+from agents.settings import (
+    Count,
+    Fixed,
+    Fraction,
+    Multiplier,
+    Positive,
+    Size,
+    Traced,
+    with_defaults,
+)
 from agents.value.base import ValueAgent, take
 from replay_memory.records import Step, Tree
 
@@ -34,9 +43,9 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
 
     optimizer: Optimizer = dataclasses.field(default_factory=RAdam)
     max_gradient_norm: Traced[Positive | None] = 10.0
-    rollout_length: Fixed[Count] = 32
+    rollout_length: Fixed[Size] = 32
     minibatch_size: Count | None = 128
-    num_epochs: Count = 2
+    num_epochs: Multiplier = 2
     q_lambda: Traced[Fraction] = 0.65
     reward_scale: Fixed[Positive] = 1.0
     normalize_observations: Fixed[bool] = False

@@ -9,7 +9,7 @@ from agents.agent import AgentState, register_agent
 from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
 from agents.optimizers import Adam, Optimizer
-from agents.settings import Count, Fixed, NonNegative, with_defaults
+from agents.settings import Fixed, Multiplier, NonNegative, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree
 
@@ -20,9 +20,9 @@ quantile_adam = with_defaults(Adam, learning_rate=5e-5, epsilon=3.125e-4)
 class QuantileAgent(DQNAgent):
     """QR-DQN (Dabney et al. 2018, "Distributional RL with Quantile Regression")."""
 
-    num_atoms: Fixed[Count] = 200
+    num_atoms: Fixed[Multiplier] = 200
     kappa: NonNegative = 1.0
-    update_horizon: Fixed[Count] = 3
+    update_horizon: Fixed[Multiplier] = 3
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "prioritized"
     optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
 

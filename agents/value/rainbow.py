@@ -12,7 +12,7 @@ from agents.errors import InputError
 from agents.losses import project_distribution
 from agents.networks import QNetwork
 from agents.optimizers import Adam, Optimizer
-from agents.settings import Count, Fixed, with_defaults
+from agents.settings import Fixed, Multiplier, Real, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree
 
@@ -25,10 +25,10 @@ class RainbowAgent(DQNAgent):
     `-vmax`.
     """
 
-    num_atoms: Fixed[Count] = 51
-    vmin: Fixed[float | None] = None
-    vmax: Fixed[float] = 10.0
-    update_horizon: Fixed[Count] = 3
+    num_atoms: Fixed[Multiplier] = 51
+    vmin: Fixed[Real | None] = None
+    vmax: Fixed[Real] = 10.0
+    update_horizon: Fixed[Multiplier] = 3
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "prioritized"
     optimizer: Optimizer = dataclasses.field(
         default_factory=with_defaults(Adam, learning_rate=6.25e-5, epsilon=1.5e-4)

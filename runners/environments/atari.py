@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import gin
 import gymnasium
@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
 from agents.errors import InputError, suggest
-from agents.settings import Count, Fraction, Natural, checked
+from agents.settings import Count, Fraction, Limit, Natural, checked
 from runners import extras
 from runners.environments.host import LIFE_LOST
 
@@ -25,11 +25,11 @@ def create_atari_environment(
     game_name: str | None = None,
     sticky_actions: bool = True,
     sticky_probability: Fraction = 0.25,
-    frame_skip: Count = 4,
-    screen_size: Count = 84,
+    frame_skip: Annotated[Count, Limit(1_000)] = 4,
+    screen_size: Annotated[Count, Limit(1_024)] = 84,
     terminal_on_life_loss: bool = False,
     full_action_space: bool = False,
-    max_noops: Natural = 0,
+    max_noops: Annotated[Natural, Limit(100_000)] = 0,
     max_frames: Count = 108_000,
 ) -> "AtariEnvironment":
     """Creates a game whose observations are single grey frames. Agents stack four by default.

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Space
 
 from agents.errors import InputError, suggest
 from agents.multi_agent import game
-from agents.settings import Count, Positive, Range, Settings, checked, configurable
+from agents.settings import Count32, Limit, Positive, Range, Settings, checked, configurable
 from replay_memory.records import Tree
 
 _REAL = Box(-1.0, 1.0, (1,))
@@ -103,7 +103,7 @@ class BeautyContest(Game):
     It is paid minus its error, the square or the root of that, or 1 if it is the first closest.
     """
 
-    num_players: Annotated[int, Range(lambda x: 2 <= x <= 100, "from 2 to 100")] = 2
+    num_players: Annotated[int, Range(lambda x: x >= 2, "of 2 or more"), Limit(100)] = 2
     p: Positive = 0.7
     reward: Literal["absolute", "squared", "root", "closest"] = "absolute"
 
@@ -144,7 +144,7 @@ class MatrixGame(Game):
 
     name: str
     continuous: bool = False
-    rounds: Count = 1
+    rounds: Count32 = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,6 @@
 """Two tiny tasks that show within seconds whether an agent can learn at all."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 import numpy as np
@@ -8,9 +8,11 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from agents.errors import InputError
-from agents.settings import Natural, Positive, normalise
+from agents.settings import Limit, Natural, Positive, normalise
 
 _STEP_COST, _PRIZE = 0.01, 1.06
+
+_ActionCount = Annotated[Natural, Limit(100)]
 
 
 class Goal1D(gymnasium.Env[NDArray[np.float32], Any]):
@@ -23,8 +25,8 @@ class Goal1D(gymnasium.Env[NDArray[np.float32], Any]):
     def __init__(
         self, continuous: int = 0, discrete: int = 1, step_size: float = 0.2, image: bool = False
     ) -> None:
-        self._continuous = normalise("The goal task's continuous", Natural, continuous)
-        self._discrete = normalise("The goal task's discrete", Natural, discrete)
+        self._continuous = normalise("The goal task's continuous", _ActionCount, continuous)
+        self._discrete = normalise("The goal task's discrete", _ActionCount, discrete)
         self._step_size = normalise("The goal task's step_size", Positive, step_size)
         if not (self._continuous or self._discrete):
             raise InputError("The goal task needs an action. Make continuous or discrete 1.")

@@ -1,14 +1,14 @@
 """The distributions that an environment's parameter can follow, and curricula of them."""
 
 import abc
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from agents.errors import InputError
-from agents.settings import Count, Natural, NonNegative, Settings, configurable
+from agents.settings import Count, Limit, Natural, NonNegative, Real, Settings, configurable
 
 
 class Sampler(Settings, abc.ABC):
@@ -20,8 +20,8 @@ class Sampler(Settings, abc.ABC):
 class Uniform(Sampler):
     """Draws evenly between two bounds."""
 
-    low: float
-    high: float
+    low: Real
+    high: Real
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,7 +36,7 @@ class Uniform(Sampler):
 class Gaussian(Sampler):
     """Draws from a normal distribution, with no bounds."""
 
-    mean: float
+    mean: Real
     std: NonNegative
 
     def __call__(self, key: jax.Array, count: int) -> jax.Array:
@@ -47,7 +47,7 @@ class Gaussian(Sampler):
 class MultiRange(Sampler):
     """Uniform over several (low, high) `intervals`, each drawn in proportion to its length."""
 
-    intervals: tuple[tuple[float, ...], ...]
+    intervals: tuple[tuple[Real, ...], ...]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,10 +81,10 @@ class Curriculum(Settings):
         require_reset: Whether moving on truncates the running episodes.
     """
 
-    lessons: tuple[float | Sampler, ...]
-    thresholds: tuple[float, ...]
+    lessons: Annotated[tuple[Real | Sampler, ...], Limit(1_000)]
+    thresholds: tuple[Real, ...]
     measure: tuple[Literal["reward", "progress"], ...] = ("reward",)
-    min_lesson_length: tuple[Natural, ...] = (0,)
+    min_lesson_length: tuple[Annotated[Natural, Limit(1_000_000)], ...] = (0,)
     signal_smoothing: tuple[bool, ...] = (True,)
     require_reset: tuple[bool, ...] = (False,)
     steps: Count | None = None

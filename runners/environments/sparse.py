@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from agents.settings import Count, Positive, normalise
+from agents.settings import Multiplier, Positive, normalise
 
 
 class LongCorridor(gymnasium.Env[NDArray[np.float32], int]):
@@ -18,7 +18,7 @@ class LongCorridor(gymnasium.Env[NDArray[np.float32], int]):
     """
 
     def __init__(self, length: int = 40) -> None:
-        self._length = normalise("The corridor's length", Count, length)
+        self._length = normalise("The corridor's length", Multiplier, length)
         self._onward = np.random.default_rng(0).integers(2, size=self._length)
         self.max_episode_steps = self._length + self._length // 2
         self.observation_space = spaces.Box(0.0, 1.0, (self._length + 1,))
@@ -46,7 +46,7 @@ class Darts(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
 
     def __init__(self, dimensions: int = 4, tolerance: float = 0.1) -> None:
         self.tolerance = normalise("The darts' tolerance", Positive, tolerance)
-        self._shape = (normalise("The darts' dimensions", Count, dimensions),)
+        self._shape = (normalise("The darts' dimensions", Multiplier, dimensions),)
         self.observation_space = self.action_space = spaces.Box(-1.0, 1.0, self._shape)
         self.max_episode_steps = 1
 

@@ -137,6 +137,6 @@ def test_no_update_is_due_before_a_whole_transition_is_stored(num_envs):
     ("capacity", "message"), [(23, "Make it 24 or more"), (10**10, "The limit is 1,000,000,000")]
 )
 def test_a_capacity_that_cannot_work_is_refused(capacity, message):
-    agent = parts.make("dqn", update_horizon=3, replay=ReplayBuffer(replay_capacity=capacity))
     with pytest.raises(InputError, match=f"ReplayBuffer.replay_capacity.*{message}"):
+        agent = parts.make("dqn", update_horizon=3, replay=ReplayBuffer(replay_capacity=capacity))
         agent.memory.ring(4, 1)
