@@ -88,15 +88,33 @@ def key(target: Target, name: str) -> str:
     return short_name(target) + f".{name}" * (target[1] not in _MACROS)
 
 
+def declared(selector: str) -> dict[str, Any]:
+    """Returns the annotation of each parameter that a configurable takes by name."""
+    wrapped = gin_state._REGISTRY[selector].wrapped
+    if isinstance(wrapped, type) and issubclass(wrapped, Settings):
+        return annotations(wrapped)
+    return {
+        name: own.annotation
+        for name, own in inspect.signature(wrapped).parameters.items()
+        if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)
+    }
+
+
 def parameters(selector: str) -> list[str]:
     """Returns the names that a configurable declares and lets gin bind."""
     configurable = gin_state._REGISTRY[selector]
-    wrapped = configurable.wrapped
-    if isinstance(wrapped, type) and issubclass(wrapped, Settings):
-        names = list(annotations(wrapped))
-    else:
-        names = list(inspect.signature(wrapped).parameters)
-    return [n for n in configurable.allowlist or names if n not in (configurable.denylist or ())]
+    names = configurable.allowlist or declared(selector)
+    return [name for name in names if name not in (configurable.denylist or ())]
+
+
+def can_bind(selector: str, name: str) -> bool:
+    """Unlike `parameters`, also counts the names that only `**kwargs` takes."""
+    configurable = gin_state._REGISTRY[selector]
+    return (
+        gin_state._might_have_parameter(configurable.wrapped, name)
+        and name not in (configurable.denylist or ())
+        and name in (configurable.allowlist or [name])
+    )
 
 
 def reference_to(function: Any) -> str | None:

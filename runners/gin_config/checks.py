@@ -4,56 +4,26 @@ from collections.abc import Sequence
 
 from gin import config as gin_state
 
-from agents.errors import InputError, nearest, suggest
-from runners.gin_config import bindings
+from agents.errors import InputError, suggest
+from runners.gin_config import bindings, expansion, suggestions
 from runners.gin_config.statements import Binding, selector_of
 
 
 def check_parameter(binding: Binding) -> None:
-    selector, name = selector_of(binding.owner), binding.name
-    configurable, allowed = gin_state._REGISTRY[selector], bindings.parameters(selector)
-    if gin_state._might_have_parameter(configurable.wrapped, name):
-        if name not in (configurable.denylist or ()) and name in (configurable.allowlist or [name]):
-            return
-        problem = f"{binding.key} is set by its caller, so it cannot be bound."
-        raise binding.mistake(f"{problem} {_elsewhere(name)}".strip())
-    cure = _elsewhere(name)
-    if not cure and (match := nearest(name, allowed)):
-        cure = f"Did you mean {binding.owner}.{match} = {binding.value!r}?"
-    raise binding.mistake(
-        f"{binding.owner} has no parameter {name!r}. {cure or suggest(name, allowed)}"
-    )
-
-
-def _elsewhere(name: str) -> str:
-    """Returns a sentence with the most general configurables that have this parameter, if any."""
-    owners = [
-        selector
-        for selector, _ in gin_state._REGISTRY.items()
-        if not selector.startswith("gin.") and name in bindings.parameters(selector)
-    ]
-    keys = [
-        f"{bindings.short_name(('', owner))}.{name}"
-        for owner in owners
-        if not set(bindings.lineage(owner)[:-1]) & set(owners)
-    ]
-    keys.sort(key=lambda key: not key.startswith(("DQNAgent.", "Adam.", "RMSProp.")))
-    return f"Did you mean {' or '.join(keys[:4])}?" if keys else ""
-
-
-def macro_name(binding: Binding) -> str:
-    return f"{binding.scope}/{binding.owner}".lstrip("/")
+    if not bindings.can_bind(selector_of(binding.owner), binding.name):
+        raise binding.mistake(suggestions.for_parameter(binding))
 
 
 def check_values(read: Sequence[Binding]) -> None:
-    """Checks the macros and references, once gin has all of these bindings."""
-    defined = {macro_name(binding) for binding in read if not binding.name}
+    """Checks the macros, references and limits, once gin has all of these bindings."""
+    defined = {binding.macro_name for binding in read if not binding.name}
     used = {ref.config_key[0] for ref in gin_state.iterate_references([b.value for b in read])}
-    for binding in read:
-        is_stray = not binding.name and binding.file is None and macro_name(binding) not in used
-        if is_stray and (cure := _elsewhere(binding.owner)):
+    strays = [b for b in read if not b.name and b.file is None and b.macro_name not in used]
+    parameters = suggestions.all_parameters() if strays else set()
+    for binding in strays:
+        if binding.owner in parameters:
+            cure = suggestions.elsewhere(binding, binding.owner)
             raise binding.mistake(f"{binding.owner} needs its class in front. {cure}")
-    finished: set[bindings.Target] = set()
     for target, values in list(gin_state._CONFIG.items()):
         for name, value in values.items():
             for reference in gin_state.iterate_references(value):
@@ -64,20 +34,4 @@ def check_values(read: Sequence[Binding]) -> None:
                 if (macro, kind) == ("gin.REQUIRED", bindings.CONSTANT):
                     key = bindings.key(target, name)
                     raise InputError(f"{key} is %gin.REQUIRED. Bind it to a value.")
-        _check_no_cycle([target], finished)
-
-
-def _check_no_cycle(path: list[bindings.Target], finished: set[bindings.Target]) -> None:
-    scope, _ = target = path[-1]
-    if target in path[:-1]:
-        cycle = " -> ".join(map(bindings.short_name, path[path.index(target) :]))
-        raise InputError(
-            f"These bindings need themselves: {cycle}. Change one, or give the inner reference a "
-            "scope of its own."
-        )
-    if target not in finished:
-        for reference in gin_state.iterate_references(bindings.values(target)):
-            if reference.evaluate:
-                inner_scope, inner_selector = reference.config_key
-                _check_no_cycle([*path, (inner_scope or scope, inner_selector)], finished)
-        finished.add(target)
+    expansion.check()

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from agents.errors import InputError, nearest
+from agents.errors import InputError, nearest, shorten
+from runners.gin_config import limits
 
 PRESETS = Path(__file__).parents[2] / "configs"
 
@@ -15,6 +17,7 @@ class Reader:
 
     def __init__(self) -> None:
         self.chain: list[Path] = []
+        self._opened = 0
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[io.StringIO]:
@@ -22,9 +25,22 @@ class Reader:
         if path in self.chain:
             cycle = " -> ".join(file.name for file in [*self.chain, path])
             raise InputError(f"These gin files form an include cycle: {cycle}. Remove one include.")
+        if len(self.chain) > limits.DEEPEST_NESTING:
+            raise InputError(
+                f"Includes are nested too deeply, from {self.chain[0]} to {path}. The limit is "
+                f"{limits.DEEPEST_NESTING} levels."
+            )
+        self._opened += 1
+        if self._opened > limits.MOST_FILES:
+            raise InputError(
+                f"There are too many gin files, counting {path} and each repeated include. The "
+                f"limit is {limits.MOST_FILES:,}."
+            )
         try:
             # Stray bytes do no harm in a comment, and the parser refuses them anywhere else.
-            file = io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace"))
+            with path.open(encoding="utf-8-sig", errors="replace") as text:
+                # One character past the limit is enough for the parser to refuse it.
+                file = io.StringIO(text.read(limits.MOST_CHARACTERS + 1))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         file.name = str(path)
@@ -37,11 +53,17 @@ class Reader:
     def _find(self, name: str) -> Path:
         folders = [*(file.parent for file in self.chain[-1:]), Path.cwd(), PRESETS.parent]
         for folder in folders:
-            if (path := folder / Path(name).expanduser()).is_file():
+            # Unlike pathlib's, these two never raise, even for a name that no file can have.
+            if os.path.isfile(path := folder / os.path.expanduser(name)):
                 return path.resolve()
+        if os.path.exists(name) and not os.path.isdir(name):
+            raise InputError(f"{name} is a device or a pipe. Save the gin text in a regular file.")
         presets = [path.relative_to(PRESETS.parent).as_posix() for path in PRESETS.rglob("*.gin")]
+        parent = (folders[0] / name).parent
         siblings = [
-            str(Path(name).parent / path.name) for path in (folders[0] / name).parent.glob("*.gin")
+            str(Path(name).parent / path.name)
+            for path in (parent.glob("*.gin") if os.path.isdir(parent) else ())
+            if path.resolve() not in self.chain
         ]
         same_name = [preset for preset in sorted(presets) if Path(preset).stem == Path(name).stem]
         match = (
@@ -53,4 +75,4 @@ class Reader:
         cure = f"Did you mean {match}?" if match else f"The presets are in {PRESETS}."
         if ".gin," in name:
             cure = "Give each file its own --gin_files."
-        raise InputError(f"There is no gin file {name!r}{where}. {cure}")
+        raise InputError(f"There is no gin file {shorten(name)!r}{where}. {cure}")

@@ -1,7 +1,9 @@
 """Reads gin statements. Their bindings are translated and checked once all have been read."""
 
 import contextlib
+import functools
 import importlib
+import io
 import re
 import sys
 import tokenize
@@ -16,7 +18,7 @@ from gin import config_parser
 from agents.errors import InputError
 from agents.networks import Network
 from agents.settings import hashable
-from runners.gin_config import bindings, calls, checks, syntax
+from runners.gin_config import bindings, calls, checks, limits, suggestions, syntax, tokens
 from runners.gin_config.dopamine.translation import Translation
 from runners.gin_config.files import Reader
 from runners.gin_config.statements import Binding, find_owner, mistake_at, selector_of
@@ -33,9 +35,19 @@ def fresh_config() -> Iterator[None]:
     bindings.origins.clear()
     read: list[Binding] = []
     dopamine = Translation()
+    characters = 0
 
     def parser(source: Any, delegate: Any) -> _Parser:
-        return _Parser(source, delegate, read, dopamine)
+        nonlocal characters
+        file = getattr(source, "name", None)
+        text = source if isinstance(source, str) else source.read()
+        characters += len(text)
+        if characters > limits.MOST_CHARACTERS:
+            raise InputError(
+                f"There is too much gin text, counting {file or 'the bindings'}. The limit is "
+                f"{limits.MOST_CHARACTERS:,} characters in all files and bindings together."
+            )
+        return _Parser(text, file, delegate, read, dopamine)
 
     with (
         mock.patch.object(gin_state, "_FILE_READERS", [(Reader().open, lambda name: True)]),
@@ -59,7 +71,7 @@ def _bind(binding: Binding, order: int) -> None:
         if Network in getattr(gin_state._REGISTRY[selector].wrapped, "__mro__", ()):
             value = hashable(value)
     else:
-        scope, selector, name = checks.macro_name(binding), bindings.MACRO, "value"
+        scope, selector, name = binding.macro_name, bindings.MACRO, "value"
     gin.bind_parameter((scope, selector, name), value)
     is_on_command_line = binding.file is None and binding.line > 0
     origin = bindings.Origin(order, is_on_command_line, binding.is_quiet)
@@ -70,14 +82,20 @@ class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
     """Yields imports and includes for gin to follow, and adds the bindings to `read`."""
 
     def __init__(
-        self, source: Any, delegate: Any, read: list[Binding], dopamine: Translation
+        self, text: str, file: str | None, delegate: Any, read: list[Binding], dopamine: Translation
     ) -> None:
-        self._file: str | None = getattr(source, "name", None)
-        text = source if isinstance(source, str) else source.read()
-        self._lines, self._line = text.split("\n"), 1
+        self._file, self._lines, self._line = file, text.split("\n"), 1
         self._gin_values, self._read, self._dopamine = delegate, read, dopamine
         with self._located(), self._syntax_explained():
-            super().__init__(text, self)
+            self._start(text)
+
+    def _start(self, text: str) -> None:
+        self._tokens = tokens.within_limits(tokenize.generate_tokens(io.StringIO(text).readline))
+        super().__init__("", self)
+
+    def _advance_one_token(self) -> None:
+        """Gin's own skips the spaces before a stray character, which takes quadratic time."""
+        self._current_token = next(self._tokens)
 
     def __iter__(self) -> Iterator[Any]:
         while True:
@@ -99,19 +117,47 @@ class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
                 return False
             import_module(statement.module)
         elif isinstance(statement, config_parser.BindingStatement):
-            scope, owner, name, value, _ = statement
-            if syntax.UNDECODED in repr(value):
-                raise InputError(syntax.NOT_UTF8)
-            if name:
-                owner = self._dopamine.owner(owner) or find_owner(owner, name)
-            self._read.append(Binding(scope, owner, name, value, self._file, self._line))
+            self._read.append(self._binding(statement))
         return isinstance(statement, config_parser.ImportStatement | config_parser.IncludeStatement)
+
+    def _binding(self, statement: Any) -> Binding:
+        scope, typed, name, value, _ = statement
+        if syntax.UNDECODED in repr(value):
+            raise InputError(syntax.NOT_UTF8)
+        is_dopamines = self._dopamine.is_imported_by(self._file)
+        binding = Binding(
+            scope, typed, name, value, self._file, self._line, is_dopamines=is_dopamines
+        )
+        if not name:
+            return binding
+        if owner := self._dopamine.owner(typed):
+            return binding._replace(owner=owner, written_owner=owner)
+        if owner := find_owner(typed):
+            return binding._replace(owner=owner, written_owner=typed)
+        raise _unknown(typed, suggestions.for_owner(binding))
+
+    def _try(self, block: str, text: str) -> str | None:
+        """Returns the mistake in a statement that is about to be suggested, if it has one."""
+        trial = _Parser("", self._file, self._gin_values, [], self._dopamine)
+        try:
+            trial._start(f"{block}.{text}" if block else text)
+            statement = trial.parse_statement()
+            if isinstance(statement, config_parser.BindingStatement):
+                binding = trial._binding(statement)
+                if binding.name and not suggestions.accepts(binding.owner, binding.name):
+                    return suggestions.for_parameter(binding)
+        except InputError as error:
+            return error.message
+        except (TypeError, tokenize.TokenError) as error:
+            raise SyntaxError from error
+        return None
 
     def configurable_reference(self, scoped_name: str, evaluate: bool) -> Any:
         scope, _, name = scoped_name.rpartition("/")
         if (value := self._dopamine.reference(name, scope)) is not None:
             return value
-        find_owner(name)
+        if find_owner(name) is None:
+            raise _unknown(name, suggestions.for_reference(name))
         return self._gin_values.configurable_reference(scoped_name, evaluate)
 
     def macro(self, name: str) -> Any:
@@ -132,12 +178,25 @@ class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
         except (SyntaxError, TypeError, tokenize.TokenError) as error:
             is_misindented = isinstance(error, IndentationError)
             # A block has a binding on each line. Any other statement is shown from its start.
-            if isinstance(error, SyntaxError) and (is_misindented or self._is_in_block()):
+            block = self._block_owner()
+            if isinstance(error, SyntaxError) and (is_misindented or block):
                 self._line = min(error.lineno or self._line, len(self._lines))
-            raise InputError(syntax.explain(self._lines[self._line - 1], is_misindented)) from None
+            trial = functools.partial(self._try, block)
+            line = self._lines[self._line - 1]
+            raise InputError(syntax.explain(line, trial, is_misindented)) from None
 
-    def _is_in_block(self) -> bool:
-        return bool(self._lines[self._line - 1].partition("#")[0].rstrip().endswith(":"))
+    def _block_owner(self) -> str:
+        """Returns the name in front of the colon, if the current statement is a block."""
+        code = self._lines[self._line - 1].partition("#")[0].strip()
+        return code.removesuffix(":").strip() if code.endswith(":") else ""
+
+
+def _unknown(name: str, cure: str) -> InputError:
+    problem = f"Nothing configurable is called {name!r}. {cure}".strip()
+    return InputError(
+        f"{problem} A class of your own needs @gin.configurable, and the line "
+        "`import your_module` first."
+    )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from gin import config as gin_state
 
-from agents.errors import InputError, nearest
+from agents.errors import InputError
 
 _OWN_PACKAGES = ("agents.", "runners.")
 
@@ -13,7 +13,8 @@ class Binding(NamedTuple):
     """`owner` is the plain name of a built-in configurable, or the complete one of a user's.
 
     A macro has no `name`. `file` is None on the command line. A quiet binding was not typed as it
-    stands, so it gets no notice if nothing uses it.
+    stands, so it gets no notice if nothing uses it. `written_owner` is the owner as a suggestion
+    should spell it, which translation leaves alone. `is_dopamines` says that Dopamine is imported.
     """
 
     scope: str
@@ -23,6 +24,12 @@ class Binding(NamedTuple):
     file: str | None = None
     line: int = 0
     is_quiet: bool = False
+    written_owner: str = ""
+    is_dopamines: bool = False
+
+    @property
+    def macro_name(self) -> str:
+        return f"{self.scope}/{self.owner}".lstrip("/")
 
     @property
     def key(self) -> str:
@@ -40,19 +47,14 @@ def is_registered(name: str) -> bool:
     return bool(gin_state._REGISTRY.matching_selectors(name))
 
 
-def find_owner(name: str, parameter: str = "") -> str:
-    """Returns the owner that a typed name stands for."""
+def find_owner(name: str) -> str | None:
+    """Returns the owner that a typed name stands for, if there is one."""
     registry = gin_state._REGISTRY
     matches: list[str] = registry.matching_selectors(name)
     if len(matches) > 1:
         raise InputError(f"{name!r} could be {' or '.join(matches)}. Write the longer name.")
     if not matches:
-        match = nearest(name, [registry.minimal_selector(known) for known, _ in registry.items()])
-        cure = f"Did you mean {match}{'.' * bool(parameter)}{parameter}? " if match else ""
-        raise InputError(
-            f"Nothing configurable is called {name!r}. {cure}"
-            "A class of your own needs @gin.configurable, and the line `import your_module` first."
-        )
+        return None
     return registry[matches[0]].name if matches[0].startswith(_OWN_PACKAGES) else matches[0]
 
 

@@ -5,18 +5,21 @@ classes' bindings reach an agent.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from gin import config as gin_state
 
 from agents.agent import AGENTS
 from agents.errors import InputError, suggest
-from agents.settings import Count, Natural, normalise
-from runners.gin_config import bindings
+from agents.settings import MOST_LAYERS, Count, Natural, Size, normalise
+from runners.gin_config import bindings, limits
 from runners.gin_config.dopamine import vocabulary as words
 from runners.gin_config.dopamine.vocabulary import Built, Kind
 from runners.gin_config.statements import Binding, is_registered, reference, selector_of
 from runners.notices import notice
 
 _AGENT_NAME = "create_agent.agent_name"
+_Depth = Annotated[Count, MOST_LAYERS]
 
 
 class Translation:
@@ -28,6 +31,8 @@ class Translation:
         self._implied: words.Defaults = {}
         self._read: Sequence[Binding] = ()
         self._macros: dict[str, Any] = {}
+        self._last: dict[str, Binding] = {}
+        self._binds_replay_buffer = False
 
     def takes_import(self, module: str, file: str | None) -> bool:
         parts = module.split(".")
@@ -38,6 +43,9 @@ class Translation:
         self._importers.add(file)
         self._is_atari_100k |= words.ATARI_100K in parts
         return True
+
+    def is_imported_by(self, file: str | None) -> bool:
+        return file is not None and file in self._importers
 
     def owner(self, name: str) -> str | None:
         plain = _foreign(name)
@@ -60,7 +68,11 @@ class Translation:
     def translate(self, read: Sequence[Binding]) -> list[Binding]:
         """Returns the silent defaults and then these bindings, all in our names."""
         self._read = read
-        self._macros = {f"%{macro.owner}": macro.value for macro in read if not macro.name}
+        self._macros = {f"%{macro.macro_name}": macro.value for macro in read if not macro.name}
+        self._last = {binding.name: binding for binding in read if binding.owner in words.OWNERS}
+        self._binds_replay_buffer = any(
+            binding.owner == "ReplayBuffer" and self._is_theirs(binding) for binding in read
+        )
         self._check_scope()
         names = [binding for binding in read if binding.key == _AGENT_NAME and not binding.scope]
         chosen, in_files = self._value(names), self._value([b for b in names if b.file])
@@ -102,19 +114,20 @@ class Translation:
                 raise binding.mistake(words.OUT_OF_SCOPE_MESSAGE)
 
     def _is_theirs(self, binding: Binding) -> bool:
-        return binding.file is not None and binding.file in self._importers
+        return self.is_imported_by(binding.file)
 
     def _value(self, candidates: Sequence[Binding], default: Any = None) -> Any:
         """Returns the value of the last of these bindings, or of the macro that it names."""
         value = candidates[-1].value if candidates else default
-        unfollowed = dict(self._macros)
-        while repr(value) in unfollowed:
-            value = unfollowed.pop(repr(value))
+        # A longer chain, or a cycle, is refused once all is bound.
+        for _ in range(limits.DEEPEST_NESTING):
+            if not isinstance(value, gin_state.ConfigurableReference):
+                break
+            value = self._macros.get(repr(value), value)
         return value
 
     def _setting(self, name: str, default: Any) -> Any:
-        own = [b for b in self._read if b.name == name and b.owner in words.OWNERS]
-        return self._value(own, default)
+        return self._value([self._last[name]]) if name in self._last else default
 
     def _kind(self, agent_name: Any) -> Kind | None:
         if agent_name is None:
@@ -137,8 +150,7 @@ class Translation:
         if kind is None or not self._is_theirs(binding):
             return True
         if owner in words.FORMER_REPLAYS:
-            is_replaced = any(b.owner == "ReplayBuffer" and self._is_theirs(b) for b in self._read)
-            return owner in kind.classes and not is_replaced
+            return owner in kind.classes and not self._binds_replay_buffer
         if words.AGENT_CLASSES.get(owner) == owner:
             return owner in kind.classes or binding.name not in words.TENSORFLOW_AGENT_PARAMETERS
         if owner in words.AGENT_CLASSES or owner in words.REPLAYS:
@@ -202,7 +214,9 @@ class Translation:
                 normalise(binding.key, Count, value)
                 width = self._setting("hidden_units", words.DENSE_WIDTH)
                 depth = self._setting("num_layers", words.DENSE_DEPTH)
-                return (width,) * normalise(f"{binding.owner}.num_layers", Count, depth)
+                width = normalise(f"{binding.owner}.hidden_units", Size, width)
+                depth = normalise(f"{binding.owner}.num_layers", _Depth, depth)
+                return (width,) * depth
         return binding.value
 
     def _renew_environment(self, ours: list[Binding]) -> list[Binding]:
@@ -238,4 +252,4 @@ def _parameters(owner: str) -> list[str]:
 def _default(key: str, value: Any) -> Binding:
     owner, _, name = key.partition(".")
     value = reference(value.owner, value.is_called) if isinstance(value, Built) else value
-    return Binding("", owner, name, value, is_quiet=True)
+    return Binding("", owner, name, value, is_quiet=True, written_owner=owner)

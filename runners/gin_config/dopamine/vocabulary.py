@@ -1,4 +1,4 @@
-"""The names and silent defaults of Dopamine 4.1.2, each with its meaning here."""
+"""The names and silent defaults of Dopamine 1.0 to 4.1.2, each with its meaning here."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ MODULE_WORDS = {
     *("dqn_agent", "rainbow_agent", "full_rainbow_agent", "quantile_agent"),
     *("implicit_quantile_agent", "atari_100k_rainbow_agent", "eval_run_experiment"),
     *("atari_lib", "gym_lib", "run_experiment", "checkpointer"),
+    *("atari", "preprocessing", "common"),
     *("networks", "jax_networks", "legacy_networks", "replay_memory", "replay_buffer", "samplers"),
     *("circular_replay_buffer", "prioritized_replay_buffer"),
 }
@@ -47,6 +48,7 @@ FULL_RAINBOW_CLASSES = ("JaxFullRainbowAgent", "Atari100kRainbowAgent")
 # The JAX agents used these two until they got `ReplayBuffer`.
 FORMER_REPLAYS = ("OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")
 REPLAYS = ("WrappedReplayBuffer", "WrappedPrioritizedReplayBuffer", *FORMER_REPLAYS)
+_FOURIER_NETWORKS = ("JaxFourierDQNNetwork", "FourierDQNNetwork", "fourier_dqn_network")
 OWNERS = {
     **AGENT_CLASSES,
     **dict.fromkeys([*REPLAYS, "ReplayBuffer", "PrioritizedSamplingDistribution"], "ReplayBuffer"),
@@ -57,7 +59,7 @@ OWNERS = {
     **{name: name for name in ("TrainRunner", "create_runner", "create_agent")},
     "create_gym_environment": "create_gym_environment",
     "RMSPropOptimizer": "RMSProp",
-    "JaxFourierDQNNetwork": "FourierBasis",
+    **dict.fromkeys(_FOURIER_NETWORKS, "FourierBasis"),
 }
 
 # Parameters that are not simply called the same here. Those that map to nothing have no effect.
@@ -70,7 +72,7 @@ def _no_effect(names: str) -> dict[str, tuple[str, ...]]:
 _AGENT = {
     **_no_effect("tf_device observation_shape observation_dtype use_staging use_new_replay_buffer"),
     **_no_effect("summary_writing_frequency allow_partial_reload max_tf_checkpoints_to_keep"),
-    **_no_effect("collector_allowlist"),
+    **_no_effect("collector_allowlist eval_mode"),
 }
 _JAX_AGENT = {**_AGENT, "seed": ("Runner.seed",)}
 _FULL_RAINBOW = {
@@ -80,15 +82,23 @@ _FULL_RAINBOW = {
 }
 _BOUNDS: dict[str, tuple[str, ...]] = {"min_vals": ("input_low",), "max_vals": ("input_high",)}
 _DENSE = {**_BOUNDS, "hidden_units": ("hidden_sizes",), "num_layers": ("hidden_sizes",)}
+_FOURIER = {**_BOUNDS, "fourier_basis_order": ("order",)}
+# In 2018 the runner made the Atari environment.
+_GAME: dict[str, tuple[str, ...]] = {
+    name: (f"create_atari_environment.{name}",) for name in ("game_name", "sticky_actions")
+}
 PARAMETERS: dict[str, dict[str, tuple[str, ...]]] = {
     **{name: _JAX_AGENT if name.startswith("Jax") else _AGENT for name in AGENT_CLASSES},
     **dict.fromkeys(FULL_RAINBOW_CLASSES, _FULL_RAINBOW),
+    **dict.fromkeys(REPLAYS, _no_effect("use_staging max_sample_attempts")),
     "ReplayBuffer": {
         "max_capacity": ("replay_capacity",),
         **_no_effect("checkpoint_duration compress"),
     },
     "PrioritizedSamplingDistribution": _no_effect("max_capacity"),
+    "TrainRunner": _GAME,
     "Runner": {
+        **_GAME,
         **_no_effect("checkpoint_file_prefix logging_file_prefix use_legacy_logger"),
         **_no_effect("fine_grained_print_to_console"),
     },
@@ -109,7 +119,7 @@ PARAMETERS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "ClassicControlDQNNetwork": _DENSE,
     "ClassicControlRainbowNetwork": _DENSE,
-    "JaxFourierDQNNetwork": {**_BOUNDS, "fourier_basis_order": ("order",)},
+    **dict.fromkeys(_FOURIER_NETWORKS, _FOURIER),
 }
 REFUSED_SWITCHES = {
     "use_ppo_preprocessing": OUT_OF_SCOPE_MESSAGE,
@@ -173,7 +183,7 @@ REFERENCES = {
     ),
     "ClassicControlDQNNetwork": _dense(),
     "ClassicControlRainbowNetwork": _dense(),
-    "JaxFourierDQNNetwork": _built("FourierBasis"),
+    **dict.fromkeys(_FOURIER_NETWORKS, _built("FourierBasis")),
     "CartpoleDQNNetwork": _dense("CARTPOLE"),
     "CartpoleRainbowNetwork": _dense("CARTPOLE"),
     "CartpoleFourierDQNNetwork": _fourier("CARTPOLE"),
@@ -186,6 +196,17 @@ REFERENCES = {
     "FullRainbowNetwork": _XAVIER_CNN,
     "RainbowNetwork": _FAN_IN_CNN,
     "QuantileNetwork": _FAN_IN_CNN,
+    "ImplicitQuantileNetwork": _FAN_IN_CNN,
+    # In 2019 networks were functions.
+    "cartpole_dqn_network": _dense("CARTPOLE"),
+    "cartpole_rainbow_network": _dense("CARTPOLE"),
+    "cartpole_fourier_dqn_network": _fourier("CARTPOLE"),
+    "acrobot_dqn_network": _dense("ACROBOT"),
+    "acrobot_rainbow_network": _dense("ACROBOT"),
+    "acrobot_fourier_dqn_network": _fourier("ACROBOT"),
+    "nature_dqn_network": _XAVIER_CNN,
+    "rainbow_network": _FAN_IN_CNN,
+    "implicit_quantile_network": _FAN_IN_CNN,
     "create_gym_environment": Built("create_gym_environment", {}, is_called=False),
     "create_atari_environment": Built("create_atari_environment", {}, is_called=False),
 }

@@ -451,7 +451,7 @@ def test_files_out_of_scope_say_so(line, old_file):
 @pytest.mark.parametrize(
     ("line", "cure"),
     [
-        ("JaxDQNAgent.gama = 0.5", "Did you mean DQNAgent.gamma = 0.5?"),
+        ("JaxDQNAgent.gama = 0.5", "Did you mean JaxDQNAgent.gamma = 0.5?"),
         ("JaxDQNAgent.optimizer = 'sgd'", "adam, rmsprop"),
         ("create_optimizer.anneal_learning_rate = True", "@LinearSchedule()"),
         ("ClassicControlDQNNetwork.num_layers = 0.5", "num_layers must be a whole number"),

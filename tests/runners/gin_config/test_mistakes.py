@@ -56,7 +56,7 @@ MISTAKES = {
     "DQNAgent.gamma = 1e999": "must be a finite number",
     "DQNAgent.gamma = '0.9'": "Leave out the quotes: DQNAgent.gamma = 0.9",
     "DQNAgent.double_dqn = 1": "must be True or False",
-    "DQNAgent.stack_size = 1e9": "from 1 to 1,024",
+    "DQNAgent.stack_size = 1e9": "The limit is 1,024.",
     "DQNAgent.replay_scheme = 'prioritised'": "Did you mean 'prioritized'?",
     "ReplayBuffer.replay_capacity = 0.5": "ReplayBuffer.replay_capacity must be a whole number",
     "MLP.hidden_sizes = (8, 0)": "each item a whole number of 1 or more",
@@ -81,7 +81,8 @@ MISTAKES = {
     "RainbowAgent.vmin = 20\ncreate_agent.agent_name = 'rainbow'": "vmin below vmax",
     "Runner.num_envs = 64": "replay_capacity = 64 is too small",
     "MLP.hidden_sizes = (1e7, 1e7)": "does not fit in memory",
-    "ReplayBuffer.batch_size = 1e13": "Lower ReplayBuffer.batch_size",
+    f"{GYM}.environment_name = 'LongCorridor-v0'\n{GYM}.length = 1e5\n"
+    "ReplayBuffer.batch_size = 1e7": "Lower ReplayBuffer.batch_size",
 }
 
 

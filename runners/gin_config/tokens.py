@@ -1,0 +1,37 @@
+"""Holds the tokens of gin text to the limits, before gin's parser recurses into them."""
+
+import tokenize
+from collections.abc import Iterator
+
+from agents.errors import InputError, shorten
+from runners.gin_config import limits
+
+BRACKET_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
+
+def within_limits(tokens: Iterator[tokenize.TokenInfo]) -> Iterator[tokenize.TokenInfo]:
+    depth = strings = 0
+    word, word_end = "", (0, 0)
+    for token in tokens:
+        depth += BRACKET_DEPTHS.get(token.string, 0)
+        if depth > limits.DEEPEST_NESTING:
+            raise InputError(
+                f"Brackets are nested too deeply. The limit is {limits.DEEPEST_NESTING} levels."
+            )
+        if token.type not in (tokenize.NL, tokenize.COMMENT):
+            strings = strings + 1 if token.type == tokenize.STRING else 0
+        # Gin evaluates all of them again for each one that it adds.
+        if strings > limits.MOST_ADJACENT_STRINGS:
+            raise InputError(
+                "Too many strings follow one another with no comma. The limit is "
+                f"{limits.MOST_ADJACENT_STRINGS}. Join them."
+            )
+        if token.type in (tokenize.NAME, tokenize.NUMBER) or token.string in ("/", "."):
+            word = word + token.string if token.start == word_end else token.string
+            word_end = token.end
+            if len(word) > limits.LONGEST_WORD:
+                raise InputError(
+                    f"{shorten(word)} is too long. The limit for a number, or a name with its "
+                    f"scopes, is {limits.LONGEST_WORD} characters."
+                )
+        yield token
