@@ -23,8 +23,6 @@ from replay_memory.records import Tree
 
 # Keeps a step with zero loss in the draw, and its importance weight finite.
 _SMALLEST_PRIORITY = 1e-10
-# Positions in the ring, and the sum of two, are 32-bit.
-_LARGEST_CAPACITY = 1_000_000_000
 # A team's metric 'loss/a' is a sum over the updates that its metric 'new_updates/a' counts.
 OWN_UPDATES = "new_updates"
 
@@ -108,11 +106,6 @@ class Replay(Memory):
                 f"ReplayBuffer.replay_capacity = {self.buffer.replay_capacity} is too small for "
                 f"samples of {self.span} steps from {num_envs} environments. Make it {least} or "
                 "more."
-            )
-        if self.buffer.replay_capacity > _LARGEST_CAPACITY:
-            raise InputError(
-                f"ReplayBuffer.replay_capacity = {self.buffer.replay_capacity:,} is more than fits "
-                f"in memory. The limit is {_LARGEST_CAPACITY:,}."
             )
         return Ring(
             length=self.buffer.replay_capacity // num_envs,

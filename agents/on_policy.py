@@ -10,10 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, Metrics
+from agents.errors import InputError
 from agents.memory import Lesson, Memory
 from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
 from replay_memory.records import Tree
+
+# The order of all the epochs is drawn at once, with 32-bit positions.
+_MOST_VISITS = 1_000_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,6 +117,11 @@ class Rollout(Memory):
         self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array
     ) -> jax.Array:
         count, steps = len(jax.tree.leaves(examples)[0]), self.round_size(ring.columns)
+        if agent.num_epochs * count > _MOST_VISITS:
+            raise InputError(
+                f"num_epochs = {agent.num_epochs:,} over a rollout of {steps:,} steps does not fit "
+                f"in the limit of {_MOST_VISITS:,} in all. Lower it, or rollout_length."
+            )
         size = max(self.batch_size(agent, ring) * count // steps, 1)
         order = jnp.tile(jnp.arange(count, dtype=jnp.uint32), (agent.num_epochs, 1))
         if size < count:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 Tick = jax.Array
 _INDEX_SHIFT = 12
+# Beyond this many, environments would share their keys.
+MOST_ENVIRONMENTS = 2 ** (32 - _INDEX_SHIFT)
 
 
 class Stream(enum.IntEnum):

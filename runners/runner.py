@@ -8,7 +8,7 @@ import re
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import gin
 
@@ -16,9 +16,10 @@ from agents import description, spaces
 from agents.agent import Agent, Mode
 from agents.errors import InputError
 from agents.notices import notice
-from agents.settings import Count, Fixed, Natural, Seed, Settings, Size, annotations
+from agents.settings import Count, Fixed, Limit, Natural, Seed, Settings, Size, annotations
 from runners import assembly, opening, resources
 from runners.agent_factory import create_agent
+from runners.clock import MOST_ENVIRONMENTS
 from runners.demonstrations import expert
 from runners.drivers import Driver
 from runners.environments import cautions, factories, parameters
@@ -69,7 +70,7 @@ class Runner(Settings):
     create_environment_fn: Fixed[Callable[..., Any] | None] = None
     _: dataclasses.KW_ONLY
     seed: Fixed[Seed] = 0
-    num_envs: Fixed[Size] = 1
+    num_envs: Fixed[Annotated[Count, Limit(MOST_ENVIRONMENTS)]] = 1
     worker_processes: bool = False
     envs_per_worker: Size = 1
     replay_on_host: bool | None = None
@@ -178,6 +179,9 @@ class Runner(Settings):
             loop = Loop(
                 self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards, observations_on_host=True
             )
+        if self.num_iterations:
+            # Sizes that fit no memory may also overflow in tracing, or take long to open.
+            resources.check_memory(loop)
         driver = source.driver(loop, env, self.max_steps_per_episode, course)
         expert.check_room(loop)
         driver.trace()

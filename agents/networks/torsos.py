@@ -136,6 +136,11 @@ class CNN(ImageTorso, kw_only=True):
 
     def encode(self, inputs: Tree) -> jax.Array:
         (x,) = jax.tree.leaves(inputs)
+        if any(len(layer) != 3 for layer in self.convolutions):
+            raise InputError(
+                f"Each of {type(self).__name__}.convolutions must be (channels, kernel size, "
+                f"stride), but they are {self.convolutions}."
+            )
         for index, (channels, size, stride) in enumerate(self.convolutions):
             conv = Conv(
                 channels, size, stride, self.padding, self.kernel_init, name=f"conv_{index}"

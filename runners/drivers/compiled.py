@@ -44,7 +44,8 @@ class CompiledDriver(Driver):
         super().__init__(loop, course)
         if course:
             environment.check_parameters(course.names)
-        self.environment, self._max_steps = environment, max_steps
+        self.environment = environment
+        self._max_steps = max_steps and min(max_steps, NO_TIME_LIMIT)
         self._affordable_rounds, self._most_rounds = 4, most_rounds(loop.num_envs)
         self._info_names: list[str] = []
         self._begin = jax.jit(self._begin_of)

@@ -147,7 +147,7 @@ def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
             f"gymnax.make({name!r}) from Runner.create_environment_fn."
         )
     if (limit := kwargs.pop("max_episode_steps", None)) is not None:
-        kwargs["max_steps_in_episode"] = limit if limit > 0 else NO_TIME_LIMIT
+        kwargs["max_steps_in_episode"] = limit if 0 < limit < NO_TIME_LIMIT else NO_TIME_LIMIT
     env, params = gymnax.make(name)
     fields = [field.name for field in dataclasses.fields(params)]
     _check_arguments(name, kwargs, [*fields, *inspect.signature(type(env)).parameters])

@@ -26,7 +26,7 @@ def recorded_cartpole():
 
 RECORDED = ("Runner.create_environment_fn = @recorded_cartpole", "--agent_name=ppo", "--dry_run")
 TOO_LARGE = {
-    "Runner.num_envs = 1e9": "Runner.num_envs is too large, at 1,000,000,000. The limit is 10,000,",
+    "Runner.num_envs = 1e9": "Runner.num_envs is too large, at 1,000,000,000. The limit is 1,048,5",
     "PPOAgent.rollout_length = 1e9": "The limit is 10,000,000.",
     "A = 1e9\nB = %A\nPPOAgent.num_epochs = %B": "The limit is 100,000.",
     "PPOAgent.num_epochs = %test_limits.BILLION": "The limit is 100,000.",
@@ -73,6 +73,30 @@ def test_a_period_that_means_never_is_legal(never):
     names = ("target_update_period", "update_period", "min_replay_history", "epsilon_decay_period")
     agent = agent_of(*support.TINY_DQN, *(f"DQNAgent.{name} = {never}" for name in names))
     assert {getattr(agent, name) for name in names} == {int(never)}
+
+
+@pytest.mark.parametrize("driver", [(), (support.COMPILED,)], ids=["host", "compiled"])
+def test_limits_that_mean_never_train(tmp_path, driver):
+    names = (
+        *("DQNAgent.target_update_period", "DQNAgent.epsilon_decay_period", "Runner.patience"),
+        *("Runner.max_steps_per_episode", "create_gym_environment.max_episode_steps"),
+    )
+    never = [f"{name} = {sys.maxsize}" for name in names]
+    support.train(tmp_path, *support.TINY_DQN, *driver, *never)
+    assert support.read_log(tmp_path)[-1]["updates"] == 20
+
+
+@pytest.mark.parametrize(
+    "bindings",
+    [
+        ("Runner.num_envs = 1e4", "PPOAgent.rollout_length = 1e7"),
+        ("PPOAgent.num_epochs = 1e5", "PPOAgent.rollout_length = 1e7"),
+    ],
+)
+def test_legal_numbers_that_are_too_much_together_are_refused(bindings):
+    opened.clear()
+    status, _, message = run_train(*RECORDED, *bindings)
+    assert (status, len(opened)) == (2, 1) and "does not fit in" in message
 
 
 def test_a_seed_of_128_bits_trains(tmp_path):
