@@ -104,8 +104,8 @@ class ActorCritic(Agent):
         """Turns a draw from the distribution's Gaussian into an action."""
         return reals
 
-    def criticise(self, params: Tree, *inputs: jax.Array) -> jax.Array:
-        return jnp.asarray(self.critic.apply({"params": params["critic"]}, *inputs))
+    def criticise(self, params: Tree, *inputs: jax.Array, **options: Any) -> jax.Array:
+        return jnp.asarray(self.critic.apply({"params": params["critic"]}, *inputs, **options))
 
     def probabilities(self, policy: ActionDistribution) -> jax.Array:
         """Returns the chance of every choice, one branch after another."""

@@ -124,7 +124,9 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         return params
 
     def init_state(self, params: Tree) -> AgentState:
-        return AgentState(params, optimizer_state=self.optimizer.init(_weights(params)))
+        return AgentState(
+            params, optimizer_state=self.optimizer.init(_weights(params)), counters={}
+        )
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(self.blank_memories(num_envs), jnp.zeros(num_envs))

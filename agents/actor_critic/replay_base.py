@@ -14,12 +14,13 @@ from agents.actor_critic.base import ActorCritic, Role
 from agents.agent import AgentState, Metrics, Mode
 from agents.memory import Memory, Replay, ReplayBuffer
 from agents.networks import MLP, Network, ValueNetwork, choose_network
-from agents.networks.heads import Critics
+from agents.networks.heads import Critics, ignored_bounds
+from agents.networks.torsos import has_own_layers, layer_fields
 from agents.noise import Noise
 from agents.off_policy import OffPolicyAgent
 from agents.optimizers import Adam, Optimizer
 from agents.settings import Count, Count32, Fixed, Fraction, Limit, Natural, Traced, with_defaults
-from replay_memory.records import Transitions, Tree
+from replay_memory.records import History, Transitions, Tree
 from replay_memory.views import zero_where
 
 
@@ -75,6 +76,14 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         return None if layout.is_bounded else "needs finite bounds on its actions"
 
     @property
+    def notices(self) -> list[str]:
+        """What the user should know of these settings."""
+        # A binding on `MLP` reaches `network` as well, where the bounds do apply.
+        if not self.trunk or self.trunk.input_low == getattr(self.network, "input_low", ()):
+            return []
+        return ignored_bounds(f"{type(self).__name__}.trunk", self.trunk)
+
+    @property
     def memory(self) -> Memory:
         memory = super().memory
         assert isinstance(memory, Replay)
@@ -87,11 +96,16 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     @property
     def torso(self) -> Network:
         assert self.network is not None
-        return self.network if self.trunk else self.network.clone(hidden_sizes=())
+        # Only the built-in layers can be taken off the encoder.
+        if self.trunk or has_own_layers(self.network):
+            return self.network
+        return self.network.clone(hidden_sizes=())
 
     @property
     def layers(self) -> ValueNetwork:
-        return ValueNetwork.like(self.trunk or self.network)
+        if self.trunk:
+            return ValueNetwork.like(self.trunk)
+        return ValueNetwork(**layer_fields(self.network))
 
     @property
     def critic(self) -> Critics:
@@ -194,14 +208,25 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         if (history := batch.history) is None:
             now, memory = self.encode(params, role, batch.observation, self.blank_memories(0))
         else:
-            sequences = self.encode(
-                params, role, history.observation, history.extras, history.is_first
-            )
+            sequences = self._unroll(params, role, history)
             features, memories = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
             now, memory = features[history.first], memories[history.last]
         return now, self.encode(
             params, role, batch.next_observation, {self.encoder_of(role): memory}
         )[0]
+
+    def _unroll(self, params: Tree, role: Role, history: History) -> Tree:
+        """Returns each step's features and memory. No gradient flows through the burn-in."""
+
+        def encode(steps: slice, memories: Tree) -> Tree:
+            observation = jax.tree.map(lambda leaf: leaf[:, steps], history.observation)
+            return self.encode(params, role, observation, memories, history.is_first[:, steps])
+
+        if not self.burn_in:
+            return encode(slice(None), history.extras)
+        features, memories = jax.lax.stop_gradient(encode(slice(self.burn_in), history.extras))
+        learnt = encode(slice(self.burn_in, None), {self.encoder_of(role): memories[:, -1]})
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), (features, memories), learnt)
 
     def update(
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
@@ -243,7 +268,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         if self.policy_delay == 1:
             return update(state)
         age = (state.counters["actor_age"] + 1) % self.policy_delay
-        state = state._replace(counters={"actor_age": age})
+        state = state._replace(counters={**state.counters, "actor_age": age})
         zeros = jax.tree.map(jnp.zeros_like, update.eval_shape(state)[1])
         return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
 

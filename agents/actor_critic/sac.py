@@ -46,8 +46,10 @@ class SACAgent(ReplayActorCritic):
         reals, entropies = policy.sample(key).reals, policy.branch_entropies()
         if self.layout.num_reals:
             entropies = jnp.column_stack([-policy.squashed_log_density(reals), entropies])
-        q = self.criticise(params, features, jnp.tanh(reals), self.probabilities(policy))
-        return q, entropies
+        inputs = features, jnp.tanh(reals), self.probabilities(policy)
+        # The minimum over critics comes before the expectation over choices.
+        options = {"lowest": True} if self.layout.branches else {}
+        return self.criticise(params, *inputs, **options), entropies
 
     def pessimistic(self, q: jax.Array) -> jax.Array:
         """Turns [batch, critic, output] values into the [batch, sample] ones of a target."""

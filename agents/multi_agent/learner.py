@@ -21,6 +21,7 @@ from agents.memory import Replay, ReplayBuffer
 from agents.multi_agent import moves
 from agents.multi_agent.nets import Nets, Seen, flatten, init_network
 from agents.networks import MLP
+from agents.networks.heads import ignored_bounds
 from agents.noise import Noise, OrnsteinUhlenbeckNoise
 from agents.optimizers import Adam, Optimizer
 from agents.schedules import Schedule, value_at
@@ -163,6 +164,11 @@ class JointLearner(Agent):
         return jnp.asarray((optax.huber_loss if self.loss_type == "huber" else optax.l2_loss)(q, y))
 
     @property
+    def notices(self) -> list[str]:
+        """What the user should know of these settings."""
+        return ignored_bounds(f"{type(self).__name__}.network", self.network)
+
+    @property
     def memory(self) -> Replay:
         return Replay(
             buffer=self.replay,
@@ -183,7 +189,7 @@ class JointLearner(Agent):
     def init_state(self, params: Tree) -> AgentState:
         targets = {name: params[name] for name, part in self.parts.items() if part.has_target}
         optimizer_state = {name: self._optimizer(name).init(params[name]) for name in self.parts}
-        return AgentState(params, jax.tree.map(jnp.copy, targets), optimizer_state)
+        return AgentState(params, jax.tree.map(jnp.copy, targets), optimizer_state, counters={})
 
     def target_policy(self, state: AgentState) -> Tree:
         return {**state.params, **state.target_params}

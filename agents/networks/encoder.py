@@ -9,6 +9,7 @@ from gymnasium.spaces import Space
 
 from agents.networks import observations
 from agents.networks.dense import Dense
+from agents.networks.torsos import features
 from replay_memory.records import Tree
 from replay_memory.views import zero_where
 
@@ -43,7 +44,7 @@ class Encoder(nn.Module, kw_only=True):
         if is_first is not None:
             observation = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), observation)
         inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
-        x = observations.features(self.torso, inputs)
+        x = features(self.torso, inputs)
         x = x if is_first is None else x.reshape(*is_first.shape, -1)
         if self.cell is None:
             return x, None

@@ -5,11 +5,13 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Space
 
 from agents.actions import ActionDistribution, ActionLayout
+from agents.networks import torsos
 from agents.networks.dense import Dense
-from agents.networks.torsos import Torso
+from agents.networks.torsos import MLP, Torso, has_own_code, layer_fields, side_by_side
 from agents.settings import Count, Positive, Widths
 from replay_memory.records import Tree
 
@@ -27,10 +29,12 @@ class ValueNetwork(Torso, kw_only=True):
     output_gain: Positive | None = None
 
     @classmethod
-    def like(cls, mlp: Any) -> "ValueNetwork":
-        """Returns one with the layers of an MLP."""
-        names = ("hidden_sizes", "activation", "initializer", "layer_norm")
-        return cls(**{name: getattr(mlp, name) for name in names})
+    def like(cls, mlp: MLP) -> "ValueNetwork":
+        """Returns one with the layers of an MLP, but not its bounds, which are an observation's."""
+        if not has_own_code(mlp):
+            return cls(**layer_fields(mlp))
+        trunk = mlp.clone(input_low=(), input_high=())
+        return ValueNetworkWithTrunk(trunk=trunk, **layer_fields(mlp))
 
     @property
     def dense_sizes(self) -> tuple[int, ...]:
@@ -38,9 +42,32 @@ class ValueNetwork(Torso, kw_only=True):
 
     @nn.compact
     def __call__(self, *inputs: Tree) -> jax.Array:
+        return self.output_layer(super().__call__(inputs))
+
+    def output_layer(self, x: jax.Array) -> jax.Array:
         gain = self.output_gain
         init = self.kernel_init if gain is None else nn.initializers.orthogonal(gain)
-        return Dense(self.num_outputs, kernel_init=init, name="output")(super().__call__(inputs))
+        return Dense(self.num_outputs, kernel_init=init, name="output")(x)
+
+
+class ValueNetworkWithTrunk(ValueNetwork, kw_only=True):
+    """Has `trunk`, a user's subclass of `MLP`, in place of its own hidden layers."""
+
+    trunk: MLP
+
+    @nn.compact
+    def __call__(self, *inputs: Tree) -> jax.Array:
+        return self.output_layer(torsos.features(self.trunk, side_by_side(inputs)))
+
+
+def ignored_bounds(setting: str, mlp: MLP) -> list[str]:
+    """Returns a notice that `ValueNetwork.like` leaves out an MLP's bounds, if it has any."""
+    if not (mlp.input_low or mlp.input_high):
+        return []
+    return [
+        f"{setting} ignores {type(mlp).__name__}.input_low and input_high, since its layers read "
+        "more than the observation. Scale the observation in the environment."
+    ]
 
 
 class PolicyHead(nn.Module, kw_only=True):
@@ -70,6 +97,7 @@ class Critics(nn.Module, kw_only=True):
 
     Reals are inputs. Choices are outputs: each has a value, and an action's is the mean of its
     branches'. `weights` are the choices one-hot, or their probabilities for the expected value.
+    With `lowest`, the ensemble acts as one critic that has each choice's lowest value.
     """
 
     layers: ValueNetwork
@@ -77,7 +105,9 @@ class Critics(nn.Module, kw_only=True):
     count: int
 
     @nn.compact
-    def __call__(self, features: jax.Array, reals: jax.Array, weights: jax.Array) -> jax.Array:
+    def __call__(
+        self, features: jax.Array, reals: jax.Array, weights: jax.Array, lowest: bool = False
+    ) -> jax.Array:
         layout, outputs = ActionLayout(self.action_space), self.layers.num_outputs
         width = outputs * max(layout.num_logits, 1)
         x = jnp.concatenate([features, reals], -1)
@@ -85,5 +115,18 @@ class Critics(nn.Module, kw_only=True):
         q = jnp.stack([member(x) for member in members], 1)
         if not layout.branches:
             return q
-        q = q.reshape(len(q), self.count, outputs, -1)
-        return (q * weights[:, None, None]).sum(-1) / len(layout.branches)
+        q, weights = q.reshape(len(q), self.count, outputs, -1), weights[:, None, None]
+        if lowest:
+            q = _level_branches(q, weights, layout.branches).min(1, keepdims=True)
+        return (q * weights).sum(-1) / len(layout.branches)
+
+
+def _level_branches(q: jax.Array, weights: jax.Array, branches: list[int]) -> jax.Array:
+    """Shifts a critic's branches to one expected value, which changes no action's value.
+
+    No loss fixes how a critic shares a constant among its branches. Unlevelled, critics that agree
+    on every action would differ on each choice, and their minimum would be too low.
+    """
+    weighted = jnp.split(q * jax.lax.stop_gradient(weights), np.cumsum(branches)[:-1], -1)
+    expected = jnp.stack([branch.sum(-1) for branch in weighted], -1)
+    return q + jnp.repeat(expected.mean(-1, keepdims=True) - expected, np.array(branches), -1)

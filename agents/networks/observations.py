@@ -11,8 +11,16 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 
 from agents import spaces
 from agents.errors import InputError
-from agents.networks.dense import Dense
-from agents.networks.torsos import MLP, ImageTorso, Layer, MultiInput, NatureCNN, SmallCNN, Torso
+from agents.networks.torsos import (
+    MLP,
+    ImageTorso,
+    MultiInput,
+    MultiInputWithTrunk,
+    NatureCNN,
+    SmallCNN,
+    has_own_code,
+    layer_fields,
+)
 from agents.settings import annotations
 from replay_memory.records import Tree
 
@@ -50,8 +58,11 @@ def choose_network(
     if len(sizes) == 1 or not isinstance(network, MLP | ImageTorso | None):
         return network or default(cnn)
     trunk = network if isinstance(network, MLP) else default(MLP)
+    image_network = network if isinstance(network, ImageTorso) else default(cnn)
+    if has_own_code(trunk):
+        return MultiInputWithTrunk(image_network=image_network, trunk=trunk, **layer_fields(trunk))
     return MultiInput(
-        image_network=network if isinstance(network, ImageTorso) else default(cnn),
+        image_network=image_network,
         **{name: getattr(trunk, name) for name in annotations(MLP)},
     )
 
@@ -80,20 +91,6 @@ def preprocess(space: Space[Any], stack_size: int, observation: Tree) -> Tree:
     if spaces.has_mask(space) and len(inputs) == 1:
         return next(iter(inputs.values()))
     return inputs
-
-
-def features(
-    network: Network,
-    inputs: Tree,
-    dense: Callable[..., Layer] = Dense,
-    condition: Layer | None = None,
-) -> jax.Array:
-    """Runs a torso, or any Flax module that maps a batch of inputs to a batch of features."""
-    if isinstance(network, Torso):
-        return network(inputs, dense, condition)
-    x: jax.Array = network(inputs)
-    x = x.reshape(len(x), -1)
-    return condition(x) if condition else x
 
 
 def init_params(module: nn.Module, key: jax.Array, *inputs: Tree) -> Tree:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Space
 from agents import normalization
 from agents.networks import observations
 from agents.networks.dense import Dense, product
-from agents.networks.torsos import INITIALIZERS, Torso
+from agents.networks.torsos import INITIALIZERS, Torso, features
 from replay_memory.records import Tree
 
 
@@ -82,9 +82,7 @@ class QNetwork(nn.Module, kw_only=True):
             blank = jax.tree.map(lambda x: normalization.no_moments(x.shape[1:]), inputs)
             moments = jax.lax.stop_gradient(self.param("input_moments", lambda _: blank))
             inputs = jax.tree.map(normalization.standardize, inputs, moments)
-        x = observations.features(
-            torso, inputs, dense, None if fractions is None else embed_fractions
-        )
+        x = features(torso, inputs, dense, None if fractions is None else embed_fractions)
 
         def head(actions: int, name: str) -> jax.Array:
             width, has_bias = actions * self.num_outputs, getattr(torso, "head_has_bias", True)

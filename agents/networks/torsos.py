@@ -1,5 +1,6 @@
 """The networks that `network` can be bound to. Each turns float inputs into features."""
 
+import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
@@ -82,6 +83,29 @@ class Torso(nn.Module, Settings, kw_only=True):
     def activate(self, x: jax.Array, axes: int | tuple[int, ...] = -1) -> jax.Array:
         activation: Layer = getattr(nn, self.activation)
         return activation(nn.LayerNorm(reduction_axes=axes)(x) if self.layer_norm else x)
+
+
+def features(
+    network: nn.Module,
+    inputs: Tree,
+    dense: Callable[..., Layer] = Dense,
+    condition: Layer | None = None,
+) -> jax.Array:
+    """Runs a torso, or any Flax module that maps a batch of inputs to a batch of features."""
+    if isinstance(network, Torso) and _accepts(network, inputs, dense, condition):
+        return network(inputs, dense, condition)
+    x: jax.Array = network(inputs)
+    x = x.reshape(len(x), -1)
+    return condition(x) if condition else x
+
+
+def _accepts(torso: Torso, *arguments: Any) -> bool:
+    """A subclass's `__call__` may take the inputs alone."""
+    try:
+        inspect.signature(torso.__call__).bind(*arguments)
+    except TypeError:
+        return False
+    return True
 
 
 class VectorTorso(Torso, kw_only=True):
@@ -171,9 +195,41 @@ class MultiInput(MLP, kw_only=True):
     image_network: nn.Module | None = None
 
     def encode(self, inputs: Tree) -> jax.Array:
-        assert self.image_network is not None
-        features = [
-            self.image_network.copy(name=f"image_{index}")(leaf) if leaf.ndim == 4 else leaf
-            for index, leaf in enumerate(jax.tree.leaves(inputs))
-        ]
-        return super().encode(features)
+        leaves = jax.tree.leaves(inputs)
+        for index, leaf in enumerate(leaves):
+            if leaf.ndim == 4:
+                assert self.image_network is not None
+                leaves[index] = self.image_network.copy(name=f"image_{index}")(leaf)
+        return super().encode(leaves)
+
+
+class MultiInputWithTrunk(MultiInput, kw_only=True):
+    """Has `trunk`, a user's subclass of `MLP`, in place of its own dense layers and bounds."""
+
+    trunk: MLP
+
+    @nn.compact
+    def __call__(
+        self, inputs: Tree, dense: Callable[..., Layer] = Dense, condition: Layer | None = None
+    ) -> jax.Array:
+        return features(self.trunk, self.encode(inputs), dense, condition)
+
+
+def layer_fields(mlp: Any) -> dict[str, Any]:
+    """Returns the fields that describe an MLP's dense layers."""
+    names = ("hidden_sizes", "activation", "initializer", "layer_norm")
+    return {name: getattr(mlp, name) for name in names}
+
+
+def has_own_layers(mlp: Any) -> bool:
+    """Returns whether a subclass of `MLP` computes other layers than `layer_fields` describe."""
+    return _overrides(mlp, "__call__", "setup", "activate", "dense_sizes", "kernel_init")
+
+
+def has_own_code(mlp: Any) -> bool:
+    return has_own_layers(mlp) or _overrides(mlp, "encode")
+
+
+def _overrides(mlp: Any, *names: str) -> bool:
+    added = [cls for cls in type(mlp).__mro__ if cls not in MultiInput.__mro__]
+    return any(name in vars(cls) for cls in added for name in names)

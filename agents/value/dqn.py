@@ -95,4 +95,5 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
         # A loop of one turn or none works in place, where `cond` would copy the target either way.
         turns = (age >= period).astype(jnp.int32)
         target = jax.lax.fori_loop(0, turns, lambda *_: state.params, state.target_params)
-        return state._replace(target_params=target, counters={"target_age": age % period})
+        counters = {**state.counters, "target_age": age % period}
+        return state._replace(target_params=target, counters=counters)

@@ -64,7 +64,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         return super().q_network.clone(normalize_observations=self.normalize_observations)
 
     def init_state(self, params: Tree) -> AgentState:
-        return AgentState(params, optimizer_state=self.optimizer.init(params))
+        return AgentState(params, optimizer_state=self.optimizer.init(params), counters={})
 
     def extras(self, best_value: jax.Array) -> Tree:
         return best_value

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from agents import (
     MLP,
@@ -17,7 +17,7 @@ from agents import (
     TD3Agent,
     TQCAgent,
 )
-from replay_memory.records import Transitions
+from replay_memory.records import History, Transitions
 from tests.support import trees_equal
 
 KEY, STEP = jax.random.key(0), np.float32(1000)
@@ -32,9 +32,8 @@ def random_params(agent):
 
 def linear(cls, action_space=REAL, actor=0.0, critics=(0.0, 0.0), slope=0.0, **fields):
     """The actor gives `actor`, and critic i gives `critics[i] + slope * sum(reals)`."""
-    agent = cls(
-        observation_space=REAL, action_space=action_space, network=MLP(hidden_sizes=()), **fields
-    )
+    fields = {"observation_space": REAL, **fields}
+    agent = cls(action_space=action_space, network=MLP(hidden_sizes=()), **fields)
     params = jax.tree.map(np.zeros_like, random_params(agent))
     params["actor"]["mlp"]["output"]["bias"][:] = actor
     for critic, bias in zip(params["critic"].values(), critics, strict=False):
@@ -77,16 +76,40 @@ def test_discrete_sacs_losses_by_hand():
         SACAgent,
         Discrete(2),
         actor=np.log([0.25, 0.75]),
-        critics=([4, 0], [0, 4]),
+        critics=([4, 1], [2, 4]),
         optimizer=Adam(learning_rate=0),
     )
     params["log_temperature"][:] = np.log(2)
     _, losses, metrics = update(agent, params, batch_of(np.array([0])))
     entropy = 0.25 * np.log(4) + 0.75 * np.log(4 / 3)
-    soft_value = min(0.25 * 4, 0.75 * 4) + 2 * entropy
+    soft_value = 0.25 * min(4, 2) + 0.75 * min(1, 4) + 2 * entropy
     target = 1 + 0.5 * soft_value
-    assert losses[0] == pytest.approx((4 - target) ** 2 + target**2)
+    assert losses[0] == pytest.approx((4 - target) ** 2 + (2 - target) ** 2)
     assert (metrics["actor_loss"], metrics["entropy"]) == pytest.approx((-soft_value, entropy))
+
+
+@pytest.mark.parametrize(
+    ("action_space", "critics", "mask", "expected"),
+    [
+        (Discrete(2), ([1, 0], [0, 1]), [1, 1], 0),
+        (Tuple([REAL, Discrete(2)]), ([1, 0], [0, 1]), [1, 1], 0),
+        (Discrete(3), ([3, -9, 1], [2, 9, 4]), [1, 0, 1], (2 + 1) / 2),
+        (MultiDiscrete([2, 3]), ([1, 0, 6, 3, 0], [0, 1, 0, 3, 6]), [1] * 5, (0 + 3 / 3) / 2),
+        # These agree on every action, and share its value differently among the branches.
+        (MultiDiscrete([2, 2]), ([6, 8, -5, -1], [1, 3, 0, 4]), [1] * 4, (2 + 2) / 2),
+    ],
+    ids=["discrete", "hybrid", "masked", "branches", "agreeing"],
+)
+def test_sac_takes_the_lowest_critic_before_the_expectation(action_space, critics, mask, expected):
+    space = Dict(observation=REAL, action_mask=MultiBinary(len(mask)))
+    agent, params = linear(SACAgent, action_space, critics=critics, observation_space=space)
+    params["log_temperature"][:] = -50
+    seen = {"observation": np.ones((1, 1), np.float32), "action_mask": np.int8([mask])}
+    batch = batch_of(np.zeros(1))._replace(observation=seen, next_observation=seen)
+    policy = agent.distribution(params, seen["observation"], seen)
+    value = agent.next_value(agent.init_state(params), batch, KEY)
+    loss, _ = agent.actor_loss(params, policy, seen["observation"], KEY)
+    assert (value.item(), -loss.item()) == pytest.approx((expected, expected), abs=1e-5)
 
 
 def test_sacs_soft_value_matches_an_integral():
@@ -220,3 +243,25 @@ def test_sac_does_not_bootstrap_from_an_observation_with_no_legal_action():
     )
     _, losses, _ = update(agent, params, batch._replace(observation=now, next_observation=after))
     assert losses.tolist() == pytest.approx([2 * (1 + 0.5 * np.log(2)) ** 2, 2])
+
+
+@pytest.mark.parametrize("burn_in", [0, 2])
+@pytest.mark.parametrize(("cell", "is_shared"), [("lstm", False), ("gru", True)])
+def test_burn_in_refreshes_the_memory_and_passes_no_gradient(cell, is_shared, burn_in):
+    agent, _ = linear(
+        SACAgent, recurrent=cell, memory_size=2, burn_in=burn_in, share_features_extractor=is_shared
+    )
+    params, learnt = random_params(agent), np.array([2, 3, 6, 7])
+    seen = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4, 1)
+    is_first, stored = np.zeros((2, 4), bool), jax.tree.map(jnp.ones_like, agent.blank_memories(2))
+
+    def features(seen, role):
+        history = History(seen, is_first, stored, first=learnt, last=learnt)
+        now, after = agent.features(params, role, batch_of(learnt)._replace(history=history))
+        return now.sum() + after.sum(), now
+
+    for role in ("actor", "critic"):
+        slopes, now = jax.jit(jax.grad(features, has_aux=True), static_argnums=1)(seen, role)
+        assert (slopes[..., 0] != 0).tolist() == [[t >= burn_in for t in range(4)]] * 2
+        unbroken, _ = agent.encode(params, role, seen, stored, is_first)
+        np.testing.assert_allclose(now, unbroken.reshape(8, -1)[learnt], rtol=1e-5)
