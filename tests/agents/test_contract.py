@@ -1,6 +1,7 @@
 """What every registered agent must do. A new agent joins these tests by being registered."""
 
 import itertools
+import operator
 import shutil
 import types
 
@@ -10,9 +11,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from agents import load_policy
+from agents import PPOAgent, load_policy
 from agents.agent import AGENTS
 from agents.settings import annotations
+from agents.spaces import zeros
 from runners import run_experiment
 from tests import support
 
@@ -108,6 +110,8 @@ def bindings_for(name, cell):
 
 
 def pytest_generate_tests(metafunc):
+    if "run" not in metafunc.fixturenames:
+        return
     turns, matrix = itertools.cycle(reversed(CELLS[:-1])), []
     for name, cls in AGENTS.items():
         if cls.__module__.startswith("agents."):
@@ -204,15 +208,52 @@ def test_training_goes_on_from_a_policy_file(run, tmp_path):
     assert 0 < distance(params, run.policy.params) < 0.05
 
 
-def test_learning_leaves_its_input_state_unchanged(run):
-    agent, driver = run.runner.agent, run.runner.driver
+def methods_that_change_their_arguments(runner, monkeypatch):
+    """Arrays are immutable, but the dicts that hold them are not."""
+    agent, driver, changed, called = runner.agent, runner.driver, set(), set()
 
-    def learn(state, ring_state, key):
-        before = jax.tree.flatten((state, ring_state))
-        agent.memory.learn(agent, state, driver.loop.ring, ring_state, key, np.float32(100))
-        after = jax.tree.flatten((state, ring_state))
-        # Arrays are immutable, so a state can only change by having a leaf replaced.
-        assert before[1] == after[1]
-        assert all(a is b for a, b in zip(before[0], after[0], strict=True))
+    def watch(name):
+        method = getattr(type(agent), name)
 
-    jax.eval_shape(learn, driver.agent_state, driver.state.ring, jax.random.key(0))
+        # `jit` hands a function copies of its dicts, so the comparison has to be made inside.
+        def watched(self, *arguments):
+            leaves, structure = jax.tree.flatten(arguments)
+            result = method(self, *arguments)
+            leaves_after, structure_after = jax.tree.flatten(arguments)
+            called.add(name)
+            if structure != structure_after or any(map(operator.is_not, leaves, leaves_after)):
+                changed.add(name)
+            return result
+
+        monkeypatch.setattr(type(agent), name, watched)
+
+    def act_and_learn(state, ring_state, key):
+        seen, step = zeros(agent.observation_space, 2, agent.stack_size), np.float32(100)
+        agent.act(state.params, agent.init_carry(2), seen, np.ones(2, bool), key, step)
+        agent.memory.learn(agent, state, driver.loop.ring, ring_state, key, step)
+
+    names = {name for name in ("act", "prepare", "update") if hasattr(agent, name)}
+    for name in names:
+        watch(name)
+    jax.eval_shape(act_and_learn, driver.agent_state, driver.state.ring, jax.random.key(0))
+    assert called == names
+    return changed
+
+
+def test_acting_and_learning_leave_their_arguments_unchanged(run, monkeypatch):
+    assert not methods_that_change_their_arguments(run.runner, monkeypatch)
+
+
+def test_an_agent_that_changes_its_arguments_is_found_out(tmp_path, monkeypatch):
+    runner = support.train(tmp_path, *bindings_for("ppo", "vector"), "Runner.num_iterations = 1")
+    for name in ("act", "prepare", "update"):
+        pure = getattr(PPOAgent, name)
+
+        def impure(self, first, *arguments, pure=pure):
+            output = getattr(first, "params", first)["critic"]["output"]
+            output["bias"] += 1
+            return pure(self, first, *arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(PPOAgent, name, impure)
+            assert methods_that_change_their_arguments(runner, patch) == {name}
