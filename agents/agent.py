@@ -43,10 +43,10 @@ class AgentState(NamedTuple):
 
     def with_targets_moved(self, tau: float) -> "AgentState":
         """Moves each target network the share `tau` of the way to its online one."""
-        online = {name: self.params[name] for name in self.target_params}
-        return self._replace(
-            target_params=optax.incremental_update(online, self.target_params, tau)
-        )
+        online = {name: self.params[name] for name in self.target_params if name in self.params}
+        targets = {name: self.target_params[name] for name in online}
+        moved = optax.incremental_update(online, targets, tau)
+        return self._replace(target_params={**self.target_params, **moved})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,6 +81,11 @@ class Agent(Settings, abc.ABC):
     def misfit(cls, action_space: Space[Any]) -> str | None:
         """Returns what the agent needs, if it cannot act in this space."""
         return None
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know of these settings."""
+        return []
 
     @property
     def layout(self) -> ActionLayout:

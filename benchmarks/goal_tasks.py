@@ -79,8 +79,8 @@ TASKS = {
         0.8,
         # Three epochs on ten rollouts are too few for four actions.
         (10_000, [*_ppo(1e-3, 64, 1_024), "PPOAgent.num_epochs = 10"]),
-        # From 0.01, some runs settle on a wrong wall before the critics know better.
-        (4_000, [*_sac(5e-3, 256, 0, 50_000), "SACAgent.initial_temperature = 0.1"]),
+        # From a low temperature, some runs settle on a wrong wall before the critics know better.
+        (4_000, [*_sac(5e-3, 256, 0, 50_000), "SACAgent.initial_temperature = 1.0"]),
     ),
     "image": Task(_SINGLE, 0.2, (3_000, _ppo(3e-4, 16, 64)), (1_000, _sac(3e-4, 16, 100))),
     "memory": _MEMORY,

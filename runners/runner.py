@@ -170,7 +170,7 @@ class Runner(Settings):
                 "this agent was built without the mask of action_masks(), so it takes illegal "
                 "actions too. A new run with the built-in create_agent uses the mask."
             )
-        for text in dict.fromkeys(found):
+        for text in dict.fromkeys(found + self.agent.notices):
             notice(text)
 
     def _open_training(self, env: Any, course: Course | None, source: assembly.Source) -> Driver:

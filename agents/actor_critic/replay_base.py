@@ -77,7 +77,6 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
     @property
     def notices(self) -> list[str]:
-        """What the user should know of these settings."""
         # A binding on `MLP` reaches `network` as well, where the bounds do apply.
         if not self.trunk or self.trunk.input_low == getattr(self.network, "input_low", ()):
             return []

@@ -64,6 +64,10 @@ class Wrapper(Agent):
         return self.agent
 
     @property
+    def notices(self) -> list[str]:
+        return self.agent.notices
+
+    @property
     def memory(self) -> Memory:
         return WrapperMemory(self.agent.memory)
 

@@ -165,7 +165,6 @@ class JointLearner(Agent):
 
     @property
     def notices(self) -> list[str]:
-        """What the user should know of these settings."""
         return ignored_bounds(f"{type(self).__name__}.network", self.network)
 
     @property

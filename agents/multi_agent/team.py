@@ -41,6 +41,10 @@ class Team(Agent):
         return Roster(self.seats)
 
     @property
+    def notices(self) -> list[str]:
+        return [text for agent in self.roster.learners.values() for text in agent.notices]
+
+    @property
     def memory(self) -> Memory:
         return TeamMemory(self.roster)
 

@@ -210,3 +210,9 @@ def test_too_many_host_environments_are_refused(tmp_path, bindings, limit, opens
     with pytest.raises(InputError, match=limit):
         toys.build(tmp_path, toys.keeping(opened, Toy), *TINY_PPO, *bindings)
     assert len(opened) == opens
+
+
+def test_an_agents_own_notice_is_given(tmp_path, capsys):
+    game = "create_game.game_name = 'two_quadratics'", "create_agent.agent_name = 'maddpg'"
+    support.build(tmp_path, *game, "MLP.input_low = [-1]", "MLP.input_high = [1]")
+    assert capsys.readouterr().err.count("MADDPG.network ignores MLP.input_low") == 1
