@@ -8,8 +8,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from agents import InputError, load_policy, spaces
 from runners.environments import checks
+from runners.environments.host import HostEnvironment
 from tests import support
-from tests.runners import disturbances
 from tests.runners.environments import toys
 from tests.runners.environments.test_training import TINY_PPO
 from tests.runners.environments.toys import Toy
@@ -165,24 +165,18 @@ def test_a_choice_that_only_a_termination_shows_gets_no_notice(tmp_path, capsys)
     assert capsys.readouterr().err == ""
 
 
-def test_bipedal_walker_resumes_exactly(tmp_path, capsys):
+def test_bipedal_walker_goes_on_from_a_checkpoint_as_it_would_have():
     pytest.importorskip("Box2D")
-    bindings = (
-        *TINY_PPO,
-        toys.TRAIN_ONLY,
-        "MLP.hidden_sizes = (8,)",
-        "create_gym_environment.environment_name = 'BipedalWalker-v3'",
-        "Runner.max_steps_per_episode = 80",
-        "Runner.training_steps = 160",
-    )
-    whole = support.train(tmp_path / "whole", *bindings, "Runner.num_iterations = 5")
-    for iterations in (2, 5):
-        resumed = support.train(
-            tmp_path / "run", *bindings, f"Runner.num_iterations = {iterations}"
-        )
+    used, new = (HostEnvironment(gymnasium.make("BipedalWalker-v3"), 150) for _ in range(2))
+    before, after = np.random.default_rng(0).uniform(-1, 1, (2, 1_500, 4)).astype(np.float32)
+    used.start([0])
+    for action in before:
+        used.step(action)
 
-    assert disturbances.outcome(resumed) == disturbances.outcome(whole)
-    assert "did not repeat" not in capsys.readouterr().err
+    _, restarted = new.restore([0], used.snapshot())
+
+    assert not restarted
+    assert support.trees_equal(*([env.step(action)[0] for action in after] for env in (used, new)))
 
 
 def test_opening_compares_no_environment_with_all_the_others(tmp_path):
