@@ -35,31 +35,45 @@ class Video:
     def writing(self, frames_per_second: float) -> Iterator[Callable[[Picture], None]]:
         """Yields a function that adds a frame. The file appears only once it is whole."""
         partial = self._path.with_name(self._path.name + PARTIAL_SUFFIX)
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            file = partial.open("wb")
-        except OSError as error:
-            raise InputError(f"Cannot write {self._path}: {error.strerror}.") from None
         codec, pixel_format = _CODECS[self._format]
         rate = max(1, round(frames_per_second))
+        opened = contextlib.ExitStack()
+
+        def add_frame(picture: Picture) -> None:
+            frame = self._frame(picture)
+            if not stream.codec_context.is_open:
+                stream.width, stream.height = frame.width, frame.height
+            with self._naming_the_file():
+                container.mux(stream.encode(frame))
+
         try:
-            with file, self._av.open(file, "w", self._format) as container:
-                stream = container.add_stream(
-                    codec, min(rate, _FASTEST_GIF) if self._format == "gif" else rate
-                )
-                stream.pix_fmt = pixel_format
-
-                def add_frame(picture: Picture) -> None:
-                    frame = self._frame(picture)
-                    if not stream.codec_context.is_open:
-                        stream.width, stream.height = frame.width, frame.height
-                    container.mux(stream.encode(frame))
-
-                yield add_frame
+            with self._naming_the_file():
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                file = partial.open("wb")
+                opened.callback(partial.unlink, missing_ok=True)
+                opened.enter_context(file)
+                container = opened.enter_context(self._av.open(file, "w", self._format))
+            stream = container.add_stream(
+                codec, min(rate, _FASTEST_GIF) if self._format == "gif" else rate
+            )
+            stream.pix_fmt = pixel_format
+            yield add_frame
+            with self._naming_the_file():
                 container.mux(stream.encode())
-            partial.replace(self._path)
+                container.close()
+                file.close()
+                partial.replace(self._path)
         finally:
-            partial.unlink(missing_ok=True)
+            # After a failure these may fail too, and must not hide it.
+            with contextlib.suppress(OSError, self._av.FFmpegError):
+                opened.close()
+
+    @contextlib.contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"Cannot write {self._path}: {error.strerror}.") from None
 
     def _frame(self, picture: Picture) -> Any:
         if self._format == "mp4":

@@ -1,13 +1,15 @@
 """Reads and writes Minari datasets on disk. Nothing is ever downloaded."""
 
 import contextlib
+import io
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium.spaces import Space
 
@@ -16,7 +18,8 @@ from runners import extras
 from runners.demonstrations.records import Recording, Trajectory
 
 _ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
-_METADATA = "metadata.json"
+_METADATA, _EPISODES = "metadata.json", "main_data.hdf5"
+_HDF5_OVERHEAD_BYTES = 256 << 10
 
 
 def _minari(module: str) -> Any:
@@ -80,23 +83,49 @@ def write(
     """Takes one episode at a time. The folder appears whole, or not at all."""
     check_writable(folder)
     storages = _minari("dataset.minari_storage").MinariStorage
-    buffers = (_minari("data_collector").EpisodeBuffer(**_fields(e)) for e in episodes)
+    buffers = _minari("data_collector").EpisodeBuffer
     folder = folder.absolute()
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            (partial := Path(scratch, "dataset")).mkdir()
+    with contextlib.ExitStack() as closing:
+        with _writing(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(dir=folder.parent, prefix=".")
+            (partial := Path(closing.enter_context(scratch), "dataset")).mkdir()
             storage = storages.new(
                 partial / "data", observation_space, action_space, jpeg_encoding=False
             )
-            storage.update_episodes(buffers)
+        # Taking an episode may step an environment, whose errors are not those of a write.
+        for episode in episodes:
+            with _writing(folder):
+                _check_room(partial / "data" / _EPISODES, episode)
+                storage.update_episodes([buffers(**_fields(episode))])
+        with _writing(folder):
             version = extras.require("minari", "imitation", "A Minari dataset").__version__
             storage.update_metadata({"dataset_id": dataset_id, "minari_version": version})
             with contextlib.suppress(FileNotFoundError):
                 folder.rmdir()
             partial.rename(folder)
-    except OSError as error:
-        raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from None
+
+
+def _check_room(path: Path, episode: Trajectory) -> None:
+    """HDF5 can crash when a write fails, so a plain write of that size goes first."""
+    size = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(episode))
+    with path.open("ab") as file:
+        length = file.tell()
+        file.write(bytes(size + _HDF5_OVERHEAD_BYTES))
+        file.truncate(length)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        # After a failed write, h5py prints a traceback for each object that it closes.
+        with contextlib.redirect_stderr(io.StringIO()):
+            yield
+    except (OSError, RuntimeError) as error:
+        # HDF5 gives the error's number only in its text.
+        number = re.search(r"errno = (\d+)", str(error))
+        cause = os.strerror(int(number[1])) if number else getattr(error, "strerror", None)
+        raise InputError(f"Cannot write {folder}: {cause or error}.") from None
 
 
 def _fields(episode: Trajectory) -> dict[str, Any]:
