@@ -120,7 +120,8 @@ def main() -> None:
     for name in flags.FLAGS.only:
         failures.append(failing_test(BREAKAGES[name]))
         print(f"{name}: {failures[-1] or 'NOT NOTICED'}", flush=True)
-    sys.exit(not all(failures))
+    if not all(failures):
+        sys.exit("A breakage was not noticed.")
 
 
 if __name__ == "__main__":

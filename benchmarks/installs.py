@@ -89,7 +89,8 @@ def main() -> None:
                 except RuntimeError as error:
                     has_failed = True
                     print(f"{case} on {python}: FAILED {error}", flush=True)
-    sys.exit(has_failed)
+    if has_failed:
+        sys.exit("An install failed.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from absl import flags
 
 from agents.errors import InputError
-from runners.errors import Interrupted, RunError
+from runners import output, watchdog
+from runners.errors import Aborted, Interrupted, RunError, exit_as_failure
 
 
 def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = False) -> NoReturn:
@@ -19,16 +20,30 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
         lines = (f"  --{flag.name:<18}{flag.help}".partition(";\n")[0] for flag in own)
         print(usage, *lines, sep="\n")
         sys.exit(0)
-    try:
-        main(*_parse(takes_arguments))
-    except InputError as error:
-        _exit(2, f"Error: {error.message}")
-    except RunError as error:
-        _exit(1, f"Error: {error}")
-    except Interrupted as stop:
-        _exit(128 + stop.signal_number, f"{stop} The same command resumes.")
-    except KeyboardInterrupt:
-        _exit(128 + signal.SIGINT, "Interrupted.")
+    with output.forgiving() as stdout:
+        try:
+            with watchdog.watching():
+                main(*_parse(takes_arguments))
+        except InputError as error:
+            _exit(2, f"Error: {error.message}")
+        except RunError as error:
+            _exit(1, f"Error: {error.message}")
+        except SystemExit as error:
+            is_message = isinstance(error.code, str)
+            _exit(1, str(error) if is_message else f"Error: {exit_as_failure(error)}")
+        except Interrupted as stop:
+            _exit(128 + stop.signal_number, f"{stop} The same command resumes.")
+        except Aborted as stop:
+            _exit(128 + stop.signal_number, f"{stop} The last checkpoint stays.")
+        except KeyboardInterrupt:
+            _exit(128 + signal.SIGINT, "Interrupted.")
+        finally:
+            # Environments that are still open close at exit. If one hangs, Ctrl-C just ends it.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+        stdout.flush()
+        if stdout.error:
+            _exit(1, f"Error: Cannot write to the standard output: {stdout.error.strerror}.")
     sys.exit(0)
 
 

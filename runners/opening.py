@@ -9,10 +9,11 @@ from agents import tensor_file
 from agents.errors import InputError
 from agents.policy import POLICY_FILE, fit_params, policy_path
 from replay_memory.records import Tree
-from runners import resources
+from runners import output, resources
+from runners.errors import failing_on_exit
 from runners.notices import notice
 from runners.signals import Signals
-from runners.storage import changes, folder
+from runners.storage import changes, conditions, folder
 from runners.storage.logs import METRICS
 from runners.training import Training
 from runners.tuning import cache_programs
@@ -22,21 +23,32 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def opened(runner: "Runner", signals: Signals | None = None) -> Iterator[Training | None]:
-    """Claims the folder, and starts or resumes its run. With no iterations it only records."""
+def opened(
+    runner: "Runner", signals: Signals | None = None, batch_size: int = 1
+) -> Iterator[Training | None]:
+    """Claims the folder, and starts or resumes its run. With no iterations it only records.
+
+    `batch_size` counts the runs that share this one's vmapped program.
+    """
     path, initial_params = _path(runner), check(runner)
-    with folder.claim(path):
+    with output.forgiving(), failing_on_exit(), folder.claim(path) as claim:
         cache_programs()
-        training = Training(runner, path, signals)
+        training = Training(runner, path, signals, claim)
         record, changed = folder.read_record(path), pending_changes(runner)
         is_resumed = bool(training.checkpoints.files())
         if is_resumed:
             training.resume()
             print(f"Resuming {path} at step {runner.driver.step:,}.", flush=True)
+        present = conditions.describe(runner, batch_size)
+        if record and is_resumed and training.reason_to_stop():
+            # Nothing trains, so the record goes on describing what made the checkpoint.
+            present = {key: record[key] for key in present if key in record}
+        elif record and is_resumed:
+            conditions.announce_changes(runner, record, present)
         if changed:
             notice(f"this run now changes {', '.join(map(str, changed))}.")
         step = runner.driver.step if is_resumed else 0
-        folder.write_record(path, record, runner.settings, runner.config, changed, step)
+        folder.write_record(claim, record, runner.settings, runner.config, changed, step, present)
         if runner.num_iterations and not is_resumed:
             training.start(initial_params)
         yield training if is_resumed or runner.num_iterations else None

@@ -1,9 +1,7 @@
 """Works out the memory that a run needs, before anything is allocated."""
 
-import contextlib
 import math
 import os
-from pathlib import Path
 
 import jax
 
@@ -12,26 +10,39 @@ from agents.errors import InputError
 from agents.off_policy import OffPolicyAgent
 from replay_memory import Ring
 from replay_memory.records import Tree
+from runners import cgroups
 from runners.loop import Loop
 
+# The variables by which XLA and the BLAS libraries size their thread pools.
+THREAD_COUNTS = ("NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _DEVICE_SHARE = 0.75
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def describe_memory(loop: Loop) -> str:
     agent_state, state = loop.shapes
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent_state.params))
-    apart = f" Another {_size(size_on_host(loop))} of observations lie on the host."
+    total, replay, apart = size_of(loop.shapes), size_of(state.ring), ""
+    if shares_memory():
+        total, replay = total + size_on_host(loop), replay + size_on_host(loop)
+    elif size_on_host(loop):
+        apart = (
+            f" Another {_size(size_on_host(loop))} of observations lie on the host, which has "
+            f"{_size(host_memory())}."
+        )
     return (
-        f"Memory: {_size(size_of(loop.shapes))} in all, {_size(size_of(state.ring))} of it replay, "
-        f"of {_size(available())} on this machine.{apart * bool(size_on_host(loop))} "
-        f"The agent has {parameters:,} parameters."
+        f"Memory: {_size(total)} in all, {_size(replay)} of it replay, of {_size(available())} on "
+        f"this machine.{apart} The agent has {parameters:,} parameters."
     )
+
+
+def shares_memory() -> bool:
+    """Returns whether the device's memory is the host's."""
+    return jax.default_backend() == "cpu"
 
 
 def crowds_device(loop: Loop) -> bool:
     """Returns whether a replay would leave an accelerator too little room for the updates."""
-    is_movable = jax.default_backend() != "cpu" and isinstance(loop.ring, Ring)
+    is_movable = not shares_memory() and isinstance(loop.ring, Ring)
     return is_movable and size_of(loop.shapes) > _DEVICE_SHARE * available()
 
 
@@ -42,7 +53,8 @@ def size_on_host(loop: Loop) -> int:
 
 
 def check_memory(loop: Loop) -> None:
-    if size_of(loop.shapes) > available() or size_on_host(loop) > host_memory():
+    on_host = size_on_host(loop) + (size_of(loop.shapes) if shares_memory() else 0)
+    if size_of(loop.shapes) > available() or on_host > host_memory():
         raise InputError(
             f"This run does not fit in memory. {describe_memory(loop)}\n"
             "Lower ReplayBuffer.replay_capacity or Runner.num_envs, or use a smaller network."
@@ -70,13 +82,16 @@ def available() -> float:
 
 
 def host_memory() -> float:
-    limits = [math.inf]
+    limits = [cgroups.memory_limit()]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    # The file is missing outside Linux, and holds "max" in a container without a limit.
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(_CONTAINER_LIMIT.read_text()))
     return min(limits)
+
+
+def cores() -> list[int]:
+    """Returns the cores that this process may run on."""
+    every = range(os.cpu_count() or 1)
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else every)
 
 
 def _size(count: float) -> str:

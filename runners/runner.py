@@ -25,6 +25,7 @@ from runners.drivers import Driver
 from runners.environments import cautions, factories, parameters
 from runners.environments.course import Course
 from runners.environments.records import Traits
+from runners.errors import failing_on_exit
 from runners.evaluation import Evaluation
 from runners.gin_config import bindings, operative
 from runners.loop import Loop
@@ -92,7 +93,7 @@ class Runner(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         tune_process()
-        with contextlib.ExitStack() as opened:
+        with failing_on_exit(), contextlib.ExitStack() as opened:
             with bindings.recording() as called:
                 factory = self.create_environment_fn or factories.default_factory()
                 source = assembly.Source(factory, self.worker_processes, self.envs_per_worker)

@@ -1,31 +1,49 @@
-"""Puts off SIGINT and SIGTERM until the run can save."""
+"""Puts off SIGINT, SIGTERM and SIGHUP until the run can save."""
 
 import contextlib
 import signal
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import ClassVar
 
-# Wrappers such as `timeout` deliver one signal twice, so only a later repeat stops at once.
-_GRACE_SECONDS = 5.0
+from runners import watchdog
+from runners.errors import Aborted
+
+Handler = Callable[[int, object], None]
 
 
 class Signalled(Exception):
     """Unwinds to where the run can save."""
 
 
+def stop_signals() -> list[int]:
+    """Leaves out SIGHUP if it is ignored, as under `nohup`."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [*watchdog.ABORTING, signal.SIGHUP] if hangs_up else [*watchdog.ABORTING]
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
+    """Only the main thread can handle signals, so in another this does nothing."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
 class Signals:
+    # Off in a sweep's processes, which get a signal both from its sender and from the sweep.
+    second_aborts: ClassVar[bool] = True
+
     def __init__(self) -> None:
         self.received: int | None = None
         self._since = 0.0
 
-    @contextlib.contextmanager
-    def deferred(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    stack.callback(signal.signal, number, signal.signal(number, self._note))
-            yield
+    def deferred(self) -> contextlib.AbstractContextManager[None]:
+        return handling(stop_signals(), self._note)
 
     def heed(self) -> None:
         if self.received is not None:
@@ -34,5 +52,10 @@ class Signals:
     def _note(self, number: int, frame: object) -> None:
         if self.received is None:
             self.received, self._since = number, time.monotonic()
-        elif time.monotonic() - self._since > _GRACE_SECONDS:
-            raise KeyboardInterrupt
+            watchdog.acknowledge()
+            name = signal.Signals(number).name
+            # A stream raises this if the signal came in the middle of a write to it.
+            with contextlib.suppress(RuntimeError):
+                print(f"Got {name}: saving, then stopping. {watchdog.HINT}", file=sys.stderr)
+        elif self.second_aborts and watchdog.aborts(number, time.monotonic() - self._since):
+            raise Aborted(number)

@@ -14,7 +14,7 @@ import gin
 from absl import flags
 
 from agents.settings import Count, NonNegative, Positive, normalise
-from runners import command, run_experiment
+from runners import command, output, run_experiment
 from runners.storage import folder
 from runners.sweeps import grid as grids
 from runners.sweeps import plan, record, sweeping
@@ -54,8 +54,12 @@ def sweep(
     record.read_batches(path)
     recipe = Recipe(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
     checked = plan.check(recipe, points, seeds)
-    with contextlib.ExitStack() as closing:
-        place = Cluster(ray_address, *needs, closing) if ray_address else Pool(checked, processes)
+    with output.forgiving(), contextlib.ExitStack() as closing:
+        place = (
+            Cluster(checked, ray_address, *needs, closing)
+            if ray_address
+            else Pool(checked, processes)
+        )
         sweeping.carry_out(checked, place, dry_run)
     return path
 

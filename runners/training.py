@@ -25,20 +25,28 @@ from runners.loop import Tally
 from runners.progress import Progress, add_episodes, average_updates, summarise
 from runners.signals import Signalled, Signals
 from runners.storage.checkpoints import Checkpoints
+from runners.storage.folder import Claim
 from runners.storage.logs import Logs
 
 if TYPE_CHECKING:
     from runners.runner import Runner
 
 BEST_POLICY_FILE = "best_policy.safetensors"
+_CHECKPOINTS = "checkpoints"
 _TRAINING, _EVALUATION = 1, 2
 
 
 class Training:
-    def __init__(self, runner: "Runner", folder: Path, signals: Signals | None = None) -> None:
-        self.runner, self.folder = runner, folder
+    def __init__(
+        self,
+        runner: "Runner",
+        folder: Path,
+        signals: Signals | None = None,
+        claim: Claim | None = None,
+    ) -> None:
+        self.runner, self.folder, self.claim = runner, folder, claim or Claim(folder)
         self.driver, self.progress = runner.driver, Progress()
-        self.checkpoints, self.logs = Checkpoints(folder / "checkpoints"), Logs(folder)
+        self.checkpoints, self.logs = Checkpoints(self.claim.path / _CHECKPOINTS), Logs(self.claim)
         self._seed = [runner.seed, _TRAINING]
         self._signals = signals or Signals()
         self._clock_start = time.monotonic()
@@ -93,8 +101,7 @@ class Training:
                     self.finish_iteration(display.iteration)
             except Signalled:
                 self.pause()
-            finally:
-                self.logs.flush()
+            self.logs.flush()
         if self._signals.received:
             raise Interrupted(self._signals.received, self.driver.step)
         display.say(f"{reason} The run is in {self.folder}")
@@ -126,7 +133,8 @@ class Training:
         if is_best and runner.evaluation:
             self._save_policy(BEST_POLICY_FILE)
         if runner.keep_policy_every and progress.iteration % runner.keep_policy_every == 0:
-            (self.folder / "policies").mkdir(exist_ok=True)
+            with self.claim.writing():
+                (self.claim.path / "policies").mkdir(exist_ok=True)
             self._save_policy(f"policies/step_{self.driver.step}.safetensors")
         self.save()
         if progress.iteration % runner.log_every_n == 0:
@@ -135,10 +143,14 @@ class Training:
         for callback in runner.callbacks:
             callback(dict(metrics))
 
+    def _heed(self) -> None:
+        self.claim.check()
+        self._signals.heed()
+
     def _train(self, display: Display) -> None:
         driver = self.driver
         while driver.step < self.iteration_end:
-            self._signals.heed()
+            self._heed()
             began = time.monotonic()
             episodes = driver.run(self.iteration_end - driver.step)
             faults.check_params(driver.agent_state.params, driver.step)
@@ -150,9 +162,7 @@ class Training:
         if self.runner.evaluation is None:
             return []
         seed = [self.runner.seed, _EVALUATION, self.progress.iteration]
-        episodes = self.runner.evaluation.run(
-            self.driver.agent_state.params, seed, self._signals.heed
-        )
+        episodes = self.runner.evaluation.run(self.driver.agent_state.params, seed, self._heed)
         self._log_episodes(
             "eval", [episode._replace(step=self.driver.step) for episode in episodes]
         )
@@ -194,7 +204,8 @@ class Training:
     def _save_policy(self, name: str) -> None:
         origin = {"env_steps": self.driver.step, **self.runner.origin}
         agent, params = self.runner.agent.unwrapped, self.driver.agent_state.params
-        save_policy(self.folder / name, agent, params, origin)
+        with self.claim.writing(name):
+            save_policy(self.claim.path / name, agent, params, origin)
 
     def save(self) -> None:
         driver = self.driver
@@ -206,7 +217,8 @@ class Training:
         }
         tree = {"agent": driver.agent_state, "loop": driver.state._replace(tally=None)}
         others = {"environments": driver.snapshot(), "logs": self.logs.snapshot()}
-        self.checkpoints.save(tree, header, tensor_file.flatten(others))
+        with self.claim.writing(_CHECKPOINTS):
+            self.checkpoints.save(tree, header, tensor_file.flatten(others))
         self.logs.mark_saved()
 
     def _adopt(self, progress: Progress) -> None:

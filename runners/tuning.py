@@ -12,6 +12,7 @@ from gymnasium.spaces import Space
 from jax.experimental.compilation_cache import compilation_cache
 
 from agents import spaces
+from runners.storage import compile_cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
@@ -32,6 +33,14 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    # A cache that the user has named is in use from the start.
+    compile_cache.heal()
+
+
+def own_xla_flags() -> list[str]:
+    """Returns the user's flags, without those that only ask for dumps."""
+    flags = os.environ.get("XLA_FLAGS", "").split()
+    return sorted(f for f in flags if f != _SMALL_LOOPS and not f.startswith("--xla_dump"))
 
 
 @functools.cache
@@ -47,6 +56,7 @@ def cache_programs() -> None:
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         compilation_cache.reset_cache()
+        compile_cache.heal()
 
 
 def host_options(observation_space: Space[Any], learns: bool) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+import signal
 import tempfile
 
 import pytest
@@ -56,6 +57,14 @@ def cartpole_expert(tmp_path_factory, monkeypatch):
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("datasets")))
     record_script("cartpole/expert-v0", gymnasium.make("CartPole-v1"), lambda _: 0, episodes=1)
+
+
+@pytest.fixture(autouse=True)
+def keep_ctrl_c():
+    """A command gives up Python's handler as it exits, also one that ran in this process."""
+    handler = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.fixture(autouse=True)

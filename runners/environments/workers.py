@@ -1,22 +1,19 @@
 """Gymnasium environments that step in other processes."""
 
-import atexit
 import contextlib
-import multiprocessing
 import pickle
 import signal
 import traceback
 from collections.abc import Sequence
-from multiprocessing.connection import Connection
 from typing import Any
 
 from agents.errors import InputError
+from runners.children import Answer, Child
 from runners.environments import handover, host, inspection, petting_zoo
 from runners.environments.host import HostEnvironment, HostEnvironments
 from runners.environments.records import Spaces, Traits
-from runners.errors import RunError
-
-_SECONDS_TO_CLOSE = 10
+from runners.errors import Aborted, RunError
+from runners.signals import stop_signals
 
 
 class Worker:
@@ -25,13 +22,7 @@ class Worker:
     traits: Traits
 
     def __init__(self, recipe: handover.Recipe) -> None:
-        # Forking a process that runs JAX can deadlock. A daemon could not start a simulator.
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,))
-        self._process.start()
-        theirs.close()
-        atexit.register(self.close)
+        self._child = Child(_set_up)
         self.send("open", recipe)
 
     def wait_until_open(self) -> None:
@@ -40,30 +31,24 @@ class Worker:
         handover.record(calls)
 
     def send(self, method: str, *arguments: Any) -> None:
-        # If the process has ended, `receive` says so.
-        with contextlib.suppress(ConnectionError):
-            self._pipe.send((method, arguments))
+        self._child.send((method, arguments))
 
     def receive(self) -> Any:
         try:
-            result, error = self._pipe.recv()
-        except (EOFError, ConnectionError):
+            result, error = self._child.receive()
+        except EOFError:
             self.close()
             raise RunError(
-                f"An environment's worker process ended with exit code {self._process.exitcode}. "
-                "Its simulator crashed, or your script starts the run outside "
-                "`if __name__ == '__main__':`."
+                "An environment's worker process ended with exit code "
+                f"{self._child.process.exitcode}. Its simulator crashed or ended the process, or "
+                "your script starts the run outside `if __name__ == '__main__':`."
             ) from None
         if error is not None:
             raise error
         return result
 
     def close(self) -> None:
-        atexit.unregister(self.close)
-        self._pipe.close()
-        self._process.join(_SECONDS_TO_CLOSE)
-        self._process.kill()
-        self._process.join()
+        self._child.close()
 
 
 class WorkerEnvironments(HostEnvironments):
@@ -121,30 +106,31 @@ class _Server:
         return calls
 
 
-def _serve(pipe: Connection) -> None:
-    """Answers calls until the main process closes the pipe, or dies."""
+def _set_up(closing: contextlib.ExitStack) -> Answer:
     # A signal to the whole group must leave the workers alive for the final save. Unlike SIG_IGN,
     # a handler is not inherited by a simulator's own processes.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stop_signals():
         signal.signal(number, lambda *_: None)
-    with contextlib.ExitStack() as opened, contextlib.suppress(EOFError, ConnectionError):
-        server = _Server(opened)
-        while True:
-            method, arguments = pipe.recv()
-            reply: tuple[Any, Exception | None]
-            try:
-                reply = getattr(server, method)(*arguments), None
-            except Exception as error:
-                reply = None, _portable(error)
-            pipe.send(reply)
+    server = _Server(closing)
+
+    def answer(request: tuple[str, tuple[Any, ...]]) -> tuple[Any, BaseException | None]:
+        method, arguments = request
+        try:
+            return getattr(server, method)(*arguments), None
+        except Aborted:
+            raise
+        except BaseException as error:
+            return None, _portable(error)
+
+    return answer
 
 
-def _portable(error: Exception) -> Exception:
+def _portable(error: BaseException) -> BaseException:
     """Returns an exception that survives the pipe, with its traceback as a note."""
     if isinstance(error, InputError):
         return InputError(error.message)
     try:
-        copy: Exception = pickle.loads(pickle.dumps(error))
+        copy: BaseException = pickle.loads(pickle.dumps(error))
     except Exception:
         copy = RuntimeError(f"{type(error).__name__}: {error}")
     copy.add_note("In a worker process:\n" + "".join(traceback.format_exception(error)).rstrip())

@@ -1,19 +1,17 @@
 """Claims a run's folder, and keeps run.json and config.gin in it."""
 
 import contextlib
+import dataclasses
 import datetime
 import errno
-import functools
-import importlib.metadata
 import json
-import platform
+import os
 import subprocess
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any
 
 import filelock
-import jax
 
 from agents import tensor_file
 from agents.errors import InputError
@@ -23,7 +21,7 @@ from runners.storage.changes import Change
 RECORD, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _KIND = "levodopa run"
-_LIBRARIES = "levodopa jax jaxlib flax optax gin-config gymnasium numpy ale-py gymnax mujoco"
+_OPEN_FILES = "/proc/self/fd"
 
 
 def new_folder(label: str) -> Path:
@@ -48,6 +46,16 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str, Any] | None:
     """Returns the file that marks a run's or a sweep's folder, or None if the folder is free."""
+    try:
+        return _read_marker(folder, name, kind, keys)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename or folder / name}: {error.strerror}. Mend that, or "
+            "choose another --base_dir."
+        ) from None
+
+
+def _read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str, Any] | None:
     noun = Path(name).stem
     if blocker := next(
         (p for p in (folder, *folder.parents) if p.exists() and not p.is_dir()), None
@@ -79,47 +87,119 @@ def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str,
     )
 
 
+@dataclasses.dataclass
+class Claim:
+    """A hold on a folder. It is lost if the folder is deleted, emptied or moved.
+
+    The lock file stays open, so no later file can take its identity. Without `lock`, nothing is
+    checked.
+    """
+
+    folder: Path
+    lock: os.stat_result | None = None
+    marker: str | None = None  # Set once it is written. `rm folder/*` spares the hidden lock.
+    pinned: Path | None = None
+
+    @property
+    def path(self) -> Path:
+        """Where to write. On Linux this never leads to a later folder of the same name."""
+        return self.pinned or self.folder
+
+    def for_another_process(self) -> "Claim":
+        return dataclasses.replace(self, pinned=None)
+
+    def is_held(self) -> bool:
+        if self.lock is None:
+            return True
+        try:
+            has_marker = self.marker is None or (self.folder / self.marker).exists()
+            return has_marker and os.path.samestat(self.lock, (self.folder / _LOCK).stat())
+        except OSError as error:
+            # Any other error is the next write's to report.
+            return error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
+
+    def check(self) -> None:
+        if not self.is_held():
+            files = " or ".join(filter(None, (_LOCK, self.marker)))
+            raise RunError(
+                f"{self.folder} was deleted or moved while in use, or its {files} was. This "
+                "process has stopped, and writes nothing more there. A folder that was moved "
+                "resumes under its new name."
+            ) from None
+
+    @contextlib.contextmanager
+    def writing(self, name: str = "") -> Iterator[None]:
+        """Surrounds each write to the folder, and none of the user's code."""
+        self.check()
+        try:
+            yield
+        except OSError as error:
+            self.check()
+            cure = "Free some space" if error.errno in _DISK_ERRORS else "Mend that"
+            path = type(self.path)(error.filename2 or error.filename or self.path / name)
+            raise RunError(
+                f"Cannot write to {path}: {error.strerror or error}. The last good checkpoint "
+                f"stays. {cure}, and the same command resumes from it."
+            ) from None
+
+
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Creates the folder, and keeps other processes out of it."""
-    lock = filelock.FileLock(folder / _LOCK)
+def _pinned(folder: Path) -> Iterator[Path | None]:
+    """Yields a path by way of the open folder, which may be replaced in the middle of a save."""
+    if not os.path.isdir(_OPEN_FILES):
+        yield None
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    root = f"{_OPEN_FILES}/{descriptor}"
+
+    class Pinned(PosixPath):
+        def __format__(self, spec: str) -> str:
+            """Messages show it, and the paths below it, under the user's name for the folder."""
+            shown = folder / self.relative_to(root) if self.is_relative_to(root) else self
+            return format(str(shown), spec)
+
     try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is already training in {folder}. Stop it, or use another --base_dir."
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another --base_dir."
-        ) from None
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _DISK_ERRORS:
-            raise
-        raise RunError(
-            f"Cannot write to {folder}: {error.strerror}. The last good checkpoint stays. "
-            "Free some space, and the same command resumes from it."
-        ) from None
+        yield Pinned(root)
     finally:
-        lock.release()
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[Claim]:
+    """Creates the folder, and keeps other processes out of it."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
+            pinned, lock = held.enter_context(_pinned(folder)), (folder / _LOCK).stat()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is already training in {folder}. Stop it, or use another "
+                "--base_dir. On a file system without flock, a process that was killed on another "
+                f"machine leaves its lock behind: if none is left, remove {folder / _LOCK}."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {folder}: {error.strerror}. Choose another --base_dir."
+            ) from None
+        yield Claim(folder, lock, pinned=pinned)
 
 
 def wait_until_free(folder: Path, seconds: float) -> None:
     """A process that has lost its sweep may hold on to the folder for a moment."""
     if folder.is_dir():
-        with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, seconds):
+        # `claim` reports a timeout, and any other error.
+        with contextlib.suppress(OSError), filelock.FileLock(folder / _LOCK, seconds):
             pass
 
 
 def write_record(
-    folder: Path,
+    held: Claim,
     earlier: dict[str, Any] | None,
     settings: dict[str, Any],
     config: str,
     changes: Sequence[Change],
     env_steps: int,
+    conditions: dict[str, Any],
 ) -> None:
     history = [
         {"env_steps": env_steps, "setting": change.setting, "old": change.old, "new": change.new}
@@ -130,23 +210,16 @@ def write_record(
         "format_version": tensor_file.FORMAT_VERSION,
         "settings": settings,
         "changes": [*(earlier["changes"] if earlier else []), *history],
-        "versions": _versions(),
-        "device": jax.devices()[0].device_kind,
+        **conditions,
         "git_commit": _git_commit(),
     }
     text = json.dumps(record, indent=2, allow_nan=False) + "\n"
-    tensor_file.write_atomically(folder / RECORD, text.encode())
-    tensor_file.write_atomically(folder / CONFIG, config.encode())
-    tensor_file.sync_folder(folder)
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in _LIBRARIES.split():
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
+    for name, contents in ((RECORD, text), (CONFIG, config)):
+        with held.writing(name):
+            tensor_file.write_atomically(held.path / name, contents.encode())
+    with held.writing():
+        tensor_file.sync_folder(held.path)
+    held.marker = RECORD
 
 
 def _git_commit() -> str | None:

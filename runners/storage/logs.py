@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from agents.tensor_file import Arrays
+from runners.errors import RunError
 from runners.notices import notice
+from runners.storage.folder import Claim
 
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
-_EVENTS_SUFFIX = ".levodopa"
+_BOARD, _EVENTS_SUFFIX = "tensorboard", ".levodopa"
 
 
 class Log:
@@ -67,10 +69,11 @@ class Log:
 
 
 class Logs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, claim: Claim) -> None:
+        self._claim, folder = claim, claim.path
         self.metrics, self.episodes = Log(folder / METRICS), Log(folder / EPISODES)
         self._logs = {"metrics": self.metrics, "episodes": self.episodes}
-        self._board_folder = folder / "tensorboard"
+        self._board_folder = folder / _BOARD
         self._board: Any = None
         self.began = time.time()  # When the run would have begun, had it never paused.
 
@@ -83,19 +86,27 @@ class Logs:
 
     def restore(self, saved: Arrays) -> None:
         for name, log in self._logs.items():
-            log.restore({part: saved[f"{name}/{part}"] for part in ("lines", "waiting")})
+            with self._claim.writing(log.path.name):
+                log.restore({part: saved[f"{name}/{part}"] for part in ("lines", "waiting")})
 
     def flush(self) -> None:
-        self.episodes.flush()
-        lines = self.metrics.flush()
-        if self._board is None:
-            self._open_board()
-            lines = self.metrics.path.read_bytes()
-        self._write_board(lines.splitlines())
+        with self._claim.writing(EPISODES):
+            self.episodes.flush()
+        with self._claim.writing(METRICS):
+            lines = self.metrics.flush()
+        with self._claim.writing(_BOARD):
+            if self._board is None:
+                self._open_board()
+                lines = self.metrics.path.read_bytes()
+            self._write_board(lines.splitlines())
 
     def close(self) -> None:
+        """Writes what it still can. It also runs after a failure, which it must not hide."""
+        with contextlib.suppress(RunError):
+            self.flush()
         if self._board is not None:
-            self._board.close()
+            with contextlib.suppress(OSError):
+                self._board.close()
 
     def _open_board(self) -> None:
         """Starts the events afresh, so that they always match the metrics."""

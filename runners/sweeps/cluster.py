@@ -10,7 +10,9 @@ import jax
 
 from agents.errors import InputError
 from runners import extras, resources
+from runners.signals import Signals
 from runners.sweeps.jobs import Failures, Job, run_job
+from runners.sweeps.plan import Plan
 from runners.sweeps.pool import thread_limits
 
 _RETRIES = 10
@@ -20,7 +22,7 @@ class Cluster:
     """Has the members of a `Pool`. Each job takes `cpus` and `gpus`."""
 
     def __init__(
-        self, address: str, cpus: float, gpus: float, closing: contextlib.ExitStack
+        self, plan: Plan, address: str, cpus: float, gpus: float, closing: contextlib.ExitStack
     ) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "off")
@@ -51,6 +53,11 @@ class Cluster:
                 f"No node of the cluster has {cpus:g} CPUs and {gpus:g} GPUs. Lower --ray_cpus or "
                 "--ray_gpus, or add a node."
             )
+        # Ray would wait for ever with a job that asks for more than any node offers.
+        offered = max(own["memory"] for own, count in zip(nodes, room, strict=True) if count)
+        needed = max(own.in_host_memory(is_on_cpu=not gpus) for own in plan.needs.values())
+        self._needs["memory"] = memory = max(int(min(needed, offered)), 1)
+        room = [min(n, own.get("memory", 0) // memory) for own, n in zip(nodes, room, strict=True)]
         self.workers = int(sum(room))
         shares = [own["memory"] / count for own, count in zip(nodes, room, strict=True) if count]
         # Ray does not know a GPU's memory, so this machine's stands for it.
@@ -61,7 +68,9 @@ class Cluster:
         ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
         has_gpu = bool(self._needs["num_gpus"])
         task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)
-        busy: dict[Any, Job] = {task.remote(job, cores, has_gpu): job for job in jobs}
+        busy: dict[Any, Job] = {
+            task.remote(job._replace(claim=None), cores, has_gpu): job for job in jobs
+        }
         try:
             while busy:
                 failures: Failures = {}
@@ -72,14 +81,20 @@ class Cluster:
                     except ray.exceptions.RayError as error:
                         failures |= job.failed(str(error).strip().splitlines()[-1])
                 yield failures
-        finally:
+        except GeneratorExit:
             for reference in busy:
                 ray.cancel(reference)
             ray.wait(list(busy), num_returns=len(busy))
+            busy.clear()
+            raise
+        finally:
+            for reference in busy:
+                ray.cancel(reference, force=True)
 
 
 def _run_there(job: Job, cores: int, has_gpu: bool) -> Failures:
     os.environ.update(thread_limits(cores), XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    Signals.second_aborts = False
     if not has_gpu:
         # Ray hides no GPU from a task that asks for none.
         jax.config.update("jax_platforms", "cpu")

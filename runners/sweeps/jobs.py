@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +13,8 @@ from typing import NamedTuple
 import jax
 
 from agents.errors import InputError
-from runners import run_experiment
-from runners.errors import Interrupted, RunError
+from runners import output, run_experiment
+from runners.errors import Aborted, Interrupted, RunError, exit_as_failure
 from runners.runner import Runner
 from runners.storage import folder
 from runners.sweeps.grid import Point
@@ -50,10 +51,16 @@ class Recipe(NamedTuple):
 class Job(NamedTuple):
     recipe: Recipe
     runs: tuple[Run, ...]
+    claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
 
     @property
     def log(self) -> Path:
         return self.recipe.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
+
+    def check_claim(self) -> None:
+        """Keeps the job out of a folder that is no longer its sweep's."""
+        if self.claim is not None:
+            self.claim.check()
 
     def failed(self, cause: str) -> Failures:
         return {run.name: cause for run in self.runs}
@@ -64,33 +71,45 @@ def run_job(job: Job) -> Failures:
     os.chdir(job.recipe.working_directory)
     if job.recipe.working_directory not in sys.path:
         sys.path.insert(0, job.recipe.working_directory)
-    with (
-        job.log.open("a", buffering=1, encoding="utf-8") as log,
-        contextlib.redirect_stdout(log),
-        contextlib.redirect_stderr(log),
-    ):
+    try:
+        job.check_claim()
+        file = job.log.open("a", buffering=1, encoding="utf-8")
+    except RunError as error:
+        return job.failed(error.message)
+    except OSError as error:
+        return job.failed(f"Cannot write to {job.log}: {error.strerror}.")
+    log = output.Forgiving(file)
+    with file, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
         try:
-            return _train(job)
+            failures = _train(job)
+        except Aborted:
+            raise
         except Interrupted as stop:
-            return job.failed(str(stop))
-        except Exception as error:
+            failures = job.failed(str(stop))
+        except BaseException as error:
             traceback.print_exc()
-            return job.failed(_cause(error))
+            failures = job.failed(_cause(error))
         finally:
+            log.flush()
             # The process goes on to other jobs, and compiled programs would pile up.
             jax.clear_caches()
+    if log.error:
+        return job.failed(f"Cannot write to {job.log}: {log.error.strerror}.") | failures
+    return failures
 
 
 def _train(job: Job) -> Failures:
-    recipe = job.recipe
+    deadline = time.monotonic() + _SECONDS_FOR_A_LOCK
     for run in job.runs:
-        folder.wait_until_free(recipe.base_dir / run.name, _SECONDS_FOR_A_LOCK)
+        seconds = max(deadline - time.monotonic(), 0)
+        folder.wait_until_free(job.recipe.base_dir / run.name, seconds)
     with contextlib.ExitStack() as built:
         runners = list(_runners(job, built))
         if len(runners) == 1:
+            job.check_claim()
             runners[0].run_experiment()
             return {}
-        failures = Lockstep(runners).run()
+        failures = Lockstep(runners, job.check_claim).run()
     return {job.runs[lane].name: _cause(error) for lane, error in failures.items()}
 
 
@@ -101,7 +120,9 @@ def _runners(job: Job, built: contextlib.ExitStack) -> Iterator[Runner]:
         yield from (runner.for_seed(run.seed, job.recipe.base_dir / run.name) for run in runs)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        error = exit_as_failure(error)
     if isinstance(error, InputError | RunError):
-        return getattr(error, "message", str(error))
+        return error.message
     return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -3,14 +3,14 @@
 import contextlib
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from runners import faults, opening
 from runners.drivers.lanes import Lanes
-from runners.errors import Interrupted
+from runners.errors import Aborted, Interrupted
 from runners.runner import Runner
 from runners.signals import Signalled, Signals
 from runners.training import Training
@@ -22,15 +22,15 @@ class Lockstep:
     Its lane stays, so the program, and with it the rounding, is the same throughout.
     """
 
-    def __init__(self, runners: Sequence[Runner]) -> None:
-        self._runners, self._signals = runners, Signals()
+    def __init__(self, runners: Sequence[Runner], before_opening: Callable[[], None]) -> None:
+        self._runners, self._before_opening, self._signals = runners, before_opening, Signals()
         self._drivers: list[Any] = [runner.driver for runner in runners]
         self._lanes = Lanes(self._drivers)
         self._waiting: dict[int, Training] = {}
         self._running: dict[int, Training] = {}
-        self._failures: dict[int, Exception] = {}
+        self._failures: dict[int, BaseException] = {}
 
-    def run(self) -> dict[int, Exception]:
+    def run(self) -> dict[int, BaseException]:
         """Returns the failures, by position."""
         with contextlib.ExitStack() as opened, self._signals.deferred():
             try:
@@ -45,15 +45,17 @@ class Lockstep:
                 for lane, training in list(self._running.items()):
                     with self._alone(lane):
                         training.pause()
+                        training.logs.flush()
         if self._signals.received:
             raise Interrupted(self._signals.received, getattr(self._lanes, "step", 0))
         return self._failures
 
     def _open(self, lane: int, opened: contextlib.ExitStack) -> None:
         with self._contained(lane):
-            if training := opened.enter_context(opening.opened(self._runners[lane], self._signals)):
+            self._before_opening()
+            run = opening.opened(self._runners[lane], self._signals, len(self._runners))
+            if training := opened.enter_context(run):
                 opened.callback(training.logs.close)
-                opened.callback(training.logs.flush)
                 training.logs.flush()
                 if not training.reason_to_stop():
                     self._waiting[lane] = training
@@ -77,6 +79,7 @@ class Lockstep:
             seconds, names = time.monotonic() - began, lanes.loop.fault_names
             for lane, training in list(self._running.items()):
                 with self._contained(lane):
+                    training.claim.check()
                     faults.report(found[lane], names, "training")
                     training.take_in(episodes[lane], seconds)
 
@@ -86,6 +89,7 @@ class Lockstep:
                 with self._alone(lane):
                     training.finish_iteration(show=print)
                     if training.reason_to_stop():
+                        training.logs.flush()
                         del self._running[lane]
 
     @contextlib.contextmanager
@@ -101,9 +105,9 @@ class Lockstep:
     def _contained(self, lane: int) -> Iterator[None]:
         try:
             yield
-        except Signalled:
+        except (Signalled, Aborted):
             raise
-        except Exception as error:
+        except BaseException as error:
             traceback.print_exc()
             self._failures[lane] = error
             self._running.pop(lane, None)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import gin
 import numpy as np
 
 from agents import description, traced
@@ -15,12 +16,13 @@ from agents.errors import InputError
 from runners import opening, resources
 from runners.drivers import CompiledDriver
 from runners.drivers.lanes import Lanes
+from runners.errors import RunError, failing_on_exit
 from runners.notices import notice
-from runners.runner import Runner
+from runners.runner import Runner, TrainRunner
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Recipe, Run
 
-# Each run keeps two files open. Below the least, another program costs more than it saves.
+# Each run keeps three files open. Below the least, another program costs more than it saves.
 _MOST_LANES, _LEAST_LANES = 256, 4
 # Runs are opened apart before they move into their lanes, and updates need room too.
 _COPIES = 2.5
@@ -31,9 +33,16 @@ class Needs(NamedTuple):
 
     iterations: int
     iteration_steps: int
-    size: int
+    size: int  # In the device's memory.
     processes: int
     program: str | None
+    host_size: int = 0  # Of the observations that lie apart from that, in the host's.
+
+    def in_host_memory(self, is_on_cpu: bool) -> int:
+        return self.host_size + (self.size if is_on_cpu else 0)
+
+
+_UNKNOWN = Needs(iterations=0, iteration_steps=0, size=1, processes=1, program=None)
 
 
 @dataclasses.dataclass
@@ -41,6 +50,9 @@ class Plan:
     recipe: Recipe
     needs: dict[Point, Needs]
     runs: list[Run]
+    # Why a point could not be checked. Its runs are tried all the same, and fail one by one.
+    unchecked: dict[Point, str] = dataclasses.field(default_factory=dict)
+    said: set[str] = dataclasses.field(default_factory=set)
 
     def jobs(self, stored: Sequence[Sequence[str]], workers: int, memory: float) -> list[Job]:
         """`stored` are the batches of earlier commands. Runs stay in them, and so round alike."""
@@ -67,35 +79,41 @@ def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
     plan, alike = Plan(recipe, {}, []), dict[str, dict[Point, Any]]()
     said = {point: io.StringIO() for point in points}
     for point in points:
-        with (
-            _blaming(point),
-            contextlib.redirect_stderr(said[point]),
-            contextlib.closing(runner := recipe.runner(point)),
-        ):
-            runs = [Run(point, runner.seed + index) for index in range(seeds)]
-            for run in runs:
-                opening.check(own := runner.for_seed(run.seed, recipe.base_dir / run.name))
-                for change in opening.pending_changes(own):
-                    notice(f"this changes {change}, for what is left of the earlier runs.")
-        plan.runs += runs
-        plan.needs[point] = needs = _needs(runner)
+        try:
+            with _blaming(point), contextlib.redirect_stderr(said[point]), failing_on_exit():
+                runner = _check_point(recipe, point, seeds)
+            first_seed, needs = runner.seed, _needs(runner)
+        except RunError as error:
+            plan.unchecked[point] = error.message
+            first_seed, needs = int(gin.get_bindings(TrainRunner).get("seed", 0)), _UNKNOWN
+        plan.runs += [Run(point, first_seed + index) for index in range(seeds)]
+        plan.needs[point] = needs
         if needs.program:
             alike.setdefault(needs.program, {})[point] = runner.driver
-    _say_once(said)
+    plan.said = _say_once(said)
     for drivers in alike.values():
         if len(drivers) > 1 and not Lanes(list(drivers.values())).can_trace():
             plan.needs |= {p: plan.needs[p]._replace(program=p.name) for p in drivers}
     return plan
 
 
+def _check_point(recipe: Recipe, point: Point, seeds: int) -> Runner:
+    with contextlib.closing(recipe.runner(point)) as runner:
+        for seed in range(runner.seed, runner.seed + seeds):
+            opening.check(own := runner.for_seed(seed, recipe.base_dir / Run(point, seed).name))
+            for change in opening.pending_changes(own):
+                notice(f"this changes {change}, for what is left of the earlier runs.")
+    return runner
+
+
 def _needs(runner: Runner) -> Needs:
-    program = None
-    if isinstance(runner.driver, CompiledDriver) and not resources.size_on_host(runner.driver.loop):
+    program, host_size = None, resources.size_on_host(runner.driver.loop)
+    if isinstance(runner.driver, CompiledDriver) and not host_size:
         blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
         program = json.dumps({**runner.settings, "agent": description.describe(blank)})
     size = resources.size_of(runner.driver.loop.shapes)
     processes = -(-runner.num_envs // runner.envs_per_worker) if runner.worker_processes else 1
-    return Needs(runner.num_iterations, runner.iteration_steps, size, processes, program)
+    return Needs(runner.num_iterations, runner.iteration_steps, size, processes, program, host_size)
 
 
 @contextlib.contextmanager
@@ -107,7 +125,7 @@ def _blaming(point: Point) -> Iterator[None]:
         raise InputError(where + error.message) from None
 
 
-def _say_once(said: dict[Point, io.StringIO]) -> None:
+def _say_once(said: dict[Point, io.StringIO]) -> set[str]:
     """A notice that holds for only some points names them."""
     labels: dict[str, list[str]] = {}
     for point, text in said.items():
@@ -115,3 +133,4 @@ def _say_once(said: dict[Point, io.StringIO]) -> None:
             labels.setdefault(line, []).append(point.label)
     for line, own in labels.items():
         print(line + f" (With {'; '.join(own)}.)" * (len(own) < len(said)), file=sys.stderr)
+    return set(labels)

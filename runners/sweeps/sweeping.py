@@ -1,6 +1,7 @@
 """Carries out a checked sweep, with one progress display."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 
 from runners.display import Display
@@ -13,6 +14,9 @@ from runners.sweeps.cluster import Cluster
 from runners.sweeps.jobs import LOGS, Failures, Job, Run
 from runners.sweeps.plan import Plan
 from runners.sweeps.pool import Pool
+from runners.sweeps.relay import Relay
+
+_SECONDS_BETWEEN_COUNTS = 1
 
 
 def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
@@ -23,40 +27,56 @@ def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
     print(summary.describe_plan(plan, jobs, share), flush=True)
     if dry_run:
         print(*(f"  {point.name}: {point.label}" for point in plan.needs), sep="\n")
+        if plan.unchecked:
+            raise RunError("\n".join(f"{p.name}: {cause}" for p, cause in plan.unchecked.items()))
         return
-    with folder.claim(base_dir):
-        record.write_batches(base_dir, stored, jobs)
-        (base_dir / LOGS).mkdir(exist_ok=True)
-        failures = _follow(plan, place, [job for job in jobs if not _is_done(plan, job)], share)
+    with folder.claim(base_dir) as claim:
+        with claim.writing(record.RECORD):
+            record.write_batches(claim.path, stored, jobs)
+            (claim.path / LOGS).mkdir(exist_ok=True)
+        claim.marker = record.RECORD
+        shared = claim.for_another_process()
+        left = [job._replace(claim=shared) for job in jobs if not _is_done(plan, job)]
+        failures = _follow(plan, place, left, share, claim)
     summary.print_table(plan, failures)
     if failures:
         raise RunError(summary.describe_failures(jobs, failures))
 
 
-def _follow(plan: Plan, place: Pool | Cluster, jobs: Sequence[Job], share: int) -> Failures:
+def _follow(
+    plan: Plan, place: Pool | Cluster, jobs: Sequence[Job], share: int, claim: folder.Claim
+) -> Failures:
     def steps() -> int:
         return sum(_iterations(plan, r) * plan.needs[r.point].iteration_steps for r in plan.runs)
 
     needs = [plan.needs[run.point] for run in plan.runs]
     first, last = steps(), sum(own.iterations * own.iteration_steps for own in needs)
     signals, failures, is_counting = Signals(), Failures(), False
+    relay, next_count = Relay(jobs, plan.said), 0.0
     with (
         signals.deferred(),
         Display(first, last) as display,
         contextlib.closing(place.run(jobs, share)) as news,
     ):
         for failed in news:
+            claim.check()
             if signals.received:
                 break
             for name, cause in failed.items():
                 display.say(f"{name} failed: {cause}")
             failures |= failed
+            if time.monotonic() < next_count:
+                continue
+            next_count = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+            relay.pass_on()
             if (done := steps()) > first and is_counting:
                 display.update(done)
             elif done > first:
                 # Until now, processes were starting and compiling.
                 first, is_counting = done, True
                 display.count_from(done)
+    claim.check()
+    relay.pass_on()
     if signals.received:
         raise Interrupted(signals.received, steps())
     return failures
@@ -66,7 +86,7 @@ def _iterations(plan: Plan, run: Run) -> int:
     """A line reaches the log only once a checkpoint holds it."""
     try:
         lines = (plan.recipe.base_dir / run.name / METRICS).read_bytes().count(b"\n")
-    except FileNotFoundError:
+    except OSError:
         return 0
     return min(lines, plan.needs[run.point].iterations)
 

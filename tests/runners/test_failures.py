@@ -120,7 +120,7 @@ def test_a_damaged_newest_checkpoint_falls_back(copy, runner, expected, capsys, 
 
     assert outcome(run_in(copy, runner)) == expected
     printed = capsys.readouterr()
-    assert newest.name in printed.err and f"Falling back to {older.name}" in printed.err
+    assert f"Notice: {newest} " in printed.err and f"Falling back to {older.name}" in printed.err
     assert "at step 144" in printed.out
     assert disturbances.checkpoints(copy) == [older, newest.with_stem("00000005")]
 

@@ -67,7 +67,9 @@ def test_a_run_holds_its_folder_until_sigterm_reaches_it_and_its_workers(tmp_pat
 
     step = disturbances.saved_step(tmp_path)
     assert first.returncode == 128 + signal.SIGTERM
-    assert errors == f"Stopped by SIGTERM and saved at step {step:,}. The same command resumes.\n"
+    *saving, saved = errors.splitlines()
+    assert saving and all(line.startswith("Got SIGTERM: saving") for line in saving)
+    assert saved == f"Stopped by SIGTERM and saved at step {step:,}. The same command resumes."
 
 
 def test_only_a_late_second_signal_stops_without_saving(monkeypatch):
@@ -76,7 +78,8 @@ def test_only_a_late_second_signal_stops_without_saving(monkeypatch):
         signal.raise_signal(signal.SIGTERM)
         signal.raise_signal(signal.SIGINT)
         assert signals.received == signal.SIGTERM
-        monkeypatch.setattr(time, "monotonic", lambda: now + 60)
+        monkeypatch.setattr(time, "monotonic", lambda: now + 1)
+        signal.raise_signal(signal.SIGHUP)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import gin
@@ -82,6 +83,40 @@ def test_a_failure_and_a_signal_leave_the_results_as_they_were(undisturbed, tmp_
     for ours, whole in zip(folders, undisturbed, strict=True):
         assert support.read_log(ours) == support.read_log(whole)
         assert support.trees_equal(load_policy(ours).params, load_policy(whole).params)
+
+
+def test_a_lane_that_exits_or_loses_its_folder_fails_alone(undisturbed, tmp_path):
+    lost = tmp_path / "RMSProp.learning_rate=0.1/seed_0"
+    ACTS[:] = [lambda: sys.exit(0), None, lambda: shutil.rmtree(lost)]
+    failures, folders = train(tmp_path)
+    exited, deleted = failures.values()
+    assert "called sys.exit(0)" in exited and "was deleted or moved" in deleted
+    assert not lost.exists()
+    assert support.read_log(folders[3]) == support.read_log(undisturbed[3])
+
+
+def test_a_run_that_leaves_or_joins_a_batch_gets_a_notice(undisturbed, tmp_path, capsys):
+    sweep = shutil.copytree(undisturbed[0].parents[1], tmp_path / "sweep")
+    lane = sweep / undisturbed[-1].relative_to(undisturbed[0].parents[1])
+    support.train(lane, "Runner.num_iterations = 4", files=[lane / "config.gin"])
+    assert "runs_in_vmapped_batch from 4 to 1." in capsys.readouterr().err
+
+    assert train(sweep, bindings=["Runner.num_iterations = 5"])[0] == {}
+    (log,) = sweep.glob("logs/*")
+    assert log.read_text().count("resumes with a change of") == 1
+    assert "runs_in_vmapped_batch from 1 to 4." in log.read_text()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="No /dev/full.")
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [(Path.mkdir, "Is a directory"), (lambda log: log.symlink_to("/dev/full"), "No space left")],
+)
+def test_a_log_that_cannot_be_written_is_named(tmp_path, spoil, cause):
+    (job,) = planned(tmp_path, [], seeds=1).jobs([], workers=1, memory=1e9)
+    job.log.parent.mkdir()
+    spoil(job.log)
+    assert jobs.run_job(job)["base/seed_0"].startswith(f"Cannot write to {job.log}: {cause}")
 
 
 def test_a_lane_that_diverges_fails_alone(undisturbed, tmp_path):

@@ -1,0 +1,132 @@
+"""What decides a run's arithmetic, beside its settings: the machine, libraries and their options.
+
+run.json holds them, so that a run that resumes under others can say which have changed.
+"""
+
+import ast
+import contextlib
+import functools
+import importlib.metadata
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import jax
+
+from runners import resources, tuning
+from runners.notices import notice
+
+if TYPE_CHECKING:
+    from runners.runner import Runner
+
+Record = dict[str, Any]
+
+_ALWAYS_USED = ("levodopa", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium")
+# By the name of the module.
+_SIMULATORS = {
+    "ale_py": "ale-py",
+    "Box2D": "box2d",
+    "cv2": "opencv-python-headless",
+    "dm_control": "dm-control",
+    "gymnax": "gymnax",
+    "mpe2": "mpe2",
+    "mujoco": "mujoco",
+    "pettingzoo": "pettingzoo",
+    "pybullet": "pybullet",
+}
+_JAX_OPTIONS = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_disable_jit",
+    "jax_disable_most_optimizations",
+)
+# A virtual machine's name for its processor can stand for several generations.
+_PROCESSOR_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+_UNSET = "(unset)"
+
+
+def describe(runner: "Runner", batch_size: int) -> Record:
+    """Returns entries of run.json."""
+    libraries = [*_ALWAYS_USED, "gin-config", *_SIMULATORS.values(), *_own_packages(runner)]
+    versions = {name: version for name in libraries if (version := _version(name))}
+    cores = len(resources.cores())
+    # A pool of one thread a core is also what an unset variable gives.
+    threads = {name: os.environ.get(name) for name in ("PJRT_NPROC", *resources.THREAD_COUNTS)}
+    return {
+        "versions": {"python": platform.python_version(), **versions},
+        "device": jax.devices()[0].device_kind,
+        "conditions": {
+            "processor": _processor(),
+            "cores": cores,
+            **{name: None if count == str(cores) else count for name, count in threads.items()},
+            "XLA_FLAGS": " ".join(tuning.own_xla_flags()) or None,
+            **{name: jax.config.values.get(name) for name in _JAX_OPTIONS},
+            "runs_in_vmapped_batch": batch_size,
+        },
+    }
+
+
+def announce_changes(runner: "Runner", old: Record, new: Record) -> None:
+    """What either record lacks is no change."""
+    used = {*_ALWAYS_USED, *_own_packages(runner)}
+    # What a worker has imported is not known here.
+    used |= {name for m, name in _SIMULATORS.items() if m in sys.modules or runner.worker_processes}
+    before, now = _compared(old, used), _compared(new, used)
+    changed = [
+        f"{name} from {_shown(before[name])} to {_shown(value)}"
+        for name, value in now.items()
+        if before.get(name, value) != value
+    ]
+    if changed:
+        notice(
+            f"this run resumes with a change of {'; '.join(changed)}. Its numbers may come out "
+            "differently from here on, so it may not end as an undisturbed run would."
+        )
+
+
+def _compared(record: Record, libraries: set[str]) -> Record:
+    versions = {name: own for name, own in record.get("versions", {}).items() if name in libraries}
+    device = {"device": record["device"]} if "device" in record else {}
+    return {**device, **record.get("conditions", {}), **versions}
+
+
+def _shown(value: Any) -> str:
+    return _UNSET if value is None else str(value)
+
+
+def _own_packages(runner: "Runner") -> Iterator[str]:
+    """Yields the packages that define the environment. Most are installed under the same name."""
+    makers: list[Any] = [runner.create_environment_fn]
+    for key, text in runner.settings["environment"].items():
+        if key.endswith(".environment_name") and text[0] in "'\"":
+            module, _, name = ast.literal_eval(text).rpartition(":")
+            makers += [module, getattr(gymnasium.registry.get(name), "entry_point", None)]
+    for maker in filter(None, makers):
+        module = maker if isinstance(maker, str) else getattr(maker, "__module__", None) or ""
+        if package := module.partition(":")[0].partition(".")[0]:
+            yield _SIMULATORS.get(package, package)
+
+
+@functools.cache
+def _version(library: str) -> str | None:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+@functools.cache
+def _processor() -> str:
+    fields: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            name, _, value = line.partition(":")
+            fields.setdefault(name.strip(), value.strip())
+    found = [fields[name] for name in _PROCESSOR_FIELDS if name in fields]
+    return " ".join([platform.machine(), *(found or [platform.processor()])])
