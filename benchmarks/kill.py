@@ -1,8 +1,9 @@
-"""Kills one run with SIGKILL at random moments, and compares its end with an undisturbed run's.
+"""Stops one run with signals at random moments, and compares its end with an undisturbed run's.
 
-Of five lives, one is killed while it starts and resumes, two at any moment of training, and two
-just after a save is seen to begin. Lives are forked from this process before it uses JAX, and share
-a compile cache.
+Of five lives, one is stopped while it starts and resumes, two at any moment of training, and two
+just after a save is seen to begin. Every other life gets SIGKILL, and the rest get SIGHUP, SIGTERM
+and SIGINT in turn, on which a run that trains must save and exit with 128 plus the signal's number.
+Lives are forked from this process before it uses JAX, and share a compile cache.
 
     python -m benchmarks.kill --kills=50
 """
@@ -12,6 +13,7 @@ import contextlib
 import io
 import json
 import multiprocessing
+import os
 import random
 import signal
 import sys
@@ -45,6 +47,12 @@ _BINDINGS = (
     "Runner.evaluation_episodes = 1",
 )
 _LONGEST_TRAINING_SECONDS, _LONGEST_SAVING_SECONDS = 0.5, 0.01
+_LONGEST_STOPPING_SECONDS = 120
+_SIGNALS = [
+    each
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+    for each in (signal.SIGKILL, number)
+]
 _FORK = multiprocessing.get_context("fork")
 
 
@@ -61,11 +69,21 @@ def live(folder: Path, iterations: int, report: Callable[[], None] = lambda: Non
         runner.run_experiment()
 
 
+def live_as_a_command(folder: Path, report: Callable[[], None], messages: Path) -> None:
+    # This script may itself run under `nohup`, or in the background.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.argv[1:] = []
+    with messages.open("w", buffering=1) as file, contextlib.redirect_stderr(file):
+        command.run(lambda: live(folder, 10**9, report), None)
+
+
 def kill_repeatedly(folder: Path, kills: int, chance: random.Random) -> collections.Counter[str]:
     moments, seconds_to_start = collections.Counter[str](), 0.0
     for life in range(1, kills + 1):
         is_training = _FORK.Event()
-        process = _FORK.Process(target=live, args=(folder, 10**9, is_training.set))
+        number, messages = _SIGNALS[(life - 1) % len(_SIGNALS)], folder.with_name("messages.txt")
+        process = _FORK.Process(target=live_as_a_command, args=(folder, is_training.set, messages))
         began = time.monotonic()
         process.start()
         if is_early := life % 5 == 0:
@@ -79,14 +97,26 @@ def kill_repeatedly(folder: Path, kills: int, chance: random.Random) -> collecti
             while process.is_alive() and not is_half_saved(folder):
                 time.sleep(0.001)
             time.sleep(chance.uniform(0, _LONGEST_SAVING_SECONDS))
+        os.kill(process.pid, number)
+        process.join(_LONGEST_STOPPING_SECONDS)
         process.kill()
         process.join()
-        if process.exitcode != -signal.SIGKILL:
-            sys.exit(f"Life {life} ended by itself, with status {process.exitcode}.")
-        if is_early:
-            moments["while starting"] += 1
+        said = messages.read_text()
+        if number == signal.SIGKILL:
+            is_right = process.exitcode == -number
+        elif is_early:  # It has nothing to save yet, so the signal may simply end it.
+            is_right = process.exitcode in (-number, 128 + number)
         else:
-            moments["in the middle of a save" if is_half_saved(folder) else "between saves"] += 1
+            is_right = process.exitcode == 128 + number and "and saved at step" in said
+        if not is_right:
+            sys.exit(f"{said}Life {life} got {number.name} and ended with {process.exitcode}.")
+        if number != signal.SIGKILL:
+            moments[f"by {number.name}"] += 1
+        elif is_early:
+            moments["by SIGKILL while starting"] += 1
+        else:
+            moment = "in the middle of a save" if is_half_saved(folder) else "between saves"
+            moments[f"by SIGKILL {moment}"] += 1
     return moments
 
 
