@@ -118,7 +118,8 @@ def main() -> None:
             " ".join(notices) or "none",
         )
         print(f"| {' | '.join(cells)} |", flush=True)
-    sys.exit(has_failed)
+    if has_failed:
+        sys.exit("Not every package resumed exactly.")
 
 
 if __name__ == "__main__":

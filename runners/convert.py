@@ -17,12 +17,12 @@ from absl import flags
 from agents import spaces
 from agents.errors import InputError
 from agents.imitation.demonstrations import Alignment
+from agents.notices import notice
 from agents.policy import policy_path
 from agents.settings import Positive, normalise
 from runners import command, competition
 from runners.demonstrations import expert, minari_files, unity, unity_frames
 from runners.demonstrations.records import Recording
-from runners.notices import notice
 
 __all__ = ["convert"]
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from agents import spaces
 from agents.agent import Agent, AgentState, Mode
+from agents.notices import notice
 from replay_memory.records import Step, Tree
 from runners.assembly import Source
 from runners.environments import parameters
 from runners.environments.records import Episode
 from runners.loop import Loop
-from runners.notices import notice
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000

@@ -12,9 +12,9 @@ from absl import flags
 
 from agents import Policy, TeamPolicy, load_policy, tensor_file
 from agents.errors import InputError
+from agents.notices import notice
 from runners import command
 from runners.gin_config import parsing
-from runners.notices import notice
 from runners.onnx_export import conversion, libraries, verification
 from runners.onnx_export.greedy_step import GreedyStep
 from runners.run_experiment import load_gin_configs

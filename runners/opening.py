@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from agents import tensor_file
 from agents.errors import InputError
+from agents.notices import notice
 from agents.policy import POLICY_FILE, fit_params, policy_path
 from replay_memory.records import Tree
 from runners import output, resources
 from runners.errors import failing_on_exit
-from runners.notices import notice
 from runners.signals import Signals
 from runners.storage import changes, conditions, folder
 from runners.storage.logs import METRICS

@@ -11,11 +11,11 @@ from gin import config as gin_state
 
 from agents import Policy, load_policy
 from agents.errors import InputError
+from agents.notices import notice
 from agents.settings import annotations, normalise
 from runners.assembly import Source
 from runners.environments import factories
 from runners.gin_config import bindings, parsing
-from runners.notices import notice
 from runners.run_experiment import Runner, load_gin_configs
 
 _RUNNER_SETTINGS = ("create_environment_fn", "max_steps_per_episode")

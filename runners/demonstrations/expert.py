@@ -15,12 +15,12 @@ from agents.agent import Agent, AgentState
 from agents.errors import InputError
 from agents.imitation.wrapper import Wrapper
 from agents.networks.observations import visible
+from agents.notices import notice
 from replay_memory import Ring, RingState, Step
 from replay_memory.records import Tree
 from runners.demonstrations import sources
 from runners.demonstrations.records import Recording, Trajectory
 from runners.loop import Loop, LoopState
-from runners.notices import notice
 
 
 def summary(wanted: Demonstrations, agent: Agent) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from agents import spaces, tensor_file
 from agents.agent import AgentState
+from agents.notices import notice
 from agents.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.clock import Tick, stream_keys, ticks
@@ -18,7 +19,6 @@ from runners.environments.course import Course, CourseState, Values
 from runners.environments.host import HostEnvironments
 from runners.environments.records import Episode, TimeStep
 from runners.loop import Loop, Tally
-from runners.notices import notice
 from runners.packing import Packing
 from runners.tuning import host_options
 

@@ -6,11 +6,11 @@ from typing import Any
 from gin import config as gin_state
 
 from agents.errors import InputError, suggest
+from agents.notices import notice
 from agents.settings import annotations
 from runners.gin_config import bindings
 from runners.gin_config.bindings import CONSTANT, MACRO, Origin, Target
 from runners.gin_config.statements import selector_of
-from runners.notices import notice
 
 Config = dict[Target, dict[str, Any]]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agents.errors import InputError
-from runners.notices import notice
+from agents.notices import notice
 from runners.reports.dopamine import read_baselines
 from runners.reports.runs import Run, read_run
 from runners.storage.folder import RECORD

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 
 from agents import tensor_file
 from agents.errors import InputError
+from agents.notices import notice
 from agents.tensor_file import Arrays, Contents, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
-from runners.notices import notice
 from runners.storage import tracks
 from runners.storage.tracks import Piece
 
@@ -40,6 +40,9 @@ class Checkpoints:
         """Saves a tree of fixed shape, plain data, and `others` that vary in shape."""
         self._pieces.mkdir(parents=True, exist_ok=True)
         number = f"{max((int(file.stem) for file in self.files()), default=-1) + 1:08d}"
+        if not all(path.exists() for path in self._last_good):
+            # Someone has deleted what the next checkpoint would share.
+            self._chains = {}
         chains = {
             path: tracks.save(track, self._chains.get(path, []), self._pieces, f"{number}-{index}")
             for index, (path, track) in enumerate(_tracks(tree).items())

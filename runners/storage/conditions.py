@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import jax
 
+from agents.notices import notice
 from runners import resources, tuning
-from runners.notices import notice
 
 if TYPE_CHECKING:
     from runners.runner import Runner

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from agents.notices import notice
 from agents.tensor_file import Arrays
 from runners.errors import RunError
-from runners.notices import notice
 from runners.storage.folder import Claim
 
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"

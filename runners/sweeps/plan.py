@@ -13,11 +13,11 @@ import numpy as np
 
 from agents import description, traced
 from agents.errors import InputError
+from agents.notices import notice
 from runners import opening, resources
 from runners.drivers import CompiledDriver
 from runners.drivers.lanes import Lanes
 from runners.errors import RunError, failing_on_exit
-from runners.notices import notice
 from runners.runner import Runner, TrainRunner
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Recipe, Run

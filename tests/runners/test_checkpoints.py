@@ -1,5 +1,7 @@
 """The checkpoint store, on rings that no agent fills."""
 
+import shutil
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,6 +81,16 @@ def test_many_small_saves_leave_few_files_and_rewrite_little(tmp_path, monkeypat
     assert most_files <= 10
     assert sum(written.values()) < 10 * 6_000 * 4
     np.testing.assert_array_equal(reopen(tmp_path, tree)[1]["rows"].data[:6_000], rows[:6_000])
+
+
+def test_a_save_after_the_checkpoints_were_deleted_is_whole(tmp_path):
+    rows, store = jnp.arange(100)[:, None], Checkpoints(tmp_path / "checkpoints")
+    store.save({"rows": Track(rows, np.int32([50]), np.int32([0]))}, {}, {})
+    shutil.rmtree(tmp_path / "checkpoints")
+    store.save(tree := {"rows": Track(rows, np.int32([60]), np.int32([0]))}, {}, {})
+    assert support.trees_equal(
+        reopen(tmp_path / "checkpoints", tree)[1]["rows"].data[:60], rows[:60]
+    )
 
 
 def test_saving_leaves_other_files_alone(tmp_path):

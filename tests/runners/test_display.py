@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from agents.notices import notice
 from runners import display
 from runners.display import Display
-from runners.notices import notice
 
 METRICS = {
     "iteration": 3,

@@ -11,12 +11,12 @@ from gin import config as gin_state
 
 from agents.agent import AGENTS
 from agents.errors import InputError, suggest
+from agents.notices import notice
 from agents.settings import MOST_LAYERS, Count, Natural, Size, normalise
 from runners.gin_config import bindings, limits
 from runners.gin_config.dopamine import vocabulary as words
 from runners.gin_config.dopamine.vocabulary import Built, Kind
 from runners.gin_config.statements import Binding, is_registered, reference, selector_of
-from runners.notices import notice
 
 _AGENT_NAME = "create_agent.agent_name"
 _Depth = Annotated[Count, MOST_LAYERS]

@@ -1,1 +1,0 @@
-from agents.notices import notice as notice
