@@ -6,6 +6,9 @@ from agents.actor_critic.sac import SACAgent
 from agents.actor_critic.td3 import DDPGAgent, TD3Agent
 from agents.actor_critic.tqc import TQCAgent
 from agents.agent import Agent, AgentState, Mode, register_agent
+from agents.components.noise import GaussianNoise, OrnsteinUhlenbeckNoise
+from agents.components.optimizers import Adam, Optimizer, RAdam, RMSProp
+from agents.components.schedules import ExponentialSchedule, LinearSchedule, Schedule, StepSchedule
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
 from agents.imitation.curiosity import Curiosity
@@ -13,18 +16,15 @@ from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.gail import GAIL
 from agents.imitation.rnd import RND
 from agents.imitation.signal import Experience, Extrinsic, RewardSignal
-from agents.loading import load_policy
-from agents.memory import ReplayBuffer
-from agents.model import Model, load_model
-from agents.multi_agent.independent import IndependentDDPG, IndependentSAC
-from agents.multi_agent.learner import JointLearner, Part
-from agents.multi_agent.maddpg import MADDPG
-from agents.multi_agent.opponent_model import DDPGOM, DDPGToM
-from agents.multi_agent.pr2 import PR2
-from agents.multi_agent.pr2_k import PR2K
-from agents.multi_agent.pr2_soft import PR2Soft
-from agents.multi_agent.rommeo import ROMMEO
-from agents.multi_agent.team_policy import TeamPolicy
+from agents.multi_agent.learners.base import JointLearner, Part
+from agents.multi_agent.learners.independent import IndependentDDPG, IndependentSAC
+from agents.multi_agent.learners.maddpg import MADDPG
+from agents.multi_agent.learners.opponent_model import DDPGOM, DDPGToM
+from agents.multi_agent.learners.pr2 import PR2
+from agents.multi_agent.learners.pr2_k import PR2K
+from agents.multi_agent.learners.pr2_soft import PR2Soft
+from agents.multi_agent.learners.rommeo import ROMMEO
+from agents.multi_agent.team.policy import TeamPolicy
 from agents.networks import (
     MLP,
     FourierBasis,
@@ -36,12 +36,11 @@ from agents.networks import (
 )
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
-from agents.noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from agents.off_policy import OffPolicyAgent
+from agents.off_policy import OffPolicyAgent, ReplayBuffer
 from agents.on_policy import OnPolicyAgent
-from agents.optimizers import Adam, Optimizer, RAdam, RMSProp
-from agents.policy import Policy
-from agents.schedules import ExponentialSchedule, LinearSchedule, Schedule, StepSchedule
+from agents.policy.loading import load_policy
+from agents.policy.model import Model, load_model
+from agents.policy.policy import Policy
 from agents.settings import Fixed, Traced, configurable
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent

@@ -5,21 +5,21 @@ import dataclasses
 import enum
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from gymnasium.spaces import Space
+from numpy.typing import NDArray
 
 from agents import spaces
-from agents.actions import ActionLayout
+from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
+from replay_memory import Ring, RingState
 from replay_memory.records import Tree
-
-if TYPE_CHECKING:
-    from agents.memory import Memory
 
 Metrics = dict[str, jax.Array]
 
@@ -183,6 +183,43 @@ class Agent(Settings, abc.ABC):
                 f"The action_mask is {space[spaces.MASK]}, but {self.action_space} needs one array "
                 f"of {wanted} flags: one for each choice, with the branches one after another."
             )
+
+
+# A team's metric 'loss/a' is a sum over the updates that its metric 'new_updates/a' counts.
+OWN_UPDATES = "new_updates"
+
+
+class Lesson(NamedTuple):
+    """The result of a lesson. `metrics` are sums over its `updates`."""
+
+    state: AgentState
+    ring_state: RingState
+    metrics: Metrics
+    updates: jax.Array
+
+
+class Memory(abc.ABC):
+    @abc.abstractmethod
+    def ring(self, num_envs: int, stack_size: int) -> Ring: ...
+
+    @abc.abstractmethod
+    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        """Returns how many lessons are due within the first `steps` environment steps."""
+
+    def round_size(self, num_envs: int) -> int:
+        """Returns the number of steps of which an iteration is a multiple."""
+        return num_envs
+
+    @abc.abstractmethod
+    def learn(
+        self,
+        agent: Agent,
+        state: AgentState,
+        ring: Ring,
+        ring_state: RingState,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> Lesson: ...
 
 
 AGENTS: dict[str, type[Agent]] = {}

@@ -1,7 +1,8 @@
-"""The error for a user's mistake, and help with wording it."""
+"""The error for a user's mistake, the notice, and help with wording them."""
 
 import difflib
 import heapq
+import sys
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -54,3 +55,8 @@ def format_number(number: float) -> str:
     if abs(number) < 1e15:
         return f"{number:,}".removesuffix(".0")
     return f"{Decimal(number):.1e}".replace(".0e", "e").replace("e+", "e")
+
+
+def notice(message: str) -> None:
+    """Tells the user something that does not stop a run or a policy."""
+    print(f"Notice: {message}", file=sys.stderr, flush=True)

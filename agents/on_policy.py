@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.agent import Agent, AgentState, Metrics
+from agents.agent import Agent, AgentState, Lesson, Memory, Metrics
 from agents.errors import InputError
-from agents.memory import Lesson, Memory
 from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
 from replay_memory.records import Tree

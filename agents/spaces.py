@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from numpy.typing import NDArray
 
-from agents import tensor_file
 from agents.errors import InputError
 from replay_memory.records import Tree
 
@@ -36,7 +35,8 @@ def leaves(space: Space[Any]) -> list[Any]:
 
 def named_leaves(name: str, space: Space[Any]) -> dict[str, Any]:
     """Returns the leaves by path, such as 'observation/camera'."""
-    return tensor_file.flatten({name: map_leaves(lambda leaf: leaf, space)})
+    found = jax.tree.leaves_with_path({name: map_leaves(lambda leaf: leaf, space)})
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in found}
 
 
 def check_supported(space: Space[Any], role: str) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from absl import flags
 
-from runners import command
+from runners.support import command
 
 _ATARI = [
     "--gin_files=configs/atari/dqn.gin",

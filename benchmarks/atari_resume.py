@@ -15,7 +15,8 @@ from typing import Any
 import jax
 from absl import flags
 
-from runners import command, run_experiment
+from runners import run_experiment
+from runners.support import command
 
 _PRESETS = [
     *(f"atari/{name}" for name in ("dqn", "rainbow", "quantile", "implicit_quantile")),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from absl import flags
 
-from runners import command
+from runners.support import command
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -75,7 +75,7 @@ BREAKAGES = {
         "tests/replay_memory/test_episodes.py",
     ),
     "tally_not_saved": Breakage(
-        "runners/training.py",
+        "runners/experiment/training.py",
         '"tally": self._tally(),',
         '"tally": ({}, 0),',
         "tests/runners/test_resume.py",

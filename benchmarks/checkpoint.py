@@ -26,8 +26,9 @@ import numpy as np
 from absl import flags
 
 from replay_memory import Ring, RingState, Step
-from runners import command, run_experiment
-from runners.training import Training
+from runners import run_experiment
+from runners.experiment.training import Training
+from runners.support import command
 
 _NEW_STEPS, _EPISODE_STEPS, _TRAINING_STEPS = 10_000, 1_000, 16
 

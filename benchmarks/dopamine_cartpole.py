@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from benchmarks.learning import train
-from runners import command
+from runners.support import command
 
 
 def main() -> None:

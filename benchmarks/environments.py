@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from absl import flags
 
-from agents import tensor_file
-from agents.policy import POLICY_FILE
+from agents.policy import tensor_file
+from agents.policy.policy import POLICY_FILE
 from benchmarks.peers.install import ensure_installed
-from runners import command
+from runners.support import command
 
 ROOT = Path(__file__).resolve().parent.parent
 _STEPS, _STOP_AFTER, _ITERATIONS = 112, 2, 4

@@ -14,14 +14,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from agents import tensor_file
+from agents.policy import tensor_file
 from benchmarks import speed
 from benchmarks.peers.install import ensure_installed
 from replay_memory import sampling, views
 from replay_memory.records import Transitions
-from runners import command, run_experiment
-from runners.clock import stream_keys
+from runners import run_experiment
+from runners.core.clock import stream_keys
 from runners.drivers import HostDriver
+from runners.support import command
 
 _LAYERS = {
     **{f"torso/conv_{index}": f"Conv_{index}" for index in range(3)},

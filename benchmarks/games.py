@@ -11,7 +11,8 @@ from typing import NamedTuple
 from absl import flags
 
 from benchmarks import learning
-from runners import command, run_experiment
+from runners import run_experiment
+from runners.support import command
 
 
 def last_three(key: str, run: learning.Run) -> float:

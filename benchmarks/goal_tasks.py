@@ -12,7 +12,7 @@ from typing import NamedTuple
 from absl import flags
 
 from benchmarks import learning
-from runners import command
+from runners.support import command
 
 PASS_MARK = 0.9
 

@@ -12,8 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from runners import command, run_experiment
+from runners import run_experiment
 from runners.storage.checkpoints import Checkpoints
+from runners.support import command
 
 _CARTPOLE = (
     "create_gym_environment.environment_name = 'CartPole-v1'",

@@ -18,9 +18,10 @@ import numpy as np
 from absl import flags
 
 from benchmarks import goal_tasks, learning
-from runners import command, record, run_experiment
-from runners.demonstrations import minari_files
-from runners.demonstrations.records import Trajectory
+from runners import record, run_experiment
+from runners.formats import minari_files
+from runners.formats.recordings import Trajectory
+from runners.support import command
 
 _COMPILED = "create_gym_environment.backend = 'gymnax'"
 

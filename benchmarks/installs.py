@@ -16,7 +16,7 @@ from pathlib import Path
 
 from absl import flags
 
-from runners import command
+from runners.support import command
 
 ROOT = Path(__file__).resolve().parent.parent
 _SHORT = "Runner.num_iterations=1", "Runner.training_steps=64", "Runner.evaluation_episodes=0"

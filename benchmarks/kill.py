@@ -27,9 +27,10 @@ import jax
 import numpy as np
 from absl import flags
 
-from agents import tensor_file
-from runners import command, run_experiment
+from agents.policy import tensor_file
+from runners import run_experiment
 from runners.storage.checkpoints import Checkpoints
+from runners.support import command
 
 # Short iterations make saving a large share of a life.
 _BINDINGS = (

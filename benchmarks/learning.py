@@ -19,7 +19,9 @@ from typing import Any, NamedTuple
 import jax
 from absl import flags
 
-from runners import command, opening, run_experiment
+from runners import run_experiment
+from runners.experiment import opening
+from runners.support import command
 
 
 class Run(NamedTuple):

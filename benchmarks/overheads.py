@@ -14,7 +14,7 @@ from absl import flags
 
 from benchmarks import learning
 from benchmarks.workloads import gin_file, read_settings
-from runners import command
+from runners.support import command
 
 _REPEATS = 3
 

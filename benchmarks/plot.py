@@ -13,9 +13,9 @@ from absl import flags
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from runners import command
 from runners.reports.dopamine import read_baselines
 from runners.reports.runs import Run, read_run
+from runners.support import command
 
 _MOST_COLUMNS = 4
 

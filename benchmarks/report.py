@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from runners import command, run_experiment
+from runners import run_experiment
 from runners.reports.atari import human_scales
 from runners.storage.folder import RECORD
 from runners.storage.logs import METRICS
+from runners.support import command
 
 _SEEDS = 5
 _OTHER_METRICS = ("loss", "mean_q", "gradient_norm", "train_episodes", "eval_episodes", "updates")

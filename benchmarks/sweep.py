@@ -14,7 +14,7 @@ from pathlib import Path
 
 from absl import flags
 
-from runners import command
+from runners.support import command
 
 _PRESET = [
     "--gin_files=configs/classic/dqn_cartpole.gin",

@@ -10,7 +10,7 @@ import statistics
 from absl import flags
 
 from benchmarks import learning
-from runners import command
+from runners.support import command
 
 # The Zoo's steps and score, by preset.
 ZOO = {

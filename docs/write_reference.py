@@ -21,12 +21,12 @@ beside it has [that of its type](configuration.md#limits).
 """
 # A configurable goes under the first heading that has a prefix of its module.
 _HEADINGS = {
-    "Running": ("runners.run", "runners.agent_factory"),
+    "Running": ("runners.experiment.runner", "runners.experiment.building.agent"),
     "Environments": ("runners.environments",),
     "Value agents": ("agents.value",),
     "Actor-critics": ("agents.actor_critic",),
     "Networks": ("agents.networks",),
-    "Several players": ("agents.multi_agent", "runners.teams"),
+    "Several players": ("agents.multi_agent", "runners.experiment.building.team"),
     "Imitation": ("agents.imitation",),
     "Replay, optimizers, schedules and noise": ("agents",),
 }

@@ -1,6 +1,6 @@
 """Everything with side effects: commands, environments, the loop, checkpoints and logs."""
 
-from runners.name_clashes import refuse_namesakes
+from runners.support.name_clashes import refuse_namesakes
 
 __all__ = [
     "check_env",

@@ -9,8 +9,10 @@ import gin
 from absl import flags
 
 from agents.errors import InputError
-from runners import command, run_experiment
-from runners.environments import checks, factories
+from runners import run_experiment
+from runners.environments import factories
+from runners.environments.checker import checks
+from runners.support import command
 
 __all__ = ["check_env"]
 

@@ -15,14 +15,15 @@ import numpy as np
 from absl import flags
 
 from agents import spaces
-from agents.errors import InputError
+from agents.errors import InputError, notice
 from agents.imitation.demonstrations import Alignment
-from agents.notices import notice
-from agents.policy import policy_path
+from agents.policy.policy import policy_path
 from agents.settings import Positive, normalise
-from runners import command, competition
-from runners.demonstrations import expert, minari_files, unity, unity_frames
-from runners.demonstrations.records import Recording
+from runners.experiment.building import imitation
+from runners.formats import competition, minari_files
+from runners.formats.recordings import Recording
+from runners.formats.unity import demo_file, frames
+from runners.support import command
 
 __all__ = ["convert"]
 
@@ -56,7 +57,7 @@ def _is_policy(source: Path) -> bool:
         raise InputError(f"--input={source} is no file and no folder.")
     with source.open("rb") as file:
         head = file.read(1)
-    if not (competition.could_start(head) or unity_frames.could_start(head)):
+    if not (competition.could_start(head) or frames.could_start(head)):
         problem = "is of an unknown format" if head else "is empty"
         raise InputError(f"{source} {problem}. Give a Unity .demo file or a competition policy.")
     return competition.could_start(head)
@@ -78,11 +79,11 @@ def _convert_policy(source: Path, output: Path, action_limit: float | None) -> d
 
 def _convert_recordings(source: Path, output: Path, alignment: Alignment) -> dict[str, Any]:
     minari_files.check_writable(output)
-    demos = [unity.read(file, alignment) for file in unity.files(source)]
+    demos = [demo_file.read(file, alignment) for file in demo_file.files(source)]
     _, observation_space, action_space, episodes = _merge([demo.recording for demo in demos])
     if not episodes:
         raise InputError(f"No two records in {source} form a step. Record for longer.")
-    if outside := sum(expert.count_outside(action_space, e.actions) for e in episodes):
+    if outside := sum(imitation.count_outside(action_space, e.actions) for e in episodes):
         notice(f"action values outside {action_space}, kept as recorded: {outside:,}.")
     minari_files.write(output, _dataset_id(output), observation_space, action_space, episodes)
     return {

@@ -15,11 +15,11 @@ from absl import flags
 
 from agents.multi_agent import game
 from agents.settings import Count, Seed, normalise
-from runners import command, policy_environment
-from runners.environments import cameras
-from runners.evaluation import Evaluation
-from runners.tuning import tune_process
-from runners.video import Video
+from runners.experiment import cameras, policy_environment
+from runners.experiment.evaluation import Evaluation
+from runners.formats.video import Video
+from runners.support import command
+from runners.support.process_settings import tune_process
 
 __all__ = ["evaluate"]
 

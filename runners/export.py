@@ -10,14 +10,14 @@ from typing import NamedTuple
 import jax
 from absl import flags
 
-from agents import Policy, TeamPolicy, load_policy, tensor_file
-from agents.errors import InputError
-from agents.notices import notice
-from runners import command
+from agents import Policy, TeamPolicy, load_policy
+from agents.errors import InputError, notice
+from agents.policy import tensor_file
+from runners.formats.onnx import conversion, libraries, verification
+from runners.formats.onnx.greedy_step import GreedyStep
 from runners.gin_config import parsing
-from runners.onnx_export import conversion, libraries, verification
-from runners.onnx_export.greedy_step import GreedyStep
 from runners.run_experiment import load_gin_configs
+from runners.support import command
 
 __all__ = ["export"]
 

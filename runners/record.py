@@ -18,11 +18,12 @@ from agents.agent import Agent
 from agents.errors import InputError
 from agents.multi_agent import game
 from agents.settings import Count, Seed, normalise
-from runners import command, policy_environment
-from runners.demonstrations import minari_files
-from runners.demonstrations.records import Trajectory
-from runners.evaluation import Evaluation
-from runners.tuning import tune_process
+from runners.experiment import policy_environment
+from runners.experiment.evaluation import Evaluation
+from runners.formats import minari_files
+from runners.formats.recordings import Trajectory
+from runners.support import command
+from runners.support.process_settings import tune_process
 
 __all__ = ["record"]
 

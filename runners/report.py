@@ -12,13 +12,13 @@ from typing import Any
 
 from absl import flags
 
-from agents import tensor_file
 from agents.errors import InputError, suggest
-from runners import command
+from agents.policy import tensor_file
 from runners.reports import page
 from runners.reports.inputs import find_runs
 from runners.reports.study import Study
 from runners.reports.tables import TABLES
+from runners.support import command
 
 __all__ = ["report", "table"]
 

@@ -14,10 +14,11 @@ import gin
 from absl import flags
 
 from agents.settings import Count, NonNegative, Positive, normalise
-from runners import command, output, run_experiment
+from runners import run_experiment
 from runners.storage import folder
+from runners.support import command, output
+from runners.sweeps import batches, plan, sweeping
 from runners.sweeps import grid as grids
-from runners.sweeps import plan, record, sweeping
 from runners.sweeps.cluster import Cluster
 from runners.sweeps.jobs import Recipe
 from runners.sweeps.pool import Pool
@@ -51,7 +52,7 @@ def sweep(
     run_experiment.load_gin_configs(gin_files, gin_bindings)
     bound = gin.get_bindings(run_experiment.TrainRunner).get("base_dir")
     path = folder.local(str(base_dir or bound or folder.new_folder("sweep")))
-    record.read_batches(path)
+    batches.read_batches(path)
     recipe = Recipe(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
     checked = plan.check(recipe, points, seeds)
     with output.forgiving(), contextlib.ExitStack() as closing:

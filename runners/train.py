@@ -9,7 +9,8 @@ from typing import Any
 
 from absl import flags
 
-from runners import command, run_experiment
+from runners import run_experiment
+from runners.support import command
 
 __all__ = ["launch_experiment"]
 

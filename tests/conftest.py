@@ -32,8 +32,9 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def share_programs():
     """Tracing takes even longer than compiling, so runners of equal settings share their loops."""
-    from runners import evaluation, loop, runner
+    from runners.core import loop
     from runners.drivers import host
+    from runners.experiment import evaluation, runner
 
     shared = functools.lru_cache(16)(loop.Loop)
 

@@ -46,7 +46,7 @@ def test_a_pure_package_uses_nothing_above_it_and_has_no_side_effects(package):
     found = {}
     for path in (support.ROOT / package).rglob("*.py"):
         allowed = ALLOWED[package] | (FILE_SYSTEM if path.name in POLICY_FILE else set())
-        allowed |= {"print", "sys.stderr"} if path.name == "notices.py" else set()
+        allowed |= {"print", "sys.stderr"} if path.name == "errors.py" else set()
         allowed |= {"flax"} if path.parent.name == "networks" else set()
         if names := outside(allowed, path.read_text(encoding="utf-8")):
             found[path.name] = names

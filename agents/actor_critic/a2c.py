@@ -6,7 +6,7 @@ import jax
 
 from agents.actor_critic.ppo import PPOAgent
 from agents.agent import register_agent
-from agents.optimizers import Optimizer, RMSProp
+from agents.components.optimizers import Optimizer, RMSProp
 from agents.settings import Count, Fixed, Fraction, Multiplier, Size, Traced, with_defaults
 
 

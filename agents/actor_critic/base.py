@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actions import ActionDistribution
 from agents.agent import Agent
+from agents.components.actions import ActionDistribution
+from agents.components.optimizers import Optimizer
 from agents.networks import Network
 from agents.networks.encoder import Cell, Encoder
 from agents.networks.heads import PolicyHead
 from agents.networks.observations import init_params
 from agents.networks.standalone import Standalone
-from agents.optimizers import Optimizer
 from agents.settings import Fixed, Multiplier, Size
 from replay_memory.records import Tree
 

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from agents import normalization, spaces
+from agents import spaces
 from agents.actor_critic.base import ActorCritic
 from agents.agent import AgentState, Metrics, Mode, register_agent
+from agents.components import normalization
+from agents.components.optimizers import Adam, Optimizer
+from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
 from agents.networks import MLP, Network, ValueNetwork, choose_network
 from agents.networks.heads import PolicyHead
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
-from agents.optimizers import Adam, Optimizer
-from agents.schedules import Schedule, value_at
 from agents.settings import (
     Count,
     Fixed,

@@ -9,16 +9,15 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete, Space
 
-from agents.actions import Action, ActionDistribution, ActionLayout
 from agents.actor_critic.base import ActorCritic, Role
-from agents.agent import AgentState, Metrics, Mode
-from agents.memory import Memory, Replay, ReplayBuffer
+from agents.agent import AgentState, Memory, Metrics, Mode
+from agents.components.actions import Action, ActionDistribution, ActionLayout
+from agents.components.noise import Noise
+from agents.components.optimizers import Adam, Optimizer
 from agents.networks import MLP, Network, ValueNetwork, choose_network
 from agents.networks.heads import Critics, ignored_bounds
 from agents.networks.torsos import has_own_layers, layer_fields
-from agents.noise import Noise
-from agents.off_policy import OffPolicyAgent
-from agents.optimizers import Adam, Optimizer
+from agents.off_policy import OffPolicyAgent, Replay, ReplayBuffer
 from agents.settings import Count, Count32, Fixed, Fraction, Limit, Natural, Traced, with_defaults
 from replay_memory.records import History, Transitions, Tree
 from replay_memory.views import zero_where

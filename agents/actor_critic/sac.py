@@ -6,9 +6,9 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actions import ActionDistribution
 from agents.actor_critic.replay_base import ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
+from agents.components.actions import ActionDistribution
 from agents.networks.heads import PolicyHead
 from agents.settings import Fixed, Fraction, Positive, Real, Traced
 from replay_memory.records import Transitions, Tree

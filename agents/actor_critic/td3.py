@@ -6,13 +6,13 @@ from typing import Annotated, ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actions import ActionDistribution
 from agents.actor_critic.base import ROLES, Role
 from agents.actor_critic.replay_base import ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
+from agents.components.actions import ActionDistribution
+from agents.components.noise import GaussianNoise, Noise
+from agents.components.optimizers import Adam, Optimizer
 from agents.networks.heads import PolicyHead
-from agents.noise import GaussianNoise, Noise
-from agents.optimizers import Adam, Optimizer
 from agents.settings import Count, Count32, Fixed, Limit, NonNegative, Traced, with_defaults
 from replay_memory.records import Transitions, Tree
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from agents.actor_critic.base import ActorCritic
-from agents.schedules import remaining, value_at
+from agents.components.schedules import remaining, value_at
 from agents.settings import Count, Multiplier, Natural, NonNegative, Settings, Size, configurable
 from replay_memory import Ring, RingState, Transitions, sampling, views
 from replay_memory.records import Tree

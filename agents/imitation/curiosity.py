@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from agents.actions import ILLEGAL, ActionLayout
 from agents.agent import Metrics
+from agents.components.actions import ILLEGAL, ActionLayout
 from agents.imitation.signal import Experience, NoveltySignal
 from agents.networks.embedding import Dynamics
 from agents.networks.observations import init_params

@@ -5,8 +5,8 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actions import ActionLayout
 from agents.agent import Metrics
+from agents.components.actions import ActionLayout
 from agents.imitation.signal import Experience, LearntSignal
 from agents.networks.embedding import Discriminator
 from agents.networks.observations import init_params

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from agents.actions import ActionLayout
 from agents.agent import Metrics
+from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from agents.settings import Fixed, NonNegative, Settings, Traced, Widths, configurable
 from replay_memory.records import Tree

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Space
 
-from agents.actions import ActionDistribution, ActionLayout
+from agents.components.actions import ActionDistribution, ActionLayout
 from agents.networks import torsos
 from agents.networks.dense import Dense
 from agents.networks.torsos import MLP, Torso, has_own_code, layer_fields, side_by_side

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Space
 
-from agents import normalization
+from agents.components import normalization
 from agents.networks import observations
 from agents.networks.dense import Dense, product
 from agents.networks.torsos import INITIALIZERS, Torso, features

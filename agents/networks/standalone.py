@@ -5,8 +5,9 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 
-from agents import normalization, spaces
-from agents.actions import ActionLayout
+from agents import spaces
+from agents.components import normalization
+from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from agents.networks.encoder import Encoder
 from agents.networks.heads import Critics, PolicyHead

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from gymnasium.spaces import Discrete, Space
 
 from agents import spaces
-from agents.actions import ILLEGAL
 from agents.agent import Agent, Mode
+from agents.components.actions import ILLEGAL
+from agents.components.schedules import Schedule, remaining, undecayed, value_at
 from agents.networks import Network, QNetwork, choose_network
 from agents.networks.observations import init_params
-from agents.schedules import Schedule, remaining, undecayed, value_at
 from agents.settings import Fixed, Fraction, Natural, NonNegative, Traced
 from replay_memory.records import Tree
 

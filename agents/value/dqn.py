@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
+from agents.components.optimizers import Optimizer, RMSProp
 from agents.off_policy import OffPolicyAgent
-from agents.optimizers import Optimizer, RMSProp
 from agents.settings import Count, Fraction, Traced
 from agents.value.base import ValueAgent, take
 from replay_memory.records import Transitions, Tree

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from agents import spaces
 from agents.agent import AgentState, register_agent
+from agents.components.optimizers import Optimizer
 from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
 from agents.networks.observations import init_params
-from agents.optimizers import Optimizer
 from agents.settings import Fixed, Multiplier, NonNegative
 from agents.value.base import take
 from agents.value.dqn import DQNAgent

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
-from agents.optimizers import Optimizer
+from agents.components.optimizers import Optimizer
 from agents.settings import Fixed, Fraction, Multiplier, Positive, Range, Real
 from agents.value.base import take
 from agents.value.dqn import DQNAgent

@@ -7,11 +7,11 @@ import jax
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
+from agents.components.normalization import add_recent
+from agents.components.optimizers import Optimizer, RAdam
 from agents.networks import MLP, Network, QNetwork
 from agents.networks.observations import preprocess
-from agents.normalization import add_recent
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
-from agents.optimizers import Optimizer, RAdam
 from agents.settings import (
     Count,
     Fixed,

@@ -6,9 +6,9 @@ from typing import Literal
 import jax
 
 from agents.agent import AgentState, register_agent
+from agents.components.optimizers import Adam, Optimizer
 from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
-from agents.optimizers import Adam, Optimizer
 from agents.settings import Fixed, Multiplier, NonNegative, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree

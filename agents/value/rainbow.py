@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, register_agent
+from agents.components.optimizers import Adam, Optimizer
 from agents.errors import InputError
 from agents.losses import project_distribution
 from agents.networks import QNetwork
-from agents.optimizers import Adam, Optimizer
 from agents.settings import Fixed, Multiplier, Real, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
-from agents.optimizers import Adam, Optimizer
+from agents.components.optimizers import Adam, Optimizer
 from agents.settings import NonNegative, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree

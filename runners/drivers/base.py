@@ -4,12 +4,12 @@ import abc
 from collections.abc import Sequence
 
 from agents.agent import AgentState
-from agents.tensor_file import Arrays
-from agents.unknown_choices import UnknownChoices
-from runners import faults
-from runners.environments.course import Course, CourseState
-from runners.environments.records import Episode
-from runners.loop import Loop, LoopState
+from agents.components.unknown_categories import UnknownChoices
+from agents.policy.tensor_file import Arrays
+from runners.core import error_flags
+from runners.core.loop import Loop, LoopState
+from runners.environments.curricula.curricula import Course, CourseState
+from runners.environments.spec import Episode
 
 # A driver hands back control about this often, for signals and the progress bar.
 CHUNK_SECONDS = 0.25
@@ -48,7 +48,7 @@ class Driver(abc.ABC):
             # A NaN action can make an environment raise, and the NaN is the better explanation.
             if not self.state.fault.is_deleted():
                 phase = "training" if self.loop.learns else "evaluation"
-                faults.report(self.state.fault, self.loop.fault_names, phase)
+                error_flags.report(self.state.fault, self.loop.fault_names, phase)
 
     @abc.abstractmethod
     def _run(self, rounds: int, until_ending: bool) -> list[Episode]: ...

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents import tensor_file
 from agents.agent import AgentState
-from agents.tensor_file import Arrays
+from agents.policy import tensor_file
+from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree, cast_like
-from runners.clock import Stream, Tick, key_at, stream_keys
+from runners.core.clock import Stream, Tick, key_at, stream_keys
+from runners.core.loop import Loop, LoopState
 from runners.drivers.base import CHUNK_SECONDS, MOST_ROUNDS, Driver
-from runners.environments.compiled import NO_TIME_LIMIT, EpisodeState, JaxEnvironment
-from runners.environments.course import Course, CourseState, Values
-from runners.environments.records import Episode
-from runners.loop import Loop, LoopState
+from runners.environments.compiled.adapter import NO_TIME_LIMIT, EpisodeState, JaxEnvironment
+from runners.environments.curricula.curricula import Course, CourseState, Values
+from runners.environments.spec import Episode
 
 # A chunk reports on every step of every environment, and this bounds that report.
 _MOST_STEPS = 1 << 20

@@ -3,26 +3,30 @@
 import functools
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Space
 
-from agents import spaces, tensor_file
+from agents import spaces
 from agents.agent import AgentState
-from agents.notices import notice
-from agents.tensor_file import Arrays
+from agents.errors import notice
+from agents.policy import tensor_file
+from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
-from runners.clock import Tick, stream_keys, ticks
+from runners.core.clock import Tick, stream_keys, ticks
+from runners.core.loop import Loop, Tally
+from runners.core.time_step import TimeStep
 from runners.drivers.base import CHUNK_SECONDS, Driver
-from runners.environments.course import Course, CourseState, Values
-from runners.environments.host import HostEnvironments
-from runners.environments.records import Episode, TimeStep
-from runners.loop import Loop, Tally
-from runners.packing import Packing
-from runners.tuning import host_options
+from runners.drivers.packing import Packing
+from runners.environments.curricula.curricula import Course, CourseState, Values
+from runners.environments.host.adapter import HostEnvironments
+from runners.environments.spec import Episode
 
 Leaves = list[jax.Array]
+_LARGE_IMAGE_PIXELS = 36
 
 
 def _shaped(like: Tree, leaves: Leaves) -> Tree:
@@ -55,7 +59,7 @@ class Programs:
             return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
 
         # A call costs time for each array that it is passed, so acting gets only the parameters.
-        options = functools.partial(host_options, loop.agent.observation_space)
+        options = functools.partial(_compiler_options, loop.agent.observation_space)
         self.act = jax.jit(act, donate_argnums=1, compiler_options=options(learns=False))
         self.learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options(learns=True))
         self.begin = jax.jit(loop.begin)
@@ -160,3 +164,20 @@ class HostDriver(Driver):
             restart = jax.jit(self.loop.restart, donate_argnums=1)
             self.state = restart(self.agent_state.params, self.state, frame, restarted, tick)
             self._action = jax.jit(self.loop.action)(self.state)
+
+
+def _compiler_options(observation_space: Space[Any], learns: bool) -> dict[str, Any] | None:
+    """Returns the compiler options under which the host driver's calls are fastest.
+
+    On large images, updates leave products and convolutions to Eigen. On all else, kernels are too
+    small to hand to other threads, and this scheduler runs them in turn. Both options may change,
+    so only the JAX release that they were measured on gets them.
+    """
+    if jax.default_backend() != "cpu" or jax.__version__ != "0.10.2":
+        return None
+    sides = [spaces.image_size(leaf) or 0 for leaf in spaces.leaves(observation_space)]
+    if max(sides) < _LARGE_IMAGE_PIXELS:
+        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return (
+        {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"} if learns else None
+    )

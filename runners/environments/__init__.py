@@ -3,6 +3,6 @@
 import gymnasium
 
 for _name in ("Goal1D", "Memory1D"):
-    gymnasium.register(f"{_name}-v0", f"runners.environments.goal:{_name}")
+    gymnasium.register(f"{_name}-v0", f"runners.environments.tasks.goal:{_name}")
 for _name in ("LongCorridor", "Darts"):
-    gymnasium.register(f"{_name}-v0", f"runners.environments.sparse:{_name}")
+    gymnasium.register(f"{_name}-v0", f"runners.environments.tasks.sparse:{_name}")

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from agents.errors import InputError, suggest
 from agents.settings import Count, Fraction, Limit, Natural, checked
-from runners import extras
-from runners.environments.host import LIFE_LOST
+from runners.environments.host.adapter import LIFE_LOST
+from runners.support import extras
 
 Frame = NDArray[np.uint8]
 _NOOP = 0

@@ -7,15 +7,16 @@ import gin
 import gymnasium
 
 from agents.errors import InputError
-from runners.environments import host, inspection, petting_zoo
+from runners.environments import petting_zoo
 from runners.environments.atari import create_atari_environment
-from runners.environments.compiled import JaxEnvironment
-from runners.environments.games import create_game
+from runners.environments.compiled.adapter import JaxEnvironment
 from runners.environments.gym import create_gym_environment
-from runners.environments.records import Traits
-from runners.environments.workers import Worker
+from runners.environments.host import adapter, inspection
+from runners.environments.host.workers import Worker
+from runners.environments.spec import Traits
+from runners.environments.tasks.games import create_game
 
-Environment = host.Env | JaxEnvironment | Worker
+Environment = adapter.Env | JaxEnvironment | Worker
 Factory = Callable[..., Any]
 
 

@@ -13,11 +13,11 @@ from gymnasium.envs import registration
 
 from agents.errors import InputError, suggest
 from agents.settings import Range, checked, normalise
-from runners import extras
-from runners.environments import conventions
-from runners.environments.compiled import NO_TIME_LIMIT, JaxEnvironment
-from runners.environments.host import Env
+from runners.environments.compiled.adapter import NO_TIME_LIMIT, JaxEnvironment
+from runners.environments.host import conventions
+from runners.environments.host.adapter import Env
 from runners.gin_config import parsing
+from runners.support import extras
 
 _OWN_PARAMETERS = ("environment_name", "version", "backend", "wrappers", "max_episode_steps")
 _Limit = Annotated[int, Range(lambda x: x >= 1 or x == -1, "of 1 or more, or -1 for no limit")]

@@ -13,14 +13,14 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 
 from agents import spaces
-from agents.actions import ActionLayout
+from agents.components.actions import ActionLayout
 from agents.errors import InputError, suggest
 from agents.multi_agent import game
 from agents.settings import checked
 from replay_memory.records import Tree
-from runners import extras
-from runners.environments import conversions, masks
+from runners.environments.host import conversions, masks
 from runners.gin_config import parsing
+from runners.support import extras
 
 
 class View(NamedTuple):

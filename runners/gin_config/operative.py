@@ -5,8 +5,7 @@ from typing import Any
 
 from gin import config as gin_state
 
-from agents.errors import InputError, suggest
-from agents.notices import notice
+from agents.errors import InputError, notice, suggest
 from agents.settings import annotations
 from runners.gin_config import bindings
 from runners.gin_config.bindings import CONSTANT, MACRO, Origin, Target

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import importlib
 import io
+import os
 import re
 import sys
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -28,8 +29,19 @@ _importable: list[set[str]] = []
 gin.utils.augment_exception_message_and_reraise = calls.reraise
 
 
+def load_gin_configs(
+    gin_files: Sequence[str | os.PathLike[str]], gin_bindings: Sequence[str] = ()
+) -> None:
+    """Replaces gin's config with these files, and then these bindings. Later ones win."""
+    if isinstance(gin_files, str | os.PathLike):
+        gin_files = [gin_files]
+    files = [os.fspath(file) for file in gin_files or ()]
+    with _fresh_config():
+        gin.parse_config_files_and_bindings(files, bindings=gin_bindings, skip_unknown=False)
+
+
 @contextlib.contextmanager
-def fresh_config() -> Iterator[None]:
+def _fresh_config() -> Iterator[None]:
     """Empties gin's config, and fills it with whatever gin parses inside the block."""
     gin.clear_config()
     bindings.origins.clear()

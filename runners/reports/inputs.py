@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from agents.errors import InputError
-from agents.notices import notice
+from agents.errors import InputError, notice
 from runners.reports.dopamine import read_baselines
 from runners.reports.runs import Run, read_run
 from runners.storage.folder import RECORD

@@ -8,7 +8,6 @@ from importlib import resources
 
 import numpy as np
 
-from runners import extras
 from runners.reports import curves, statistics, tables
 from runners.reports.atari import human_scales
 from runners.reports.comparisons import Comparison
@@ -16,6 +15,7 @@ from runners.reports.groups import differing_settings
 from runners.reports.runs import Run
 from runners.reports.statistics import Band, Floats
 from runners.reports.study import Row, Study
+from runners.support import extras
 
 _SCRIPTS = ("tables.js", "figures.js", "report.js")
 

@@ -8,8 +8,8 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from agents import tensor_file
 from agents.errors import InputError
+from agents.policy import tensor_file
 from runners.reports import settings
 from runners.storage.folder import RECORD
 from runners.storage.logs import METRICS

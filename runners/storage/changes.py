@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agents.multi_agent.roster import Seat
-from agents.schedules import Schedule
+from agents.components.schedules import Schedule
+from agents.multi_agent.team.players import Seat
 from agents.settings import is_fixed
 
 _UNSET = "(unset)"

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from agents import tensor_file
-from agents.errors import InputError
-from agents.notices import notice
-from agents.tensor_file import Arrays, Contents, DamagedFileError
+from agents.errors import InputError, notice
+from agents.policy import tensor_file
+from agents.policy.tensor_file import Arrays, Contents, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
 from runners.storage import tracks

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import jax
 
-from agents.notices import notice
-from runners import resources, tuning
+from agents.errors import notice
+from runners.support import machine, process_settings
 
 if TYPE_CHECKING:
-    from runners.runner import Runner
+    from runners.experiment.runner import Runner
 
 Record = dict[str, Any]
 
@@ -55,9 +55,9 @@ def describe(runner: "Runner", batch_size: int) -> Record:
     """Returns entries of run.json."""
     libraries = [*_ALWAYS_USED, "gin-config", *_SIMULATORS.values(), *_own_packages(runner)]
     versions = {name: version for name in libraries if (version := _version(name))}
-    cores = len(resources.cores())
+    cores = len(machine.cores())
     # A pool of one thread a core is also what an unset variable gives.
-    threads = {name: os.environ.get(name) for name in ("PJRT_NPROC", *resources.THREAD_COUNTS)}
+    threads = {name: os.environ.get(name) for name in ("PJRT_NPROC", *machine.THREAD_COUNTS)}
     return {
         "versions": {"python": platform.python_version(), **versions},
         "device": jax.devices()[0].device_kind,
@@ -65,7 +65,7 @@ def describe(runner: "Runner", batch_size: int) -> Record:
             "processor": _processor(),
             "cores": cores,
             **{name: None if count == str(cores) else count for name, count in threads.items()},
-            "XLA_FLAGS": " ".join(tuning.own_xla_flags()) or None,
+            "XLA_FLAGS": " ".join(process_settings.own_xla_flags()) or None,
             **{name: jax.config.values.get(name) for name in _JAX_OPTIONS},
             "runs_in_vmapped_batch": batch_size,
         },

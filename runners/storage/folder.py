@@ -13,10 +13,10 @@ from typing import Any
 
 import filelock
 
-from agents import tensor_file
 from agents.errors import InputError
-from runners.errors import RunError
+from agents.policy import tensor_file
 from runners.storage.changes import Change
+from runners.support.errors import RunError
 
 RECORD, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from agents.notices import notice
-from agents.tensor_file import Arrays
-from runners.errors import RunError
+from agents.errors import notice
+from agents.policy.tensor_file import Arrays
 from runners.storage.folder import Claim
+from runners.support.errors import RunError
 
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
 _BOARD, _EVENTS_SUFFIX = "tensorboard", ".levodopa"

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents import tensor_file
-from agents.tensor_file import DamagedFileError
+from agents.policy import tensor_file
+from agents.policy.tensor_file import DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
 

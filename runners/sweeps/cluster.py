@@ -9,8 +9,8 @@ from typing import Any
 import jax
 
 from agents.errors import InputError
-from runners import extras, resources
-from runners.signals import Signals
+from runners.support import extras, machine
+from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, run_job
 from runners.sweeps.plan import Plan
 from runners.sweeps.pool import thread_limits
@@ -61,7 +61,7 @@ class Cluster:
         self.workers = int(sum(room))
         shares = [own["memory"] / count for own, count in zip(nodes, room, strict=True) if count]
         # Ray does not know a GPU's memory, so this machine's stands for it.
-        self.memory = min(*shares, resources.available() * min(gpus or 1, 1))
+        self.memory = min(*shares, machine.available() * min(gpus or 1, 1))
 
     def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""

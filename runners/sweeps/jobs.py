@@ -13,10 +13,11 @@ from typing import NamedTuple
 import jax
 
 from agents.errors import InputError
-from runners import output, run_experiment
-from runners.errors import Aborted, Interrupted, RunError, exit_as_failure
-from runners.runner import Runner
+from runners.experiment.runner import Runner, create_runner
+from runners.gin_config.parsing import load_gin_configs
 from runners.storage import folder
+from runners.support import output
+from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
 from runners.sweeps.grid import Point
 from runners.sweeps.lockstep import Lockstep
 
@@ -44,8 +45,8 @@ class Recipe(NamedTuple):
     gin_bindings: tuple[str, ...]
 
     def runner(self, point: Point) -> Runner:
-        run_experiment.load_gin_configs(self.gin_files, [*self.gin_bindings, *point.bindings])
-        return run_experiment.create_runner(self.base_dir / point.name)
+        load_gin_configs(self.gin_files, [*self.gin_bindings, *point.bindings])
+        return create_runner(self.base_dir / point.name)
 
 
 class Job(NamedTuple):

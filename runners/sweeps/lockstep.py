@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from runners import faults, opening
-from runners.drivers.lanes import Lanes
-from runners.errors import Aborted, Interrupted
-from runners.runner import Runner
-from runners.signals import Signalled, Signals
-from runners.training import Training
+from runners.core import error_flags
+from runners.drivers.vmapped import Lanes
+from runners.experiment import opening
+from runners.experiment.runner import Runner
+from runners.experiment.training import Training
+from runners.support.errors import Aborted, Interrupted
+from runners.support.signals import Signalled, Signals
 
 
 class Lockstep:
@@ -80,7 +81,7 @@ class Lockstep:
             for lane, training in list(self._running.items()):
                 with self._contained(lane):
                     training.claim.check()
-                    faults.report(found[lane], names, "training")
+                    error_flags.report(found[lane], names, "training")
                     training.take_in(episodes[lane], seconds)
 
     def _finish_iterations(self) -> None:

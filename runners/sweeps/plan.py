@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import gin
 import numpy as np
 
-from agents import description, traced
-from agents.errors import InputError
-from agents.notices import notice
-from runners import opening, resources
+from agents.errors import InputError, notice
+from agents.policy import description
+from agents.settings import traced
 from runners.drivers import CompiledDriver
-from runners.drivers.lanes import Lanes
-from runners.errors import RunError, failing_on_exit
-from runners.runner import Runner, TrainRunner
+from runners.drivers.vmapped import Lanes
+from runners.experiment import memory_checks, opening
+from runners.experiment.runner import Runner, TrainRunner
+from runners.support.errors import RunError, failing_on_exit
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Recipe, Run
 
@@ -107,11 +107,11 @@ def _check_point(recipe: Recipe, point: Point, seeds: int) -> Runner:
 
 
 def _needs(runner: Runner) -> Needs:
-    program, host_size = None, resources.size_on_host(runner.driver.loop)
+    program, host_size = None, memory_checks.size_on_host(runner.driver.loop)
     if isinstance(runner.driver, CompiledDriver) and not host_size:
         blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
         program = json.dumps({**runner.settings, "agent": description.describe(blank)})
-    size = resources.size_of(runner.driver.loop.shapes)
+    size = memory_checks.size_of(runner.driver.loop.shapes)
     processes = -(-runner.num_envs // runner.envs_per_worker) if runner.worker_processes else 1
     return Needs(runner.num_iterations, runner.iteration_steps, size, processes, program, host_size)
 

@@ -10,9 +10,9 @@ from unittest import mock
 
 import jax
 
-from runners import cgroups, resources
-from runners.children import Answer, Child
-from runners.signals import Signals
+from runners.support import cgroups, machine
+from runners.support.children import Answer, Child
+from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, run_job
 from runners.sweeps.plan import Plan
 
@@ -21,25 +21,25 @@ _KILLED = -9  # The exit code after SIGKILL.
 
 
 def thread_limits(cores: int) -> dict[str, str]:
-    return dict.fromkeys(resources.THREAD_COUNTS, str(cores))
+    return dict.fromkeys(machine.THREAD_COUNTS, str(cores))
 
 
 class Pool:
     """`workers` is how many jobs can run at once, and `memory` is what each may take."""
 
     def __init__(self, plan: Plan, processes: int | None) -> None:
-        self._cores = resources.cores()
+        self._cores = machine.cores()
         self._usable_cores = max(int(min(len(self._cores), cgroups.core_limit())), 1)
         self._gpus = len(jax.local_devices()) * (jax.default_backend() == "gpu")
         needs, devices = plan.needs.values(), max(self._gpus, 1)
         workers = self._usable_cores // max(own.processes for own in needs)
         if self._gpus and all(own.program for own in needs):
             workers = self._gpus
-        on_host = max(own.in_host_memory(resources.shares_memory()) for own in needs)
-        fit_devices = devices * (resources.available() // max(own.size for own in needs))
-        fit_host = resources.host_memory() // max(on_host, 1)
+        on_host = max(own.in_host_memory(machine.shares_memory()) for own in needs)
+        fit_devices = devices * (machine.available() // max(own.size for own in needs))
+        fit_host = machine.host_memory() // max(on_host, 1)
         self.workers = processes or max(int(min(workers, fit_devices, fit_host)), 1)
-        self.memory = resources.available() * devices / self.workers
+        self.memory = machine.available() * devices / self.workers
 
     def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Yields ten times a second. Cores are divided by `share`, however few jobs are left.

@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from runners.display import Display
-from runners.errors import Interrupted, RunError
-from runners.signals import Signals
+from runners.experiment.display import Display
 from runners.storage import folder
 from runners.storage.logs import METRICS
-from runners.sweeps import record, summary
+from runners.support.errors import Interrupted, RunError
+from runners.support.signals import Signals
+from runners.sweeps import batches, summary
 from runners.sweeps.cluster import Cluster
 from runners.sweeps.jobs import LOGS, Failures, Job, Run
 from runners.sweeps.plan import Plan
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_COUNTS = 1
 
 def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
     base_dir = plan.recipe.base_dir
-    stored = record.read_batches(base_dir)
+    stored = batches.read_batches(base_dir)
     jobs = plan.jobs(stored, place.workers, place.memory)
     share = min(place.workers, len(jobs))
     print(summary.describe_plan(plan, jobs, share), flush=True)
@@ -31,10 +31,10 @@ def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
             raise RunError("\n".join(f"{p.name}: {cause}" for p, cause in plan.unchecked.items()))
         return
     with folder.claim(base_dir) as claim:
-        with claim.writing(record.RECORD):
-            record.write_batches(claim.path, stored, jobs)
+        with claim.writing(batches.RECORD):
+            batches.write_batches(claim.path, stored, jobs)
             (claim.path / LOGS).mkdir(exist_ok=True)
-        claim.marker = record.RECORD
+        claim.marker = batches.RECORD
         shared = claim.for_another_process()
         left = [job._replace(claim=shared) for job in jobs if not _is_done(plan, job)]
         failures = _follow(plan, place, left, share, claim)

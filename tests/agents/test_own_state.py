@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 import pytest
 
-from agents import MADDPG, DQNAgent, PPOAgent, PQNAgent, TD3Agent, register_agent, tensor_file
+from agents import MADDPG, DQNAgent, PPOAgent, PQNAgent, TD3Agent, register_agent
 from agents.agent import AGENTS, LEARNERS
+from agents.policy import tensor_file
 from agents.settings import annotations
 from tests import support
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from agents import load_policy, tensor_file
+from agents import load_policy
+from agents.policy import tensor_file
 from runners.sweep import sweep
 from tests import support
 

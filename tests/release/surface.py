@@ -21,8 +21,8 @@ from gin import config as gin_state
 import runners
 from agents.agent import AGENTS, LEARNERS
 from agents.settings import annotations
-from runners import command
 from runners.gin_config.files import PRESETS
+from runners.support import command
 
 RECORD = Path(__file__).with_name("surface.txt")
 # The methods and properties that users call or override. All others are private.
@@ -84,6 +84,7 @@ def gin_names():
     for _, own in gin_state._REGISTRY.items():
         if own.module != "gin":
             yield f"gin {own.name}"
+            yield f"selector {own.selector}"
             is_class = dataclasses.is_dataclass(own.wrapped)
             names = (
                 annotations(own.wrapped) if is_class else inspect.signature(own.wrapped).parameters

@@ -7,9 +7,10 @@ import shutil
 import numpy as np
 import pytest
 
-from agents import load_model, load_policy, tensor_file
-from runners import opening
+from agents import load_model, load_policy
+from agents.policy import tensor_file
 from runners.evaluate import evaluate
+from runners.experiment import opening
 from runners.report import table
 from runners.sweep import sweep
 from tests import support

@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 import pytest
 
-from agents import tensor_file
-from runners.errors import Interrupted
+from agents.policy import tensor_file
 from runners.storage.checkpoints import Checkpoints
+from runners.support.errors import Interrupted
 from tests import support
 
 FOUR_ITERATIONS = "Runner.num_iterations = 4"

@@ -16,7 +16,7 @@ from PIL import Image
 from agents import DQNAgent, InputError, Policy, load_policy
 from replay_memory.ring import Ring
 from runners.evaluate import describe, evaluate
-from runners.video import Video
+from runners.formats.video import Video
 from tests import support
 from tests.runners.environments import toys
 

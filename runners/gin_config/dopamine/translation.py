@@ -10,8 +10,7 @@ from typing import Annotated, Any
 from gin import config as gin_state
 
 from agents.agent import AGENTS
-from agents.errors import InputError, suggest
-from agents.notices import notice
+from agents.errors import InputError, notice, suggest
 from agents.settings import MOST_LAYERS, Count, Natural, Size, normalise
 from runners.gin_config import bindings, limits
 from runners.gin_config.dopamine import vocabulary as words

@@ -6,8 +6,9 @@ import pytest
 import rlax
 from gymnasium.spaces import Box, Discrete
 
-from agents import MLP, A2CAgent, PPOAgent, load_policy, normalization
+from agents import MLP, A2CAgent, PPOAgent, load_policy
 from agents.actor_critic.ppo import Carry, Examples, Extras
+from agents.components import normalization
 from replay_memory import Step
 from tests import support
 

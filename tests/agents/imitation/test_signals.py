@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from agents import GAIL, MLP, RND, Adam, Cloning, Curiosity, Extrinsic, PPOAgent, SACAgent
-from agents.actions import ActionLayout
+from agents.components.actions import ActionLayout
 from agents.imitation.signal import Experience, RewardSignal
 from agents.imitation.wrapper import Wrapper
 from replay_memory import Ring, Step, Transitions, sampling, views

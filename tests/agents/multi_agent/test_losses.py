@@ -9,12 +9,12 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from agents import MLP, ExponentialSchedule, InputError, Mode, StepSchedule
-from agents.actions import ActionLayout
 from agents.agent import LEARNERS
-from agents.multi_agent.learner import Batch
-from agents.multi_agent.moves import Moves, join
-from agents.multi_agent.nets import Nets, Seen
-from agents.multi_agent.pr2 import stein_direction
+from agents.components.actions import ActionLayout
+from agents.multi_agent.learners.base import Batch
+from agents.multi_agent.learners.moves import Moves, join
+from agents.multi_agent.learners.nets import Nets, Seen
+from agents.multi_agent.learners.pr2 import stein_direction
 from agents.settings import annotations
 from tests.support import trees_equal
 

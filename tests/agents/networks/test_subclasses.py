@@ -21,8 +21,8 @@ from agents import (
     TQCAgent,
     load_model,
     load_policy,
-    tensor_file,
 )
+from agents.policy import tensor_file
 from tests import support
 
 KEY = jax.random.key(0)

@@ -10,8 +10,8 @@ import optax
 from gymnasium.spaces import Box, Discrete
 
 from agents.agent import AGENTS, AgentState
+from agents.components.optimizers import Optimizer
 from agents.networks import MLP
-from agents.optimizers import Optimizer
 from replay_memory import Ring, Step, Transitions
 
 _SAMPLES = {"num_tau_samples": 3, "num_tau_prime_samples": 4, "num_quantile_samples": 5}

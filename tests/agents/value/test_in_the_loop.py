@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
-from agents.memory import ReplayBuffer
-from agents.optimizers import Adam
-from agents.schedules import LinearSchedule
+from agents.components.optimizers import Adam
+from agents.components.schedules import LinearSchedule
+from agents.off_policy import ReplayBuffer
 from agents.settings import configurable
 from agents.value.dqn import DQNAgent
 from replay_memory import views
-from runners.errors import RunError
 from runners.run_experiment import TrainRunner
+from runners.support.errors import RunError
 from tests import support
 from tests.agents.value import parts
 

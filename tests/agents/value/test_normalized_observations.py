@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from agents import MLP, PQNAgent, normalization
+from agents import MLP, PQNAgent
+from agents.components import normalization
 from replay_memory import Step
 
 

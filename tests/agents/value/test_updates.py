@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from agents.components.optimizers import Adam
+from agents.components.schedules import LinearSchedule
 from agents.errors import InputError
-from agents.memory import ReplayBuffer
-from agents.optimizers import Adam
-from agents.schedules import LinearSchedule
+from agents.off_policy import ReplayBuffer
 from agents.value.pqn import Examples
 from tests import support
 from tests.agents.value import parts

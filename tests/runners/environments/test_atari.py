@@ -9,7 +9,7 @@ from gymnasium.wrappers import AtariPreprocessing
 from agents import InputError
 from runners import run_experiment
 from runners.environments import factories
-from runners.environments.host import HostEnvironment
+from runners.environments.host.adapter import HostEnvironment
 from runners.run_experiment import create_atari_environment
 
 NOOP, FIRE, RIGHT = 0, 1, 2

@@ -8,7 +8,8 @@ import pytest
 
 from agents import InputError
 from runners import run_experiment
-from runners.environments import cameras, factories
+from runners.environments import factories
+from runners.experiment import cameras
 
 
 def create(name, *bindings, **arguments):

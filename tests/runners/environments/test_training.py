@@ -10,7 +10,7 @@ from agents import DQNAgent, InputError, load_policy
 from agents.agent import AGENTS
 from agents.networks.observations import preprocess
 from agents.value.base import ValueAgent
-from runners import evaluation
+from runners.experiment import evaluation
 from tests import support
 from tests.runners.environments import toys
 from tests.runners.environments.toys import Toy

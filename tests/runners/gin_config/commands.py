@@ -12,7 +12,8 @@ import pytest
 from absl.testing import flagsaver
 from gymnasium.spaces import Box, Discrete
 
-from runners import command, run_experiment, train
+from runners import run_experiment, train
+from runners.support import command
 
 
 class Outcome(NamedTuple):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from runners import cgroups
+from runners.support import cgroups
 from tests import support
 from tests.runners.gin_config.commands import run_train, write
 

@@ -7,7 +7,8 @@ import jax
 import pytest
 
 from agents import InputError
-from runners import resources
+from runners.experiment import memory_checks
+from runners.support import machine
 from runners.sweeps import grid, jobs, plan
 from runners.sweeps.pool import Pool
 from tests import support
@@ -42,7 +43,7 @@ def planned(folder, *bindings):
 @pytest.fixture
 def large(tmp_path, monkeypatch):
     """A plan of runs that are tiny but for 14 GB on the host."""
-    monkeypatch.setattr(resources, "size_on_host", lambda _: 14 * GB)
+    monkeypatch.setattr(memory_checks, "size_on_host", lambda _: 14 * GB)
     return planned(tmp_path, "Runner.replay_on_host = True")
 
 
@@ -50,20 +51,20 @@ def large(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("memory", "workers"), [(25 * GB, 1), (29 * GB, 2)])
 def test_a_replay_on_the_host_counts_against_the_host(large, monkeypatch, backend, memory, workers):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr(resources, "host_memory", lambda: memory)
+    monkeypatch.setattr(machine, "host_memory", lambda: memory)
     if backend == "gpu":
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        monkeypatch.setattr(resources, "available", lambda: GB)
+        monkeypatch.setattr(machine, "available", lambda: GB)
     assert Pool(large, None).workers == workers
 
 
 def test_on_a_cpu_both_parts_share_one_memory(tmp_path, monkeypatch):
     runner = support.build(tmp_path, *support.TINY_DQN, "Runner.replay_on_host = True")
     loop = runner.driver.loop
-    total = resources.size_of(loop.shapes) + resources.size_on_host(loop)
-    monkeypatch.setattr(resources, "host_memory", lambda: total)
+    total = memory_checks.size_of(loop.shapes) + memory_checks.size_on_host(loop)
+    monkeypatch.setattr(machine, "host_memory", lambda: total)
     runner.dry_run()
-    monkeypatch.setattr(resources, "host_memory", lambda: total - 1)
+    monkeypatch.setattr(machine, "host_memory", lambda: total - 1)
     with pytest.raises(InputError, match="does not fit in memory"):
         runner.dry_run()
 
@@ -101,6 +102,6 @@ def test_on_a_cpu_both_parts_share_one_memory(tmp_path, monkeypatch):
 )
 def test_the_tightest_of_the_own_cgroups_counts(tmp_path, cgroup, files):
     small = planned(tmp_path)
-    assert (resources.host_memory(), Pool(small, None).workers) == (1000 * GB, 8)
+    assert (machine.host_memory(), Pool(small, None).workers) == (1000 * GB, 8)
     cgroup.update(files)
-    assert (resources.host_memory(), Pool(small, None).workers) == (25 * GB, 3)
+    assert (machine.host_memory(), Pool(small, None).workers) == (25 * GB, 3)

@@ -1,0 +1,91 @@
+"""Optimizers as frozen descriptions, which compare equal and whose rate can be read back."""
+
+import abc
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from agents.components.schedules import Schedule, value_at
+from agents.settings import Fixed, NonNegative, Positive, Range, Settings, Traced, configurable
+from replay_memory.records import Tree, cast_like
+
+Decay = Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")]
+
+
+class Optimizer(Settings, abc.ABC):
+    learning_rate: Traced[NonNegative | Schedule]
+
+    @abc.abstractmethod
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        """Returns the optax transformation at one rate."""
+
+    def init(self, params: Tree) -> optax.OptState:
+        return self.transformation(0.0).init(params)
+
+    def apply(
+        self,
+        params: Tree,
+        gradients: Tree,
+        state: optax.OptState,
+        step: jax.Array,
+        max_gradient_norm: float | None = None,
+    ) -> tuple[Tree, optax.OptState, jax.Array]:
+        """Takes one step. Returns the parameters, the state and the norm before clipping."""
+        # The barrier keeps XLA from storing the squares in order to share them with the optimizer.
+        leaves = [jax.lax.optimization_barrier(leaf) for leaf in jax.tree.leaves(gradients)]
+        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in leaves))
+        if max_gradient_norm is not None:
+            scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
+            gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
+        transformation = self.transformation(value_at(self.learning_rate, step))
+        updates, new_state = transformation.update(gradients, state, params)
+        return optax.apply_updates(params, updates), cast_like(state, new_state), norm
+
+
+@configurable
+class Adam(Optimizer):
+    """Adam (Kingma and Ba 2015)."""
+
+    learning_rate: Traced[NonNegative | Schedule] = 3e-4
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: Traced[Positive] = 1e-8
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+
+@configurable
+class RAdam(Adam):
+    """Rectified Adam (Liu et al. 2020), which needs no warm-up of the rate."""
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.radam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+
+@configurable
+class RMSProp(Optimizer):
+    """RMSProp as in TensorFlow 1, with epsilon under the root.
+
+    The mean square starts at `initial_scale`: 1 in TensorFlow, and 0 in optax.
+    """
+
+    learning_rate: Traced[NonNegative | Schedule] = 2.5e-4
+    decay: Decay = 0.95
+    momentum: Fixed[Decay] = 0.0
+    epsilon: Traced[Positive] = 1e-5
+    centered: Fixed[bool] = True
+    initial_scale: Fixed[NonNegative] = 1.0
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.rmsprop(
+            learning_rate,
+            decay=self.decay,
+            eps=self.epsilon,
+            initial_scale=self.initial_scale,
+            eps_in_sqrt=True,
+            centered=self.centered,
+            momentum=self.momentum or None,
+        )

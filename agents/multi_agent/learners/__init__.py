@@ -1,0 +1,1 @@
+"""Learning rules that see or model the other players' actions."""

@@ -1,0 +1,267 @@
+"""The base of the learners that see the other players' moves.
+
+As in the papers, `o` is a player's observation, `a` its move, `b` all the others' moves and `x`
+all the others' observations.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium.spaces import Space
+
+from agents.agent import Agent, AgentState, Metrics, Mode
+from agents.components.actions import ActionLayout
+from agents.components.noise import Noise, OrnsteinUhlenbeckNoise
+from agents.components.optimizers import Adam, Optimizer
+from agents.components.schedules import Schedule, value_at
+from agents.errors import InputError
+from agents.multi_agent.learners import moves
+from agents.multi_agent.learners.nets import Nets, Seen, flatten, init_network
+from agents.networks import MLP
+from agents.networks.heads import ignored_bounds
+from agents.off_policy import Replay, ReplayBuffer
+from agents.settings import (
+    Count,
+    Fixed,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Traced,
+    configurable,
+    with_defaults,
+)
+from replay_memory.records import Tree
+
+Head = Literal["deterministic", "gaussian", "gumbel"]
+
+
+class Batch(NamedTuple):
+    """Steps as one player saw them. `weight` is 0 where it was absent.
+
+    `next_b` comes from the others' target policies. It and `x` are only for a learner that
+    `sees_peers`.
+    """
+
+    o: Seen
+    a: jax.Array
+    b: jax.Array
+    reward: jax.Array
+    discount: jax.Array
+    next_o: Seen
+    weight: jax.Array
+    x: Any = None
+    next_x: Any = None
+    next_b: Any = None
+
+
+class Part(NamedTuple):
+    """One network. A signature such as 'oab->q' gives its inputs and its output.
+
+    `loss` gives each example's. With `on_recent` those are the newest steps, not random ones.
+    """
+
+    signature: str
+    loss: Callable[[Nets, Batch, jax.Array, jax.Array], jax.Array]
+    on_recent: bool = False
+    has_target: bool = False
+
+
+@configurable
+class JointLearner(Agent):
+    """Takes a step for each of its `parts` in turn, then moves the targets by `tau`.
+
+    Attributes:
+        head: How reals are chosen. A deterministic head explores with `noise` times `noise_scale`.
+            Choices always have a Gumbel-softmax head, at `gumbel_temperature`.
+        actor_optimizer: By default, `optimizer`.
+        model_optimizer: For the opponent model and the priors. By default, `optimizer`.
+        uniform_warm_up: Whether it moves at random for `min_replay_history` steps.
+    """
+
+    others_observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
+    others_action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
+    gamma: Traced[Fraction] = 0.95
+    tau: Traced[Fraction] = 0.01
+    network: Fixed[MLP] = dataclasses.field(
+        default_factory=with_defaults(MLP, hidden_sizes=(100, 100))
+    )
+    head: Fixed[Head | None] = None
+    gumbel_temperature: Positive = 0.5
+    optimizer: Optimizer = dataclasses.field(
+        default_factory=with_defaults(Adam, learning_rate=1e-3)
+    )
+    actor_optimizer: Optimizer | None = None
+    model_optimizer: Optimizer | None = None
+    loss_type: Literal["mse", "huber"] = "mse"
+    reward_scale: Traced[Positive] = 1.0
+    replay: ReplayBuffer = dataclasses.field(
+        default_factory=with_defaults(ReplayBuffer, replay_capacity=100_000, batch_size=128)
+    )
+    min_replay_history: Natural = 1_000
+    update_period: Count = 1
+    uniform_warm_up: bool = True
+    noise: Noise = dataclasses.field(
+        default_factory=with_defaults(OrnsteinUhlenbeckNoise, sigma=0.3)
+    )
+    noise_scale: Traced[NonNegative | Schedule] = 0.5
+
+    needs_others: ClassVar[bool] = True
+    # The first is the default.
+    real_heads: ClassVar[tuple[Head, ...]] = ("deterministic", "gaussian")
+    sees_peers: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        name = type(self).__name__
+        heads = self.real_heads if self.layout.num_reals else ("gumbel",)
+        self._resolve("head", self.head or heads[0])
+        if self.head not in heads:
+            raise InputError(
+                f"{name}.head = {self.head!r} does not fit it in {self.action_space}. "
+                f"The choices are: {', '.join(heads)}."
+            )
+        if self.stack_size > 1:
+            raise InputError(f"{name} stacks no frames. Leave its stack_size at 1.")
+
+    @classmethod
+    def misfit(cls, action_space: Space[Any]) -> str | None:
+        is_bounded = ActionLayout(action_space).is_bounded
+        return None if is_bounded else "needs finite bounds on its actions"
+
+    @property
+    @abc.abstractmethod
+    def parts(self) -> dict[str, Part]:
+        """The networks by name, in the order in which they learn."""
+
+    @abc.abstractmethod
+    def next_value(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        """Returns the [batch] values of the next observations."""
+
+    def choose(self, nets: Nets, o: Seen, key: jax.Array | None) -> jax.Array:
+        """Returns a move. Without a key, it is the greedy one."""
+        return nets.moves("actor", o).pick(key)
+
+    def critic_inputs(self, batch: Batch) -> tuple[jax.Array, ...]:
+        return batch.a, batch.b
+
+    def critic_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        return self.regress(
+            nets.q("critic", batch.o, *self.critic_inputs(batch)), nets, batch, key, step
+        )
+
+    def regress(
+        self, q: jax.Array, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array
+    ) -> jax.Array:
+        after = self.next_value(nets, batch, key, step)
+        y = jax.lax.stop_gradient(self.reward_scale * batch.reward + batch.discount * after)
+        assert q.shape == y.shape == batch.reward.shape
+        return jnp.asarray((optax.huber_loss if self.loss_type == "huber" else optax.l2_loss)(q, y))
+
+    @property
+    def notices(self) -> list[str]:
+        return ignored_bounds(f"{type(self).__name__}.network", self.network)
+
+    @property
+    def memory(self) -> Replay:
+        return Replay(
+            buffer=self.replay,
+            horizon=1,
+            prioritized=False,
+            warm_up=self.min_replay_history,
+            period=self.update_period,
+            repeats=1,
+        )
+
+    def see(self, observation: Tree) -> Seen:
+        return Seen(flatten(self.observation_space, observation), self.legal_actions(observation))
+
+    def init_params(self, key: jax.Array) -> Tree:
+        keys = jax.random.split(key, len(self.parts))
+        return {name: init_network(self, name, keys[i]) for i, name in enumerate(self.parts)}
+
+    def init_state(self, params: Tree) -> AgentState:
+        targets = {name: params[name] for name, part in self.parts.items() if part.has_target}
+        optimizer_state = {name: self._optimizer(name).init(params[name]) for name in self.parts}
+        return AgentState(params, jax.tree.map(jnp.copy, targets), optimizer_state, counters={})
+
+    def target_policy(self, state: AgentState) -> Tree:
+        return {**state.params, **state.target_params}
+
+    def init_carry(self, num_envs: int) -> jax.Array:
+        """The noise runs on across episodes, which may last one step."""
+        return jnp.zeros((num_envs, self.layout.num_reals))
+
+    def act(
+        self,
+        params: Tree,
+        carry: jax.Array,
+        observation: Tree,
+        is_first: jax.Array,
+        key: jax.Array,
+        step: jax.Array,
+        mode: Mode = Mode.TRAIN,
+    ) -> tuple[Tree, Tree, Tree]:
+        """The extras are the move, which keeps the soft weights of a choice."""
+        layout, o = self.layout, self.see(observation)
+        choice_key, noise_key, uniform_key = jax.random.split(key, 3)
+        is_drawn = mode in (Mode.TRAIN, Mode.SAMPLE)
+        move = self.choose(Nets(self, params), o, choice_key if is_drawn else None)
+        if mode is Mode.TRAIN and self.head == "deterministic":
+            carry = self.noise(carry, noise_key, step)
+            kick = jnp.pad(carry, ((0, 0), (0, layout.num_logits)))
+            move = jnp.clip(move + value_at(self.noise_scale, step) * kick, -1.0, 1.0)
+        if mode is Mode.TRAIN and self.uniform_warm_up:
+            flat = layout.distribution(carry, carry, move[:, layout.num_reals :], o.legal)
+            uniform = moves.as_move(layout, flat.sample_uniform(uniform_key))
+            move = jnp.where(step >= float(self.min_replay_history), move, uniform)
+        return moves.as_action(layout, move), carry, move
+
+    def update(
+        self, state: AgentState, batch: tuple[Batch, Batch], key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, None, Metrics]:
+        """`batch` is the random steps and the newest ones."""
+        metrics, norms = {}, []
+        for name in self.parts:
+            state, metrics[f"{name}_loss"], norm = self.descend(state, name, batch, key, step)
+            norms.append(norm)
+        metrics["gradient_norm"] = jnp.linalg.norm(jnp.array(norms))
+        return state.with_targets_moved(self.tau), None, metrics
+
+    def descend(
+        self,
+        state: AgentState,
+        name: str,
+        batch: tuple[Batch, Batch],
+        key: jax.Array,
+        step: jax.Array,
+    ) -> tuple[AgentState, jax.Array, jax.Array]:
+        """Moves one network down its loss. Returns the state, the loss and the gradient's norm."""
+        part = self.parts[name]
+        rows = batch[part.on_recent]
+
+        def objective(weights: Tree) -> jax.Array:
+            nets = Nets(self, {**state.params, name: weights}, state.target_params)
+            losses = part.loss(nets, rows, key, step)
+            assert losses.shape == rows.weight.shape
+            return (rows.weight * losses).sum() / jnp.maximum(rows.weight.sum(), 1.0)
+
+        loss, gradients = jax.value_and_grad(objective)(state.params[name])
+        weights, own_state, norm = self._optimizer(name).apply(
+            state.params[name], gradients, state.optimizer_state[name], step, self.max_gradient_norm
+        )
+        state = state._replace(
+            params={**state.params, name: weights},
+            optimizer_state={**state.optimizer_state, name: own_state},
+        )
+        return state, loss, norm
+
+    def _optimizer(self, name: str) -> Optimizer:
+        if self.parts[name].signature.endswith("q"):
+            return self.optimizer
+        return (self.actor_optimizer if name == "actor" else self.model_optimizer) or self.optimizer

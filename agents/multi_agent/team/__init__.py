@@ -1,0 +1,1 @@
+"""The one agent that plays a whole game, by holding an agent for each player."""

@@ -1,0 +1,128 @@
+"""Deals a game's steps out to the rings that its learners read.
+
+Joint learners share one ring of whole steps. Any other learner has the ring that it would have
+alone, with a column for each of its players in each environment.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from agents.multi_agent import game
+from agents.multi_agent.team.players import Roster
+from replay_memory import Ring, RingState, Step
+from replay_memory.records import Tree
+
+
+class OpenStep(NamedTuple):
+    """A player's last action. It collects rewards until that player's next turn or its ending."""
+
+    observation: Tree
+    action: Tree
+    extras: Tree
+    reward: jax.Array
+    exists: jax.Array
+
+
+class TeamRingState(NamedTuple):
+    """The solo rings' priorities lie apart, since they are all that a lesson changes."""
+
+    joint: RingState | None
+    solo: dict[str, RingState]
+    priorities: dict[str, Tree]
+    open_steps: dict[str, OpenStep]
+
+    def of(self, owner: str) -> RingState:
+        return self.solo[owner]._replace(priorities=self.priorities[owner])
+
+    def with_ring(self, owner: str, ring: RingState) -> "TeamRingState":
+        return self._replace(
+            solo={**self.solo, owner: ring._replace(priorities=None)},
+            priorities={**self.priorities, owner: ring.priorities},
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class TeamRings:
+    """Has the methods of a `Ring` that the loop calls. A step's reward is [env, player]."""
+
+    roster: Roster
+    num_envs: int
+    joint: Ring | None
+    solo: dict[str, Ring]
+
+    def init(self, example: Step) -> TeamRingState:
+        joint = self.joint.init(self._whole(example)) if self.joint else None
+        state = TeamRingState(joint, {}, {}, {})
+        for owner, ring in self.solo.items():
+            step, acted, _ = self._columns(owner, example)
+            state = state.with_ring(owner, ring.init(step))
+            state.open_steps[owner] = jax.tree.map(jnp.zeros_like, _opened(step, acted))
+        return state
+
+    def add(self, state: TeamRingState, step: Step) -> TeamRingState:
+        if self.joint and state.joint:
+            state = state._replace(joint=self.joint.add(state.joint, self._whole(step)))
+        for owner, ring in self.solo.items():
+            own, acted, acts_next = self._columns(owner, step)
+            where_it_acted = functools.partial(jax.vmap(jnp.where), acted)
+            last = jax.tree.map(where_it_acted, _opened(own, acted), state.open_steps[owner])
+            last = last._replace(reward=last.reward + own.reward)
+            closes = last.exists & (acts_next | own.terminated | own.truncated)
+            closed = own._replace(
+                observation=last.observation,
+                action=last.action,
+                extras=last.extras,
+                reward=last.reward,
+            )
+            state = state.with_ring(owner, ring.add(state.of(owner), closed, closes))
+            last = last._replace(exists=last.exists & ~closes)
+            state = state._replace(open_steps={**state.open_steps, owner: last})
+        return state
+
+    def truncate(self, state: TeamRingState, mask: jax.Array) -> TeamRingState:
+        """An open step is dropped, since nothing is known of what followed it."""
+        if self.joint and state.joint:
+            state = state._replace(joint=self.joint.truncate(state.joint, mask))
+        for owner, ring in self.solo.items():
+            columns, last = jnp.tile(mask, ring.columns // self.num_envs), state.open_steps[owner]
+            state = state.with_ring(owner, ring.truncate(state.of(owner), columns))
+            last = last._replace(exists=last.exists & ~columns)
+            state = state._replace(open_steps={**state.open_steps, owner: last})
+        return state
+
+    def _whole(self, step: Step) -> Step:
+        """An absent player's move is all zeros."""
+        acted = step.observation[game.ACTS]
+        moves = {
+            name: acted[:, i, None] * self.roster.move(name, step.action[name], step.extras[name])
+            for i, name in enumerate(self.roster.names)
+        }
+        return step._replace(action=moves, reward=step.reward.mean(-1), extras=step.reward)
+
+    def _columns(self, owner: str, step: Step) -> tuple[Step, jax.Array, jax.Array]:
+        """Returns a learner's part of a step, where it acted, and where it acts next."""
+        now, after = step.observation, step.next_observation
+
+        def of_player(name: str) -> tuple[Step, jax.Array, jax.Array]:
+            index = self.roster.names.index(name)
+            own = Step(
+                observation=now[game.PLAYERS][name],
+                action=step.action[name],
+                reward=step.reward[:, index],
+                terminated=after[game.TERMINATED][:, index] > 0,
+                truncated=(after[game.TRUNCATED][:, index] > 0) | step.truncated | step.terminated,
+                next_observation=after[game.PLAYERS][name],
+                extras=step.extras[name],
+            )
+            return own, now[game.ACTS][:, index] > 0, after[game.ACTS][:, index] > 0
+
+        players = map(of_player, self.roster.sharers(owner))
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *players)
+
+
+def _opened(step: Step, acted: jax.Array) -> OpenStep:
+    return OpenStep(step.observation, step.action, step.extras, jnp.zeros_like(step.reward), acted)

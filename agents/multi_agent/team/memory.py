@@ -1,0 +1,168 @@
+"""When each of a team's learners learns.
+
+Only the device knows how many steps a player has taken. So once any learner may start, every round
+has a lesson, in which each learner takes the updates that are due to it.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from agents.agent import OWN_UPDATES, Agent, AgentState, Lesson, Memory, Metrics
+from agents.components.metrics import repeat
+from agents.multi_agent import game
+from agents.multi_agent.team.buffer import TeamRings, TeamRingState
+from agents.multi_agent.team.players import Roster, own_state, with_own_state
+from agents.off_policy import Replay
+from agents.on_policy import Rollout
+from replay_memory import RingState, sampling, views
+from replay_memory.records import Tree
+from replay_memory.track import Track
+
+
+@dataclasses.dataclass(frozen=True)
+class TeamMemory(Memory):
+    roster: Roster
+
+    @property
+    def _joint(self) -> Replay | None:
+        return next((learner.memory for learner in self.roster.joint_learners.values()), None)
+
+    def ring(self, num_envs: int, stack_size: int) -> Any:
+        solo = {
+            owner: agent.memory.ring(num_envs * len(self.roster.sharers(owner)), agent.stack_size)
+            for owner, agent in self.roster.solo_learners.items()
+        }
+        joint = self._joint.ring(num_envs, 1) if self._joint else None
+        return TeamRings(self.roster, num_envs, joint, solo)
+
+    def init_clocks(self) -> dict[str, jax.Array]:
+        """A replay's clock counts steps towards its next update; a rollout's is its last start."""
+        return {name: jnp.zeros((), jnp.int32) for name in self.roster.learners}
+
+    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        memories = [agent.memory for agent in self.roster.learners.values()]
+        start = min(m.start(num_envs) if isinstance(m, Replay) else 0 for m in memories)
+        return np.maximum(steps // num_envs - start // num_envs, 0)
+
+    def learn(
+        self,
+        agent: Agent,
+        state: AgentState,
+        ring: Any,
+        ring_state: Any,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> Lesson:
+        joint_key, *keys = jax.random.split(key, 1 + len(ring.solo))
+        by_learner: dict[str, Metrics] = {}
+        if self._joint:
+            state, by_learner = self._learn_jointly(agent, state, ring, ring_state, joint_key, step)
+        for owner, own_key in zip(ring.solo, keys, strict=True):
+            state, ring_state, by_learner[owner] = self._learn_alone(
+                owner, state, ring, ring_state, own_key, step
+            )
+        metrics = {
+            game.keyed(name, owner): value
+            for owner, own in by_learner.items()
+            for name, value in own.items()
+        }
+        updates = jnp.array([own[OWN_UPDATES] for own in by_learner.values()], jnp.int32).sum()
+        return Lesson(state, ring_state, metrics, updates)
+
+    def _learn_jointly(
+        self,
+        team: Agent,
+        state: AgentState,
+        rings: TeamRings,
+        ring_state: TeamRingState,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> tuple[AgentState, dict[str, Metrics]]:
+        memory, ring, rows = self._joint, rings.joint, ring_state.joint
+        assert memory and ring and rows
+
+        def update(state: AgentState, key: jax.Array) -> tuple[AgentState, Tree]:
+            sample_key, update_key = jax.random.split(key)
+            size = memory.buffer.batch_size
+            chosen = (
+                sampling.uniform(ring, rows, sample_key, size),
+                sampling.newest(ring, rows, size),
+            )
+            batch = tuple(views.transitions(ring, rows, selection, 1.0) for selection in chosen)
+            state, _, metrics = team.update(state, batch, update_key, step)
+            return state, metrics
+
+        first = next(iter(self.roster.joint_learners))
+        clock, due = _replay_due(memory, state.counters["clocks"][first], step, rings.num_envs)
+        state, sums = repeat(update, due, _with_clock(state, first, clock), key)
+        return state, {name: {**own, OWN_UPDATES: due} for name, own in sums.items()}
+
+    def _learn_alone(
+        self,
+        owner: str,
+        state: AgentState,
+        rings: TeamRings,
+        ring_state: TeamRingState,
+        key: jax.Array,
+        step: jax.Array,
+    ) -> tuple[AgentState, TeamRingState, Metrics]:
+        agent, ring, rows = self.roster.learners[owner], rings.solo[owner], ring_state.of(owner)
+        memory, clock = agent.memory, state.counters["clocks"][owner]
+        if isinstance(memory, Rollout):
+            clock, due, columns = _rollout_due(memory, clock, rows)
+        else:
+            assert isinstance(memory, Replay)
+            clock, due = _replay_due(memory, clock, step, rings.num_envs)
+            due *= (rows.size >= ring.span).any()
+
+        def lesson(carry: tuple[AgentState, Tree], key: jax.Array) -> Tree:
+            read = _select(rows, columns) if isinstance(memory, Rollout) else rows
+            result = memory.learn(
+                agent, carry[0], ring, read._replace(priorities=carry[1]), key, step
+            )
+            metrics = {**result.metrics, OWN_UPDATES: result.updates}
+            return (result.state, result.ring_state.priorities), metrics
+
+        carry = own_state(state, owner), rows.priorities
+        (learnt, priorities), sums = repeat(lesson, due, carry, key)
+        state = _with_clock(with_own_state(state, owner, learnt), owner, clock)
+        return state, ring_state.with_ring(owner, rows._replace(priorities=priorities)), sums
+
+
+def _with_clock(state: AgentState, name: str, clock: jax.Array) -> AgentState:
+    clocks = {**state.counters["clocks"], name: clock}
+    return state._replace(counters={**state.counters, "clocks": clocks})
+
+
+def _replay_due(
+    memory: Replay, clock: jax.Array, step: jax.Array, num_envs: int
+) -> tuple[jax.Array, jax.Array]:
+    clock += jnp.clip(step - float(memory.start(num_envs)), 0, num_envs).astype(jnp.int32)
+    periods, clock = jnp.divmod(clock, min(memory.period, 2**30))
+    return clock, periods * memory.repeats
+
+
+def _rollout_due(
+    memory: Rollout, clock: jax.Array, rows: RingState
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A rollout is due once the columns have gained its length on average.
+
+    Also returns the columns to read. One that is not yet that long is replaced by the longest.
+    """
+    taken = (rows.steps.laps * rows.steps.rows + rows.steps.cursor).sum()
+    is_due = taken - clock >= memory.length * len(rows.size)
+    columns = jnp.where(rows.size >= memory.length, jnp.arange(len(rows.size)), rows.size.argmax())
+    return jnp.where(is_due, taken, clock), is_due.astype(jnp.int32), columns
+
+
+def _select(rows: RingState, columns: jax.Array) -> RingState:
+    def select(track: Track) -> Track:
+        data = jax.tree.map(lambda leaf: leaf[:, columns], track.data)
+        return Track(data, track.cursor[columns], track.laps[columns])
+
+    return RingState(select(rows.steps), select(rows.observations), rows.size[columns], None)

@@ -1,0 +1,91 @@
+"""Who plays: each player's agent, whose parameters it uses, and whether it learns."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from agents.agent import Agent, AgentState
+from agents.components.actions import ActionLayout
+from agents.errors import InputError
+from agents.multi_agent import game
+from agents.multi_agent.learners import moves
+from agents.multi_agent.learners.base import JointLearner
+from agents.settings import Fixed, Settings
+from replay_memory.records import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Seat(Settings):
+    """A player has its own `agent`, or `shares_with` one that has. A frozen one names its file."""
+
+    name: Fixed[str]
+    agent: Agent | None = None
+    shares_with: Fixed[str | None] = None
+    frozen_policy: Fixed[str | None] = None
+
+
+class Roster:
+    def __init__(self, seats: tuple[Seat, ...]) -> None:
+        self._seats = {seat.name: seat for seat in seats}
+        self.names = sorted(self._seats)
+        self.owners = {seat.name: seat.agent for seat in seats if seat.agent is not None}
+        self.learners = {n: agent for n, agent in self.owners.items() if not self.is_frozen(n)}
+        self.joint_learners = {
+            n: a for n, a in self.learners.items() if isinstance(a, JointLearner)
+        }
+        self.solo_learners = {
+            n: a for n, a in self.learners.items() if n not in self.joint_learners
+        }
+
+    def owner(self, name: str) -> str:
+        """Returns the player under whose name this one's parameters are kept."""
+        return self._seats[name].shares_with or name
+
+    def agent(self, name: str) -> Agent:
+        return self.owners[self.owner(name)]
+
+    def sharers(self, owner: str) -> list[str]:
+        return [name for name in self.names if self.owner(name) == owner]
+
+    def is_frozen(self, name: str) -> bool:
+        return self._seats[self.owner(name)].frozen_policy is not None
+
+    def layout(self, name: str) -> ActionLayout:
+        return ActionLayout(self.agent(name).action_space)
+
+    def move(self, name: str, action: Tree, extras: Any) -> jax.Array:
+        """Returns the result of a player's `act` as a move."""
+        if isinstance(self.agent(name), JointLearner):
+            return extras
+        return moves.as_move(self.layout(name), self.layout(name).split(action))
+
+    def check(self) -> None:
+        if not self.learners:
+            raise InputError("Every player is frozen. Leave one without a Player.frozen_policy.")
+        joint = self.joint_learners.values()
+        if len({learner.memory for learner in joint}) > 1:
+            raise InputError(
+                f"{', '.join(self.joint_learners)} learn from the same rows of one replay, so they "
+                "need the same ReplayBuffer, min_replay_history and update_period. Bind those "
+                "without a player's scope."
+            )
+        peering = next((type(learner).__name__ for learner in joint if learner.sees_peers), None)
+        for name, agent in self.owners.items():
+            if peering and (agent.stack_size > 1 or getattr(agent, "recurrent", None)):
+                raise InputError(
+                    f"{peering} asks what {name} would do at a single observation, but {name} "
+                    "stacks frames or is recurrent. Take that memory away, or use ddpg_om."
+                )
+
+
+def own_state(state: AgentState, name: str) -> AgentState:
+    """Returns one learner's part of a team's state."""
+    parts = state._replace(counters=state.counters[game.PLAYERS])
+    return AgentState(*(part[name] for part in parts))
+
+
+def with_own_state(state: AgentState, name: str, own: AgentState) -> AgentState:
+    parts = state._replace(counters=state.counters[game.PLAYERS])
+    parts = AgentState(*({**part, name: new} for part, new in zip(parts, own, strict=True)))
+    return parts._replace(counters={**state.counters, game.PLAYERS: parts.counters})

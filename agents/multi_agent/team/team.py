@@ -1,0 +1,134 @@
+"""The agent that plays a whole game: one agent for each player, side by side."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from agents import spaces
+from agents.agent import Agent, AgentState, Memory, Metrics, Mode
+from agents.multi_agent import game
+from agents.multi_agent.team import batches
+from agents.multi_agent.team.memory import TeamMemory
+from agents.multi_agent.team.players import Roster, Seat, own_state, with_own_state
+from replay_memory.records import Transitions, Tree
+from replay_memory.views import push_frame
+
+
+class Hand(NamedTuple):
+    """What a player keeps between its turns. `reward` has come in since the last one."""
+
+    carry: Tree
+    stack: Tree
+    is_first: jax.Array
+    reward: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Team(Agent):
+    """Its parameters are a dict by player, without the players that share another's."""
+
+    seats: tuple[Seat, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.roster.check()
+
+    @property
+    def roster(self) -> Roster:
+        return Roster(self.seats)
+
+    @property
+    def notices(self) -> list[str]:
+        return [text for agent in self.roster.learners.values() for text in agent.notices]
+
+    @property
+    def memory(self) -> Memory:
+        return TeamMemory(self.roster)
+
+    def init_params(self, key: jax.Array) -> Tree:
+        owners = self.roster.owners
+        keys = jax.random.split(key, len(owners))
+        return {name: agent.init_params(keys[i]) for i, (name, agent) in enumerate(owners.items())}
+
+    def init_state(self, params: Tree) -> AgentState:
+        clocks = TeamMemory(self.roster).init_clocks()
+        state = AgentState(params, {}, {}, {game.PLAYERS: {}, "clocks": clocks})
+        for name, agent in self.roster.learners.items():
+            state = with_own_state(state, name, agent.init_state(params[name]))
+        return state
+
+    def init_carry(self, num_envs: int) -> dict[str, Hand]:
+        def hand(agent: Agent) -> Hand:
+            stack = spaces.zeros(agent.observation_space, num_envs, agent.stack_size)
+            carry, stack = agent.init_carry(num_envs), stack if agent.stack_size > 1 else ()
+            return Hand(carry, stack, jnp.ones(num_envs, bool), jnp.zeros(num_envs))
+
+        return {name: hand(self.roster.agent(name)) for name in self.roster.names}
+
+    def act(
+        self,
+        params: Tree,
+        carry: dict[str, Hand],
+        observation: Tree,
+        is_first: jax.Array,
+        key: jax.Array,
+        step: jax.Array,
+        mode: Mode = Mode.TRAIN,
+    ) -> tuple[Tree, Tree, Tree]:
+        """Every player gives an action, which the game ignores unless it is that player's turn."""
+        roster, actions, hands, extras = self.roster, {}, {}, {}
+        keys = jax.random.split(key, len(roster.names))
+        has_left = (observation[game.TERMINATED] | observation[game.TRUNCATED]) > 0
+        for index, name in enumerate(roster.names):
+            agent, hand, seen = roster.agent(name), carry[name], observation[game.PLAYERS][name]
+            hand = hand._replace(is_first=hand.is_first | is_first | has_left[:, index])
+            stack = push_frame(hand.stack, seen, hand.is_first) if agent.stack_size > 1 else ()
+            actions[name], after, extras[name] = agent.act(
+                params[roster.owner(name)],
+                agent.observe(hand.carry, hand.reward),
+                stack if agent.stack_size > 1 else seen,
+                hand.is_first,
+                keys[index],
+                step,
+                Mode.EVALUATE if mode is Mode.TRAIN and roster.is_frozen(name) else mode,
+            )
+            played = Hand(after, stack, jnp.zeros_like(is_first), jnp.zeros_like(hand.reward))
+            where_it_acts = functools.partial(jax.vmap(jnp.where), observation[game.ACTS][:, index])
+            hands[name] = jax.tree.map(where_it_acts, played, hand)
+        return actions, hands, extras
+
+    def reward_of(self, reward: jax.Array, next_observation: Tree) -> jax.Array:
+        return jnp.asarray(next_observation[game.REWARDS])
+
+    def observe(self, carry: dict[str, Hand], reward: jax.Array) -> dict[str, Hand]:
+        return {
+            name: carry[name]._replace(reward=carry[name].reward + reward[:, index])
+            for index, name in enumerate(self.roster.names)
+        }
+
+    def is_stuck(self, frame: Tree) -> jax.Array:
+        stuck = [self.roster.agent(n).is_stuck(frame[game.PLAYERS][n]) for n in self.roster.names]
+        return (jnp.stack(stuck, -1) & (frame[game.ACTS] > 0)).any(-1)
+
+    def update(
+        self,
+        state: AgentState,
+        batch: tuple[Transitions, Transitions],
+        key: jax.Array,
+        step: jax.Array,
+    ) -> tuple[AgentState, None, Metrics]:
+        """Updates every joint learner on the same rows: random ones, and the newest."""
+        roster, metrics = self.roster, dict[str, Any]()
+        peers_key, *keys = jax.random.split(key, 1 + len(roster.joint_learners))
+        next_moves = batches.target_moves(roster, state, batch[0], peers_key, step)
+        for (name, learner), own_key in zip(roster.joint_learners.items(), keys, strict=True):
+            own = (
+                batches.of_learner(roster, name, batch[0], next_moves),
+                batches.of_learner(roster, name, batch[1], None),
+            )
+            learnt, _, metrics[name] = learner.update(own_state(state, name), own, own_key, step)
+            state = with_own_state(state, name, learnt)
+        return state, None, metrics

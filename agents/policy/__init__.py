@@ -1,0 +1,1 @@
+"""A trained agent outside a run, and the files that store it."""

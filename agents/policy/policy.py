@@ -1,0 +1,166 @@
+"""A trained agent for use outside a run, and its self-describing file."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents import spaces
+from agents.agent import Agent, Mode
+from agents.components.unknown_categories import UnknownChoices
+from agents.errors import InputError, suggest
+from agents.policy import description, tensor_file
+from agents.policy.inputs import as_batch
+from agents.policy.model import Model
+from replay_memory.records import Tree
+from replay_memory.views import push_frame
+
+POLICY_FILE = "policy.safetensors"
+
+
+class Policy:
+    """Acts on raw observations, one at a time or in a batch, in the environment's units.
+
+    Only `act` advances the policy's memory: a recurrent state, or the stack of frames when it is
+    given single frames. Call `reset` when an episode starts.
+
+    Attributes:
+        agent: The learning rule, with its hyperparameters and spaces.
+        origin: Plain data on the run that trained it: its step and its environment's bindings.
+    """
+
+    def __init__(self, agent: Agent, params: Tree, origin: dict[str, Any] | None = None) -> None:
+        self.agent = agent
+        self.origin = origin or {}
+        self.params = params
+        self._compiled_act = jax.jit(functools.partial(_act, agent), static_argnames="mode")
+        self._compiled_readouts = jax.jit(agent.readouts)
+        self._unknown_choices = UnknownChoices(agent.observation_space)
+        self.reset(seed=0)
+
+    @property
+    def params(self) -> Tree:
+        """A nested dict of arrays. Assign one of the same shape to replace it."""
+        return self._params
+
+    @params.setter
+    def params(self, params: Tree) -> None:
+        self._params = fit_params(self.agent, tensor_file.flatten(params), "The new parameters")
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the episode so far. A seed also restarts the random draws."""
+        self._memory: tuple[int, Tree, Tree] | None = None
+        if seed is not None:
+            self._key = jax.random.key(seed)
+
+    def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
+        """Returns the best action, or a draw from the policy.
+
+        Pass `action_mask` if the environment gives its mask in `info` or by `action_masks()`.
+        """
+        stack, carry, is_batch = self._perceive(observation, action_mask)
+        mode = Mode.GREEDY if deterministic else Mode.SAMPLE
+        action, carry, self._key = self._compiled_act(
+            self.params, carry, stack, self._key, mode=mode
+        )
+        self._memory = (spaces.batch_size(stack), stack, carry)
+        return _unbatch(spaces.as_sample(self.agent.action_space, action), is_batch)
+
+    def q_values(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the expected return of each action."""
+        return self._read("q_values", observation, action_mask)
+
+    def value(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the expected return from the observation."""
+        return self._read("value", observation, action_mask)
+
+    def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the chance of each discrete action when acting is not deterministic."""
+        return self._read("probabilities", observation, action_mask)
+
+    def network(self, name: str) -> Model:
+        """Returns a copy of the 'actor', the 'critic' or the 'q_network', to use or save alone."""
+        networks = self.agent.networks(self.params)
+        if name not in networks:
+            raise InputError(f"This policy has no network {name!r}. {suggest(name, networks)}")
+        return Model(*networks[name])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a policy file. Given a folder, it writes that folder's policy.safetensors."""
+        params = fit_params(self.agent, tensor_file.flatten(self.params), "The parameters")
+        path = policy_path(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_policy(path, self.agent, params, self.origin)
+
+    def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
+        stack, carry, is_batch = self._perceive(observation, action_mask)
+        readouts = self._compiled_readouts(self.params, carry, stack)
+        if name not in readouts:
+            raise InputError(
+                f"This {type(self.agent).__name__} policy has no {name}. "
+                f"It has: {', '.join(['act', *readouts])}."
+            )
+        return _unbatch(jax.tree.map(np.array, readouts[name]), is_batch)
+
+    def _perceive(self, observation: Any, action_mask: Any) -> tuple[Tree, Tree, bool]:
+        """Returns a batch of stacks, the carry that goes with it, and whether a batch came in."""
+        agent = self.agent
+        batch, is_batch, is_stack = as_batch(agent, observation, action_mask)
+        size, has_frames = spaces.batch_size(batch), is_stack and agent.stack_size > 1
+        newest = jax.tree.map(lambda leaf: leaf[..., -1], batch) if has_frames else batch
+        self._unknown_choices.check([newest])
+        if self._memory is not None and self._memory[0] == size:
+            _, stack, carry = self._memory
+        else:
+            stack = spaces.zeros(agent.observation_space, size, agent.stack_size)
+            carry = agent.init_carry(size)
+        return (
+            batch if is_stack else push_frame(stack, batch, jnp.zeros(size, bool)),
+            carry,
+            is_batch,
+        )
+
+
+def _act(
+    agent: Agent, params: Tree, carry: Tree, stack: Tree, key: jax.Array, mode: Mode
+) -> tuple[Tree, Tree, jax.Array]:
+    key, act_key = jax.random.split(key)
+    is_first = jnp.zeros(spaces.batch_size(stack), bool)
+    action, carry, _ = agent.act(params, carry, stack, is_first, act_key, jnp.zeros(()), mode)
+    return spaces.to_environment(agent.action_space, action), carry, key
+
+
+def _unbatch(tree: Tree, is_batch: bool) -> Tree:
+    return tree if is_batch else jax.tree.map(lambda leaf: leaf[0], tree)
+
+
+@functools.lru_cache(maxsize=8)
+def _template(agent: Agent) -> Tree:
+    return jax.eval_shape(lambda: agent.init_params(jax.random.key(0)))
+
+
+def fit_params(agent: Agent, arrays: dict[str, Any], source: str) -> Tree:
+    """Returns arrays keyed by path as the agent's parameters, or names the layers that misfit."""
+    template = _template(agent)
+    if misfits := tensor_file.misfits(template, arrays):
+        listed = misfits[:8] + [f"and {len(misfits) - 8} more"] * (len(misfits) > 8)
+        raise InputError(
+            "\n  ".join([f"{source} do not fit this {type(agent).__name__}:", *listed])
+        )
+    params = tensor_file.unflatten(template, arrays)
+    return jax.tree.map(lambda like, leaf: jnp.array(leaf, like.dtype), template, params)
+
+
+def save_policy(path: Path, agent: Agent, params: Tree, origin: dict[str, Any]) -> None:
+    header = {"agent": description.describe(agent), "origin": origin}
+    tensor_file.write(path, "policy", header, tensor_file.flatten(params))
+
+
+def policy_path(path: str | os.PathLike[str]) -> Path:
+    """Returns the file that a policy file's or a run folder's path stands for."""
+    path = Path(path).expanduser()
+    return path / POLICY_FILE if path.is_dir() else path

@@ -1,0 +1,84 @@
+"""The base class and the decorators of everything that gin configures."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar, dataclass_transform
+
+import gin
+
+from agents.settings.conversion import normalise
+from agents.settings.fields import TRACED, T, annotations
+from agents.settings.selectors import prefix_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A notebook cell that defines a configurable must be able to run twice.
+gin.enter_interactive_mode()
+
+
+_FROM_THE_ENVIRONMENT = (
+    "observation_space",
+    "action_space",
+    "others_observation_space",
+    "others_action_space",
+)
+
+
+class Settings:
+    """Base of every dataclass of hyperparameters. It checks and normalises the fields."""
+
+    def __post_init__(self) -> None:
+        for name, annotation in annotations(type(self)).items():
+            value = normalise(f"{type(self).__name__}.{name}", annotation, getattr(self, name))
+            self._resolve(name, value)
+
+    def _resolve(self, name: str, value: Any) -> None:
+        """Replaces a field while the frozen instance is still being built."""
+        object.__setattr__(self, name, value)
+
+
+@dataclass_transform(
+    kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,)
+)
+def configurable(cls: type[T]) -> type[T]:
+    """Makes a class a frozen, keyword-only dataclass whose fields gin can bind."""
+    cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    given = [name for name in annotations(cls) if name in _FROM_THE_ENVIRONMENT]
+    return typing.cast(type[T], gin.configurable(cls, module=prefix_of(cls), denylist=given))
+
+
+def checked(function: F) -> F:
+    """Checks and normalises a function's arguments, as `Settings` does with its fields."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            annotation = signature.parameters[name].annotation
+            if annotation not in (Any, inspect.Parameter.empty):
+                bound.arguments[name] = normalise(f"{function.__name__}.{name}", annotation, value)
+        return function(*bound.args, **bound.kwargs)
+
+    # Gin reads a signature without following `__wrapped__`.
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    return typing.cast(F, call)
+
+
+def with_defaults(cls: type[T], **defaults: Any) -> Callable[[], T]:
+    """Returns a factory for a configurable whose defaults differ, yet still yield to bindings."""
+
+    def build() -> T:
+        bound = gin.get_bindings(cls, resolve_references=False)
+        return cls(**{name: value for name, value in defaults.items() if name not in bound})
+
+    return build
+
+
+def is_traced(cls: type, name: str) -> bool:
+    return issubclass(cls, Settings) and TRACED in getattr(
+        annotations(cls)[name], "__metadata__", ()
+    )

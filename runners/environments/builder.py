@@ -1,0 +1,117 @@
+"""Opens a run's environments from its factory, in this process or in workers."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from agents.errors import InputError
+from runners.environments import factories
+from runners.environments.compiled.adapter import JaxEnvironment
+from runners.environments.factories import Environment, Factory
+from runners.environments.host import adapter, conventions, inspection, worker_config
+from runners.environments.host.adapter import HostEnvironment, HostEnvironments
+from runners.environments.host.workers import Worker, WorkerEnvironments
+from runners.environments.spec import Spaces, Traits
+
+# Each host environment has its own arrays in a checkpoint, and each worker its own copy of JAX.
+MOST_HOST_ENVIRONMENTS, MOST_WORKERS = 65_536, 1_024
+
+
+class Source:
+    """Opens a run's environments, each under the gin scope of the moment, and closes them all."""
+
+    def __init__(self, factory: Factory, workers: bool = False, envs_per_worker: int = 1) -> None:
+        self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
+        self._opened, self._traits = adapter.Opened(), dict[int, Traits]()
+        self._closing = contextlib.ExitStack()
+
+    def check_count(self, num_envs: int) -> None:
+        if self._workers and num_envs > MOST_WORKERS * self._envs_per_worker:
+            raise InputError(
+                f"Runner.num_envs = {num_envs:,} needs more worker processes than the limit of "
+                f"{MOST_WORKERS:,}. Lower it, or raise Runner.envs_per_worker."
+            )
+
+    def open(self) -> Environment:
+        """Opens the first environment of a driver, and inspects it."""
+        with self._beside_others() if self._opened else contextlib.nullcontext():
+            (env,) = self._open(1)
+            if not isinstance(env, JaxEnvironment | Worker):
+                self._traits[id(env)] = inspection.with_seed_checked(env, inspection.traits(env))
+        opened: Environment = env
+        return opened
+
+    def traits(self, env: Environment) -> Traits:
+        """`env` came from `open`."""
+        return env.traits if isinstance(env, JaxEnvironment | Worker) else self._traits[id(env)]
+
+    def host_environments(
+        self, first: Environment, count: int, max_steps: int | None, wanted: Spaces
+    ) -> HostEnvironments:
+        """`first` came from `open`, and the others are opened here. `wanted` are the agent's."""
+        assert not isinstance(first, JaxEnvironment)
+        if count > MOST_HOST_ENVIRONMENTS:
+            raise InputError(
+                f"Runner.num_envs = {count:,} is above the limit of {MOST_HOST_ENVIRONMENTS:,} for "
+                "environments on the host. Lower it, or use a JAX environment."
+            )
+        if isinstance(first, Worker):
+            with self._beside_others():
+                return self._in_workers(first, count, max_steps, wanted)
+        members = [HostEnvironment(first, max_steps, wanted)]
+        # A simulator may only connect when it is reset, which the adapter does.
+        with self._beside_others():
+            members += [HostEnvironment(env, max_steps, wanted) for env in self._open(count - 1)]
+        return HostEnvironments(members)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _in_workers(
+        self, first: Worker, count: int, max_steps: int | None, wanted: Spaces
+    ) -> WorkerEnvironments:
+        size = self._envs_per_worker
+        shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
+        workers = [first, *self._open(len(shares) - 1)]
+        return WorkerEnvironments(workers, shares, max_steps, wanted)
+
+    def _open(self, count: int) -> list[Any]:
+        envs = [self._open_one() for _ in range(count)]
+        for env in envs:
+            if isinstance(env, Worker):
+                env.wait_until_open()
+        return envs
+
+    def _open_one(self) -> Environment:
+        if self._workers:
+            env: Environment = Worker(worker_config.pack(self._factory))
+        else:
+            env = factories.adapt(conventions.build(self._factory))
+        # A JAX environment holds no state, so one can serve twice.
+        if not isinstance(env, JaxEnvironment):
+            self._opened.add(env)
+            self._closing.callback(adapter.close, env)
+        return env
+
+    @contextlib.contextmanager
+    def _beside_others(self) -> Iterator[None]:
+        """The factory has worked once, so its failure now is likely the simulator's limit."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            # Gin appends its call stack to the first line.
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = "in a worker" if self._workers else f"{frame.filename}, line {frame.lineno}"
+            apart = "envs_per_worker = 1" if self._workers else "worker_processes = True"
+            per_process = f" If it allows one a process, bind Runner.{apart}."
+            is_apart = self._workers and self._envs_per_worker == 1
+            raise InputError(
+                f"The environment opened once, but another instance of it failed with\n"
+                f"  {cause} ({where})\n"
+                "If the simulator allows only one, use TrainRunner (create_runner.schedule = "
+                "'continuous_train') with Runner.num_envs = 1." + per_process * (not is_apart)
+            ) from error

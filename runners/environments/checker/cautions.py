@@ -1,0 +1,63 @@
+"""What an environment's traits say will hurt learning. Training and `check_env` both tell it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium.spaces import Box, Space
+
+from agents import spaces
+from runners.environments.spec import Traits
+
+# Grids of small codes lie below this, and pictures in 0..255 above.
+_BRIGHT = 100
+
+
+def of_traits(traits: Traits) -> Iterator[str]:
+    yield from traits.notices
+    yield from _observations(traits.observation_space)
+    yield from _actions(traits)
+    for name, changes_observations in traits.wrappers_with_statistics:
+        harm, setting = "a resumed run differs", "normalize_rewards (PPO and A2C)"
+        if changes_observations:
+            harm += ", and a loaded policy sees other inputs than it learnt on"
+            setting = "normalize_observations (PPO, A2C and PQN)"
+        yield (
+            f"the wrapper {name} has state that cannot be saved, such as running statistics. So "
+            f"{harm}. To normalise, remove it and bind the agent's {setting}."
+        )
+
+
+def is_unscaled_picture(leaf: Any) -> bool:
+    return bool(spaces.image_size(leaf)) and leaf.dtype != "uint8" and leaf.high.max() >= _BRIGHT
+
+
+def _observations(space: Space[Any]) -> Iterator[str]:
+    for name, leaf in spaces.named_leaves("observation", space).items():
+        if is_unscaled_picture(leaf):
+            kind = "a float" if leaf.dtype.kind == "f" else f"an {leaf.dtype}"
+            yield (
+                f"the {name} is {kind} image with values up to {leaf.high.max():g}, which reach "
+                "the network unscaled. If it is a picture, return uint8 in 0..255."
+            )
+        elif isinstance(leaf, Box) and len(leaf.shape) > 2 and not spaces.image_size(leaf):
+            yield (
+                f"the {name} has shape {leaf.shape}, too tiny or with too many axes for an image, "
+                "so it is flattened. An image has a height, a width and at most one more axis."
+            )
+
+
+def _actions(traits: Traits) -> Iterator[str]:
+    if wrapper := traits.wrapper_hiding_bounds:
+        yield (
+            f"the wrapper {wrapper} hides the bounds of the actions, so they are not scaled to "
+            "them. Agents already clip their actions: remove the wrapper."
+        )
+        return
+    space = traits.declared_spaces[1] if traits.declared_spaces else traits.action_space
+    for name, leaf in spaces.named_leaves("action", space).items():
+        if isinstance(leaf, Box) and not spaces.has_bounds(leaf).all():
+            counts = "counts as" if leaf.is_bounded() else "is"
+            yield (
+                f"the {name} {leaf} {counts} unbounded, so agents cannot scale their actions to it "
+                "and some refuse it. Give it the bounds within which actions matter."
+            )

@@ -1,0 +1,1 @@
+"""Environments written in JAX, which step inside the compiled loop."""

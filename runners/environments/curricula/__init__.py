@@ -1,0 +1,1 @@
+"""Environment parameters that are drawn for each episode, and curricula of them."""

@@ -1,0 +1,1 @@
+"""Environments that step in Python, in this process or in workers."""

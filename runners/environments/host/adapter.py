@@ -1,0 +1,283 @@
+"""Gymnasium environments, stepped from Python.
+
+Each episode is reset with its own seed. So an environment can be brought back to the middle of an
+episode by replaying the seed and the actions, unless it has `snapshot` and `restore` of its own.
+"""
+
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium.spaces import Box, Space
+from numpy.typing import NDArray
+
+from agents import spaces
+from agents.errors import InputError, notice
+from agents.policy import tensor_file
+from agents.policy.tensor_file import Arrays
+from replay_memory.records import Tree
+from runners.core.time_step import TimeStep
+from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
+from runners.environments.host import conventions, conversions, inspection, masks, wrappers
+from runners.environments.spec import Episode, Spaces
+
+Env = gymnasium.Env[Any, Any]
+
+# An environment sets this in `info` to end the learner's episode while its own goes on.
+LIFE_LOST = "life_lost"
+_ROLES = ("observation_space", "action_space")
+
+
+class Opened:
+    """The environments that a factory has returned in this process."""
+
+    def __init__(self) -> None:
+        self._cores: dict[int, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._cores)
+
+    def add(self, env: Any) -> None:
+        core = getattr(env, "unwrapped", env)
+        if id(core) in self._cores:
+            raise InputError(
+                "Runner.create_environment_fn returned the same environment twice, so episodes "
+                "would disturb each other. Make it build a new one at each call, or use "
+                "TrainRunner with Runner.num_envs = 1."
+            )
+        self._cores[id(core)] = core
+
+
+def close(env: Any) -> None:
+    if hasattr(env, "close"):
+        env.close()
+
+
+class HostEnvironment:
+    """One environment that resets itself and keeps its episode's totals.
+
+    `wanted` are the agent's spaces. Without them, they are those of the environment's traits.
+    """
+
+    def __init__(self, env: Env, max_steps: int | None, wanted: Spaces | None = None) -> None:
+        self.env, traits = env, inspection.traits(env)
+        if wanted is not None:
+            traits.check_fit(wanted, "environment")
+        self.observation_space = wanted[0] if wanted else traits.observation_space
+        self._own_space, self._action_space = env.observation_space, env.action_space
+        self._forms = _form(self._own_space), _form(self._action_space)
+        self._action_bounds: Tree = _bounds(self._action_space)
+        self._dtypes = spaces.map_leaves(spaces.dtype_of, self.observation_space)
+        self._ignores_masks = not spaces.has_mask(self.observation_space)
+        self._adds_masks = not (self._ignores_masks or spaces.has_mask(self._own_space))
+        self._saver = wrappers.with_snapshot(env)
+        # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
+        wrapped = wrappers.time_limit(env) if self._saver else None
+        self._max_steps = min(max_steps or math.inf, wrapped or math.inf)
+        self._parameters: dict[str, Any] = {}
+
+    def check_parameters(self, names: Sequence[str]) -> None:
+        known = [
+            name
+            for layer in wrappers.layers(self.env)
+            for name in dir(layer)
+            if not name.startswith("_")
+            and (name in names or name in getattr(layer, "__dict__", ()))
+            and isinstance(getattr(layer, name), numbers.Real)
+        ]
+        check_parameter_names(names, known)
+
+    def start(
+        self, seed: Sequence[int], episode: int = 0, parameters: Values | None = None
+    ) -> Tree:
+        """Without `parameters`, the episode keeps those of the last."""
+        self._seed, self._episode = list(seed), episode
+        for name, value in (parameters or {}).items():
+            layer = next(layer for layer in wrappers.layers(self.env) if hasattr(layer, name))
+            is_whole = isinstance(getattr(layer, name), numbers.Integral) and value.is_integer()
+            self._parameters[name] = int(value) if is_whole else value
+            setattr(layer, name, self._parameters[name])
+        self._return, self._length = 0.0, 0
+        self._actions: list[Tree] = []
+        episode_seed = np.random.SeedSequence([*seed, episode]).generate_state(1)[0] >> 1
+        observation, info = inspection.reset(self.env, int(episode_seed))
+        self._check_spaces()
+        self._observation = self._read(observation, info)
+        return self._observation
+
+    def step(
+        self, action: Tree, upcoming: Values | None = None, cut: bool = False
+    ) -> tuple[TimeStep, Episode | None]:
+        """`upcoming` are the parameters of the next episode, and `cut` truncates this one."""
+        sample = spaces.as_sample(self._action_space, action)
+        try:
+            result = self.env.step(sample)
+        except Exception as error:
+            self._check_spaces()
+            conventions.explain(error)
+            raise
+        observation, reward, terminated, truncated, info = conversions.read_step(result)
+        self._return += reward
+        self._length += 1
+        if self._saver is None:
+            self._actions.append(action)
+        self._observation = successor = self._read(observation, info, terminated)
+        truncated = truncated or cut or self._length >= self._max_steps
+        # The next reset may write to the same dict.
+        episode, is_life_lost = None, bool(info.get(LIFE_LOST))
+        if terminated or truncated:
+            self._check_spaces()
+            shown = conversions.info_numbers({**info, **as_info(self._parameters)})
+            episode = Episode(0, 0, self._return, self._length, shown)
+            self.start(self._seed, self._episode + 1, upcoming)
+        terminated |= is_life_lost
+        return TimeStep(
+            np.float32(reward), terminated, truncated, successor, self._observation
+        ), episode
+
+    def snapshot(self) -> Arrays:
+        state: dict[str, Any] = {
+            "episode": self._episode,
+            "length": self._length,
+            "return": self._return,
+            "observation": self._observation,
+            "parameters": self._parameters,
+        }
+        if self._saver is not None:
+            state["own"] = np.frombuffer(self._own_snapshot(), np.uint8)
+        elif self._actions:
+            state["actions"] = _stack(self._actions)
+        return {path: np.asarray(leaf) for path, leaf in tensor_file.flatten(state).items()}
+
+    def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
+        """Returns the observation, and whether it had to start a new episode instead."""
+        episode, length = int(saved["episode"]), int(saved["length"])
+        parameters = {k: float(v) for k, v in tensor_file.section(saved, "parameters").items()}
+        template = {"observation": self.start(seed, episode, parameters)}
+        observation = tensor_file.unflatten(template, saved)["observation"]
+        if self._saver is not None and "own" in saved:
+            self._saver.restore(saved["own"].tobytes())
+            self._observation, self._length = observation, length
+            self._return = float(saved["return"])
+        elif length and "own" not in saved:
+            template = {"actions": spaces.map_leaves(lambda _: 0, self._action_space)}
+            for action in _unstack(tensor_file.unflatten(template, saved)["actions"]):
+                if self.step(action)[1] is not None:
+                    break
+        same = jax.tree.all(jax.tree.map(np.array_equal, self._observation, observation))
+        if same and (self._length, self._return) == (length, float(saved["return"])):
+            return observation, False
+        return self.start(seed, episode + 1), True
+
+    def _own_snapshot(self) -> bytes | bytearray:
+        snapshot = self._saver.snapshot()
+        if not isinstance(snapshot, bytes | bytearray):
+            raise InputError(
+                f"The environment's snapshot() must return bytes, not {type(snapshot).__name__}. "
+                "If it is not meant for checkpoints, give it another name."
+            )
+        return snapshot
+
+    def _check_spaces(self) -> None:
+        """An environment may assign its spaces again, as long as they stay the same."""
+        now = self.env.observation_space, self.env.action_space
+        before = self._own_space, self._action_space
+        for role, space, old, form in zip(_ROLES, now, before, self._forms, strict=True):
+            if _form(space) != form:
+                change = f"to {space}" if space is old else f"from {old} to {space}"
+                raise InputError(
+                    f"The environment's {role} changed {change}, but a network's shape is fixed. "
+                    "Keep one space: pad the observations, and mask the actions that do not exist."
+                )
+        if self._action_bounds and _bounds(self.env.action_space) != self._action_bounds:
+            self._action_bounds = None
+            notice(
+                "the bounds of the environment's action_space have changed, but actions are still "
+                "scaled to the first ones. Keep the bounds fixed, and scale inside the environment."
+            )
+
+    def _read(self, observation: Any, info: Mapping[str, Any], is_terminal: bool = False) -> Tree:
+        if self._adds_masks:
+            mask = info.get(spaces.MASK)
+            # Nothing follows a termination, so `action_masks` need not work there.
+            if mask is None and not is_terminal:
+                mask = masks.of_method(self.env)
+            if mask is None:
+                mask = np.ones(self.observation_space[spaces.MASK].shape)  # type: ignore[index]
+            observation = masks.with_mask(self._own_space, observation, mask)
+        elif self._ignores_masks and info.get(spaces.MASK) is not None:
+            raise InputError(
+                "The environment gives an action_mask in a step's info, but not in reset's. Give "
+                "it in both, so that the first action is legal too."
+            )
+        try:
+            return conversions.read_observation(self.observation_space, self._dtypes, observation)
+        except InputError:
+            self._check_spaces()
+            raise
+
+
+def _form(space: Space[Any]) -> Tree:
+    return spaces.form(space) if spaces.is_supported(space) else None
+
+
+def _bounds(space: Space[Any]) -> list[bytes]:
+    boxes = [leaf for leaf in spaces.leaves(space) if isinstance(leaf, Box)]
+    return [bound.tobytes() for box in boxes for bound in (box.low, box.high)]
+
+
+class HostEnvironments:
+    """Several environments in this process, stepped in turn."""
+
+    def __init__(self, members: Sequence[HostEnvironment]) -> None:
+        self._members = members
+        self.num_envs = len(members)
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
+        """Calls a method of each `HostEnvironment`, with that one's own arguments."""
+        pairs = zip(self._members, arguments, strict=True)
+        return [getattr(member, method)(*own) for member, own in pairs]
+
+    def start(self, seed: Sequence[int], parameters: Sequence[Values] = ()) -> Tree:
+        each = parameters or [{}] * self.num_envs
+        return _stack(self.call("start", [([*seed, e], 0, own) for e, own in enumerate(each)]))
+
+    def step(
+        self, actions: Tree, upcoming: Sequence[Values] = (), cut: bool = False
+    ) -> tuple[TimeStep, list[Episode]]:
+        each = zip(_unstack(actions), upcoming or [{}] * self.num_envs, strict=True)
+        timesteps, endings = zip(*self.call("step", [(*own, cut) for own in each]), strict=True)
+        episodes = [episode._replace(env=env) for env, episode in enumerate(endings) if episode]
+        return TimeStep(*map(_stack, zip(*timesteps, strict=True))), episodes
+
+    def snapshot(self) -> Arrays:
+        snapshots = self.call("snapshot", [()] * self.num_envs)
+        return tensor_file.flatten(list(snapshots))
+
+    def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, NDArray[np.bool_]]:
+        """Returns the observations, and which environments had to start a new episode."""
+        sections: dict[str, Arrays] = defaultdict(dict)
+        for path, array in saved.items():
+            env, _, rest = path.partition("/")
+            sections[env][rest] = array
+        arguments = [([*seed, env], sections[str(env)]) for env in range(self.num_envs)]
+        observations, restarted = zip(*self.call("restore", arguments), strict=True)
+        return _stack(observations), np.array(restarted)
+
+
+def _stack(trees: Sequence[Tree]) -> Tree:
+    if isinstance(trees[0], dict | tuple):
+        return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+    return np.array(trees)
+
+
+def _unstack(tree: Tree) -> Sequence[Tree]:
+    if not isinstance(tree, dict | tuple):
+        return list(np.array(tree))
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, row) for row in zip(*map(np.array, leaves), strict=True)]

@@ -1,0 +1,134 @@
+"""Reads a Gymnasium environment's traits, by resetting it and looking at its wrappers."""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+from gymnasium.spaces import Dict, Space
+
+from agents import spaces
+from agents.components.actions import ActionLayout
+from agents.errors import InputError
+from replay_memory.records import Tree
+from runners.environments.host import conventions, conversions, masks, wrappers
+from runners.environments.spec import StatefulWrapper, Traits
+
+_LIKE_A_MASK = re.compile(r"(?i).*(action.?mask|(legal|valid|avail\w*).?actions).*")
+
+
+def is_environment(env: Any) -> bool:
+    names = ("observation_space", "action_space", "reset", "step")
+    return not isinstance(env, type) and all(hasattr(env, name) for name in names)
+
+
+def traits(env: Any) -> Traits:
+    """Resets `env`, which may define its spaces anew, and shows any mask."""
+    info = _first_reset(env)
+    space = declared = env.observation_space
+    action_space, notices = env.action_space, list[str]()
+    if spaces.has_mask(declared):
+        pass
+    elif info.get(spaces.MASK) is not None:
+        space = declared = masks.space_with_mask(declared, info[spaces.MASK])
+    elif (mask := masks.of_method(env)) is None:
+        notices += _unused_masks(declared, info)
+    elif (given := masks.flags(mask).size) == (wanted := ActionLayout(action_space).num_logits):
+        space = masks.space_with_mask(declared, mask)
+    else:
+        notices.append(
+            f"action_masks() gives {given} flags, but {action_space} has {wanted} choices, so the "
+            "mask is not used. Give one flag for each choice."
+        )
+    limit = wrappers.time_limit(env) or wrappers.attribute(env, "max_episode_steps")
+    return Traits(
+        observation_space=space,
+        action_space=spaces.without_huge_bounds(action_space),
+        stack_size=wrappers.attribute(env, "default_stack_size") or 1,
+        time_limit=limit or _ale_limit(env),
+        takes_turns=bool(wrappers.attribute(env, "takes_turns")),
+        declared_spaces=(declared, action_space),
+        wrapper_hiding_bounds=wrappers.hiding_bounds(env),
+        wrappers_with_statistics=wrappers.with_statistics(env),
+        notices=tuple(notices),
+    )
+
+
+def with_seed_checked(env: Any, found: Traits) -> Traits:
+    """Adds what more resets show: a seed that does not decide the first observation, and why."""
+    if found.wrappers_with_statistics or wrappers.with_snapshot(env) or _repeats(env):
+        return found
+    # A wrapper may be there to give the environment Gymnasium's interface.
+    with contextlib.suppress(InputError, TypeError):
+        *outer, core = wrappers.layers(env)
+        if outer and _repeats(core):
+            cause = next((own for own in reversed(outer) if not _repeats(own)), env)
+            stateful = StatefulWrapper(type(cause).__name__, changes_observations=True)
+            return found._replace(wrappers_with_statistics=(stateful,))
+    caution = (
+        "the same seed gave the environment two different first observations, so this run cannot "
+        "be repeated or resumed exactly. `python -m runners.check_env` tells whether the seed is "
+        "ignored or earlier episodes matter."
+    )
+    return found._replace(notices=(*found.notices, caution))
+
+
+def _first_reset(env: Any) -> Mapping[str, Any]:
+    """Checks how `reset` is called, what it returns, and the spaces. Returns its `info`."""
+    own = next(o for o in wrappers.layers(env) if not isinstance(o, wrappers.ADDED_BY_MAKE))
+    try:
+        inspect.signature(own.reset).bind(seed=0, **({} if own is env else {"options": None}))
+    except TypeError:
+        raise InputError(
+            "The environment's reset must take seed and options, as in Gymnasium. Write "
+            "`def reset(self, *, seed=None, options=None)`, and call `super().reset(seed=seed)`."
+        ) from None
+    try:
+        observation, info = reset(env, 0)
+    finally:
+        # A space that cannot be used is also the likeliest cause of a failed reset.
+        spaces.check_supported(env.observation_space, "observation")
+        spaces.check_supported(env.action_space, "action")
+    _read(env, observation)
+    return info
+
+
+def _read(env: Any, observation: Any) -> Tree:
+    space = env.observation_space
+    dtypes = spaces.map_leaves(spaces.dtype_of, space)
+    return conversions.read_observation(space, dtypes, observation)
+
+
+def reset(env: Any, seed: int) -> tuple[Any, Mapping[str, Any]]:
+    wrappers.renew_physics(getattr(env, "unwrapped", env))
+    try:
+        return conversions.read_reset(env.reset(seed=seed))
+    except Exception as error:
+        conventions.explain(error)
+        raise
+
+
+def _repeats(env: Any) -> bool:
+    """Another seed comes between, since a running mean of one observation would repeat."""
+
+    def first(seed: int) -> list[bytes]:
+        return [leaf.tobytes() for leaf in jax.tree.leaves(_read(env, reset(env, seed)[0]))]
+
+    before, _, after = first(0), first(1), first(0)
+    return before == after
+
+
+def _unused_masks(space: Space[Any], info: Mapping[str, Any]) -> Iterator[str]:
+    for key in [*info, *(space.keys() if isinstance(space, Dict) else ())]:
+        if key != spaces.MASK and _LIKE_A_MASK.fullmatch(str(key)):
+            yield (
+                f"the environment gives {key!r}, which does not restrict the actions. If it "
+                "should, give one flag for each choice under the key 'action_mask'."
+            )
+
+
+def _ale_limit(env: Any) -> int | None:
+    """ALE's own environments count frames, of which a step takes one or more."""
+    return getattr(getattr(env, "spec", None), "kwargs", {}).get("max_num_frames_per_episode")

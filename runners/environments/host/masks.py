@@ -1,0 +1,42 @@
+"""Moves an action mask from `info` or `action_masks()` into the observation, where agents look."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Dict, MultiBinary, Space
+from numpy.typing import NDArray
+
+from agents.errors import InputError
+from agents.spaces import MASK, join_mask
+from replay_memory.records import Tree
+from runners.environments.host import wrappers
+
+# What Stable-Baselines3's MaskablePPO calls.
+METHOD = "action_masks"
+
+
+def of_method(env: Any) -> Any:
+    """Returns what `action_masks` gives now, as a method or an attribute, or None without one."""
+    found = wrappers.attribute(env, METHOD)
+    return found() if callable(found) else found
+
+
+def flags(mask: Any) -> NDArray[np.bool_]:
+    try:
+        return np.asarray(join_mask(mask), float).ravel() != 0
+    except (TypeError, ValueError):
+        raise InputError(
+            f"An action mask must hold a flag for each choice, not {mask!r}."
+        ) from None
+
+
+def space_with_mask(space: Space[Any], mask: Any) -> Dict:
+    parts = space.spaces if isinstance(space, Dict) else {"observation": space}
+    return Dict({**parts, MASK: MultiBinary(flags(mask).size)})
+
+
+def with_mask(space: Space[Any], observation: Tree, mask: Any) -> dict[str, Tree]:
+    """`space` is the environment's own."""
+    has_keys = isinstance(space, Dict) and isinstance(observation, Mapping)
+    return {**(observation if has_keys else {"observation": observation}), MASK: flags(mask)}

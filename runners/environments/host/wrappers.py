@@ -1,0 +1,81 @@
+"""Looks through the wrappers around a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.spaces import Box
+from gymnasium.wrappers import (
+    NormalizeObservation,
+    NormalizeReward,
+    OrderEnforcing,
+    PassiveEnvChecker,
+    TimeLimit,
+)
+
+from agents import spaces
+from runners.environments.spec import StatefulWrapper
+
+ADDED_BY_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
+_OF_REWARDS = (NormalizeReward, gymnasium.RewardWrapper)
+
+
+def layers(env: Any) -> list[Any]:
+    """Returns the wrappers from the outside in, and then the environment itself."""
+    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def attribute(env: Any, name: str) -> Any:
+    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
+def time_limit(env: Any) -> int | None:
+    limits = (getattr(layer, "_max_episode_steps", None) for layer in layers(env))
+    return min(filter(None, limits), default=None)
+
+
+def with_snapshot(env: Any) -> Any:
+    """Returns the layer that can save itself, unless a wrapper around it may have state too."""
+    for layer in layers(env):
+        if hasattr(layer, "snapshot") and hasattr(layer, "restore"):
+            return layer
+        if not isinstance(layer, ADDED_BY_MAKE):
+            break
+    return None
+
+
+def hiding_bounds(env: Any) -> str | None:
+    """Names the wrapper, such as ClipAction, that shows bounded actions as unbounded."""
+
+    def is_bounded(layer: Any) -> bool:
+        space = getattr(layer, "action_space", None)
+        return isinstance(space, Box) and bool(spaces.has_bounds(space).all())
+
+    if is_bounded(env) or not isinstance(env.action_space, Box):
+        return None
+    return next((type(own).__name__ for own in layers(env)[:-1] if is_bounded(own.env)), None)
+
+
+def with_statistics(env: Any) -> tuple[StatefulWrapper, ...]:
+    """Returns the wrappers that keep a running mean and variance, as normalising ones do."""
+
+    def is_running(holder: Any) -> bool:
+        names = getattr(holder, "__dict__", {})
+        return "mean" in names and not {"count", "n"}.isdisjoint(names)
+
+    return tuple(
+        StatefulWrapper(type(own).__name__, not isinstance(own, _OF_REWARDS))
+        for own in layers(env)[:-1]
+        if isinstance(own, NormalizeObservation | NormalizeReward)
+        or any(map(is_running, [own, *vars(own).values()]))
+    )
+
+
+def renew_physics(core: Any) -> None:
+    """Gives BipedalWalker or CarRacing a new Box2D world, as LunarLander's own reset does.
+
+    A world orders its contacts by the bodies that it has held, so earlier episodes would matter.
+    """
+    # A subclass with a constructor of its own may have added bodies, which would be lost.
+    if type(core).__init__.__qualname__ in ("BipedalWalker.__init__", "CarRacing.__init__"):
+        core._destroy()
+        core.world = type(core.world)(gravity=tuple(core.world.gravity))

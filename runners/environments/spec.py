@@ -1,0 +1,61 @@
+"""What every adapter tells of its environment, and of each finished episode."""
+
+from typing import Any, NamedTuple
+
+from gymnasium.spaces import Space
+
+from agents import spaces
+from agents.errors import InputError
+
+Spaces = tuple[Space[Any], Space[Any]]  # Of observations, and of actions.
+
+
+class StatefulWrapper(NamedTuple):
+    name: str
+    changes_observations: bool
+
+
+class Traits(NamedTuple):
+    """What an agent and the runner need to know about an environment.
+
+    Attributes:
+        others: For a player of a game, the other players' observation and action spaces.
+        declared_spaces: The observation and action spaces without the mask of `action_masks()`,
+            and with huge bounds as the environment wrote them. An agent may be built on those.
+        wrapper_hiding_bounds: The name of one, such as ClipAction, that unbounds the actions.
+        wrappers_with_statistics: Those whose state no checkpoint holds.
+        notices: What else the user should know.
+    """
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    stack_size: int
+    time_limit: int | None
+    takes_turns: bool = False
+    others: Spaces | None = None
+    declared_spaces: Spaces | None = None
+    wrapper_hiding_bounds: str | None = None
+    wrappers_with_statistics: tuple[StatefulWrapper, ...] = ()
+    notices: tuple[str, ...] = ()
+
+    def check_fit(self, wanted: Spaces, name: str) -> None:
+        """Refuses an environment whose values differ in form from those that an agent knows."""
+        own = self.observation_space, self.action_space
+        if list(map(spaces.form, wanted)) == list(map(spaces.form, self.declared_spaces or own)):
+            return
+        for role, given, known in zip(("observation", "action"), own, wanted, strict=True):
+            if spaces.form(given) != spaces.form(known):
+                raise InputError(
+                    f"The {name}'s {role}_space is {given}, but the agent's is {known}. Bind an "
+                    "environment with the same spaces."
+                )
+
+
+class Episode(NamedTuple):
+    """A finished episode. `step` is the run's step count when it ended."""
+
+    step: int
+    env: int
+    total_reward: float
+    length: int
+    info: dict[str, float]

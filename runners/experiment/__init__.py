@@ -1,0 +1,1 @@
+"""One run: building it from gin, opening its folder, training and evaluating."""

@@ -1,0 +1,72 @@
+"""Works out the memory that a run needs, before anything is allocated."""
+
+import math
+
+import jax
+
+from agents import spaces
+from agents.errors import InputError
+from agents.off_policy import OffPolicyAgent
+from replay_memory import Ring
+from replay_memory.records import Tree
+from runners.core.loop import Loop
+from runners.support import machine
+
+_DEVICE_SHARE = 0.75
+
+
+def describe_memory(loop: Loop) -> str:
+    agent_state, state = loop.shapes
+    parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent_state.params))
+    total, replay, apart = size_of(loop.shapes), size_of(state.ring), ""
+    if machine.shares_memory():
+        total, replay = total + size_on_host(loop), replay + size_on_host(loop)
+    elif size_on_host(loop):
+        apart = (
+            f" Another {_size(size_on_host(loop))} of observations lie on the host, which has "
+            f"{_size(machine.host_memory())}."
+        )
+    return (
+        f"Memory: {_size(total)} in all, {_size(replay)} of it replay, of "
+        f"{_size(machine.available())} on this machine.{apart} The agent has {parameters:,} "
+        "parameters."
+    )
+
+
+def crowds_device(loop: Loop) -> bool:
+    """Returns whether a replay would leave an accelerator too little room for the updates."""
+    is_movable = not machine.shares_memory() and isinstance(loop.ring, Ring)
+    return is_movable and size_of(loop.shapes) > _DEVICE_SHARE * machine.available()
+
+
+def size_on_host(loop: Loop) -> int:
+    ring_state = loop.shapes[1].ring
+    is_apart = isinstance(loop.ring, Ring) and loop.ring.host_store
+    return size_of(ring_state.observations.shapes) if is_apart and ring_state else 0
+
+
+def check_memory(loop: Loop) -> None:
+    on_host = size_on_host(loop) + (size_of(loop.shapes) if machine.shares_memory() else 0)
+    if size_of(loop.shapes) > machine.available() or on_host > machine.host_memory():
+        raise InputError(
+            f"This run does not fit in memory. {describe_memory(loop)}\n"
+            "Lower ReplayBuffer.replay_capacity or Runner.num_envs, or use a smaller network."
+        )
+    agent = loop.agent.unwrapped
+    if isinstance(agent, OffPolicyAgent):
+        inputs = sum(math.prod(leaf.shape) for leaf in spaces.leaves(agent.observation_space))
+        # Networks read an example's two observations as float32.
+        batch = agent.replay.batch_size * 2 * 4 * inputs * agent.stack_size
+        if batch > machine.available():
+            raise InputError(
+                f"One batch takes {_size(batch)}, which does not fit in this machine's "
+                f"{_size(machine.available())} of memory. Lower ReplayBuffer.batch_size."
+            )
+
+
+def size_of(shapes: Tree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

@@ -1,0 +1,76 @@
+"""The plain-data part of a run's state: its counters, running means and best score."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+from agents.agent import OWN_UPDATES
+from runners.environments.spec import Episode
+
+Means = dict[str, list[float]]  # Each is a sum and a count.
+
+
+class Standing(TypedDict):
+    """The scores of one phase, 'train' or 'eval'."""
+
+    latest: float
+    best: float
+    since_best: int
+
+
+@dataclasses.dataclass
+class Progress:
+    iteration: int = 0
+    iteration_start: int = 0
+    updates: int = 0
+    wall_seconds: float = 0.0
+    training_seconds: float = 0.0
+    training_means: Means = dataclasses.field(default_factory=dict)
+    standings: dict[str, Standing] = dataclasses.field(default_factory=dict)
+    evaluated_on: dict[str, str] | None = None
+
+    def evaluate_on(self, environment: dict[str, str]) -> None:
+        """Forgets the evaluations so far if they were of another environment."""
+        if environment != self.evaluated_on:
+            self.standings.pop("eval", None)
+            self.evaluated_on = environment
+
+    def finish_iteration(self, step: int, phase: str, score: float | None) -> bool:
+        """Moves on to the next iteration, and returns whether this one scored best."""
+        self.iteration, self.iteration_start = self.iteration + 1, step
+        self.training_seconds, self.training_means = 0.0, {}
+        if score is None:
+            return False
+        old = self.standings.get(phase)
+        if old is None or score > old["best"]:
+            self.standings[phase] = Standing(latest=score, best=score, since_best=0)
+            return True
+        old["latest"], old["since_best"] = score, old["since_best"] + 1
+        return False
+
+
+def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
+    for episode in episodes:
+        for name, value in {**episode.info, "return": episode.total_reward}.items():
+            total, count = means.get(name, (0.0, 0))
+            if math.isfinite(total + value):
+                means[name] = [total + value, count + 1]
+    return means
+
+
+def average_updates(sums: dict[str, float], updates: int) -> dict[str, float | None]:
+    """Returns each sum's mean over the updates. In a team, those are its own learner's."""
+    means: dict[str, float | None] = {}
+    for key, total in sums.items():
+        name, _, player = key.partition("/")
+        count = sums.get(f"{OWN_UPDATES}/{player}", updates)
+        means[key] = int(total) if name == OWN_UPDATES else total / count if count else None
+    return means
+
+
+def summarise(means: Means, phase: str) -> dict[str, Any]:
+    """Returns the phase's return, its number of episodes, and the means of its `info` numbers."""
+    averages = {f"{phase}_{name}": total / count for name, (total, count) in sorted(means.items())}
+    episodes = int(means.get("return", (0, 0))[1])
+    return {f"{phase}_return": None, **averages, f"{phase}_episodes": episodes}

@@ -1,0 +1,263 @@
+"""An experiment as gin describes it: built and checked first, and only then run in its folder."""
+
+import contextlib
+import copy
+import dataclasses
+import os
+import re
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import gin
+
+from agents import spaces
+from agents.agent import Agent, Mode
+from agents.errors import InputError, notice
+from agents.policy import description
+from agents.settings import Count, Fixed, Limit, Natural, Seed, Settings, Size, annotations, checked
+from runners.core.clock import MOST_ENVIRONMENTS
+from runners.core.loop import Loop
+from runners.drivers import Driver
+from runners.drivers.choosing import create_driver
+from runners.environments import builder, factories
+from runners.environments.checker import cautions
+from runners.environments.curricula import parameters
+from runners.environments.curricula.curricula import Course
+from runners.environments.spec import Traits
+from runners.experiment import memory_checks, opening
+from runners.experiment.building import imitation, stored_spaces
+from runners.experiment.building.agent import create_agent
+from runners.experiment.evaluation import Evaluation
+from runners.gin_config import bindings, operative
+from runners.storage import folder
+from runners.support.errors import failing_on_exit
+from runners.support.process_settings import tune_process
+
+Location = str | os.PathLike  # type: ignore[type-arg]
+
+
+@gin.configurable(module="runners.runner")
+@dataclasses.dataclass(eq=False)
+class Runner(Settings):
+    """Trains an agent, and evaluates it after each iteration. Building one writes nothing.
+
+    Attributes:
+        base_dir: The run's folder. By default, a new one under runs/.
+        create_agent_fn: Called with the environment. By default, `create_agent`.
+        create_environment_fn: By default, the built-in factory that has a name bound.
+        seed: Decides every random number.
+        num_envs: Environments that step together. Their steps add up.
+        worker_processes: Whether host environments step in other processes.
+        envs_per_worker: The environments that each of those holds, and steps in turn.
+        replay_on_host: Whether the replay's observations lie in the host's memory. By default they
+            do if the run would fill three quarters of an accelerator.
+        num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
+        training_steps: Steps in an iteration, rounded up to whole rounds or rollouts.
+        evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
+            turns it off.
+        evaluation_episodes: If set, evaluation plays this many episodes instead.
+        max_steps_per_episode: Truncates episodes, beside the environment's own limit.
+        clip_rewards: Whether the learner sees rewards clipped to [-1, 1]. Logs never do.
+        log_every_n: Iterations between writes of the logs. No line is dropped.
+        keep_policy_every: Iterations between the policies that are kept in policies/.
+        initial_policy: A policy file or a run's folder, whose weights a new run starts from.
+        target_return: Stops once the score reaches this. The score is the evaluation return, or
+            the training return if there is no evaluation.
+        patience: Stops after this many iterations without a better score.
+        callbacks: Each is called with each iteration's metrics.
+    """
+
+    base_dir: Location | None = None
+    create_agent_fn: Callable[..., Agent] | None = None
+    create_environment_fn: Fixed[Callable[..., Any] | None] = None
+    _: dataclasses.KW_ONLY
+    seed: Fixed[Seed] = 0
+    num_envs: Fixed[Annotated[Count, Limit(MOST_ENVIRONMENTS)]] = 1
+    worker_processes: bool = False
+    envs_per_worker: Size = 1
+    replay_on_host: bool | None = None
+    num_iterations: Natural = 200
+    training_steps: Count = 250_000
+    evaluation_steps: Natural = 125_000
+    evaluation_episodes: Natural | None = None
+    max_steps_per_episode: Count | None = None
+    clip_rewards: bool = False
+    log_every_n: Count = 1
+    keep_policy_every: Count | None = None
+    initial_policy: Fixed[Location | None] = None
+    target_return: float | None = None
+    patience: Count | None = None
+    callbacks: tuple[Callable[..., Any], ...] = ()
+
+    evaluates: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        tune_process()
+        with failing_on_exit(), contextlib.ExitStack() as opened:
+            with bindings.recording() as called:
+                factory = self.create_environment_fn or factories.default_factory()
+                source = builder.Source(factory, self.worker_processes, self.envs_per_worker)
+                opened.callback(source.close)
+                source.check_count(self.num_envs)
+                env, course = source.open(), parameters.course()
+            self._environment = bindings.literals(called)
+            self._traits = source.traits(env)
+            self.agent = self._create_agent(env)
+            self.driver = self._open_training(env, course, source)
+            with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
+                self.evaluation = self._open_evaluation(source)
+            self._evaluation_environment = bindings.literals(called)
+            self._tell_cautions(source.traits(env))
+            self.settings = self._describe()
+            self.config = operative.settle(self)
+            self.close = weakref.finalize(self, opened.pop_all().close)
+        self.base_dir = os.path.expanduser(self.base_dir or self._default_folder())
+
+    @property
+    def iteration_steps(self) -> int:
+        unit = self.agent.memory.round_size(self.num_envs)
+        return -(-self.training_steps // unit) * unit
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What a policy file needs to open its environment again."""
+        scope = f"{bindings.EVALUATION_SCOPE}/"
+        chosen = self._evaluation_environment or self._environment
+        environment = {key.removeprefix(scope): value for key, value in chosen.items()}
+        environment["Runner.max_steps_per_episode"] = repr(self.max_steps_per_episode)
+        if self.create_environment_fn is not None:
+            environment["Runner.create_environment_fn"] = _name(self.create_environment_fn)
+        stateful = self._traits.wrappers_with_statistics
+        if unsaved := [wrapper.name for wrapper in stateful if wrapper.changes_observations]:
+            return {"environment": environment, "unsaved_wrappers": unsaved}
+        return {"environment": environment}
+
+    def dry_run(self) -> str:
+        """Makes every check that precedes training. Returns the config and the memory needed."""
+        opening.check(self)
+        return f"{self.config}\n# {memory_checks.describe_memory(self.driver.loop)}"
+
+    def run_experiment(self) -> None:
+        """Trains, from where the run in `base_dir` stopped if there is one."""
+        with opening.opened(self) as training:
+            if training is not None:
+                training.run()
+        self.close()
+
+    def for_seed(self, seed: int, base_dir: Location) -> "Runner":
+        """Returns the runner of another seed, which shares this one's compiled programs."""
+        twin = copy.copy(self)
+        twin.seed, twin.base_dir, twin.driver = seed, base_dir, copy.copy(self.driver)
+        twin.settings = twin._describe()
+        twin.config = re.sub(r"(?m)^(\w*Runner\.seed = ).*", rf"\g<1>{seed}", self.config)
+        return twin
+
+    def _create_agent(self, env: Any) -> Agent:
+        traits = self._traits
+        if self.base_dir:
+            traits = stored_spaces.as_begun(traits, Path(self.base_dir).expanduser())
+        agent = self.create_agent_fn(env) if self.create_agent_fn else create_agent(traits)
+        if not isinstance(agent, Agent):
+            raise InputError(f"Runner.create_agent_fn must return an Agent, not {agent!r}.")
+        self._traits.check_fit((agent.observation_space, agent.action_space), "environment")
+        return agent
+
+    def _tell_cautions(self, own: Traits) -> None:
+        every = [own, self.evaluation.traits] if self.evaluation else [own]
+        found = [text for traits in every for text in cautions.of_traits(traits)]
+        has_mask = spaces.has_mask(own.observation_space)
+        if has_mask and not spaces.has_mask(self.agent.observation_space):
+            found.append(
+                "this agent was built without the mask of action_masks(), so it takes illegal "
+                "actions too. A new run with the built-in create_agent uses the mask."
+            )
+        for text in dict.fromkeys(found + self.agent.notices):
+            notice(text)
+
+    def _open_training(self, env: Any, course: Course | None, source: builder.Source) -> Driver:
+        loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
+        if self.replay_on_host or (
+            self.replay_on_host is None and memory_checks.crowds_device(loop)
+        ):
+            loop = Loop(
+                self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards, observations_on_host=True
+            )
+        if self.num_iterations:
+            # Sizes that fit no memory may also overflow in tracing, or take long to open.
+            memory_checks.check_memory(loop)
+        driver = create_driver(loop, source, env, self.max_steps_per_episode, course)
+        imitation.check_room(loop)
+        driver.trace()
+        return driver
+
+    def _open_evaluation(self, source: builder.Source) -> Evaluation | None:
+        episodes = self.evaluation_episodes
+        if not self.evaluates or not (self.evaluation_steps if episodes is None else episodes):
+            return None
+        return Evaluation(
+            self.agent.unwrapped,
+            source,
+            episodes=episodes,
+            steps=self.evaluation_steps,
+            num_envs=self.num_envs,
+            max_steps=self.max_steps_per_episode,
+        )
+
+    def _describe(self) -> dict[str, Any]:
+        fields = {name: _plain(getattr(self, name)) for name in annotations(Runner)}
+        del fields["base_dir"], fields["create_agent_fn"]
+        return {
+            "runner": {"class": "Runner", "fields": {**fields, "evaluates": self.evaluates}},
+            "agent": description.describe(self.agent),
+            "environment": self._environment,
+            "evaluation": self._evaluation_environment,
+        }
+
+    def _default_folder(self) -> Location:
+        bound: Location | None = gin.get_bindings(type(self), False).get("base_dir")
+        names = [value for key, value in self._environment.items() if key.endswith("_name")]
+        label = "_".join(
+            [type(self.agent.unwrapped).__name__, *(name.strip("'") for name in names)]
+        )
+        return bound or folder.new_folder(label)
+
+
+@gin.configurable(module="runners.runner")
+@dataclasses.dataclass(eq=False)
+class TrainRunner(Runner):
+    """Trains without evaluating, so it opens no second environment."""
+
+    evaluates: ClassVar[bool] = False
+
+
+def _name(function: Any) -> str:
+    return bindings.reference_to(function) or repr(
+        getattr(function, "__name__", type(function).__name__)
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return _name(value) if callable(value) else value
+
+
+@gin.configurable(module="runners.run_experiment", allowlist=["schedule"])
+@checked
+def create_runner(
+    base_dir: Any = None,
+    create_agent_fn: Callable[..., Any] | None = None,
+    schedule: Literal[
+        "continuous_train_and_eval", "continuous_train"
+    ] = "continuous_train_and_eval",
+) -> Runner:
+    """Creates a `Runner`, or for the schedule 'continuous_train' a `TrainRunner`."""
+    given = {"base_dir": base_dir, "create_agent_fn": create_agent_fn}
+    cls = TrainRunner if schedule == "continuous_train" else Runner
+    runner: Runner = cls(**{name: value for name, value in given.items() if value is not None})
+    return runner

@@ -1,0 +1,1 @@
+"""Other projects' files: datasets, recordings, policies, ONNX models and video."""

@@ -1,0 +1,140 @@
+"""Reads and writes Minari datasets on disk. Nothing is ever downloaded."""
+
+import contextlib
+import io
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.spaces import Space
+
+from agents.errors import InputError
+from runners.formats.recordings import Recording, Trajectory
+from runners.support import extras
+
+_ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
+_METADATA, _EPISODES = "metadata.json", "main_data.hdf5"
+_HDF5_OVERHEAD_BYTES = 256 << 10
+
+
+def _minari(module: str) -> Any:
+    for needed in ("h5py", "PIL"):
+        extras.require(needed, "imitation", "A Minari dataset")
+    return extras.require(f"minari.{module}", "imitation", "A Minari dataset")
+
+
+def root() -> Path:
+    """Minari's own function for this would create the folder."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
+
+
+def is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text))
+
+
+def data_folder(folder: Path) -> Path | None:
+    """Returns where a dataset keeps its data, if `folder` is a dataset's or that place itself."""
+    return next((data for data in (folder / "data", folder) if (data / _METADATA).is_file()), None)
+
+
+def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
+    storages = _minari("dataset.minari_storage").MinariStorage
+    try:
+        # Without its spaces, Minari would make the environment, importing what the file names.
+        if not {"observation_space", "action_space"} <= set(storages.read_raw_metadata(data)):
+            raise InputError(
+                f"{source} does not store its spaces. If you trust it, load it with Minari and "
+                "save it again."
+            )
+        storage = storages.read(data)
+        count = min(storage.total_episodes, max_episodes or storage.total_episodes)
+        episodes = [
+            Trajectory(e["observations"], e["actions"], e["rewards"], bool(e["terminations"][-1]))
+            for e in (storage.get_episodes(range(count)) if count else ())
+            if len(e["rewards"])
+        ]
+    except InputError:
+        raise
+    except (AssertionError, ImportError, LookupError, OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read the Minari dataset {source}: {error!r}. Record it again."
+        ) from None
+    return Recording(source, storage.observation_space, storage.action_space, episodes)
+
+
+def check_writable(folder: Path) -> None:
+    _minari("dataset.minari_storage")
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} already exists. Remove it, or choose another name.")
+
+
+def write(
+    folder: Path,
+    dataset_id: str,
+    observation_space: Space[Any],
+    action_space: Space[Any],
+    episodes: Iterable[Trajectory],
+) -> None:
+    """Takes one episode at a time. The folder appears whole, or not at all."""
+    check_writable(folder)
+    storages = _minari("dataset.minari_storage").MinariStorage
+    buffers = _minari("data_collector").EpisodeBuffer
+    folder = folder.absolute()
+    with contextlib.ExitStack() as closing:
+        with _writing(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(dir=folder.parent, prefix=".")
+            (partial := Path(closing.enter_context(scratch), "dataset")).mkdir()
+            storage = storages.new(
+                partial / "data", observation_space, action_space, jpeg_encoding=False
+            )
+        # Taking an episode may step an environment, whose errors are not those of a write.
+        for episode in episodes:
+            with _writing(folder):
+                _check_room(partial / "data" / _EPISODES, episode)
+                storage.update_episodes([buffers(**_fields(episode))])
+        with _writing(folder):
+            version = extras.require("minari", "imitation", "A Minari dataset").__version__
+            storage.update_metadata({"dataset_id": dataset_id, "minari_version": version})
+            with contextlib.suppress(FileNotFoundError):
+                folder.rmdir()
+            partial.rename(folder)
+
+
+def _check_room(path: Path, episode: Trajectory) -> None:
+    """HDF5 can crash when a write fails, so a plain write of that size goes first."""
+    size = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(episode))
+    with path.open("ab") as file:
+        length = file.tell()
+        file.write(bytes(size + _HDF5_OVERHEAD_BYTES))
+        file.truncate(length)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        # After a failed write, h5py prints a traceback for each object that it closes.
+        with contextlib.redirect_stderr(io.StringIO()):
+            yield
+    except (OSError, RuntimeError) as error:
+        # HDF5 gives the error's number only in its text.
+        number = re.search(r"errno = (\d+)", str(error))
+        cause = os.strerror(int(number[1])) if number else getattr(error, "strerror", None)
+        raise InputError(f"Cannot write {folder}: {cause or error}.") from None
+
+
+def _fields(episode: Trajectory) -> dict[str, Any]:
+    is_last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
+    return {
+        "observations": episode.observations,
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+        "terminations": is_last & episode.terminated,
+        "truncations": is_last & (not episode.terminated),
+        "infos": {},
+    }

@@ -1,0 +1,1 @@
+"""Reads the .demo recordings of Unity ML-Agents."""

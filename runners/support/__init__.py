@@ -1,0 +1,1 @@
+"""What any command needs: flags, extras, signals, child processes and process settings."""

@@ -1,0 +1,81 @@
+"""What every command shares: short help, and the exit status for each way of ending."""
+
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from absl import flags
+
+from agents.errors import InputError
+from runners.support import output, watchdog
+from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
+
+
+def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = False) -> NoReturn:
+    """Parses the flags, calls `main`, with the positional arguments if it takes any, and exits."""
+    if {"-h", "--help"} & set(sys.argv[1:]):
+        own = flags.FLAGS.get_key_flags_for_module(sys.modules["__main__"])
+        # Absl adds a second line to a repeatable flag's help.
+        lines = (f"  --{flag.name:<18}{flag.help}".partition(";\n")[0] for flag in own)
+        print(usage, *lines, sep="\n")
+        sys.exit(0)
+    with output.forgiving() as stdout:
+        try:
+            with watchdog.watching():
+                main(*_parse(takes_arguments))
+        except InputError as error:
+            _exit(2, f"Error: {error.message}")
+        except RunError as error:
+            _exit(1, f"Error: {error.message}")
+        except SystemExit as error:
+            is_message = isinstance(error.code, str)
+            _exit(1, str(error) if is_message else f"Error: {exit_as_failure(error)}")
+        except Interrupted as stop:
+            _exit(128 + stop.signal_number, f"{stop} The same command resumes.")
+        except Aborted as stop:
+            _exit(128 + stop.signal_number, f"{stop} The last checkpoint stays.")
+        except KeyboardInterrupt:
+            _exit(128 + signal.SIGINT, "Interrupted.")
+        finally:
+            # Environments that are still open close at exit. If one hangs, Ctrl-C just ends it.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+        stdout.flush()
+        if stdout.error:
+            _exit(1, f"Error: Cannot write to the standard output: {stdout.error.strerror}.")
+    sys.exit(0)
+
+
+def define_policy_flags() -> None:
+    """Defines the flags of a command that takes a policy."""
+    own: dict[str, Any] = {"module_name": sys.argv[0]}
+    flags.DEFINE_string("policy", None, "A run's folder, or a policy file.", **own)
+    flags.DEFINE_multi_string("gin_bindings", [], "For the environment. Repeatable.", **own)
+    flags.DEFINE_multi_string("imports", [], "Your module that it needs. Repeatable.", **own)
+
+
+def policy_flags() -> tuple[str, list[str]]:
+    """Returns the policy's path, and the modules to import for it."""
+    given = flags.FLAGS
+    if given.policy is None:
+        raise InputError("Give --policy, a run's folder or a policy file. See --help.")
+    return given.policy, [name.strip() for names in given.imports for name in names.split(",")]
+
+
+def _parse(takes_arguments: bool) -> list[str]:
+    try:
+        arguments: list[str] = flags.FLAGS(sys.argv)[1:]
+    except flags.Error as error:
+        raise InputError(f"{error}\nSee --help.") from None
+    if arguments and not takes_arguments:
+        raise InputError(
+            f"Unexpected argument {arguments[0]!r}. Give each value its own flag, and put quotes "
+            "around a value that holds spaces. See --help."
+        )
+    return arguments
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,34 @@
+"""The memory and the cores that this process may use."""
+
+import os
+
+import jax
+
+from runners.support import cgroups
+
+# The variables by which XLA and the BLAS libraries size their thread pools.
+THREAD_COUNTS = ("NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def shares_memory() -> bool:
+    """Returns whether the device's memory is the host's."""
+    return jax.default_backend() == "cpu"
+
+
+def available() -> float:
+    if statistics := jax.devices()[0].memory_stats():
+        return int(statistics["bytes_limit"])
+    return host_memory()
+
+
+def host_memory() -> float:
+    limits = [cgroups.memory_limit()]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    return min(limits)
+
+
+def cores() -> list[int]:
+    """Returns the cores that this process may run on."""
+    every = range(os.cpu_count() or 1)
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else every)

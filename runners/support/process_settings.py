@@ -1,0 +1,55 @@
+"""Settings of the whole process that speed up training."""
+
+import ctypes
+import functools
+import os
+import platform
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from runners.support import compile_cache
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 256 << 20
+_CACHE_BYTES = 256 << 20
+_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16384"
+
+
+@functools.cache
+def tune_process() -> None:
+    # A batch of random numbers is then one kernel, not a hundred. XLA reads this only as it starts.
+    if _SMALL_LOOPS not in (xla_flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{_SMALL_LOOPS} {xla_flags}"
+    # The host waits for every action anyway, so handing calls to another thread only adds delay.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise an update's large temporaries are mapped, zeroed and unmapped at every call.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    # A cache that the user has named is in use from the start.
+    compile_cache.heal()
+
+
+def own_xla_flags() -> list[str]:
+    """Returns the user's flags, without those that only ask for dumps."""
+    flags = os.environ.get("XLA_FLAGS", "").split()
+    return sorted(f for f in flags if f != _SMALL_LOOPS and not f.startswith("--xla_dump"))
+
+
+@functools.cache
+def cache_programs() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "levodopa").expanduser()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()
+        compile_cache.heal()

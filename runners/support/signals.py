@@ -1,0 +1,61 @@
+"""Puts off SIGINT, SIGTERM and SIGHUP until the run can save."""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import ClassVar
+
+from runners.support import watchdog
+from runners.support.errors import Aborted
+
+Handler = Callable[[int, object], None]
+
+
+class Signalled(Exception):
+    """Unwinds to where the run can save."""
+
+
+def stop_signals() -> list[int]:
+    """Leaves out SIGHUP if it is ignored, as under `nohup`."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [*watchdog.ABORTING, signal.SIGHUP] if hangs_up else [*watchdog.ABORTING]
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
+    """Only the main thread can handle signals, so in another this does nothing."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+class Signals:
+    # Off in a sweep's processes, which get a signal both from its sender and from the sweep.
+    second_aborts: ClassVar[bool] = True
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._since = 0.0
+
+    def deferred(self) -> contextlib.AbstractContextManager[None]:
+        return handling(stop_signals(), self._note)
+
+    def heed(self) -> None:
+        if self.received is not None:
+            raise Signalled
+
+    def _note(self, number: int, frame: object) -> None:
+        if self.received is None:
+            self.received, self._since = number, time.monotonic()
+            watchdog.acknowledge()
+            name = signal.Signals(number).name
+            # A stream raises this if the signal came in the middle of a write to it.
+            with contextlib.suppress(RuntimeError):
+                print(f"Got {name}: saving, then stopping. {watchdog.HINT}", file=sys.stderr)
+        elif self.second_aborts and watchdog.aborts(number, time.monotonic() - self._since):
+            raise Aborted(number)
