@@ -189,8 +189,8 @@ class Agent(Settings, abc.ABC):
 OWN_UPDATES = "new_updates"
 
 
-class Lesson(NamedTuple):
-    """The result of a lesson. `metrics` are sums over its `updates`."""
+class LearnerOutput(NamedTuple):
+    """The result of a learner step. `metrics` are sums over its `updates`."""
 
     state: AgentState
     ring_state: RingState
@@ -203,10 +203,10 @@ class Memory(abc.ABC):
     def ring(self, num_envs: int, stack_size: int) -> Ring: ...
 
     @abc.abstractmethod
-    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
-        """Returns how many lessons are due within the first `steps` environment steps."""
+    def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        """Returns how many learner steps are due within the first `steps` environment steps."""
 
-    def round_size(self, num_envs: int) -> int:
+    def iteration_unit(self, num_envs: int) -> int:
         """Returns the number of steps of which an iteration is a multiple."""
         return num_envs
 
@@ -219,7 +219,7 @@ class Memory(abc.ABC):
         ring_state: RingState,
         key: jax.Array,
         step: jax.Array,
-    ) -> Lesson: ...
+    ) -> LearnerOutput: ...
 
 
 AGENTS: dict[str, type[Agent]] = {}

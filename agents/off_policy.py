@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents import spaces
-from agents.agent import Agent, AgentState, Lesson, Memory
+from agents.agent import Agent, AgentState, LearnerOutput, Memory
 from agents.components.augmentation import augment_batch
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
@@ -90,14 +90,14 @@ class Replay(Memory):
         """Returns the step from which periods count."""
         return max(self.warm_up, (self.span - 1) * num_envs)
 
-    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+    def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         return np.maximum(steps - self.start(num_envs), 0) // self.period * self.repeats
 
     def batch_size(self, agent: Agent, ring: Ring) -> int:
         return self.buffer.batch_size
 
     def draw(self, ring: Ring, state: RingState, key: jax.Array, size: int) -> sampling.Selection:
-        """Picks steps evenly from those that a lesson learns from."""
+        """Picks steps evenly from those that a learner step learns from."""
         return sampling.uniform(ring, state, key, size)
 
     def learn(
@@ -109,7 +109,7 @@ class Replay(Memory):
         key: jax.Array,
         step: jax.Array,
         rewards: views.Rewards | None = None,
-    ) -> Lesson:
+    ) -> LearnerOutput:
         sample_key, update_key = jax.random.split(key)
         batch_size = max(self.buffer.batch_size // (self.sequence_length or 1), 1)
         if self.prioritized:
@@ -131,7 +131,7 @@ class Replay(Memory):
             size = jnp.abs(losses).reshape(batch_size, -1).mean(-1)
             priority = jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
             ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
-        return Lesson(state, ring_state, metrics, jnp.ones((), jnp.int32))
+        return LearnerOutput(state, ring_state, metrics, jnp.ones((), jnp.int32))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

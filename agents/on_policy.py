@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.agent import Agent, AgentState, Lesson, Memory, Metrics
+from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
@@ -39,7 +39,7 @@ class OnPolicyAgent(Agent):
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Tree]:
         """Turns a [time, env] rollout into examples of equally many steps, on the first axis."""
 
-    def has_gone_too_far(self, metrics: Metrics) -> jax.Array | None:
+    def should_stop_early(self, metrics: Metrics) -> jax.Array | None:
         """Returns whether to drop the update with these metrics, and the rest of its rollout."""
         return None
 
@@ -54,14 +54,14 @@ class Rollout(Memory):
         # In the worst case every step ends an episode, and so takes two observations.
         return Ring(length=2 * self.length, columns=num_envs, stack_size=stack_size)
 
-    def round_size(self, num_envs: int) -> int:
+    def iteration_unit(self, num_envs: int) -> int:
         return self.length * num_envs
 
-    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
-        return steps // self.round_size(num_envs)
+    def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        return steps // self.iteration_unit(num_envs)
 
     def batch_size(self, agent: OnPolicyAgent, ring: Ring) -> int:
-        steps = self.round_size(ring.columns)
+        steps = self.iteration_unit(ring.columns)
         return min(agent.minibatch_size or steps, steps)
 
     def draw(self, ring: Ring, state: RingState, key: jax.Array, size: int) -> sampling.Selection:
@@ -78,7 +78,7 @@ class Rollout(Memory):
         key: jax.Array,
         step: jax.Array,
         rewards: views.Rewards | None = None,
-    ) -> Lesson:
+    ) -> LearnerOutput:
         assert isinstance(agent, OnPolicyAgent)
         rollout = views.newest(ring, ring_state, self.length)
         if rewards is not None:
@@ -100,7 +100,7 @@ class Rollout(Memory):
             state, sums, done, _ = carry
             updated, metrics = update(state, done)
             after = (updated, jax.tree.map(jnp.add, sums, metrics), done + 1)
-            if (halt := agent.has_gone_too_far(metrics)) is None:
+            if (halt := agent.should_stop_early(metrics)) is None:
                 return *after, done + 1 < len(minibatches)
             after = jax.tree.map(lambda old, new: jnp.where(halt, old, new), carry[:3], after)
             return *after, ~halt & (done + 1 < len(minibatches))
@@ -110,12 +110,12 @@ class Rollout(Memory):
         state, sums, done, _ = jax.lax.while_loop(
             lambda carry: carry[-1], attempt, (state, sums, none, jnp.array(True))
         )
-        return Lesson(state, ring_state, sums, done)
+        return LearnerOutput(state, ring_state, sums, done)
 
     def _minibatches(
         self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array
     ) -> jax.Array:
-        count, steps = len(jax.tree.leaves(examples)[0]), self.round_size(ring.columns)
+        count, steps = len(jax.tree.leaves(examples)[0]), self.iteration_unit(ring.columns)
         if agent.num_epochs * count > _MOST_VISITS:
             raise InputError(
                 f"num_epochs = {agent.num_epochs:,} over a rollout of {steps:,} steps does not fit "

@@ -205,7 +205,7 @@ def image_size(leaf: Any) -> int | None:
 
 
 def to_environment(space: Space[Any], action: Tree) -> Tree:
-    """Maps an agent's actions, choices from 0 and reals in [-1, 1], onto the environment's."""
+    """Maps an agent's actions, discrete from 0 and continuous in [-1, 1], to the environment's."""
 
     def convert(leaf: Any, value: jax.Array) -> jax.Array:
         if not isinstance(leaf, Box):
@@ -215,8 +215,8 @@ def to_environment(space: Space[Any], action: Tree) -> Tree:
         bounds = (bound.astype(np.result_type(bound, "f4")) for bound in (leaf.low, leaf.high))
         with np.errstate(over="ignore"):
             value = jnp.clip(value * radius + centre, *bounds)
-        is_real = np.issubdtype(dtype_of(leaf), np.floating)
-        return (value if is_real else jnp.round(value)).astype(dtype_of(leaf))
+        is_float = np.issubdtype(dtype_of(leaf), np.floating)
+        return (value if is_float else jnp.round(value)).astype(dtype_of(leaf))
 
     return map_leaves(convert, space, action)
 

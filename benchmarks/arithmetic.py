@@ -50,7 +50,7 @@ def _flops_each(workload: str) -> tuple[int, int]:
 
 
 def _count(jaxpr: core.Jaxpr) -> int:
-    """Counts a loop's body once, so a rollout's lesson counts as one update."""
+    """Counts a loop's body once, so a rollout's learner step counts as one update."""
     total = 0
     for equation in dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0].eqns:
         if equation.primitive.name == "dot_general":

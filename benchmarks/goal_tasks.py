@@ -107,9 +107,9 @@ def bindings(agent: str, name: str, actions: tuple[int, int]) -> list[str]:
         *(f"create_gym_environment.{key} = {value!r}" for key, value in arguments.items()),
         *BASE[agent],
         # On images, PPO's heads read the convolutional network directly.
-        *_PPO_LAYERS * (agent == "ppo" and name != "image"),
+        *(_PPO_LAYERS if agent == "ppo" and name != "image" else ()),
         *own,
-        *[f"{agent.upper()}Agent.recurrent = 'lstm'"] * (name == "memory"),
+        *([f"{agent.upper()}Agent.recurrent = 'lstm'"] if name == "memory" else []),
     ]
 
 

@@ -85,7 +85,7 @@ def define_runs_flag() -> None:
 
 def main() -> None:
     options = flags.FLAGS
-    bindings = ["create_gym_environment.backend = 'gymnax'"] * options.compiled
+    bindings = ["create_gym_environment.backend = 'gymnax'"] if options.compiled else []
     bindings += options.gin_bindings
     print("| Preset | Steps | Median | Each seed | Longest run |\n|---|--:|--:|---|--:|")
     for preset in options.presets:

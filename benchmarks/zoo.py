@@ -29,9 +29,9 @@ def bindings(preset: str) -> list[str]:
     steps = ZOO[preset][0]
     return [
         f"Runner.training_steps = {steps // 10}",
-        *[f"LinearSchedule.steps = {steps}"] * preset.startswith("dqn"),
+        *([f"LinearSchedule.steps = {steps}"] if preset.startswith("dqn") else []),
         # Gymnax has no LunarLander.
-        *["create_gym_environment.backend = 'gymnax'"] * ("lunarlander" not in preset),
+        *([] if "lunarlander" in preset else ["create_gym_environment.backend = 'gymnax'"]),
         *flags.FLAGS.gin_bindings,
     ]
 

@@ -60,8 +60,9 @@ def parameters(own: Any) -> dict[str, Parameter]:
             if field.name in (annotations := settings.annotations(target)):
                 has_factory = field.default_factory is not dataclasses.MISSING
                 default = field.default_factory() if has_factory else field.default
-                marks = ["fixed"] * settings.is_fixed(target, field.name)
-                marks += ["traced"] * settings.is_traced(target, field.name)
+                marks = ["fixed"] if settings.is_fixed(target, field.name) else []
+                if settings.is_traced(target, field.name):
+                    marks.append("traced")
                 found[field.name] = annotations[field.name], default, " ".join(marks)
     else:
         for name, given in inspect.signature(target).parameters.items():
@@ -97,7 +98,8 @@ def section(own: Any, known: dict[Any, Any]) -> Iterator[str]:
     ]
     for base in unbindable if parent is None else ():
         new = set(vars(base).get("__annotations__", ())) & set(parameters(own))
-        yield documentation(base)[0] * any(f"`{name}`" in (base.__doc__ or "") for name in new)
+        if any(f"`{name}`" in (base.__doc__ or "") for name in new):
+            yield documentation(base)[0]
     if parent:
         yield f"It takes all parameters of [{parent.name}](#{parent.name.lower()})."
     rows = [
@@ -107,7 +109,8 @@ def section(own: Any, known: dict[Any, Any]) -> Iterator[str]:
         for name, row in parameters(own).items()
         if row != inherited.get(name)
     ]
-    yield "\n".join(["| Parameter | Default | Takes |", "|---|---|---|", *rows]) * bool(rows)
+    if rows:
+        yield "\n".join(["| Parameter | Default | Takes |", "|---|---|---|", *rows])
 
 
 def page() -> Iterator[str]:

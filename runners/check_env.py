@@ -19,10 +19,12 @@ __all__ = ["check_env"]
 
 def check_env(environment_name: str | None, gin_bindings: Sequence[str] = ()) -> checks.Report:
     """Checks the environment that a run with these bindings would open."""
-    chosen = [f"create_gym_environment.environment_name = {environment_name!r}"]
-    if environment_name is None and not gin_bindings:
+    bindings = list(gin_bindings)
+    if environment_name is not None:
+        bindings.append(f"create_gym_environment.environment_name = {environment_name!r}")
+    if not bindings:
         raise InputError("Give --environment_name, such as CartPole-v1 or my_module:MyEnv-v0.")
-    run_experiment.load_gin_configs([], [*gin_bindings, *chosen * (environment_name is not None)])
+    run_experiment.load_gin_configs([], bindings)
     runner = gin.get_bindings(run_experiment.Runner)
     factory = runner.get("create_environment_fn") or factories.default_factory()
     return checks.check(factory, runner.get("max_steps_per_episode"))

@@ -40,8 +40,8 @@ def evaluate(
     film = None if video is None else Video(video)
     tune_process()
     with policy_environment.reopen(policy, gin_bindings, imports, film is not None) as reopened:
-        loaded, source, max_steps = reopened
-        evaluation = Evaluation(loaded.agent, source, episodes=episodes, max_steps=max_steps)
+        loaded, builder, max_steps = reopened
+        evaluation = Evaluation(loaded.agent, builder, episodes=episodes, max_steps=max_steps)
         with contextlib.ExitStack() as filming:
             if film is not None:
                 camera = cameras.choose(evaluation.environment, evaluation.driver)
@@ -70,15 +70,15 @@ def evaluate(
 
 
 def describe(result: dict[str, Any]) -> str:
-    returns, spread = result["returns"], result["std_return"]
+    returns, std = result["returns"], result["std_return"]
     lines = [
         f"episode {index}  return {total:.2f}  length {length:,}"
         for index, (total, length) in enumerate(zip(returns, result["lengths"], strict=True))
     ]
     summary = f"Mean return {result['mean_return']:.2f}"
-    if spread is not None:
+    if std is not None:
         summary += (
-            f" over {len(returns)} episodes: standard deviation {spread:.2f}, "
+            f" over {len(returns)} episodes: standard deviation {std:.2f}, "
             f"lowest {min(returns):.2f}, highest {max(returns):.2f}"
         )
     players = [

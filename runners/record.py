@@ -49,11 +49,11 @@ def record(
     folder, returns = minari_files.root() / dataset_id, []
     minari_files.check_writable(folder)
     tune_process()
-    with policy_environment.reopen(policy, gin_bindings, imports) as (loaded, source, max_steps):
+    with policy_environment.reopen(policy, gin_bindings, imports) as (loaded, builder, max_steps):
         agent = loaded.agent
         if game.is_game(agent.observation_space):
             raise InputError("A dataset holds one agent's episodes, but this policy is a team's.")
-        evaluation = Evaluation(agent, source, episodes=1, max_steps=max_steps, watched=True)
+        evaluation = Evaluation(agent, builder, episodes=1, max_steps=max_steps, watched=True)
 
         def play() -> Iterator[Trajectory]:
             for index in range(episodes):

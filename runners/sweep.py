@@ -20,7 +20,7 @@ from runners.support import command, output
 from runners.sweeps import batches, plan, sweeping
 from runners.sweeps import grid as grids
 from runners.sweeps.cluster import Cluster
-from runners.sweeps.jobs import Recipe
+from runners.sweeps.jobs import SweepConfig
 from runners.sweeps.pool import Pool
 
 __all__ = ["sweep"]
@@ -53,8 +53,8 @@ def sweep(
     bound = gin.get_bindings(run_experiment.TrainRunner).get("base_dir")
     path = folder.local(str(base_dir or bound or folder.new_folder("sweep")))
     batches.read_batches(path)
-    recipe = Recipe(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
-    checked = plan.check(recipe, points, seeds)
+    config = SweepConfig(os.getcwd(), path, tuple(map(str, gin_files)), tuple(gin_bindings))
+    checked = plan.check(config, points, seeds)
     with output.forgiving(), contextlib.ExitStack() as closing:
         place = (
             Cluster(checked, ray_address, *needs, closing)

@@ -25,7 +25,8 @@ _DRY_RUN = flags.DEFINE_bool("dry_run", False, "Check and print the setup; write
 
 def bindings_in_flags() -> list[str]:
     name = _AGENT_NAME.value
-    return [*_GIN_BINDINGS.value, *[f"create_agent.agent_name = {name!r}"] * (name is not None)]
+    chosen = [] if name is None else [f"create_agent.agent_name = {name!r}"]
+    return [*_GIN_BINDINGS.value, *chosen]
 
 
 def launch_experiment(
@@ -36,7 +37,10 @@ def launch_experiment(
     # A notebook or a test may set the flags by assignment, and never parse a command line.
     flags.FLAGS.mark_as_parsed()
     run_experiment.load_gin_configs(_GIN_FILES.value, bindings_in_flags())
-    runner = create_runner_fn(_BASE_DIR.value, *[create_agent_fn] * (create_agent_fn is not None))
+    if create_agent_fn is None:
+        runner = create_runner_fn(_BASE_DIR.value)
+    else:
+        runner = create_runner_fn(_BASE_DIR.value, create_agent_fn)
     if _DRY_RUN.value:
         print(runner.dry_run())
     else:

@@ -112,7 +112,7 @@ def test_the_imitation_examples_build(tmp_path, cartpole_expert):
     files = ["configs/classic/ppo_cartpole.gin", tmp_path / "both.gin"]
     driver = support.build(tmp_path / "run", files=files).driver
     assert {"gail_loss", "curiosity_loss", "cloning_loss"} <= set(driver.loop.metric_names)
-    assert driver.course.names == ["force_mag", "gravity", "x_threshold"]
+    assert driver.curricula.names == ["force_mag", "gravity", "x_threshold"]
 
 
 def test_the_multi_agent_examples_build(workspace):
@@ -123,6 +123,6 @@ def test_the_multi_agent_examples_build(workspace):
         runner = support.build(workspace / "run", *own, files=["mixed.gin"])
     finally:
         LEARNERS.pop("cautious", None)
-    kinds = [type(runner.agent.roster.agent(f"player_{i}")).__name__ for i in range(4)]
+    kinds = [type(runner.agent.players.agent(f"player_{i}")).__name__ for i in range(4)]
     assert kinds == ["Cautious", "PR2K", "PPOAgent", "Cautious"]
     assert "actor_loss/player_0" in runner.driver.loop.metric_names

@@ -1,4 +1,4 @@
-"""What actor-critics share: encoders, shared or separate, and the memory that they carry."""
+"""What actor-critics share: encoders, shared or separate, and their hidden states."""
 
 import abc
 import dataclasses
@@ -28,7 +28,7 @@ class ActorCritic(Agent):
     """The parameters are two heads, "actor" and "critic", and the encoders below them.
 
     With `recurrent`, each encoder ends in a cell of `memory_size` units, which is trained on
-    sequences of `sequence_length` steps. `memories` are those cells' states, by encoder.
+    sequences of `sequence_length` steps. `hidden_states` are those cells' states, by encoder.
     """
 
     optimizer: Optimizer
@@ -67,31 +67,38 @@ class ActorCritic(Agent):
         keys = iter(jax.random.split(key, 4))
         inputs = (
             spaces.zeros(self.observation_space, 1, self.stack_size),
-            self.encoder.blank_memory(1),
+            self.encoder.initial_hidden_state(1),
         )
-        params = {n: init_params(self.encoder, next(keys), *inputs) for n in self.blank_memories(1)}
-        features, _ = self.encode(params, "actor", inputs[0], self.blank_memories(1))
+        params = {
+            n: init_params(self.encoder, next(keys), *inputs) for n in self.initial_hidden_states(1)
+        }
+        features, _ = self.encode(params, "actor", inputs[0], self.initial_hidden_states(1))
         params["actor"] = init_params(self.actor, next(keys), features, None)
         params["critic"] = init_params(self.critic, next(keys), features, *critic_inputs)
         return params
 
-    def blank_memories(self, batch_size: int) -> dict[str, Tree]:
-        return {self.encoder_of(role): self.encoder.blank_memory(batch_size) for role in ROLES}
+    def initial_hidden_states(self, batch_size: int) -> dict[str, Tree]:
+        return {
+            self.encoder_of(role): self.encoder.initial_hidden_state(batch_size) for role in ROLES
+        }
 
     def encode(
-        self, params: Tree, role: Role, observation: Tree, memories: Tree, is_first: Any = None
+        self, params: Tree, role: Role, observation: Tree, hidden_states: Tree, is_first: Any = None
     ) -> Any:
         """Runs the role's `Encoder`, on a step or, with `is_first`, on a sequence."""
         name = self.encoder_of(role)
-        return self.encoder.apply({"params": params[name]}, observation, memories[name], is_first)
+        return self.encoder.apply(
+            {"params": params[name]}, observation, hidden_states[name], is_first
+        )
 
-    def perceive(
-        self, params: Tree, observation: Tree, memories: Tree, is_first: Any = None
+    def encode_both(
+        self, params: Tree, observation: Tree, hidden_states: Tree, is_first: Any = None
     ) -> tuple[jax.Array, jax.Array, Tree]:
-        """Returns the actor's features, the critic's, and the memories after them."""
+        """Returns the actor's features, the critic's, and the hidden_states after them."""
         roles = {self.encoder_of(role): role for role in ROLES}
         encoded = {
-            n: self.encode(params, r, observation, memories, is_first) for n, r in roles.items()
+            n: self.encode(params, r, observation, hidden_states, is_first)
+            for n, r in roles.items()
         }
         for_actor, for_critic = (encoded[self.encoder_of(role)][0] for role in ROLES)
         return for_actor, for_critic, {name: memory for name, (_, memory) in encoded.items()}
@@ -100,11 +107,11 @@ class ActorCritic(Agent):
         legal = self.legal_actions(observation)
         return self.actor.apply({"params": params["actor"]}, features, legal)
 
-    def squash(self, reals: jax.Array) -> jax.Array:
+    def squash(self, continuous: jax.Array) -> jax.Array:
         """Turns a draw from the distribution's Gaussian into an action."""
-        return reals
+        return continuous
 
-    def criticise(self, params: Tree, *inputs: jax.Array, **options: Any) -> jax.Array:
+    def apply_critic(self, params: Tree, *inputs: jax.Array, **options: Any) -> jax.Array:
         return jnp.asarray(self.critic.apply({"params": params["critic"]}, *inputs, **options))
 
     def probabilities(self, policy: ActionDistribution) -> jax.Array:

@@ -33,7 +33,7 @@ from replay_memory.views import zero_where
 
 
 class Carry(NamedTuple):
-    memories: Tree
+    memories: Tree  # The hidden states, under the name that stored runs and ONNX models have.
     discounted_return: jax.Array
 
 
@@ -107,7 +107,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         return PolicyHead(
             layers=ValueNetwork(hidden_sizes=(), output_gain=0.01),
             action_space=self.action_space,
-            spread="free",
+            std="free",
             initial_log_std=self.initial_log_std,
         )
 
@@ -130,7 +130,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         )
 
     def init_carry(self, num_envs: int) -> Carry:
-        return Carry(self.blank_memories(num_envs), jnp.zeros(num_envs))
+        return Carry(self.initial_hidden_states(num_envs), jnp.zeros(num_envs))
 
     def normalize(self, params: Tree, observation: Tree) -> Tree:
         if not self.normalize_observations:
@@ -138,12 +138,12 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         moments, clip = params["observation_moments"], self.observation_clip
         return normalization.normalize(self.observation_space, moments, observation, clip)
 
-    def evaluate(self, params: Tree, observation: Tree, memories: Tree) -> tuple[Tree, ...]:
-        """Returns the distribution, the value and the next memories for raw observations."""
+    def evaluate(self, params: Tree, observation: Tree, hidden_states: Tree) -> tuple[Tree, ...]:
+        """Returns the distribution, the value and the next hidden_states for raw observations."""
         inputs = self.normalize(params, observation)
-        for_actor, for_critic, memories = self.perceive(params, inputs, memories)
+        for_actor, for_critic, hidden_states = self.encode_both(params, inputs, hidden_states)
         policy = self.distribution(params, for_actor, observation)
-        return policy, self.criticise(params, for_critic)[:, 0], memories
+        return policy, self.apply_critic(params, for_critic)[:, 0], hidden_states
 
     def act(
         self,
@@ -156,10 +156,10 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         carry = zero_where(is_first, carry)
-        policy, value, memories = self.evaluate(params, observation, carry.memories)
+        policy, value, hidden_states = self.evaluate(params, observation, carry.memories)
         action = policy.sample(key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
         extras = Extras(carry, policy.log_prob(action), value) if mode is Mode.TRAIN else ()
-        return self.layout.join(action), carry._replace(memories=memories), extras
+        return self.layout.join(action), carry._replace(memories=hidden_states), extras
 
     def observe(self, carry: Carry, reward: jax.Array) -> Carry:
         return carry._replace(discounted_return=self.gamma * carry.discounted_return + reward)
@@ -182,8 +182,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         old, new = state.params, dict(state.params)
 
         def value_after(step: Step) -> jax.Array:
-            memories = self.evaluate(old, step.observation, step.extras.carry.memories)[2]
-            return jnp.asarray(self.evaluate(old, step.next_observation, memories)[1])
+            hidden_states = self.evaluate(old, step.observation, step.extras.carry.memories)[2]
+            return jnp.asarray(self.evaluate(old, step.next_observation, hidden_states)[1])
 
         after = next_values(rollout, rollout.extras.value, value_after)
         if self.normalize_rewards:
@@ -214,8 +214,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - radius, 1 + radius) * advantage)
 
     def loss(self, params: Tree, batch: Examples, step: jax.Array) -> tuple[jax.Array, Metrics]:
-        memories = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
-        features = self.perceive(params, batch.observation, memories, batch.is_first)[:2]
+        hidden_states = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
+        features = self.encode_both(params, batch.observation, hidden_states, batch.is_first)[:2]
         features, batch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (features, batch))
         policy = self.distribution(params, features[0], batch.observation)
         log_ratio = policy.log_prob(self.layout.split(batch.action)) - batch.extras.log_prob
@@ -225,7 +225,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         each = {
             "policy_loss": self.policy_loss(log_ratio, advantage, step),
-            "value_loss": (self.criticise(params, features[1])[:, 0] - batch.target) ** 2,
+            "value_loss": (self.apply_critic(params, features[1])[:, 0] - batch.target) ** 2,
             "entropy": policy.entropy(),
             "kl": jnp.expm1(log_ratio) - log_ratio,
             "clip_fraction": jnp.abs(jnp.expm1(log_ratio)) > value_at(self.clip_range, step),
@@ -246,7 +246,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         state = state._replace(params={**state.params, **weights}, optimizer_state=optimizer_state)
         return state, None, {**metrics, "gradient_norm": norm}
 
-    def has_gone_too_far(self, metrics: Metrics) -> jax.Array | None:
+    def should_stop_early(self, metrics: Metrics) -> jax.Array | None:
         return None if self.target_kl is None else metrics["kl"] > 1.5 * self.target_kl
 
 

@@ -24,7 +24,7 @@ from replay_memory.views import zero_where
 
 
 class Carry(NamedTuple):
-    memories: Tree
+    memories: Tree  # The hidden states, under the name that stored runs and ONNX models have.
     noise: jax.Array
 
 
@@ -35,7 +35,8 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     `trunk` is the dense layers of the actor and of each critic. It is `network` itself if that is
     an MLP; any other `network` is the encoder below it. Only the critics' loss trains a shared
     encoder (Yarats et al. 2021). The actor and the targets move every `policy_delay` updates. A
-    sequence follows `burn_in` steps that only refresh the memory. Warm-up actions are uniform.
+    sequence follows `burn_in` steps that only refresh the hidden state.
+    Warm-up actions are uniform.
     """
 
     trunk: Fixed[MLP | None] = None
@@ -52,7 +53,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     burn_in: Fixed[Annotated[Natural, Limit(100_000)]] = 0
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
-    takes_choices: ClassVar[bool] = False
+    takes_discrete_actions: ClassVar[bool] = False
     roles_with_targets: ClassVar[tuple[Role, ...]] = ("critic",)
 
     def __post_init__(self) -> None:
@@ -70,7 +71,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     @classmethod
     def misfit(cls, action_space: Space[Any]) -> str | None:
         layout = ActionLayout(action_space)
-        if layout.branches and not cls.takes_choices:
+        if layout.branches and not cls.takes_discrete_actions:
             return "needs Box actions"
         return None if layout.is_bounded else "needs finite bounds on its actions"
 
@@ -125,8 +126,11 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
     def init_params(self, key: jax.Array) -> Tree:
         layout = self.layout
-        reals, weights = jnp.zeros((1, layout.num_reals)), jnp.zeros((1, layout.num_logits))
-        return self.init_networks(key, reals, weights)
+        continuous, weights = (
+            jnp.zeros((1, layout.num_continuous)),
+            jnp.zeros((1, layout.num_logits)),
+        )
+        return self.init_networks(key, continuous, weights)
 
     def weights_of(self, role: Role, params: Tree) -> Tree:
         """Returns the parameters that a role's loss trains."""
@@ -153,11 +157,13 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
             else state.params
         )
 
-    def squash(self, reals: jax.Array) -> jax.Array:
-        return jnp.tanh(reals)
+    def squash(self, continuous: jax.Array) -> jax.Array:
+        return jnp.tanh(continuous)
 
     def init_carry(self, num_envs: int) -> Carry:
-        return Carry(self.blank_memories(num_envs), jnp.zeros((num_envs, self.layout.num_reals)))
+        return Carry(
+            self.initial_hidden_states(num_envs), jnp.zeros((num_envs, self.layout.num_continuous))
+        )
 
     def act(
         self,
@@ -170,61 +176,65 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         before, noise = zero_where(is_first, carry)
-        features, _, memories = self.perceive(params, observation, before)
+        features, _, hidden_states = self.encode_both(params, observation, before)
         policy = self.distribution(params, features, observation)
         sample_key, noise_key, uniform_key = jax.random.split(key, 3)
         action = policy.sample(sample_key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
-        action = action._replace(reals=self.squash(action.reals))
+        action = action._replace(continuous=self.squash(action.continuous))
         if mode is Mode.TRAIN:
             noise = self.noise(noise, noise_key, step) if self.noise else jnp.zeros_like(noise)
-            action = action._replace(reals=jnp.clip(action.reals + noise, -1.0, 1.0))
+            action = action._replace(continuous=jnp.clip(action.continuous + noise, -1.0, 1.0))
             uniform = policy.sample_uniform(uniform_key)
             is_warm = step >= float(self.min_replay_history)
             action = Action(
                 *(jnp.where(is_warm, *pair) for pair in zip(action, uniform, strict=True))
             )
-        return self.layout.join(action), Carry(memories, noise), before
+        return self.layout.join(action), Carry(hidden_states, noise), before
 
     def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
-        for_actor, for_critic, _ = self.perceive(params, observation, carry.memories)
+        for_actor, for_critic, _ = self.encode_both(params, observation, carry.memories)
         policy = self.distribution(params, for_actor, observation)
 
-        def q(choices: jax.Array) -> jax.Array:
-            inputs = for_critic, jnp.tanh(policy.mean), self.layout.one_hot(choices)
-            return self.criticise(params, *inputs).mean(-1).min(-1)
+        def q(discrete: jax.Array) -> jax.Array:
+            inputs = for_critic, jnp.tanh(policy.mean), self.layout.one_hot(discrete)
+            return self.apply_critic(params, *inputs).mean(-1).min(-1)
 
-        readouts = {"value": q(policy.mode().choices)}
+        readouts = {"value": q(policy.mode().discrete)}
         if self.layout.branches:
             readouts["probabilities"] = self.probabilities(policy)
         if isinstance(self.action_space, Discrete):
-            choices = jnp.tile(jnp.arange(self.action_space.n), (len(for_critic), 1, 1))
-            readouts["q_values"] = jax.vmap(q, -1, -1)(choices)
+            discrete = jnp.tile(jnp.arange(self.action_space.n), (len(for_critic), 1, 1))
+            readouts["q_values"] = jax.vmap(q, -1, -1)(discrete)
         return readouts
 
     def features(self, params: Tree, role: Role, batch: Transitions) -> tuple[jax.Array, jax.Array]:
         """Returns the features of the observations and of the next ones."""
         if (history := batch.history) is None:
-            now, memory = self.encode(params, role, batch.observation, self.blank_memories(0))
+            now, hidden = self.encode(
+                params, role, batch.observation, self.initial_hidden_states(0)
+            )
         else:
             sequences = self._unroll(params, role, history)
-            features, memories = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
-            now, memory = features[history.first], memories[history.last]
+            features, hidden_states = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
+            now, hidden = features[history.first], hidden_states[history.last]
         return now, self.encode(
-            params, role, batch.next_observation, {self.encoder_of(role): memory}
+            params, role, batch.next_observation, {self.encoder_of(role): hidden}
         )[0]
 
     def _unroll(self, params: Tree, role: Role, history: History) -> Tree:
-        """Returns each step's features and memory. No gradient flows through the burn-in."""
+        """Returns each step's features and hidden state. No gradient flows through the burn-in."""
 
-        def encode(steps: slice, memories: Tree) -> Tree:
+        def encode(steps: slice, hidden_states: Tree) -> Tree:
             observation = jax.tree.map(lambda leaf: leaf[:, steps], history.observation)
-            return self.encode(params, role, observation, memories, history.is_first[:, steps])
+            return self.encode(params, role, observation, hidden_states, history.is_first[:, steps])
 
         if not self.burn_in:
             return encode(slice(None), history.extras)
-        features, memories = jax.lax.stop_gradient(encode(slice(self.burn_in), history.extras))
-        learnt = encode(slice(self.burn_in, None), {self.encoder_of(role): memories[:, -1]})
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), (features, memories), learnt)
+        features, hidden_states = jax.lax.stop_gradient(encode(slice(self.burn_in), history.extras))
+        learnt = encode(slice(self.burn_in, None), {self.encoder_of(role): hidden_states[:, -1]})
+        return jax.tree.map(
+            lambda *parts: jnp.concatenate(parts, 1), (features, hidden_states), learnt
+        )
 
     def update(
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
@@ -233,15 +243,15 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         after = self.next_value(state, batch, target_key)
         discount = self.zero_if_stuck(batch.discount, batch.next_observation)
         target = batch.reward[:, None] + discount[:, None] * after
-        reals, choices = self.layout.split(batch.action)
+        continuous, discrete = self.layout.split(batch.action)
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
             features, _ = self.features(params, "critic", batch)
-            q = self.criticise(params, features, reals, self.layout.one_hot(choices))
+            q = self.apply_critic(params, features, continuous, self.layout.one_hot(discrete))
             losses = jax.vmap(self.critic_loss)(q, target)
             return (batch.weight * losses).mean(), (losses, q.mean())
 
-        state, loss, (losses, q), norm = self._descend(state, "critic", objective, step)
+        state, loss, (losses, q), norm = self._gradient_step(state, "critic", objective, step)
         state, metrics = self._update_actor_if_due(state, batch, actor_key, step)
         return state, losses, {"critic_loss": loss, "mean_q": q, "gradient_norm": norm, **metrics}
 
@@ -258,7 +268,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
         @jax.jit(inline=True)
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
-            state, loss, metrics, _ = self._descend(state, "actor", objective, step)
+            state, loss, metrics, _ = self._gradient_step(state, "actor", objective, step)
             # Logs average over all updates, including those that skip the actor.
             metrics = jax.tree.map(lambda x: x * self.policy_delay, {"actor_loss": loss, **metrics})
             return state.with_targets_moved(self.tau), metrics
@@ -270,7 +280,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         zeros = jax.tree.map(jnp.zeros_like, update.eval_shape(state)[1])
         return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
 
-    def _descend(self, state: AgentState, role: Role, objective: Any, step: jax.Array) -> Any:
+    def _gradient_step(self, state: AgentState, role: Role, objective: Any, step: jax.Array) -> Any:
         """Takes one step of a role's weights. Returns the state, loss, extra outputs and norm."""
         weights = self.weights_of(role, state.params)
         differentiate = jax.value_and_grad(lambda w: objective({**state.params, **w}), has_aux=True)

@@ -28,34 +28,34 @@ class SACAgent(ReplayActorCritic):
     target_entropy: Traced[Real | None] = None
     target_entropy_ratio: Traced[Fraction] = 0.2
 
-    takes_choices: ClassVar[bool] = True
+    takes_discrete_actions: ClassVar[bool] = True
 
     @property
     def actor(self) -> PolicyHead:
-        return PolicyHead(layers=self.layers, action_space=self.action_space, spread="output")
+        return PolicyHead(layers=self.layers, action_space=self.action_space, std="output")
 
     def init_params(self, key: jax.Array) -> Tree:
-        count = bool(self.layout.num_reals) + len(self.layout.branches)
+        count = bool(self.layout.num_continuous) + len(self.layout.branches)
         log_temperature = jnp.full(count, math.log(self.initial_temperature), jnp.float32)
         return {**super().init_params(key), "log_temperature": log_temperature}
 
-    def try_policy(
+    def evaluate_policy(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the critics' values for the policy, and its entropy under each temperature."""
-        reals, entropies = policy.sample(key).reals, policy.branch_entropies()
-        if self.layout.num_reals:
-            entropies = jnp.column_stack([-policy.squashed_log_density(reals), entropies])
-        inputs = features, jnp.tanh(reals), self.probabilities(policy)
+        continuous, entropies = policy.sample(key).continuous, policy.branch_entropies()
+        if self.layout.num_continuous:
+            entropies = jnp.column_stack([-policy.squashed_log_density(continuous), entropies])
+        inputs = features, jnp.tanh(continuous), self.probabilities(policy)
         # The minimum over critics comes before the expectation over choices.
         options = {"lowest": True} if self.layout.branches else {}
-        return self.criticise(params, *inputs, **options), entropies
+        return self.apply_critic(params, *inputs, **options), entropies
 
-    def pessimistic(self, q: jax.Array) -> jax.Array:
+    def target_q(self, q: jax.Array) -> jax.Array:
         """Turns [batch, critic, output] values into the [batch, sample] ones of a target."""
         return q.min(1)
 
-    def worth(self, q: jax.Array) -> jax.Array:
+    def actor_q(self, q: jax.Array) -> jax.Array:
         """Turns them into what the actor raises."""
         return q.min((1, 2))
 
@@ -63,16 +63,16 @@ class SACAgent(ReplayActorCritic):
         _, for_actor = self.features(state.params, "actor", batch)
         _, for_critic = self.features(state.target_params, "critic", batch)
         policy = self.distribution(state.params, for_actor, batch.next_observation)
-        q, entropies = self.try_policy(state.target_params, policy, for_critic, key)
+        q, entropies = self.evaluate_policy(state.target_params, policy, for_critic, key)
         bonus = (jnp.exp(state.params["log_temperature"]) * entropies).sum(-1, keepdims=True)
-        return self.pessimistic(q) + bonus
+        return self.target_q(q) + bonus
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        q, entropies = self.try_policy(params, policy, features, key)
+        q, entropies = self.evaluate_policy(params, policy, features, key)
         temperature = jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))
-        loss = -self.worth(q) - (temperature * entropies).sum(-1)
+        loss = -self.actor_q(q) - (temperature * entropies).sum(-1)
         if self.learn_temperature:
             excess = jax.lax.stop_gradient(entropies - self.target_entropies(policy))
             steering = (params["log_temperature"] * excess).sum(-1)
@@ -82,7 +82,7 @@ class SACAgent(ReplayActorCritic):
 
     def target_entropies(self, policy: ActionDistribution) -> jax.Array:
         targets = self.target_entropy_ratio * jnp.log(policy.legal.sum(-1))
-        if not (count := self.layout.num_reals):
+        if not (count := self.layout.num_continuous):
             return targets
-        of_reals = -count if self.target_entropy is None else self.target_entropy
-        return jnp.column_stack([jnp.full(len(targets), of_reals), targets])
+        of_continuous = -count if self.target_entropy is None else self.target_entropy
+        return jnp.column_stack([jnp.full(len(targets), of_continuous), targets])

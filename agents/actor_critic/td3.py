@@ -34,26 +34,26 @@ class TD3Agent(ReplayActorCritic):
 
     @property
     def actor(self) -> PolicyHead:
-        return PolicyHead(layers=self.layers, action_space=self.action_space, spread="none")
+        return PolicyHead(layers=self.layers, action_space=self.action_space, std="none")
 
-    def smooth(self, reals: jax.Array, key: jax.Array) -> jax.Array:
+    def smooth(self, continuous: jax.Array, key: jax.Array) -> jax.Array:
         noise, limit = (
-            self.target_noise * jax.random.normal(key, reals.shape),
+            self.target_noise * jax.random.normal(key, continuous.shape),
             self.target_noise_clip,
         )
-        return jnp.clip(reals + jnp.clip(noise, -limit, limit), -1.0, 1.0)
+        return jnp.clip(continuous + jnp.clip(noise, -limit, limit), -1.0, 1.0)
 
     def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
         target = state.target_params
         for_actor, for_critic = (self.features(target, role, batch)[1] for role in ROLES)
         policy = self.distribution(target, for_actor, batch.next_observation)
-        reals = self.smooth(jnp.tanh(policy.mean), key)
-        return self.criticise(target, for_critic, reals, self.probabilities(policy)).min(1)
+        continuous = self.smooth(jnp.tanh(policy.mean), key)
+        return self.apply_critic(target, for_critic, continuous, self.probabilities(policy)).min(1)
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        q = self.criticise(params, features, jnp.tanh(policy.mean), self.probabilities(policy))
+        q = self.apply_critic(params, features, jnp.tanh(policy.mean), self.probabilities(policy))
         return -q[:, 0, 0], {}
 
 

@@ -19,7 +19,7 @@ class TQCAgent(SACAgent):
     num_quantiles: Fixed[Multiplier] = 25
     dropped_quantiles: Annotated[Natural, Limit(100_000)] = 2
 
-    takes_choices: ClassVar[bool] = False
+    takes_discrete_actions: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -33,11 +33,11 @@ class TQCAgent(SACAgent):
     def critic(self) -> Critics:
         return super().critic.clone(layers=self.layers.clone(num_outputs=self.num_quantiles))
 
-    def pessimistic(self, q: jax.Array) -> jax.Array:
+    def target_q(self, q: jax.Array) -> jax.Array:
         kept = self.num_critics * (self.num_quantiles - self.dropped_quantiles)
         return -jax.lax.top_k(-q.reshape(len(q), -1), kept)[0]
 
-    def worth(self, q: jax.Array) -> jax.Array:
+    def actor_q(self, q: jax.Array) -> jax.Array:
         return q.mean((1, 2))
 
     def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
 """The one place that turns an action space into a distribution.
 
-Any action is some real numbers and some choices, one from each of its branches. A Discrete is one
-branch, and each element of a MultiDiscrete or MultiBinary is another.
+An action has a continuous part, and a discrete part of one choice from each branch. A Discrete is
+one branch, and each element of a MultiDiscrete or MultiBinary is another.
 """
 
 import itertools
@@ -22,10 +22,10 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Action(NamedTuple):
-    """Shaped [batch, real] and [batch, branch]."""
+    """Shaped [batch, dimension] and [batch, branch]."""
 
-    reals: jax.Array
-    choices: jax.Array
+    continuous: jax.Array
+    discrete: jax.Array
 
 
 class ActionLayout:
@@ -33,7 +33,7 @@ class ActionLayout:
 
     def __init__(self, space: Space[Any]) -> None:
         self._space, self._leaves = space, spaces.leaves(space)
-        self.num_reals = sum(math.prod(s.shape) for s in self._leaves if isinstance(s, Box))
+        self.num_continuous = sum(math.prod(s.shape) for s in self._leaves if isinstance(s, Box))
         self.branches = [int(size) for leaf in self._leaves for size in _branches(leaf)]
         self.num_logits = sum(self.branches)
 
@@ -44,10 +44,10 @@ class ActionLayout:
     def split(self, action: Tree) -> Action:
         values = jax.tree.leaves(action)
         size = len(values[0])
-        reals, choices = [jnp.zeros((size, 0))], [jnp.zeros((size, 0), jnp.int32)]
+        continuous, discrete = [jnp.zeros((size, 0))], [jnp.zeros((size, 0), jnp.int32)]
         for leaf, value in zip(self._leaves, values, strict=True):
-            (reals if isinstance(leaf, Box) else choices).append(value.reshape(size, -1))
-        return Action(jnp.concatenate(reals, -1), jnp.concatenate(choices, -1))
+            (continuous if isinstance(leaf, Box) else discrete).append(value.reshape(size, -1))
+        return Action(jnp.concatenate(continuous, -1), jnp.concatenate(discrete, -1))
 
     def join(self, action: Action) -> Tree:
         unread = list(action)
@@ -77,8 +77,8 @@ class ActionLayout:
         """Returns whether each mask of a batch leaves a choice in every branch."""
         return self.by_branch(legal, False).any(-1).all(-1)
 
-    def one_hot(self, choices: jax.Array) -> jax.Array:
-        return self.flat(jax.nn.one_hot(choices, max(self.branches, default=1)))
+    def one_hot(self, discrete: jax.Array) -> jax.Array:
+        return self.flat(jax.nn.one_hot(discrete, max(self.branches, default=1)))
 
     def distribution(
         self, mean: jax.Array, log_std: jax.Array, logits: jax.Array, legal: jax.Array | None
@@ -110,26 +110,26 @@ class ActionDistribution(NamedTuple):
     def sample(self, key: jax.Array) -> Action:
         # Splitting a key costs as much as a small layer, so only hybrid actions pay for it.
         is_hybrid = self.mean.size and self.log_p.size
-        real_key, choice_key = jax.random.split(key) if is_hybrid else (key, key)
-        noise = jax.random.normal(real_key, self.mean.shape)
-        choices = jax.random.categorical(choice_key, self.log_p)
-        return Action(self.mean + jnp.exp(self.log_std) * noise, choices)
+        continuous_key, discrete_key = jax.random.split(key) if is_hybrid else (key, key)
+        noise = jax.random.normal(continuous_key, self.mean.shape)
+        discrete = jax.random.categorical(discrete_key, self.log_p)
+        return Action(self.mean + jnp.exp(self.log_std) * noise, discrete)
 
     def sample_uniform(self, key: jax.Array) -> Action:
-        """Returns reals in [-1, 1] and legal choices, whatever the distribution prefers."""
-        real_key, choice_key = jax.random.split(key)
-        reals = jax.random.uniform(real_key, self.mean.shape, minval=-1.0)
-        scores = jnp.where(self.legal, jax.random.uniform(choice_key, self.log_p.shape), -1.0)
-        return Action(reals, scores.argmax(-1))
+        """Draws evenly from [-1, 1] and the legal choices, whatever the distribution prefers."""
+        continuous_key, discrete_key = jax.random.split(key)
+        continuous = jax.random.uniform(continuous_key, self.mean.shape, minval=-1.0)
+        scores = jnp.where(self.legal, jax.random.uniform(discrete_key, self.log_p.shape), -1.0)
+        return Action(continuous, scores.argmax(-1))
 
     def log_prob(self, action: Action) -> jax.Array:
-        chosen = jax.nn.one_hot(action.choices, self.log_p.shape[-1], dtype=bool)
-        return self._log_density(action.reals) + jnp.where(chosen, self.log_p, 0.0).sum((1, 2))
+        chosen = jax.nn.one_hot(action.discrete, self.log_p.shape[-1], dtype=bool)
+        return self._log_density(action.continuous) + jnp.where(chosen, self.log_p, 0.0).sum((1, 2))
 
-    def squashed_log_density(self, reals: jax.Array) -> jax.Array:
-        """Returns the log-density of `tanh(reals)`, in a form that holds where tanh saturates."""
-        log_slope = 2 * (math.log(2) - reals - jax.nn.softplus(-2 * reals))
-        return self._log_density(reals) - log_slope.sum(-1)
+    def squashed_log_density(self, continuous: jax.Array) -> jax.Array:
+        """Returns the log-density of `tanh(continuous)`, also where tanh saturates."""
+        log_slope = 2 * (math.log(2) - continuous - jax.nn.softplus(-2 * continuous))
+        return self._log_density(continuous) - log_slope.sum(-1)
 
     def branch_entropies(self) -> jax.Array:
         p = jnp.exp(self.log_p)
@@ -138,8 +138,8 @@ class ActionDistribution(NamedTuple):
     def entropy(self) -> jax.Array:
         return (self.log_std + _HALF_LOG_TWO_PI + 0.5).sum(-1) + self.branch_entropies().sum(-1)
 
-    def _log_density(self, reals: jax.Array) -> jax.Array:
-        z = (reals - self.mean) * jnp.exp(-self.log_std)
+    def _log_density(self, continuous: jax.Array) -> jax.Array:
+        z = (continuous - self.mean) * jnp.exp(-self.log_std)
         return -(0.5 * z**2 + self.log_std + _HALF_LOG_TWO_PI).sum(-1)
 
 

@@ -1,4 +1,4 @@
-"""Exploration noise for real actions, in the agent's units of [-1, 1]."""
+"""Exploration noise for continuous actions, in the agent's units of [-1, 1]."""
 
 import abc
 

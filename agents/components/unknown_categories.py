@@ -16,7 +16,7 @@ from agents.errors import notice
 from replay_memory.records import Tree
 
 
-class UnknownChoices:
+class UnknownCategories:
     """Gives one notice, for the first such value."""
 
     def __init__(self, space: Space[Any]) -> None:

@@ -15,7 +15,7 @@ from replay_memory.records import Tree
 
 @configurable
 class Cloning(Settings):
-    """Behavioural cloning (Pomerleau 1991) after each of the agent's lessons, by a second Adam.
+    """Behavioural cloning (Pomerleau 1991) after each learner step, by a second Adam.
 
     Attributes:
         strength: Its rate, as a multiple of the agent's first rate.
@@ -41,19 +41,22 @@ class Cloning(Settings):
     def loss(
         self, agent: ActorCritic, params: Tree, batch: Transitions, key: jax.Array
     ) -> jax.Array:
-        """`batch` is sequences, each of which starts from a blank memory."""
+        """`batch` is sequences, each of which starts from a hidden state of zeros."""
         assert batch.history is not None
         observation, is_first = batch.history[:2]
-        inputs, memories = agent.normalize(params, observation), agent.blank_memories(len(is_first))
-        features, _ = agent.encode(params, "actor", inputs, memories, is_first)
+        inputs, hidden_states = (
+            agent.normalize(params, observation),
+            agent.initial_hidden_states(len(is_first)),
+        )
+        features, _ = agent.encode(params, "actor", inputs, hidden_states, is_first)
         policy = agent.distribution(params, jax.lax.collapse(features, 0, 2), batch.observation)
-        reals, choices = agent.layout.split(batch.action)
+        continuous, discrete = agent.layout.split(batch.action)
         loss = jnp.zeros(())
-        if reals.size:
-            loss += jnp.square(agent.squash(policy.sample(key).reals) - reals).mean()
-        if choices.size:
+        if continuous.size:
+            loss += jnp.square(agent.squash(policy.sample(key).continuous) - continuous).mean()
+        if discrete.size:
             # A recorded choice that its own mask forbids teaches nothing.
-            chosen = jax.nn.one_hot(choices, policy.log_p.shape[-1], dtype=bool) & policy.legal
+            chosen = jax.nn.one_hot(discrete, policy.log_p.shape[-1], dtype=bool) & policy.legal
             loss -= jnp.where(chosen, policy.log_p, 0.0).sum(-1).mean()
         return loss
 

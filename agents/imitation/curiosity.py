@@ -31,10 +31,10 @@ class Curiosity(NoveltySignal):
         self, params: Tree, batch: Experience, layout: ActionLayout
     ) -> tuple[jax.Array, Metrics]:
         error, guess = self.predict(params, batch)
-        reals, chosen = jnp.split(batch.action, [layout.num_reals], -1)
-        mean, logits = jnp.split(guess, [layout.num_reals], -1)
+        continuous, chosen = jnp.split(batch.action, [layout.num_continuous], -1)
+        mean, logits = jnp.split(guess, [layout.num_continuous], -1)
         log_p = layout.flat(jax.nn.log_softmax(layout.by_branch(logits, ILLEGAL)))
-        inverse = (jnp.square(mean - reals).sum(-1) - (chosen * log_p).sum(-1)).mean()
+        inverse = (jnp.square(mean - continuous).sum(-1) - (chosen * log_p).sum(-1)).mean()
         loss = 10 * (0.2 * error.mean() + 0.8 * inverse)
         return loss, {"forward_loss": error.mean(), "inverse_loss": inverse}
 
@@ -46,5 +46,5 @@ class Curiosity(NoveltySignal):
         layout: ActionLayout,
         key: jax.Array,
     ) -> tuple[Tree, Metrics]:
-        state, metrics = self.descend(state, lambda params: self.loss(params, batch, layout))
+        state, metrics = self.gradient_step(state, lambda params: self.loss(params, batch, layout))
         return {**state, "has_learnt": jnp.ones((), bool)}, metrics

@@ -101,7 +101,9 @@ class GAIL(LearntSignal):
         key: jax.Array,
     ) -> tuple[Tree, Metrics]:
         beta = state["beta"]
-        state, metrics = self.descend(state, lambda own: self.loss(own, beta, batch, expert, key))
+        state, metrics = self.gradient_step(
+            state, lambda own: self.loss(own, beta, batch, expert, key)
+        )
         if self.variational:
             beta = jnp.maximum(beta + _BETA_RATE * (metrics["kl"] - _MOST_INFORMATION), 0.0)
         return {**state, "beta": beta}, metrics

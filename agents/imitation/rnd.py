@@ -40,6 +40,6 @@ class RND(NoveltySignal):
         layout: ActionLayout,
         key: jax.Array,
     ) -> tuple[Tree, Metrics]:
-        return self.descend(
+        return self.gradient_step(
             state, lambda params: (self.reward({**state, "params": params}, batch).mean(), {})
         )

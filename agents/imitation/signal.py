@@ -17,7 +17,7 @@ from replay_memory.records import Tree
 
 
 class Experience(NamedTuple):
-    """Single steps as networks read them. `action` is the reals, then one-hot choices."""
+    """Single steps as networks read them. `action` is continuous, then one-hot discrete."""
 
     inputs: Tree
     action: jax.Array
@@ -84,7 +84,7 @@ class LearntSignal(RewardSignal):
     def with_optimizer(self, params: Tree) -> Tree:
         return {"params": params, "optimizer": optax.adam(0.0).init(params)}
 
-    def descend(
+    def gradient_step(
         self, state: Tree, loss: Callable[[Tree], tuple[jax.Array, Metrics]]
     ) -> tuple[Tree, Metrics]:
         (value, metrics), gradients = jax.value_and_grad(loss, has_aux=True)(state["params"])

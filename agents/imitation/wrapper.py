@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from agents import spaces
 from agents.actor_critic.base import ActorCritic
-from agents.agent import Agent, AgentState, Lesson, Memory, Metrics
+from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
 from agents.components.metrics import repeat
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
@@ -137,8 +137,8 @@ class Wrapper(Agent):
         # An agent's own draw may lie outside the bounds, which no expert's does.
         space, layout = self.action_space, self.layout
         taken = spaces.from_environment(space, spaces.to_environment(space, steps.action))
-        reals, choices = layout.split(taken)
-        action = jnp.hstack([reals, layout.one_hot(choices)])
+        continuous, discrete = layout.split(taken)
+        action = jnp.hstack([continuous, layout.one_hot(discrete)])
         now, after = read(steps.observation), read(steps.next_observation)
         return Experience(now, action, after, steps.reward, steps.terminated)
 
@@ -193,11 +193,11 @@ class WrapperMemory(Memory):
     def ring(self, num_envs: int, stack_size: int) -> Ring:
         return self.inner.ring(num_envs, stack_size)
 
-    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
-        return self.inner.lessons_by(steps, num_envs)
+    def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        return self.inner.learner_steps_by(steps, num_envs)
 
-    def round_size(self, num_envs: int) -> int:
-        return self.inner.round_size(num_envs)
+    def iteration_unit(self, num_envs: int) -> int:
+        return self.inner.iteration_unit(num_envs)
 
     def learn(
         self,
@@ -207,10 +207,10 @@ class WrapperMemory(Memory):
         ring_state: RingState,
         key: jax.Array,
         step: jax.Array,
-    ) -> Lesson:
+    ) -> LearnerOutput:
         own_key, signal_key, cloning_key = jax.random.split(key, 3)
         batch_size = self.inner.batch_size(agent.agent, ring)
-        lesson = Lesson(state, ring_state, {}, jnp.zeros((), jnp.int32))
+        output = LearnerOutput(state, ring_state, {}, jnp.zeros((), jnp.int32))
         if agent.reward_signals:
             rewards = functools.partial(agent.rewards, state)
             own = self.inner.learn(
@@ -226,8 +226,8 @@ class WrapperMemory(Memory):
             signals, sums = repeat(train, own.updates, state.counters["signals"], signal_key)
             learnt = agent.with_inner(state, own.state)
             learnt = learnt._replace(counters={**learnt.counters, "signals": signals})
-            lesson = own._replace(state=learnt, metrics={**own.metrics, **sums})
-        return _clone(agent, lesson, batch_size, cloning_key, step) if agent.cloning else lesson
+            output = own._replace(state=learnt, metrics={**own.metrics, **sums})
+        return _clone(agent, output, batch_size, cloning_key, step) if agent.cloning else output
 
 
 def _train_signals(
@@ -247,17 +247,19 @@ def _train_signals(
     return updated, metrics
 
 
-def _clone(agent: Any, lesson: Lesson, batch_size: int, key: jax.Array, step: jax.Array) -> Lesson:
-    state, counters = lesson.state, lesson.state.counters
+def _clone(
+    agent: Any, output: LearnerOutput, batch_size: int, key: jax.Array, step: jax.Array
+) -> LearnerOutput:
+    state, counters = output.state, output.state.counters
     expert = agent.expert_ring, counters["expert"], agent.expert_steps
     params, own, loss, count = agent.cloning.learn(
         agent.agent, state.params, counters["cloning"], expert, batch_size, key, step
     )
-    updates = lesson.updates if agent.reward_signals else count
-    # A lesson's metrics are sums over its updates.
+    updates = output.updates if agent.reward_signals else count
+    # A learner step's metrics are sums over its updates.
     numbers = {"cloning_loss": loss, "cloning_rate": agent.cloning.rate(agent.agent, step)}
-    return lesson._replace(
+    return output._replace(
         state=state._replace(params=params, counters={**counters, "cloning": own}),
-        metrics={**lesson.metrics, **{name: updates * value for name, value in numbers.items()}},
+        metrics={**output.metrics, **{name: updates * value for name, value in numbers.items()}},
         updates=updates,
     )

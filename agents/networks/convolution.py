@@ -85,16 +85,16 @@ def _backward(stride: int, padding: str, inputs: Tree, dy: jax.Array) -> Tree:
     d_kernel = lax.conv_general_dilated(
         x.swapaxes(0, 3), jnp.moveaxis(dy, 0, 2), (1, 1), read, None, (stride, stride), _LAYOUT
     )
-    spread = _spread(dy, kernel, stride)
+    padded_dx = _input_gradient(dy, kernel, stride)
     crops = [
         (-low, side + low - length, 0)
-        for (low, _), length, side in zip(pads, spread.shape[1:3], sides, strict=True)
+        for (low, _), length, side in zip(pads, padded_dx.shape[1:3], sides, strict=True)
     ]
-    dx = lax.pad(spread, jnp.zeros((), dy.dtype), [(0, 0, 0), *crops, (0, 0, 0)])
+    dx = lax.pad(padded_dx, jnp.zeros((), dy.dtype), [(0, 0, 0), *crops, (0, 0, 0)])
     return dx, jnp.moveaxis(d_kernel, 0, 2)
 
 
-def _spread(dy: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+def _input_gradient(dy: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Returns the gradient of the padded input.
 
     Each block of stride by stride pixels is computed as channels, so no work goes to the zeros that

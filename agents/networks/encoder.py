@@ -1,4 +1,4 @@
-"""From observations to the features that an actor or a critic reads, with optional memory."""
+"""From observations to the features that a head reads, with an optional recurrent cell."""
 
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ Cell = Literal["lstm", "gru"]
 class Encoder(nn.Module, kw_only=True):
     """A torso and, with `cell`, a recurrent layer whose output joins the torso's features.
 
-    The memory is one [batch, size] array, or None without a cell.
+    The hidden is one [batch, size] array, or None without a cell.
     """
 
     torso: observations.Network
@@ -29,15 +29,15 @@ class Encoder(nn.Module, kw_only=True):
     memory_size: int = 0
 
     @nn.nowrap
-    def blank_memory(self, batch_size: int) -> jax.Array | None:
+    def initial_hidden_state(self, batch_size: int) -> jax.Array | None:
         size = self.memory_size * (2 if self.cell == "lstm" else 1)
         return jnp.zeros((batch_size, size)) if self.cell else None
 
     @nn.compact
     def __call__(
-        self, observation: Tree, memory: Any, is_first: jax.Array | None = None
+        self, observation: Tree, hidden: Any, is_first: jax.Array | None = None
     ) -> tuple[jax.Array, Any]:
-        """Returns the features and the memory after them.
+        """Returns the features and the hidden after them.
 
         With `is_first`, the observation and both results have a time axis after the batch axis.
         """
@@ -53,20 +53,20 @@ class Encoder(nn.Module, kw_only=True):
         drive = Dense(shape[1], name="cell_input")(x)
         kernel = self.param("cell_kernel", nn.initializers.orthogonal(), shape)
 
-        def step(memory: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> Tree:
-            return (advance(kernel, zero_where(inputs[1], memory), inputs[0]),) * 2
+        def step(hidden: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> Tree:
+            return (advance(kernel, zero_where(inputs[1], hidden), inputs[0]),) * 2
 
         if is_first is None:
-            memory = advance(kernel, memory, drive)
+            hidden = advance(kernel, hidden, drive)
         else:
-            memory = jax.lax.scan(step, memory, (drive.swapaxes(0, 1), is_first.T))[1]
-            memory = memory.swapaxes(0, 1)
-        return jnp.concatenate([x, memory[..., -self.memory_size :]], -1), memory
+            hidden = jax.lax.scan(step, hidden, (drive.swapaxes(0, 1), is_first.T))[1]
+            hidden = hidden.swapaxes(0, 1)
+        return jnp.concatenate([x, hidden[..., -self.memory_size :]], -1), hidden
 
 
-def _lstm(kernel: jax.Array, memory: jax.Array, drive: jax.Array) -> jax.Array:
+def _lstm(kernel: jax.Array, hidden: jax.Array, drive: jax.Array) -> jax.Array:
     """Hochreiter and Schmidhuber 1997, with a forget bias of 1."""
-    c, h = jnp.split(memory, 2, -1)
+    c, h = jnp.split(hidden, 2, -1)
     enter, candidate, forget, leave = jnp.split(drive + h @ kernel, 4, -1)
     c = nn.sigmoid(forget + 1) * c + nn.sigmoid(enter) * jnp.tanh(candidate)
     return jnp.concatenate([c, nn.sigmoid(leave) * jnp.tanh(c)], -1)

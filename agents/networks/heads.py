@@ -71,23 +71,23 @@ def ignored_bounds(setting: str, mlp: MLP) -> list[str]:
 
 
 class PolicyHead(nn.Module, kw_only=True):
-    """Gives an action distribution. Its spread is a free vector, an output, or absent."""
+    """Gives an action distribution. Its std is a free vector, an output, or absent."""
 
     layers: ValueNetwork
     action_space: Space[Any]
-    spread: Literal["free", "output", "none"]
+    std: Literal["free", "output", "none"]
     initial_log_std: float = 0.0
 
     @nn.compact
     def __call__(self, features: jax.Array, legal: jax.Array | None) -> ActionDistribution:
         layout = ActionLayout(self.action_space)
-        ends = [layout.num_reals, layout.num_reals * (2 if self.spread == "output" else 1)]
+        ends = [layout.num_continuous, layout.num_continuous * (2 if self.std == "output" else 1)]
         layers = self.layers.copy(num_outputs=ends[1] + layout.num_logits, name="mlp")
         mean, log_std, logits = jnp.split(layers(features), ends, -1)
-        if self.spread == "free" and layout.num_reals:
+        if self.std == "free" and layout.num_continuous:
             init = nn.initializers.constant(self.initial_log_std)
-            log_std = self.param("log_std", init, (layout.num_reals,))
-        elif self.spread == "none":
+            log_std = self.param("log_std", init, (layout.num_continuous,))
+        elif self.std == "none":
             log_std = jnp.array(_LOG_STD_RANGE[0])
         return layout.distribution(mean, jnp.clip(log_std, *_LOG_STD_RANGE), logits, legal)
 
@@ -95,8 +95,9 @@ class PolicyHead(nn.Module, kw_only=True):
 class Critics(nn.Module, kw_only=True):
     """An ensemble of action values, shaped [batch, critic, output].
 
-    Reals are inputs. Choices are outputs: each has a value, and an action's is the mean of its
-    branches'. `weights` are the choices one-hot, or their probabilities for the expected value.
+    Continuous actions are inputs. Discrete ones are outputs: each choice has a value, and an
+    action's is the mean of its branches'. `weights` are the choices one-hot, or their probabilities
+    for the expected value.
     With `lowest`, the ensemble acts as one critic that has each choice's lowest value.
     """
 
@@ -106,11 +107,11 @@ class Critics(nn.Module, kw_only=True):
 
     @nn.compact
     def __call__(
-        self, features: jax.Array, reals: jax.Array, weights: jax.Array, lowest: bool = False
+        self, features: jax.Array, continuous: jax.Array, weights: jax.Array, lowest: bool = False
     ) -> jax.Array:
         layout, outputs = ActionLayout(self.action_space), self.layers.num_outputs
         width = outputs * max(layout.num_logits, 1)
-        x = jnp.concatenate([features, reals], -1)
+        x = jnp.concatenate([features, continuous], -1)
         members = [self.layers.copy(num_outputs=width, name=f"q_{i}") for i in range(self.count)]
         q = jnp.stack([member(x) for member in members], 1)
         if not layout.branches:

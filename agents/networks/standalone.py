@@ -31,19 +31,21 @@ class Standalone(nn.Module, kw_only=True):
             space, clip = encoder.observation_space, self.observation_clip
             observation = normalization.normalize(space, moments, observation, clip)
         if memory is None:
-            memory = encoder.blank_memory(spaces.batch_size(observation))
+            memory = encoder.initial_hidden_state(spaces.batch_size(observation))
         features, memory = encoder(observation, memory)
         if isinstance(head := self.head, PolicyHead):
             best = head(features, legal).mode()
-            best = best if head.spread == "free" else best._replace(reals=jnp.tanh(best.reals))
+            best = (
+                best if head.std == "free" else best._replace(continuous=jnp.tanh(best.continuous))
+            )
             tree = ActionLayout(head.action_space).join(best)
             output = spaces.to_environment(head.action_space, tree)
         elif isinstance(head, Critics):
             if action is None:
                 raise InputError("This critic takes observations and actions.")
             layout = ActionLayout(head.action_space)
-            reals, choices = layout.split(spaces.from_environment(head.action_space, action))
-            output = head(features, reals, layout.one_hot(choices)).mean(-1)
+            continuous, discrete = layout.split(spaces.from_environment(head.action_space, action))
+            output = head(features, continuous, layout.one_hot(discrete)).mean(-1)
         else:
             moments = params.get("return_moments")
             output = head(features) * (normalization.deviation(moments) if moments else 1.0)

@@ -105,7 +105,8 @@ def _find_class(name: str, module: str | None) -> type:
     ]
     # A class from a script or a notebook may since have moved to a module of any name.
     exact = [cls for cls in found if cls.__module__ == module]
-    found = exact or found * (module in (None, "__main__"))
+    if exact or module not in (None, "__main__"):
+        found = exact
     if found:
         current = getattr(sys.modules.get(found[-1].__module__), name, None)
         return current if isinstance(current, type) and current in found else found[-1]

@@ -11,7 +11,7 @@ import numpy as np
 
 from agents import spaces
 from agents.agent import Agent, Mode
-from agents.components.unknown_categories import UnknownChoices
+from agents.components.unknown_categories import UnknownCategories
 from agents.errors import InputError, suggest
 from agents.policy import description, tensor_file
 from agents.policy.inputs import as_batch
@@ -25,8 +25,8 @@ POLICY_FILE = "policy.safetensors"
 class Policy:
     """Acts on raw observations, one at a time or in a batch, in the environment's units.
 
-    Only `act` advances the policy's memory: a recurrent state, or the stack of frames when it is
-    given single frames. Call `reset` when an episode starts.
+    Only `act` advances what the policy keeps of an episode: a hidden state, or the stack of frames
+    when it is given single frames. Call `reset` when an episode starts.
 
     Attributes:
         agent: The learning rule, with its hyperparameters and spaces.
@@ -39,7 +39,7 @@ class Policy:
         self.params = params
         self._compiled_act = jax.jit(functools.partial(_act, agent), static_argnames="mode")
         self._compiled_readouts = jax.jit(agent.readouts)
-        self._unknown_choices = UnknownChoices(agent.observation_space)
+        self._unknown_categories = UnknownCategories(agent.observation_space)
         self.reset(seed=0)
 
     @property
@@ -53,7 +53,7 @@ class Policy:
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the episode so far. A seed also restarts the random draws."""
-        self._memory: tuple[int, Tree, Tree] | None = None
+        self._episode: tuple[int, Tree, Tree] | None = None
         if seed is not None:
             self._key = jax.random.key(seed)
 
@@ -62,12 +62,12 @@ class Policy:
 
         Pass `action_mask` if the environment gives its mask in `info` or by `action_masks()`.
         """
-        stack, carry, is_batch = self._perceive(observation, action_mask)
+        stack, carry, is_batch = self._prepare(observation, action_mask)
         mode = Mode.GREEDY if deterministic else Mode.SAMPLE
         action, carry, self._key = self._compiled_act(
             self.params, carry, stack, self._key, mode=mode
         )
-        self._memory = (spaces.batch_size(stack), stack, carry)
+        self._episode = (spaces.batch_size(stack), stack, carry)
         return _unbatch(spaces.as_sample(self.agent.action_space, action), is_batch)
 
     def q_values(self, observation: Any, action_mask: Any = None) -> Any:
@@ -97,7 +97,7 @@ class Policy:
         save_policy(path, self.agent, params, self.origin)
 
     def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
-        stack, carry, is_batch = self._perceive(observation, action_mask)
+        stack, carry, is_batch = self._prepare(observation, action_mask)
         readouts = self._compiled_readouts(self.params, carry, stack)
         if name not in readouts:
             raise InputError(
@@ -106,15 +106,15 @@ class Policy:
             )
         return _unbatch(jax.tree.map(np.array, readouts[name]), is_batch)
 
-    def _perceive(self, observation: Any, action_mask: Any) -> tuple[Tree, Tree, bool]:
+    def _prepare(self, observation: Any, action_mask: Any) -> tuple[Tree, Tree, bool]:
         """Returns a batch of stacks, the carry that goes with it, and whether a batch came in."""
         agent = self.agent
         batch, is_batch, is_stack = as_batch(agent, observation, action_mask)
         size, has_frames = spaces.batch_size(batch), is_stack and agent.stack_size > 1
         newest = jax.tree.map(lambda leaf: leaf[..., -1], batch) if has_frames else batch
-        self._unknown_choices.check([newest])
-        if self._memory is not None and self._memory[0] == size:
-            _, stack, carry = self._memory
+        self._unknown_categories.check([newest])
+        if self._episode is not None and self._episode[0] == size:
+            _, stack, carry = self._episode
         else:
             stack = spaces.zeros(agent.observation_space, size, agent.stack_size)
             carry = agent.init_carry(size)
@@ -147,7 +147,7 @@ def fit_params(agent: Agent, arrays: dict[str, Any], source: str) -> Tree:
     """Returns arrays keyed by path as the agent's parameters, or names the layers that misfit."""
     template = _template(agent)
     if misfits := tensor_file.misfits(template, arrays):
-        listed = misfits[:8] + [f"and {len(misfits) - 8} more"] * (len(misfits) > 8)
+        listed = misfits if len(misfits) <= 8 else [*misfits[:8], f"and {len(misfits) - 8} more"]
         raise InputError(
             "\n  ".join([f"{source} do not fit this {type(agent).__name__}:", *listed])
         )

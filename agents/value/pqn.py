@@ -86,7 +86,7 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         return state, examples
 
     def _moments_after(self, moments: Tree, rollout: Step) -> Tree:
-        # Neighbouring steps are alike, and reading them all takes a quarter of a lesson on images.
+        # Neighbouring steps are alike, and on images, reading them all takes a quarter of the time.
         stride = max(1, len(rollout.reward) // 16)
         seen = jax.tree.map(lambda x: jax.lax.collapse(x[::stride], 0, 2), rollout.observation)
         inputs = preprocess(self.observation_space, self.stack_size, seen)

@@ -1,6 +1,7 @@
 """Notices NaNs, infinities and empty action masks inside compiled code, and reports the first.
 
-A fault is three words: the position of its name plus one, or zero, and the step's two halves.
+An error flag is three words: the position of the error's name plus one, or zero for no error, and
+the two halves of the step count.
 """
 
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from agents import spaces
 from agents.agent import Agent
 from agents.policy import tensor_file
 from replay_memory.records import Tree
-from runners.core.clock import Tick
+from runners.core.clock import HIGH, LOW, StepCounter
 from runners.core.time_step import TimeStep
 from runners.support.errors import RunError
 
+_POSITION = 0
 _KEPT = "The last good checkpoint stays."
 
 
@@ -29,22 +31,22 @@ def input_names(agent: Agent) -> list[str]:
     return [*tensor_file.flatten({"observation": observation}), "reward", spaces.MASK]
 
 
-def input_flags(agent: Agent, timestep: TimeStep) -> jax.Array:
-    """Returns whether each of `input_names` is at fault."""
+def input_errors(agent: Agent, timestep: TimeStep) -> jax.Array:
+    """Returns whether each of `input_names` is wrong."""
     observations = jax.tree.map(_not_finite, timestep.next_observation, timestep.observation)
     stuck = agent.is_stuck(timestep.observation).any()
     return jnp.stack([*jax.tree.leaves(observations), _not_finite(timestep.reward), stuck])
 
 
-def note(fault: jax.Array, flags: jax.Array, tick: Tick, offset: int = 0) -> jax.Array:
-    """Records the first of `flags` that is set, unless there is a fault already."""
-    found = (flags * np.arange(flags.size, 0, -1, dtype=np.uint32)).max(initial=0)
-    new = jnp.stack([offset + 1 + flags.size - found, tick[0], tick[1]])
-    return jnp.where((fault[0] == 0) & (found > 0), new, fault)
+def note(flag: jax.Array, errors: jax.Array, counter: StepCounter, offset: int = 0) -> jax.Array:
+    """Records the first of `errors` that is set, unless an error is recorded already."""
+    found = (errors * np.arange(errors.size, 0, -1, dtype=np.uint32)).max(initial=0)
+    new = jnp.stack([offset + 1 + errors.size - found, counter[HIGH], counter[LOW]])
+    return jnp.where((flag[_POSITION] == 0) & (found > 0), new, flag)
 
 
-def report(fault: jax.Array, names: Sequence[str], phase: str) -> None:
-    position, high, low = np.array(fault).tolist()
+def report(flag: jax.Array, names: Sequence[str], phase: str) -> None:
+    position, high, low = np.array(flag).tolist()
     if not position:
         return
     name, when = names[position - 1], f"at {phase} step {high << 32 | low}"
@@ -62,9 +64,9 @@ def report(fault: jax.Array, names: Sequence[str], phase: str) -> None:
 
 
 def check_params(params: Tree, step: int) -> None:
-    flags = np.array(_flag_leaves(params))
-    if flags.any():
-        name = list(tensor_file.flatten(params))[flags.argmax()]
+    errors = np.array(_flag_leaves(params))
+    if errors.any():
+        name = list(tensor_file.flatten(params))[errors.argmax()]
         raise RunError(f"The parameter {name} is NaN or infinite by training step {step}. {_KEPT}")
 
 

@@ -15,14 +15,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents import spaces
-from agents.agent import Agent, AgentState, Lesson, Mode
+from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.errors import InputError
 from replay_memory import Ring, RingState, Step
 from replay_memory.host_rows import HostStore
 from replay_memory.records import Tree, cast_like
 from replay_memory.views import push_frame
 from runners.core import error_flags
-from runners.core.clock import Stream, Tick, key_at, step_at, stream_keys, ticks
+from runners.core.clock import (
+    LEARNER_STEPS,
+    StepCounter,
+    Stream,
+    key_at,
+    step_at,
+    step_counters,
+    stream_keys,
+)
 from runners.core.time_step import TimeStep
 
 
@@ -35,7 +43,7 @@ class Pending(NamedTuple):
     extras: Tree
 
 
-class Tally(NamedTuple):
+class MetricSums(NamedTuple):
     """The sums of an iteration's metrics, in the order of `Loop.metric_names`."""
 
     sums: jax.Array
@@ -47,7 +55,7 @@ class LoopState(NamedTuple):
     pending: Pending
     fault: jax.Array
     ring: RingState | None = None
-    tally: Tally | None = None
+    metric_sums: MetricSums | None = None
     last_result: TimeStep | None = None
 
 
@@ -74,7 +82,7 @@ class Loop:
                 )
             self.ring = dataclasses.replace(self.ring, host_store=HostStore())
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
-        self._lesson = jax.jit(self._lesson_of, inline=True)
+        self._learner_step = jax.jit(self._learner_step_of, inline=True)
         self.init_agent = jax.jit(agent.init)
 
     def with_agent(self, agent: Agent) -> "Loop":
@@ -85,7 +93,7 @@ class Loop:
 
     @functools.cached_property
     def shapes(self) -> tuple[AgentState, LoopState]:
-        """The shapes of the whole state, apart from the tally. Nothing is allocated."""
+        """The shapes of the whole state, apart from the metric_sums. Nothing is allocated."""
 
         def build() -> tuple[AgentState, LoopState]:
             agent_state = self.agent.init(jax.random.key(0))
@@ -102,37 +110,42 @@ class Loop:
             return []
         agent_state, state = self.shapes
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        metrics = self._lesson.eval_shape(agent_state, state.ring, key, step).metrics
+        metrics = self._learner_step.eval_shape(agent_state, state.ring, key, step).metrics
         # A fault names the first that is not finite, and a loss explains the others.
         return sorted(metrics, key=lambda name: ("loss" not in name, name))
 
     @property
-    def fault_names(self) -> Sequence[str]:
+    def error_names(self) -> Sequence[str]:
         return [*error_flags.input_names(self.agent), *self.metric_names]
 
-    def ticks(self, step: int, rounds: int) -> NDArray[np.uint32]:
-        """Returns the ticks of the rounds that follow `step`."""
-        steps = step + self.num_envs * np.arange(rounds + 1, dtype=np.int64)
-        lessons = self.agent.memory.lessons_by(steps, self.num_envs) * self.learns
-        return ticks(steps[1:], np.diff(lessons))
+    def step_counters(self, step: int, vector_steps: int) -> NDArray[np.uint32]:
+        """Returns the step_counters of the vector_steps that follow `step`."""
+        steps = step + self.num_envs * np.arange(vector_steps + 1, dtype=np.int64)
+        learner_steps = self.agent.memory.learner_steps_by(steps, self.num_envs) * self.learns
+        return step_counters(steps[1:], np.diff(learner_steps))
 
     def begin(self, params: Tree, keys: jax.Array, frame: Tree) -> tuple[LoopState, Tree]:
         """Returns the first state, and the first action in the environments' units."""
         state = self._begin(params, keys, frame)
         if self.learns:
-            tally = Tally(jnp.zeros(len(self.metric_names)), jnp.zeros((), jnp.int32))
-            state = state._replace(tally=tally)
+            metric_sums = MetricSums(jnp.zeros(len(self.metric_names)), jnp.zeros((), jnp.int32))
+            state = state._replace(metric_sums=metric_sums)
         return state, self.action(state)
 
     def action(self, state: LoopState) -> Tree:
         return spaces.to_environment(self.agent.action_space, state.pending.action)
 
     def advance(
-        self, agent_state: AgentState, state: LoopState, timestep: TimeStep, tick: Tick, learn: bool
+        self,
+        agent_state: AgentState,
+        state: LoopState,
+        timestep: TimeStep,
+        counter: StepCounter,
+        learn: bool,
     ) -> tuple[AgentState, LoopState]:
-        """Takes in the result of the pending action. With `learn` false no lesson may be due."""
-        before, flags = state, error_flags.input_flags(self.agent, timestep)
-        state = state._replace(fault=error_flags.note(state.fault, flags, tick))
+        """Takes in the result of the pending action. Without `learn`, none may be due."""
+        before, flags = state, error_flags.input_errors(self.agent, timestep)
+        state = state._replace(fault=error_flags.note(state.fault, flags, counter))
         if self.ring is not None and state.ring is not None:
             step = self._step(state.pending, timestep)
             carry = self.agent.observe(state.pending.carry, step.reward)
@@ -140,10 +153,10 @@ class Loop:
                 ring=self.ring.add(state.ring, step), pending=state.pending._replace(carry=carry)
             )
             if learn:
-                agent_state, state = self._learn(agent_state, state, tick)
+                agent_state, state = self._learn(agent_state, state, counter)
         is_first = timestep.terminated | timestep.truncated
         pending = self._choose(
-            agent_state.params, state.keys, state.pending, timestep.observation, is_first, tick
+            agent_state.params, state.keys, state.pending, timestep.observation, is_first, counter
         )
         last_result = timestep if self._watched else None
         return agent_state, cast_like(
@@ -151,37 +164,50 @@ class Loop:
         )
 
     def restart(
-        self, params: Tree, state: LoopState, frame: Tree, restarted: jax.Array, tick: Tick
+        self,
+        params: Tree,
+        state: LoopState,
+        frame: Tree,
+        restarted: jax.Array,
+        counter: StepCounter,
     ) -> LoopState:
         """Truncates the episodes of the `restarted` environments, which now show `frame`."""
         assert self.ring is not None and state.ring is not None
-        fresh = self._choose(params, state.keys, state.pending, frame, restarted, tick)
+        fresh = self._choose(params, state.keys, state.pending, frame, restarted, counter)
         pending = jax.tree.map(
             functools.partial(jax.vmap(jnp.where), restarted), fresh, state.pending
         )
         return state._replace(pending=pending, ring=self.ring.truncate(state.ring, restarted))
 
     def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
-        agent, tick = self.agent, jnp.zeros(3, jnp.uint32)
+        agent, counter = self.agent, jnp.zeros(3, jnp.uint32)
         stack = spaces.zeros(agent.observation_space, self.num_envs, agent.stack_size)
         nothing = Pending(stack, agent.init_carry(self.num_envs), None, None)
         is_first = jnp.ones(self.num_envs, bool)
-        pending = self._choose(params, keys, nothing, frame, is_first, tick)
+        pending = self._choose(params, keys, nothing, frame, is_first, counter)
         timestep = TimeStep(jnp.zeros(self.num_envs), is_first, is_first, frame, frame)
-        fault = error_flags.note(error_flags.none(), error_flags.input_flags(agent, timestep), tick)
+        fault = error_flags.note(
+            error_flags.none(), error_flags.input_errors(agent, timestep), counter
+        )
         ring = self.ring.init(self._step(pending, timestep)) if self.ring else None
         return LoopState(
             keys, pending, fault, ring, last_result=timestep if self._watched else None
         )
 
     def _choose(
-        self, params: Tree, keys: jax.Array, last: Pending, frame: Tree, is_first: Tree, tick: Tick
+        self,
+        params: Tree,
+        keys: jax.Array,
+        last: Pending,
+        frame: Tree,
+        is_first: Tree,
+        counter: StepCounter,
     ) -> Pending:
         agent = self.agent
         stack = push_frame(last.stack, frame, is_first) if agent.stack_size > 1 else frame
-        key = key_at(keys, Stream.ACTING, tick)
+        key = key_at(keys, Stream.ACTING, counter)
         action, carry, extras = agent.act(
-            params, last.carry, stack, is_first, key, step_at(tick), self.mode
+            params, last.carry, stack, is_first, key, step_at(counter), self.mode
         )
         return Pending(stack, carry, action, extras)
 
@@ -200,36 +226,39 @@ class Loop:
             extras=pending.extras,
         )
 
-    def _lesson_of(
+    def _learner_step_of(
         self, agent_state: AgentState, ring_state: RingState, key: jax.Array, step: jax.Array
-    ) -> Lesson:
+    ) -> LearnerOutput:
         assert self.ring is not None
         return self.agent.memory.learn(self.agent, agent_state, self.ring, ring_state, key, step)
 
     def _learn(
-        self, agent_state: AgentState, state: LoopState, tick: Tick
+        self, agent_state: AgentState, state: LoopState, counter: StepCounter
     ) -> tuple[AgentState, LoopState]:
         assert state.ring is not None
         ring = state.ring
 
-        def lesson(index: jax.Array, carry: tuple[AgentState, Tree, Tally]) -> Tree:
-            agent_state, priorities, tally = carry
-            key = key_at(state.keys, Stream.LEARNING, tick, index)
-            # Otherwise XLA moves the reading of a rollout out of this loop, into every round.
+        def learner_step(index: jax.Array, carry: tuple[AgentState, Tree, MetricSums]) -> Tree:
+            agent_state, priorities, metric_sums = carry
+            key = key_at(state.keys, Stream.LEARNING, counter, index)
+            # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
             _, ring_state = jax.lax.optimization_barrier(
                 (index, ring._replace(priorities=priorities))
             )
-            result = self._lesson(agent_state, ring_state, key, step_at(tick))
+            result = self._learner_step(agent_state, ring_state, key, step_at(counter))
             sums = jnp.array([result.metrics[name] for name in self.metric_names], jnp.float32)
-            tally = Tally(tally.sums + sums, tally.updates + result.updates)
-            return cast_like(carry, (result.state, result.ring_state.priorities, tally))
+            metric_sums = MetricSums(metric_sums.sums + sums, metric_sums.updates + result.updates)
+            return cast_like(carry, (result.state, result.ring_state.priorities, metric_sums))
 
-        agent_state, priorities, tally = jax.lax.fori_loop(
-            jnp.uint32(0), tick[2], lesson, (agent_state, ring.priorities, state.tally)
+        agent_state, priorities, metric_sums = jax.lax.fori_loop(
+            jnp.uint32(0),
+            counter[LEARNER_STEPS],
+            learner_step,
+            (agent_state, ring.priorities, state.metric_sums),
         )
         offset = len(error_flags.input_names(self.agent))
         return agent_state, state._replace(
             ring=ring._replace(priorities=priorities),
-            tally=tally,
-            fault=error_flags.note(state.fault, ~jnp.isfinite(tally.sums), tick, offset),
+            metric_sums=metric_sums,
+            fault=error_flags.note(state.fault, ~jnp.isfinite(metric_sums.sums), counter, offset),
         )

@@ -4,16 +4,16 @@ import abc
 from collections.abc import Sequence
 
 from agents.agent import AgentState
-from agents.components.unknown_categories import UnknownChoices
+from agents.components.unknown_categories import UnknownCategories
 from agents.policy.tensor_file import Arrays
 from runners.core import error_flags
 from runners.core.loop import Loop, LoopState
-from runners.environments.curricula.curricula import Course, CourseState
+from runners.environments.curricula.curricula import Curricula, CurriculaState
 from runners.environments.spec import Episode
 
 # A driver hands back control about this often, for signals and the progress bar.
 CHUNK_SECONDS = 0.25
-MOST_ROUNDS = 2048
+LONGEST_CHUNK = 2048
 
 
 class Driver(abc.ABC):
@@ -23,35 +23,39 @@ class Driver(abc.ABC):
     state: LoopState
     step: int
 
-    def __init__(self, loop: Loop, course: Course | None) -> None:
-        self.loop, self.course = loop, course
-        self._unknown_choices = UnknownChoices(loop.agent.observation_space)
+    def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
+        self.loop, self.curricula = loop, curricula
+        self._unknown_categories = UnknownCategories(loop.agent.observation_space)
 
     @property
     @abc.abstractmethod
-    def course_state(self) -> CourseState | None: ...
+    def curricula_state(self) -> CurriculaState | None: ...
 
     def lessons(self) -> dict[str, int]:
         """Returns the number of each curriculum's lesson."""
-        return self.course.lessons(self.course_state) if self.course and self.course_state else {}
+        return (
+            self.curricula.lessons(self.curricula_state)
+            if self.curricula and self.curricula_state
+            else {}
+        )
 
     @abc.abstractmethod
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         """Resets the environments and the loop."""
 
     def run(self, steps: int, until_ending: bool = False) -> list[Episode]:
-        """Takes up to `steps` steps, in whole rounds. Returns the episodes that ended."""
-        rounds = min(-(-steps // self.loop.num_envs), MOST_ROUNDS)
+        """Takes up to `steps` steps, in whole vector_steps. Returns the episodes that ended."""
+        vector_steps = min(-(-steps // self.loop.num_envs), LONGEST_CHUNK)
         try:
-            return self._run(rounds, until_ending)
+            return self._run(vector_steps, until_ending)
         finally:
             # A NaN action can make an environment raise, and the NaN is the better explanation.
             if not self.state.fault.is_deleted():
                 phase = "training" if self.loop.learns else "evaluation"
-                error_flags.report(self.state.fault, self.loop.fault_names, phase)
+                error_flags.report(self.state.fault, self.loop.error_names, phase)
 
     @abc.abstractmethod
-    def _run(self, rounds: int, until_ending: bool) -> list[Episode]: ...
+    def _run(self, vector_steps: int, until_ending: bool) -> list[Episode]: ...
 
     @abc.abstractmethod
     def snapshot(self) -> Arrays:

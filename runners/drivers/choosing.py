@@ -4,22 +4,22 @@ from runners.core.loop import Loop
 from runners.drivers.base import Driver
 from runners.drivers.compiled import CompiledDriver
 from runners.drivers.host import HostDriver
-from runners.environments.builder import Source
+from runners.environments.builder import EnvironmentBuilder
 from runners.environments.compiled.adapter import JaxEnvironment
-from runners.environments.curricula.curricula import Course
+from runners.environments.curricula.curricula import Curricula
 from runners.environments.factories import Environment
 
 
 def create_driver(
     loop: Loop,
-    source: Source,
+    builder: EnvironmentBuilder,
     first: Environment,
     max_steps: int | None,
-    course: Course | None = None,
+    curricula: Curricula | None = None,
 ) -> Driver:
-    """`first` came from `source.open`. The loop's other environments are opened here."""
+    """`first` came from `builder.open`. The loop's other environments are opened here."""
     if isinstance(first, JaxEnvironment):
-        return CompiledDriver(loop, first, max_steps, course)
+        return CompiledDriver(loop, first, max_steps, curricula)
     wanted = loop.agent.observation_space, loop.agent.action_space
-    environments = source.host_environments(first, loop.num_envs, max_steps, wanted)
-    return HostDriver(loop, environments, course)
+    environments = builder.host_environments(first, loop.num_envs, max_steps, wanted)
+    return HostDriver(loop, environments, curricula)

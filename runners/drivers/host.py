@@ -16,12 +16,12 @@ from agents.errors import notice
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
-from runners.core.clock import Tick, stream_keys, ticks
-from runners.core.loop import Loop, Tally
+from runners.core.clock import LEARNER_STEPS, StepCounter, step_counters, stream_keys
+from runners.core.loop import Loop, MetricSums
 from runners.core.time_step import TimeStep
 from runners.drivers.base import CHUNK_SECONDS, Driver
 from runners.drivers.packing import Packing
-from runners.environments.curricula.curricula import Course, CourseState, Values
+from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
 from runners.environments.host.adapter import HostEnvironments
 from runners.environments.spec import Episode
 
@@ -37,25 +37,29 @@ class Programs:
     """The compiled calls of one loop. States pass as flat lists, which are quicker to hand over."""
 
     def __init__(self, loop: Loop) -> None:
-        def example() -> tuple[TimeStep, Tick]:
+        def example() -> tuple[TimeStep, StepCounter]:
             frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
             reward, flag = jnp.zeros(loop.num_envs), jnp.zeros(loop.num_envs, bool)
             return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
 
         self.packing = packing = Packing(jax.eval_shape(example))
         learnt, looping = loop.shapes
-        looping = looping._replace(tally=Tally(looping.keys, looping.keys) if loop.learns else None)
+        looping = looping._replace(
+            metric_sums=MetricSums(looping.keys, looping.keys) if loop.learns else None
+        )
 
-        def act(params: Leaves, own: Leaves, news: Tree) -> Tree:
-            timestep, tick = packing.unpack(news)
+        def act(params: Leaves, own: Leaves, inputs: Tree) -> Tree:
+            timestep, counter = packing.unpack(inputs)
             agent_state = AgentState(_shaped(learnt.params, params))
-            _, state = loop.advance(agent_state, _shaped(looping, own), timestep, tick, learn=False)
+            _, state = loop.advance(
+                agent_state, _shaped(looping, own), timestep, counter, learn=False
+            )
             return jax.tree.leaves(state), loop.action(state)
 
-        def learn(learner: Leaves, own: Leaves, news: Tree) -> Tree:
-            timestep, tick = packing.unpack(news)
+        def learn(learner: Leaves, own: Leaves, inputs: Tree) -> Tree:
+            timestep, counter = packing.unpack(inputs)
             agent_state, state = _shaped(learnt, learner), _shaped(looping, own)
-            agent_state, state = loop.advance(agent_state, state, timestep, tick, learn=True)
+            agent_state, state = loop.advance(agent_state, state, timestep, counter, learn=True)
             return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
 
         # A call costs time for each array that it is passed, so acting gets only the parameters.
@@ -66,73 +70,73 @@ class Programs:
 
 
 class HostDriver(Driver):
-    """Makes one compiled call for each round of steps."""
+    """Makes one compiled call for each vector step of steps."""
 
     def __init__(
-        self, loop: Loop, environments: HostEnvironments, course: Course | None = None
+        self, loop: Loop, environments: HostEnvironments, curricula: Curricula | None = None
     ) -> None:
-        super().__init__(loop, course)
+        super().__init__(loop, curricula)
         self.environments = environments
-        self._course_state: CourseState | None = None
-        if course:
-            environments.call("check_parameters", [(course.names,)] * loop.num_envs)
-            self._draw = jax.jit(functools.partial(course.draw, num_envs=loop.num_envs))
-            self._advance = jax.jit(course.advance)
+        self._curricula_state: CurriculaState | None = None
+        if curricula:
+            environments.call("check_parameters", [(curricula.names,)] * loop.num_envs)
+            self._draw = jax.jit(functools.partial(curricula.draw, num_envs=loop.num_envs))
+            self._advance = jax.jit(curricula.advance)
         self._programs = Programs(loop)
 
     @property
-    def course_state(self) -> CourseState | None:
-        return self._course_state
+    def curricula_state(self) -> CurriculaState | None:
+        return self._curricula_state
 
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
-        self._course_state = self.course.init() if self.course else None
+        self._curricula_state = self.curricula.init() if self.curricula else None
         frame = self.environments.start(seed, self._upcoming(stream_keys(seed), np.zeros(3, "u4")))
         self.agent_state, self.step = agent_state, 0
         self.state, self._action = self._programs.begin(
             agent_state.params, stream_keys(seed), frame
         )
 
-    def _run(self, rounds: int, until_ending: bool) -> list[Episode]:
+    def _run(self, vector_steps: int, until_ending: bool) -> list[Episode]:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
         programs, keys = self._programs, np.array(self.state.keys)
         learner, own = jax.tree.leaves(self.agent_state), jax.tree.leaves(self.state)
         num_params = len(jax.tree.leaves(self.agent_state.params))
-        seen, is_watched = [], self.loop.learns and len(self._unknown_choices) > 0
+        seen, is_watched = [], self.loop.learns and len(self._unknown_categories) > 0
         try:
-            for tick in self.loop.ticks(self.step, rounds):
-                timestep, ended = self._step_environments(keys, tick)
+            for counter in self.loop.step_counters(self.step, vector_steps):
+                timestep, ended = self._step_environments(keys, counter)
                 self.step += self.loop.num_envs
                 if is_watched:
                     seen.append(timestep.observation)
-                news = programs.packing.pack((timestep, tick))
-                if tick[2]:
-                    learner, own, self._action = programs.learn(learner, own, news)
+                inputs = programs.packing.pack((timestep, counter))
+                if counter[LEARNER_STEPS]:
+                    learner, own, self._action = programs.learn(learner, own, inputs)
                 else:
-                    own, self._action = programs.act(learner[:num_params], own, news)
+                    own, self._action = programs.act(learner[:num_params], own, inputs)
                 episodes += [episode._replace(step=self.step) for episode in ended]
                 if (ended and until_ending) or time.monotonic() > deadline:
                     break
         finally:
             self.agent_state = _shaped(self.agent_state, learner)
             self.state = _shaped(self.state, own)
-        self._unknown_choices.check(seen)
+        self._unknown_categories.check(seen)
         return episodes
 
-    def _step_environments(self, keys: Tree, tick: Tree) -> tuple[TimeStep, list[Episode]]:
-        if (course := self._course_state) is None:
+    def _step_environments(self, keys: Tree, counter: Tree) -> tuple[TimeStep, list[Episode]]:
+        if (curricula := self._curricula_state) is None:
             return self.environments.step(self._action)
-        upcoming, cut = self._upcoming(keys, tick), bool(course.must_reset)
+        upcoming, cut = self._upcoming(keys, counter), bool(curricula.must_reset)
         timestep, episodes = self.environments.step(self._action, upcoming, cut)
         ended, returns = np.zeros(self.loop.num_envs, bool), np.zeros(self.loop.num_envs, "f4")
         for episode in episodes:
             ended[episode.env], returns[episode.env] = True, episode.total_reward
-        self._course_state = self._advance(course, ended, returns, tick)
+        self._curricula_state = self._advance(curricula, ended, returns, counter)
         return timestep, episodes
 
-    def _upcoming(self, keys: Tree, tick: Tree) -> list[Values]:
-        if self._course_state is None:
+    def _upcoming(self, keys: Tree, counter: Tree) -> list[Values]:
+        if self._curricula_state is None:
             return []
-        drawn = jax.device_get(self._draw(self._course_state, keys, tick))
+        drawn = jax.device_get(self._draw(self._curricula_state, keys, counter))
         # By way of text, 0.1 in float32 stays 0.1 in float64.
         return [
             {name: float(str(values[env])) for name, values in drawn.items()}
@@ -141,15 +145,15 @@ class HostDriver(Driver):
 
     def snapshot(self) -> Arrays:
         # Another compiled program could round the action differently, so it is not derived again.
-        own = jax.tree.map(np.array, {"next_action": self._action, "course": self._course_state})
+        own = jax.tree.map(np.array, {"next_action": self._action, "course": self._curricula_state})
         return {**self.environments.snapshot(), **tensor_file.flatten(own)}
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> None:
-        course = self.course.init() if self.course else None
+        curricula = self.curricula.init() if self.curricula else None
         own = tensor_file.unflatten(
-            {"next_action": self.state.pending.action, "course": course}, saved
+            {"next_action": self.state.pending.action, "course": curricula}, saved
         )
-        self._action, self._course_state = own["next_action"], own["course"]
+        self._action, self._curricula_state = own["next_action"], own["course"]
         frame, restarted = self.environments.restore(seed, saved)
         if restarted.any():
             notice(
@@ -160,9 +164,9 @@ class HostDriver(Driver):
                 "environment or a wrapper, or a change to its code. `python -m runners.check_env` "
                 "tells the first two apart, and snapshot() and restore() methods cure both."
             )
-            tick = ticks(np.array(self.step), np.array(0))
+            counter = step_counters(np.array(self.step), np.array(0))
             restart = jax.jit(self.loop.restart, donate_argnums=1)
-            self.state = restart(self.agent_state.params, self.state, frame, restarted, tick)
+            self.state = restart(self.agent_state.params, self.state, frame, restarted, counter)
             self._action = jax.jit(self.loop.action)(self.state)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from agents.settings import traced
 from replay_memory.records import Tree
-from runners.drivers.compiled import CompiledDriver, most_rounds
+from runners.drivers.compiled import CompiledDriver, longest_chunk
 from runners.environments.spec import Episode
 
 
-class Lanes(CompiledDriver):
-    """Its state has a leading axis of lanes, and one clock, so lessons never become a `select`.
+class VmappedRuns(CompiledDriver):
+    """Its state has a leading axis of runs, and one clock, so learning never becomes a `select`.
 
     A lane's results do not depend on what the others hold. One that is not loaded runs idle.
     """
@@ -26,21 +26,21 @@ class Lanes(CompiledDriver):
         own = [traced.numbers(driver.loop.agent) for driver in drivers]
         columns = {path: [numbers[path] for numbers in own] for path in own[0]}
         self._numbers = {p: np.array(c, np.float32) for p, c in columns.items() if len(set(c)) > 1}
-        self._most_rounds = most_rounds(self._count * self.loop.num_envs)
+        self._longest_chunk = longest_chunk(self._count * self.loop.num_envs)
         self._chunk = jax.jit(self._chunk_of_all, donate_argnums=(0, 1, 2))
 
     def can_trace(self) -> bool:
         """Returns whether the agent's code accepts arrays for the numbers that differ."""
         agent_state, state = self.loop.shapes
 
-        def lesson(numbers: Tree, agent_state: Tree, ring: Tree) -> Tree:
+        def learner_step(numbers: Tree, agent_state: Tree, ring: Tree) -> Tree:
             agent = traced.with_numbers(self.loop.agent, numbers)
             key, step = jax.random.key(0), jnp.zeros(())
             return agent.memory.learn(agent, agent_state, self.loop.ring, ring, key, step)  # type: ignore[arg-type]
 
         numbers = {path: column[0] for path, column in self._numbers.items()}
         try:
-            jax.eval_shape(lesson, numbers, agent_state, state.ring)
+            jax.eval_shape(learner_step, numbers, agent_state, state.ring)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             return False
         return True
@@ -61,11 +61,11 @@ class Lanes(CompiledDriver):
 
     def run_all(self, steps: int) -> list[list[Episode]]:
         """Takes up to `steps` steps in each lane. Faults are left in `state.fault`."""
-        by_lane: list[list[Episode]] = [[] for _ in range(self._count)]
+        by_run: list[list[Episode]] = [[] for _ in range(self._count)]
         for episode in self._run(-(-steps // self.loop.num_envs), until_ending=False):
             lane, env = divmod(episode.env, self.loop.num_envs)
-            by_lane[lane].append(episode._replace(env=env))
-        return by_lane
+            by_run[lane].append(episode._replace(env=env))
+        return by_run
 
     @property
     def _whole(self) -> Tree:

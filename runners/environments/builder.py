@@ -12,18 +12,18 @@ from runners.environments.factories import Environment, Factory
 from runners.environments.host import adapter, conventions, inspection, worker_config
 from runners.environments.host.adapter import HostEnvironment, HostEnvironments
 from runners.environments.host.workers import Worker, WorkerEnvironments
-from runners.environments.spec import Spaces, Traits
+from runners.environments.spec import EnvironmentSpec, Spaces
 
 # Each host environment has its own arrays in a checkpoint, and each worker its own copy of JAX.
 MOST_HOST_ENVIRONMENTS, MOST_WORKERS = 65_536, 1_024
 
 
-class Source:
+class EnvironmentBuilder:
     """Opens a run's environments, each under the gin scope of the moment, and closes them all."""
 
     def __init__(self, factory: Factory, workers: bool = False, envs_per_worker: int = 1) -> None:
         self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
-        self._opened, self._traits = adapter.Opened(), dict[int, Traits]()
+        self._opened, self._specs = adapter.Opened(), dict[int, EnvironmentSpec]()
         self._closing = contextlib.ExitStack()
 
     def check_count(self, num_envs: int) -> None:
@@ -38,13 +38,13 @@ class Source:
         with self._beside_others() if self._opened else contextlib.nullcontext():
             (env,) = self._open(1)
             if not isinstance(env, JaxEnvironment | Worker):
-                self._traits[id(env)] = inspection.with_seed_checked(env, inspection.traits(env))
+                self._specs[id(env)] = inspection.with_seed_checked(env, inspection.read_spec(env))
         opened: Environment = env
         return opened
 
-    def traits(self, env: Environment) -> Traits:
+    def spec_of(self, env: Environment) -> EnvironmentSpec:
         """`env` came from `open`."""
-        return env.traits if isinstance(env, JaxEnvironment | Worker) else self._traits[id(env)]
+        return env.spec if isinstance(env, JaxEnvironment | Worker) else self._specs[id(env)]
 
     def host_environments(
         self, first: Environment, count: int, max_steps: int | None, wanted: Spaces
@@ -107,11 +107,11 @@ class Source:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = "in a worker" if self._workers else f"{frame.filename}, line {frame.lineno}"
             apart = "envs_per_worker = 1" if self._workers else "worker_processes = True"
-            per_process = f" If it allows one a process, bind Runner.{apart}."
             is_apart = self._workers and self._envs_per_worker == 1
+            per_process = "" if is_apart else f" If it allows one a process, bind Runner.{apart}."
             raise InputError(
                 f"The environment opened once, but another instance of it failed with\n"
                 f"  {cause} ({where})\n"
                 "If the simulator allows only one, use TrainRunner (create_runner.schedule = "
-                "'continuous_train') with Runner.num_envs = 1." + per_process * (not is_apart)
+                "'continuous_train') with Runner.num_envs = 1." + per_process
             ) from error

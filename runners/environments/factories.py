@@ -13,7 +13,7 @@ from runners.environments.compiled.adapter import JaxEnvironment
 from runners.environments.gym import create_gym_environment
 from runners.environments.host import adapter, inspection
 from runners.environments.host.workers import Worker
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 from runners.environments.tasks.games import create_game
 
 Environment = adapter.Env | JaxEnvironment | Worker
@@ -52,5 +52,5 @@ def adapt(env: Any) -> Environment:
     return adapted
 
 
-def traits(env: Environment) -> Traits:
-    return env.traits if isinstance(env, JaxEnvironment | Worker) else inspection.traits(env)
+def read_spec(env: Environment) -> EnvironmentSpec:
+    return env.spec if isinstance(env, JaxEnvironment | Worker) else inspection.read_spec(env)

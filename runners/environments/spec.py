@@ -15,7 +15,7 @@ class StatefulWrapper(NamedTuple):
     changes_observations: bool
 
 
-class Traits(NamedTuple):
+class EnvironmentSpec(NamedTuple):
     """What an agent and the runner need to know about an environment.
 
     Attributes:

@@ -47,7 +47,8 @@ class Display:
         seconds = min((self._last_step - step) / rate, _LONGEST_WAIT_SECONDS)
         left = datetime.timedelta(seconds=round(seconds))
         self._text = f"step {step:,}  {rate:,.0f} steps/s  {left} left"
-        self._text += f"  return {_number(latest)}" * (latest is not None)
+        if latest is not None:
+            self._text += f"  return {_number(latest)}"
         self._bar.update(self._task, completed=step, description=self._text)
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self.say(self._text)
@@ -56,7 +57,7 @@ class Display:
         self._bar.update(self._task, description=f"{self._text}  evaluating and saving")
 
     def iteration(self, metrics: dict[str, Any]) -> None:
-        evaluation = f"  eval {_number(metrics['eval_return'])}" * bool(metrics["eval_episodes"])
+        evaluation = f"  eval {_number(metrics['eval_return'])}" if metrics["eval_episodes"] else ""
         self.say(
             f"iteration {metrics['iteration']}  step {metrics['env_steps']:,}  "
             f"train {_number(metrics['train_return'])}{evaluation}  "

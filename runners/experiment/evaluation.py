@@ -11,7 +11,7 @@ from agents.errors import notice
 from replay_memory.records import Step, Tree
 from runners.core.loop import Loop
 from runners.drivers.choosing import create_driver
-from runners.environments.builder import Source
+from runners.environments.builder import EnvironmentBuilder
 from runners.environments.curricula import parameters
 from runners.environments.spec import Episode
 
@@ -29,7 +29,7 @@ class Evaluation:
     def __init__(
         self,
         agent: Agent,
-        source: Source,
+        builder: EnvironmentBuilder,
         *,
         episodes: int | None,
         steps: int = 0,
@@ -37,15 +37,19 @@ class Evaluation:
         max_steps: int | None = None,
         watched: bool = False,
     ) -> None:
-        self.environment = source.open()
-        self.traits = traits = source.traits(self.environment)
-        traits.check_fit((agent.observation_space, agent.action_space), "evaluation environment")
+        self.environment = builder.open()
+        self.spec = spec = builder.spec_of(self.environment)
+        spec.check_fit((agent.observation_space, agent.action_space), "evaluation environment")
         self._episodes, self._steps = episodes, steps
-        self._is_capped = max_steps is None and traits.time_limit is None
+        self._is_capped = max_steps is None and spec.time_limit is None
         loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE, watched=watched)
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
         self.driver = create_driver(
-            loop, source, self.environment, max_steps, parameters.course(True)
+            loop,
+            builder,
+            self.environment,
+            max_steps,
+            parameters.read_curricula(is_evaluation=True),
         )
         self.driver.trace()
 

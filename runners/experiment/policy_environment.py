@@ -13,7 +13,7 @@ from agents import Policy, load_policy
 from agents.errors import InputError, notice
 from agents.settings import annotations, normalise
 from runners.environments import factories
-from runners.environments.builder import Source
+from runners.environments.builder import EnvironmentBuilder
 from runners.experiment.runner import Runner
 from runners.gin_config import bindings, parsing
 from runners.gin_config.parsing import load_gin_configs
@@ -25,7 +25,7 @@ _HOW_TO_CHOOSE = "Bind Runner.create_environment_fn or create_gym_environment.en
 
 class Reopened(NamedTuple):
     policy: Policy
-    source: Source
+    builder: EnvironmentBuilder
     max_steps: int | None
 
 
@@ -47,8 +47,9 @@ def reopen(
     own = [(target, name) for target, values in gin_state._CONFIG.items() for name in values]
     policy = load_policy(path)
     stored = _statements(policy, is_replaced=any(name in _CHOICES for _, name in own))
-    for owner in ("create_gym_environment", "create_pettingzoo_environment") * renders:
-        stored.append(f"{owner}.render_mode = 'rgb_array'")
+    if renders:
+        owners = "create_gym_environment", "create_pettingzoo_environment"
+        stored += [f"{owner}.render_mode = 'rgb_array'" for owner in owners]
     with parsing.only_importing("\n".join(gin_bindings)):
         try:
             load_gin_configs([], [*stored, *gin_bindings])
@@ -56,10 +57,10 @@ def reopen(
             raise InputError(f"The policy's environment has changed. {error.message}") from None
         with gin.config_scope(bindings.EVALUATION_SCOPE):
             factory, max_steps = map(_runner_setting, _RUNNER_SETTINGS)
-            source = Source(factory or factories.default_factory())
-            with contextlib.closing(source), bindings.recording() as called:
-                yield Reopened(policy, source, max_steps)
-    if unused := [_key(target, name) for target, name in own if not _is_used(target, name, called)]:
+            builder = EnvironmentBuilder(factory or factories.default_factory())
+            with contextlib.closing(builder), bindings.recording() as called:
+                yield Reopened(policy, builder, max_steps)
+    if unused := [bindings.key(*binding) for binding in own if not _is_used(*binding, called)]:
         notice(f"nothing uses {', '.join(unused)}: bindings reach only the policy's environment.")
 
 
@@ -108,7 +109,3 @@ def _is_used(target: bindings.Target, name: str, called: set[bindings.Target]) -
     if bindings.short_name(("", target[1])) == "Runner":
         return name in _RUNNER_SETTINGS
     return any(selector == target[1] and target[0] in ("", scope) for scope, selector in called)
-
-
-def _key(target: bindings.Target, name: str) -> str:
-    return bindings.short_name(target) + f".{name}" * (target[1] != "gin.macro")

@@ -21,11 +21,12 @@ from runners.core.clock import MOST_ENVIRONMENTS
 from runners.core.loop import Loop
 from runners.drivers import Driver
 from runners.drivers.choosing import create_driver
-from runners.environments import builder, factories
+from runners.environments import factories
+from runners.environments.builder import EnvironmentBuilder
 from runners.environments.checker import cautions
 from runners.environments.curricula import parameters
-from runners.environments.curricula.curricula import Course
-from runners.environments.spec import Traits
+from runners.environments.curricula.curricula import Curricula
+from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks, opening
 from runners.experiment.building import imitation, stored_spaces
 from runners.experiment.building.agent import create_agent
@@ -54,7 +55,7 @@ class Runner(Settings):
         replay_on_host: Whether the replay's observations lie in the host's memory. By default they
             do if the run would fill three quarters of an accelerator.
         num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
-        training_steps: Steps in an iteration, rounded up to whole rounds or rollouts.
+        training_steps: Steps in an iteration, rounded up to whole vector steps or rollouts.
         evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
             turns it off.
         evaluation_episodes: If set, evaluation plays this many episodes instead.
@@ -99,18 +100,18 @@ class Runner(Settings):
         with failing_on_exit(), contextlib.ExitStack() as opened:
             with bindings.recording() as called:
                 factory = self.create_environment_fn or factories.default_factory()
-                source = builder.Source(factory, self.worker_processes, self.envs_per_worker)
-                opened.callback(source.close)
-                source.check_count(self.num_envs)
-                env, course = source.open(), parameters.course()
+                builder = EnvironmentBuilder(factory, self.worker_processes, self.envs_per_worker)
+                opened.callback(builder.close)
+                builder.check_count(self.num_envs)
+                env, curricula = builder.open(), parameters.read_curricula()
             self._environment = bindings.literals(called)
-            self._traits = source.traits(env)
+            self._spec = builder.spec_of(env)
             self.agent = self._create_agent(env)
-            self.driver = self._open_training(env, course, source)
+            self.driver = self._open_training(env, curricula, builder)
             with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
-                self.evaluation = self._open_evaluation(source)
+                self.evaluation = self._open_evaluation(builder)
             self._evaluation_environment = bindings.literals(called)
-            self._tell_cautions(source.traits(env))
+            self._tell_cautions(builder.spec_of(env))
             self.settings = self._describe()
             self.config = operative.settle(self)
             self.close = weakref.finalize(self, opened.pop_all().close)
@@ -118,7 +119,7 @@ class Runner(Settings):
 
     @property
     def iteration_steps(self) -> int:
-        unit = self.agent.memory.round_size(self.num_envs)
+        unit = self.agent.memory.iteration_unit(self.num_envs)
         return -(-self.training_steps // unit) * unit
 
     @property
@@ -130,7 +131,7 @@ class Runner(Settings):
         environment["Runner.max_steps_per_episode"] = repr(self.max_steps_per_episode)
         if self.create_environment_fn is not None:
             environment["Runner.create_environment_fn"] = _name(self.create_environment_fn)
-        stateful = self._traits.wrappers_with_statistics
+        stateful = self._spec.wrappers_with_statistics
         if unsaved := [wrapper.name for wrapper in stateful if wrapper.changes_observations]:
             return {"environment": environment, "unsaved_wrappers": unsaved}
         return {"environment": environment}
@@ -156,18 +157,18 @@ class Runner(Settings):
         return twin
 
     def _create_agent(self, env: Any) -> Agent:
-        traits = self._traits
+        spec = self._spec
         if self.base_dir:
-            traits = stored_spaces.as_begun(traits, Path(self.base_dir).expanduser())
-        agent = self.create_agent_fn(env) if self.create_agent_fn else create_agent(traits)
+            spec = stored_spaces.as_begun(spec, Path(self.base_dir).expanduser())
+        agent = self.create_agent_fn(env) if self.create_agent_fn else create_agent(spec)
         if not isinstance(agent, Agent):
             raise InputError(f"Runner.create_agent_fn must return an Agent, not {agent!r}.")
-        self._traits.check_fit((agent.observation_space, agent.action_space), "environment")
+        self._spec.check_fit((agent.observation_space, agent.action_space), "environment")
         return agent
 
-    def _tell_cautions(self, own: Traits) -> None:
-        every = [own, self.evaluation.traits] if self.evaluation else [own]
-        found = [text for traits in every for text in cautions.of_traits(traits)]
+    def _tell_cautions(self, own: EnvironmentSpec) -> None:
+        every = [own, self.evaluation.spec] if self.evaluation else [own]
+        found = [text for spec in every for text in cautions.of_spec(spec)]
         has_mask = spaces.has_mask(own.observation_space)
         if has_mask and not spaces.has_mask(self.agent.observation_space):
             found.append(
@@ -177,7 +178,9 @@ class Runner(Settings):
         for text in dict.fromkeys(found + self.agent.notices):
             notice(text)
 
-    def _open_training(self, env: Any, course: Course | None, source: builder.Source) -> Driver:
+    def _open_training(
+        self, env: Any, curricula: Curricula | None, builder: EnvironmentBuilder
+    ) -> Driver:
         loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
         if self.replay_on_host or (
             self.replay_on_host is None and memory_checks.crowds_device(loop)
@@ -188,18 +191,18 @@ class Runner(Settings):
         if self.num_iterations:
             # Sizes that fit no memory may also overflow in tracing, or take long to open.
             memory_checks.check_memory(loop)
-        driver = create_driver(loop, source, env, self.max_steps_per_episode, course)
+        driver = create_driver(loop, builder, env, self.max_steps_per_episode, curricula)
         imitation.check_room(loop)
         driver.trace()
         return driver
 
-    def _open_evaluation(self, source: builder.Source) -> Evaluation | None:
+    def _open_evaluation(self, builder: EnvironmentBuilder) -> Evaluation | None:
         episodes = self.evaluation_episodes
         if not self.evaluates or not (self.evaluation_steps if episodes is None else episodes):
             return None
         return Evaluation(
             self.agent.unwrapped,
-            source,
+            builder,
             episodes=episodes,
             steps=self.evaluation_steps,
             num_envs=self.num_envs,

@@ -17,7 +17,7 @@ from agents.policy.tensor_file import Contents
 from replay_memory.records import Tree
 from runners.core import error_flags
 from runners.core.clock import Stream, stream_keys
-from runners.core.loop import Tally
+from runners.core.loop import MetricSums
 from runners.environments.spec import Episode
 from runners.experiment.building import imitation, team
 from runners.experiment.display import Display
@@ -63,7 +63,7 @@ class Training:
         driver.agent_state, driver.state = imitation.supply(loop, driver.agent_state, driver.state)
         self._adopt(Progress())
         # A checkpoint of a faulty start would fail again after the fault is mended.
-        error_flags.report(self.driver.state.fault, self.driver.loop.fault_names, "training")
+        error_flags.report(self.driver.state.fault, self.driver.loop.error_names, "training")
         error_flags.check_params(state.params, 0)
         self.save()
 
@@ -174,10 +174,10 @@ class Training:
             self.logs.episodes.add(record)
 
     def _metrics(self, evaluated: list[Episode]) -> dict[str, Any]:
-        """Returns the iteration's line, and empties the tally."""
+        """Returns the iteration's line, and empties the metric_sums."""
         progress, step = self.progress, self.driver.step
-        sums, updates = self._tally()
-        self._set_tally({}, 0)
+        sums, updates = self._metric_sums()
+        self._set_metric_sums({}, 0)
         progress.updates += updates
         seconds = progress.training_seconds
         return {
@@ -192,14 +192,16 @@ class Training:
             **{f"lesson/{name}": number for name, number in self.driver.lessons().items()},
         }
 
-    def _tally(self) -> tuple[dict[str, float], int]:
-        sums, updates = jax.tree.map(lambda leaf: np.array(leaf).tolist(), self.driver.state.tally)
+    def _metric_sums(self) -> tuple[dict[str, float], int]:
+        sums, updates = jax.tree.map(
+            lambda leaf: np.array(leaf).tolist(), self.driver.state.metric_sums
+        )
         return dict(zip(self.driver.loop.metric_names, sums, strict=True)), updates
 
-    def _set_tally(self, sums: dict[str, float], updates: int) -> None:
+    def _set_metric_sums(self, sums: dict[str, float], updates: int) -> None:
         ordered = np.array([sums.get(n, 0.0) for n in self.driver.loop.metric_names], np.float32)
-        tally = Tally(jnp.array(ordered), jnp.array(np.int32(updates)))
-        self.driver.state = self.driver.state._replace(tally=tally)
+        metric_sums = MetricSums(jnp.array(ordered), jnp.array(np.int32(updates)))
+        self.driver.state = self.driver.state._replace(metric_sums=metric_sums)
 
     def _save_policy(self, name: str) -> None:
         origin = {"env_steps": self.driver.step, **self.runner.origin}
@@ -213,9 +215,9 @@ class Training:
         header = {
             "env_steps": driver.step,
             "progress": dataclasses.asdict(self.progress),
-            "tally": self._tally(),
+            "tally": self._metric_sums(),
         }
-        tree = {"agent": driver.agent_state, "loop": driver.state._replace(tally=None)}
+        tree = {"agent": driver.agent_state, "loop": driver.state._replace(metric_sums=None)}
         others = {"environments": driver.snapshot(), "logs": self.logs.snapshot()}
         with self.claim.writing(_CHECKPOINTS):
             self.checkpoints.save(tree, header, tensor_file.flatten(others))
@@ -236,6 +238,6 @@ class Training:
             template = {"agent": driver.agent_state, "loop": driver.state}
             tree = self.checkpoints.restore(template, saved)
             driver.agent_state, driver.state = tree["agent"], tree["loop"]
-            self._set_tally(*saved.header["tally"])
+            self._set_metric_sums(*saved.header["tally"])
             driver.restore(self._seed, tensor_file.section(saved.arrays, "environments"))
         return saved

@@ -22,7 +22,7 @@ def read(wanted: Demonstrations) -> Iterator[Recording]:
 
 def _read_one(source: str, wanted: Demonstrations) -> Iterator[Recording]:
     path = Path(source).expanduser()
-    places = [path, *[minari_files.root() / source] * minari_files.is_id(source)]
+    places = [path, minari_files.root() / source] if minari_files.is_id(source) else [path]
     if data := next(filter(None, map(minari_files.data_folder, places)), None):
         yield minari_files.read(data, source, wanted.max_episodes)
     elif not path.exists():

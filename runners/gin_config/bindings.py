@@ -81,11 +81,12 @@ def short_name(target: Target) -> str:
     scope, selector = target
     if selector in _MACROS:
         return scope
-    return f"{scope}/" * bool(scope) + str(gin_state._REGISTRY.minimal_selector(selector))
+    name = str(gin_state._REGISTRY.minimal_selector(selector))
+    return f"{scope}/{name}" if scope else name
 
 
 def key(target: Target, name: str) -> str:
-    return short_name(target) + f".{name}" * (target[1] not in _MACROS)
+    return short_name(target) if target[1] in _MACROS else f"{short_name(target)}.{name}"
 
 
 def declared(selector: str) -> dict[str, Any]:

@@ -112,11 +112,12 @@ def _report_unused(config: Config) -> None:
                 unused.append(bindings.key(*binding) + outranked.get(binding, ""))
             else:
                 players = sorted(scope for scope, kind in config if kind == selector_of("Player"))
+                cure = suggest(target[0], scopes - {""})
+                if players:
+                    cure += f"\nThe players are: {', '.join(filter(None, players))}."
                 raise InputError(
                     f"{bindings.key(*binding)} is bound in the scope {target[0]!r}, which nothing "
-                    f"enters. {suggest(target[0], scopes - {''})}"
-                    + f"\nThe players are: {', '.join(filter(None, players))}."
-                    * bool(players)
+                    f"enters. {cure}"
                 )
     if unused:
         notice(f"nothing in this run uses {', '.join(unused)}.")

@@ -1,7 +1,7 @@
 """Keeps a run's newest two checkpoints.
 
-A checkpoint is one numbered file, written last, and the pieces of replay that it names. Checkpoints
-share the pieces that they have in common.
+A checkpoint is one numbered file, written last, and the chunks of replay that it names. Checkpoints
+share the chunks that they have in common.
 """
 
 import re
@@ -18,7 +18,7 @@ from agents.policy.tensor_file import Arrays, Contents, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
 from runners.storage import tracks
-from runners.storage.tracks import Piece
+from runners.storage.tracks import Chunk
 
 T = TypeVar("T")
 _KIND = "checkpoint"
@@ -27,8 +27,8 @@ _OWN_FILE = re.compile(r"\d{8}(-\d+-\d+)?\.safetensors(\.partial)?")
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._pieces = folder, folder / "replay"
-        self._chains: dict[str, list[Piece]] = {}
+        self._folder, self._replay_folder = folder, folder / "replay"
+        self._chains: dict[str, list[Chunk]] = {}
         self._last_good: set[Path] = set()
 
     def files(self) -> list[Path]:
@@ -37,18 +37,20 @@ class Checkpoints:
 
     def save(self, tree: Tree, header: dict[str, Any], others: Arrays) -> None:
         """Saves a tree of fixed shape, plain data, and `others` that vary in shape."""
-        self._pieces.mkdir(parents=True, exist_ok=True)
+        self._replay_folder.mkdir(parents=True, exist_ok=True)
         number = f"{max((int(file.stem) for file in self.files()), default=-1) + 1:08d}"
         if not all(path.exists() for path in self._last_good):
             # Someone has deleted what the next checkpoint would share.
             self._chains = {}
         chains = {
-            path: tracks.save(track, self._chains.get(path, []), self._pieces, f"{number}-{index}")
+            path: tracks.save(
+                track, self._chains.get(path, []), self._replay_folder, f"{number}-{index}"
+            )
             for index, (path, track) in enumerate(_tracks(tree).items())
         }
         file = self._folder / f"{number}.safetensors"
         arrays = {**tensor_file.flatten({"state": _without_rows(tree)}), **others}
-        tensor_file.sync_folder(self._pieces)
+        tensor_file.sync_folder(self._replay_folder)
         tensor_file.write(file, _KIND, {**header, "tracks": chains}, arrays)
         tensor_file.sync_folder(self._folder)
         kept = self._last_good | self._adopt(file, chains)
@@ -90,13 +92,15 @@ class Checkpoints:
             if not _is_track(like):
                 return saved
             data = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), like.data)
-            return tracks.restore(saved._replace(data=data), next(chains), self._pieces)
+            return tracks.restore(saved._replace(data=data), next(chains), self._replay_folder)
 
         return jax.tree.map(fill, template, small, is_leaf=_is_track)
 
-    def _adopt(self, file: Path, chains: dict[str, list[Piece]]) -> set[Path]:
-        pieces = {self._pieces / piece["file"] for chain in chains.values() for piece in chain}
-        self._chains, self._last_good = chains, {file, *pieces}
+    def _adopt(self, file: Path, chains: dict[str, list[Chunk]]) -> set[Path]:
+        chunks = {
+            self._replay_folder / chunk["file"] for chain in chains.values() for chunk in chain
+        }
+        self._chains, self._last_good = chains, {file, *chunks}
         return self._last_good
 
 

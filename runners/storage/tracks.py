@@ -1,4 +1,4 @@
-"""Saves the ring's tracks as a chain of pieces, each holding only the rows new since the last.
+"""Saves the ring's tracks as a chain of chunks, each holding only the rows new since the last.
 
 A position counts a column's rows from the start of the run. Rows go through compiled gathers and
 scatters of a fixed size, because a NumPy view of a track would make its next update copy it whole.
@@ -22,12 +22,12 @@ from replay_memory.track import Track
 
 _KIND = "replay"
 _BLOCK_BYTES = 1 << 20
-_BLOCKS_IN_PIECE = 32
-# Small pieces merge up to this share of a track, which bounds the disk space that merging costs.
+_BLOCKS_IN_CHUNK = 32
+# Small chunks merge up to this share of a track, which bounds the disk space that merging costs.
 _LARGEST_MERGED_SHARE = 1 / 16
 
 
-class Piece(TypedDict):
+class Chunk(TypedDict):
     """A file of `count` rows, which start at the position `first` in each column."""
 
     file: str
@@ -36,61 +36,61 @@ class Piece(TypedDict):
     count: int
 
 
-def save(track: Track, chain: list[Piece], folder: Path, prefix: str) -> list[Piece]:
-    """Writes what `chain` lacks, and returns the chain of the pieces that are still needed."""
+def save(track: Track, chain: list[Chunk], folder: Path, prefix: str) -> list[Chunk]:
+    """Writes what `chain` lacks, and returns the chain of the chunks that are still needed."""
     # The row at the cursor may hold a next observation, and the one before it can still change.
     end = np.array(track.laps, np.int64) * track.rows + np.array(track.cursor) + 1
     saved_end = np.array(chain[-1]["first"]) + chain[-1]["count"] if chain else np.full_like(end, 2)
     block = _block_rows(track)
-    largest = min(block * _BLOCKS_IN_PIECE, int(track.rows * _LARGEST_MERGED_SHARE))
+    largest = min(block * _BLOCKS_IN_CHUNK, int(track.rows * _LARGEST_MERGED_SHARE))
     count = min(_merged_count(chain, end, int((end - saved_end).max()) + 2, largest), track.rows)
     chain = list(chain)
-    for offset in range(0, count, block * _BLOCKS_IN_PIECE):
-        first, size = end - count + offset, min(block * _BLOCKS_IN_PIECE, count - offset)
+    for offset in range(0, count, block * _BLOCKS_IN_CHUNK):
+        first, size = end - count + offset, min(block * _BLOCKS_IN_CHUNK, count - offset)
         blocks = [_read(track, rows) for _, rows in _blocks(track, first, size)]
         data = jax.tree.map(lambda *parts, size=size: np.concatenate(parts)[:size], *blocks)
         name = f"{prefix}-{offset:010d}.safetensors"
         checksum = tensor_file.write(folder / name, _KIND, {}, tensor_file.flatten({"data": data}))
-        chain.append(Piece(file=name, sha256=checksum, first=first.tolist(), count=size))
+        chain.append(Chunk(file=name, sha256=checksum, first=first.tolist(), count=size))
     return _needed(chain, end, track.rows)
 
 
-def restore(track: Track, chain: list[Piece], folder: Path) -> Track:
+def restore(track: Track, chain: list[Chunk], folder: Path) -> Track:
     """Fills an empty track, which is given up for the purpose."""
     block = _block_rows(track)
-    for piece in chain:
-        contents = tensor_file.read(folder / piece["file"], _KIND)
-        if contents.checksum != piece["sha256"]:
-            raise DamagedFileError(f"{folder / piece['file']} belongs to another checkpoint.")
+    for chunk in chain:
+        contents = tensor_file.read(folder / chunk["file"], _KIND)
+        if contents.checksum != chunk["sha256"]:
+            raise DamagedFileError(f"{folder / chunk['file']} belongs to another checkpoint.")
         data = tensor_file.unflatten({"data": track.shapes}, contents.arrays)["data"]
-        for offset, rows in _blocks(track, np.array(piece["first"]), piece["count"]):
-            mask = offset + np.arange(block)[:, None] < piece["count"]
+        for offset, rows in _blocks(track, np.array(chunk["first"]), chunk["count"]):
+            mask = offset + np.arange(block)[:, None] < chunk["count"]
             entries = jax.tree.map(functools.partial(_padded, offset, block), data)
             track = _write(track, rows, entries, mask)
-        # Otherwise pieces queue up in memory faster than they are copied in.
+        # Otherwise chunks queue up in memory faster than they are copied in.
         jax.block_until_ready(track)
     return track
 
 
-def _merged_count(chain: list[Piece], end: NDArray[np.int64], count: int, largest: int) -> int:
-    """Returns how many rows to write so that the new piece replaces recent ones of its own size.
+def _merged_count(chain: list[Chunk], end: NDArray[np.int64], count: int, largest: int) -> int:
+    """Returns how many rows to write so that the new chunk replaces recent ones of its own size.
 
     Sizes then halve along the chain, so frequent saves leave few files and rewrite each row rarely.
     """
-    for piece in reversed(chain):
-        merged = max(count, int((end - piece["first"]).max()))
-        if piece["count"] >= 2 * count or merged > largest:
+    for chunk in reversed(chain):
+        merged = max(count, int((end - chunk["first"]).max()))
+        if chunk["count"] >= 2 * count or merged > largest:
             break
         count = merged
     return count
 
 
-def _needed(chain: list[Piece], end: NDArray[np.int64], rows: int) -> list[Piece]:
+def _needed(chain: list[Chunk], end: NDArray[np.int64], rows: int) -> list[Chunk]:
     needed, covered_from = [], end
-    for piece in reversed(chain):
-        if (np.maximum(piece["first"], np.maximum(end - rows, 0)) < covered_from).any():
-            needed.append(piece)
-            covered_from = np.minimum(covered_from, piece["first"])
+    for chunk in reversed(chain):
+        if (np.maximum(chunk["first"], np.maximum(end - rows, 0)) < covered_from).any():
+            needed.append(chunk)
+            covered_from = np.minimum(covered_from, chunk["first"])
     return needed[::-1]
 
 

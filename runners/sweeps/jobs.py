@@ -36,7 +36,7 @@ class Run(NamedTuple):
         return f"{self.point.name}/seed_{self.seed}"
 
 
-class Recipe(NamedTuple):
+class SweepConfig(NamedTuple):
     """What all runs share. Paths are as the user gave them, in `working_directory`."""
 
     working_directory: str
@@ -50,13 +50,13 @@ class Recipe(NamedTuple):
 
 
 class Job(NamedTuple):
-    recipe: Recipe
+    config: SweepConfig
     runs: tuple[Run, ...]
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
 
     @property
     def log(self) -> Path:
-        return self.recipe.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
+        return self.config.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
 
     def check_claim(self) -> None:
         """Keeps the job out of a folder that is no longer its sweep's."""
@@ -69,9 +69,9 @@ class Job(NamedTuple):
 
 def run_job(job: Job) -> Failures:
     """Trains the job's runs, from their checkpoints if they have any. Output goes to its log."""
-    os.chdir(job.recipe.working_directory)
-    if job.recipe.working_directory not in sys.path:
-        sys.path.insert(0, job.recipe.working_directory)
+    os.chdir(job.config.working_directory)
+    if job.config.working_directory not in sys.path:
+        sys.path.insert(0, job.config.working_directory)
     try:
         job.check_claim()
         file = job.log.open("a", buffering=1, encoding="utf-8")
@@ -103,7 +103,7 @@ def _train(job: Job) -> Failures:
     deadline = time.monotonic() + _SECONDS_FOR_A_LOCK
     for run in job.runs:
         seconds = max(deadline - time.monotonic(), 0)
-        folder.wait_until_free(job.recipe.base_dir / run.name, seconds)
+        folder.wait_until_free(job.config.base_dir / run.name, seconds)
     with contextlib.ExitStack() as built:
         runners = list(_runners(job, built))
         if len(runners) == 1:
@@ -111,14 +111,14 @@ def _train(job: Job) -> Failures:
             runners[0].run_experiment()
             return {}
         failures = Lockstep(runners, job.check_claim).run()
-    return {job.runs[lane].name: _cause(error) for lane, error in failures.items()}
+    return {job.runs[index].name: _cause(error) for index, error in failures.items()}
 
 
 def _runners(job: Job, built: contextlib.ExitStack) -> Iterator[Runner]:
     for point, runs in itertools.groupby(job.runs, lambda run: run.point):
-        runner = job.recipe.runner(point)
+        runner = job.config.runner(point)
         built.callback(lambda own=runner: own.close())  # type: ignore[misc]
-        yield from (runner.for_seed(run.seed, job.recipe.base_dir / run.name) for run in runs)
+        yield from (runner.for_seed(run.seed, job.config.base_dir / run.name) for run in runs)
 
 
 def _cause(error: BaseException) -> str:

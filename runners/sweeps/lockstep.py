@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runners.core import error_flags
-from runners.drivers.vmapped import Lanes
+from runners.drivers.vmapped import VmappedRuns
 from runners.experiment import opening
 from runners.experiment.runner import Runner
 from runners.experiment.training import Training
@@ -20,13 +20,13 @@ from runners.support.signals import Signalled, Signals
 class Lockstep:
     """A run joins when the clock reaches its checkpoint, and leaves when it finishes or fails.
 
-    Its lane stays, so the program, and with it the rounding, is the same throughout.
+    Its place in the batch stays, so the program, and with it the rounding, is the same throughout.
     """
 
     def __init__(self, runners: Sequence[Runner], before_opening: Callable[[], None]) -> None:
         self._runners, self._before_opening, self._signals = runners, before_opening, Signals()
         self._drivers: list[Any] = [runner.driver for runner in runners]
-        self._lanes = Lanes(self._drivers)
+        self._batch = VmappedRuns(self._drivers)
         self._waiting: dict[int, Training] = {}
         self._running: dict[int, Training] = {}
         self._failures: dict[int, BaseException] = {}
@@ -35,80 +35,80 @@ class Lockstep:
         """Returns the failures, by position."""
         with contextlib.ExitStack() as opened, self._signals.deferred():
             try:
-                for lane in range(len(self._runners)):
+                for index in range(len(self._runners)):
                     self._signals.heed()
-                    self._open(lane, opened)
+                    self._open(index, opened)
                 while self._waiting or self._running:
                     self._join()
                     self._train()
                     self._finish_iterations()
             except Signalled:
-                for lane, training in list(self._running.items()):
-                    with self._alone(lane):
+                for index, training in list(self._running.items()):
+                    with self._alone(index):
                         training.pause()
                         training.logs.flush()
         if self._signals.received:
-            raise Interrupted(self._signals.received, getattr(self._lanes, "step", 0))
+            raise Interrupted(self._signals.received, getattr(self._batch, "step", 0))
         return self._failures
 
-    def _open(self, lane: int, opened: contextlib.ExitStack) -> None:
-        with self._contained(lane):
+    def _open(self, index: int, opened: contextlib.ExitStack) -> None:
+        with self._contained(index):
             self._before_opening()
-            run = opening.opened(self._runners[lane], self._signals, len(self._runners))
+            run = opening.opened(self._runners[index], self._signals, len(self._runners))
             if training := opened.enter_context(run):
                 opened.callback(training.logs.close)
                 training.logs.flush()
                 if not training.reason_to_stop():
-                    self._waiting[lane] = training
+                    self._waiting[index] = training
 
     def _join(self) -> None:
-        steps = {lane: training.driver.step for lane, training in self._waiting.items()}
-        clock = self._lanes.step if self._running else min(steps.values())
-        for lane in [lane for lane, step in steps.items() if step == clock]:
-            self._running[lane] = self._waiting.pop(lane)
-            self._lanes.load(lane, self._drivers[lane])
+        steps = {index: training.driver.step for index, training in self._waiting.items()}
+        clock = self._batch.step if self._running else min(steps.values())
+        for index in [index for index, step in steps.items() if step == clock]:
+            self._running[index] = self._waiting.pop(index)
+            self._batch.load(index, self._drivers[index])
 
     def _train(self) -> None:
         """Goes on until an iteration ends, or until another run can join."""
-        lanes = self._lanes
+        batch = self._batch
         ends = [training.iteration_end for training in self._running.values()]
         end = min([*ends, *(training.driver.step for training in self._waiting.values())])
-        while lanes.step < end and self._running:
+        while batch.step < end and self._running:
             self._signals.heed()
             began = time.monotonic()
-            episodes, found = lanes.run_all(end - lanes.step), np.array(lanes.state.fault)
-            seconds, names = time.monotonic() - began, lanes.loop.fault_names
-            for lane, training in list(self._running.items()):
-                with self._contained(lane):
+            episodes, found = batch.run_all(end - batch.step), np.array(batch.state.fault)
+            seconds, names = time.monotonic() - began, batch.loop.error_names
+            for index, training in list(self._running.items()):
+                with self._contained(index):
                     training.claim.check()
-                    error_flags.report(found[lane], names, "training")
-                    training.take_in(episodes[lane], seconds)
+                    error_flags.report(found[index], names, "training")
+                    training.take_in(episodes[index], seconds)
 
     def _finish_iterations(self) -> None:
-        for lane, training in list(self._running.items()):
-            if training.iteration_end <= self._lanes.step:
-                with self._alone(lane):
+        for index, training in list(self._running.items()):
+            if training.iteration_end <= self._batch.step:
+                with self._alone(index):
                     training.finish_iteration(show=print)
                     if training.reason_to_stop():
                         training.logs.flush()
-                        del self._running[lane]
+                        del self._running[index]
 
     @contextlib.contextmanager
-    def _alone(self, lane: int) -> Iterator[None]:
+    def _alone(self, index: int) -> Iterator[None]:
         """Lends a run its own state."""
-        driver = self._drivers[lane]
-        self._lanes.unload(lane, driver)
-        with self._contained(lane):
+        driver = self._drivers[index]
+        self._batch.unload(index, driver)
+        with self._contained(index):
             yield
-        self._lanes.load(lane, driver)
+        self._batch.load(index, driver)
 
     @contextlib.contextmanager
-    def _contained(self, lane: int) -> Iterator[None]:
+    def _contained(self, index: int) -> Iterator[None]:
         try:
             yield
         except (Signalled, Aborted):
             raise
         except BaseException as error:
             traceback.print_exc()
-            self._failures[lane] = error
-            self._running.pop(lane, None)
+            self._failures[index] = error
+            self._running.pop(index, None)

@@ -15,16 +15,16 @@ from agents.errors import InputError, notice
 from agents.policy import description
 from agents.settings import traced
 from runners.drivers import CompiledDriver
-from runners.drivers.vmapped import Lanes
+from runners.drivers.vmapped import VmappedRuns
 from runners.experiment import memory_checks, opening
 from runners.experiment.runner import Runner, TrainRunner
 from runners.support.errors import RunError, failing_on_exit
 from runners.sweeps.grid import Point
-from runners.sweeps.jobs import Job, Recipe, Run
+from runners.sweeps.jobs import Job, Run, SweepConfig
 
 # Each run keeps three files open. Below the least, another program costs more than it saves.
-_MOST_LANES, _LEAST_LANES = 256, 4
-# Runs are opened apart before they move into their lanes, and updates need room too.
+_LARGEST_BATCH, _SMALLEST_BATCH = 256, 4
+# Runs are opened apart before they move into their batch, and updates need room too.
 _COPIES = 2.5
 
 
@@ -47,7 +47,7 @@ _UNKNOWN = Needs(iterations=0, iteration_steps=0, size=1, processes=1, program=N
 
 @dataclasses.dataclass
 class Plan:
-    recipe: Recipe
+    config: SweepConfig
     needs: dict[Point, Needs]
     runs: list[Run]
     # Why a point could not be checked. Its runs are tried all the same, and fail one by one.
@@ -62,10 +62,10 @@ class Plan:
         groups = self._by_program(list(left.values()))
         for group in groups:
             fitting = int(memory / (_COPIES * self.needs[group[0].point].size))
-            for_memory = -(-len(group) // int(np.clip(fitting, 1, _MOST_LANES)))
-            count = max(for_memory, min(workers // len(groups), len(group) // _LEAST_LANES))
+            for_memory = -(-len(group) // int(np.clip(fitting, 1, _LARGEST_BATCH)))
+            count = max(for_memory, min(workers // len(groups), len(group) // _SMALLEST_BATCH))
             batches += [[group[i] for i in own] for own in np.array_split(range(len(group)), count)]
-        return [Job(self.recipe, tuple(batch)) for batch in batches]
+        return [Job(self.config, tuple(batch)) for batch in batches]
 
     def _by_program(self, runs: list[Run]) -> list[list[Run]]:
         groups: dict[str, list[Run]] = {}
@@ -74,14 +74,14 @@ class Plan:
         return list(groups.values())
 
 
-def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
+def check(config: SweepConfig, points: Sequence[Point], seeds: int) -> Plan:
     """Builds every point, and looks at every run's folder. Nothing is written."""
-    plan, alike = Plan(recipe, {}, []), dict[str, dict[Point, Any]]()
+    plan, alike = Plan(config, {}, []), dict[str, dict[Point, Any]]()
     said = {point: io.StringIO() for point in points}
     for point in points:
         try:
             with _blaming(point), contextlib.redirect_stderr(said[point]), failing_on_exit():
-                runner = _check_point(recipe, point, seeds)
+                runner = _check_point(config, point, seeds)
             first_seed, needs = runner.seed, _needs(runner)
         except RunError as error:
             plan.unchecked[point] = error.message
@@ -92,15 +92,15 @@ def check(recipe: Recipe, points: Sequence[Point], seeds: int) -> Plan:
             alike.setdefault(needs.program, {})[point] = runner.driver
     plan.said = _say_once(said)
     for drivers in alike.values():
-        if len(drivers) > 1 and not Lanes(list(drivers.values())).can_trace():
+        if len(drivers) > 1 and not VmappedRuns(list(drivers.values())).can_trace():
             plan.needs |= {p: plan.needs[p]._replace(program=p.name) for p in drivers}
     return plan
 
 
-def _check_point(recipe: Recipe, point: Point, seeds: int) -> Runner:
-    with contextlib.closing(recipe.runner(point)) as runner:
+def _check_point(config: SweepConfig, point: Point, seeds: int) -> Runner:
+    with contextlib.closing(config.runner(point)) as runner:
         for seed in range(runner.seed, runner.seed + seeds):
-            opening.check(own := runner.for_seed(seed, recipe.base_dir / Run(point, seed).name))
+            opening.check(own := runner.for_seed(seed, config.base_dir / Run(point, seed).name))
             for change in opening.pending_changes(own):
                 notice(f"this changes {change}, for what is left of the earlier runs.")
     return runner
@@ -121,7 +121,7 @@ def _blaming(point: Point) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        where = f"With {point.label}: " * bool(point.bindings)
+        where = f"With {point.label}: " if point.bindings else ""
         raise InputError(where + error.message) from None
 
 
@@ -132,5 +132,6 @@ def _say_once(said: dict[Point, io.StringIO]) -> set[str]:
         for line in dict.fromkeys(text.getvalue().splitlines()):
             labels.setdefault(line, []).append(point.label)
     for line, own in labels.items():
-        print(line + f" (With {'; '.join(own)}.)" * (len(own) < len(said)), file=sys.stderr)
+        where = f" (With {'; '.join(own)}.)" if len(own) < len(said) else ""
+        print(line + where, file=sys.stderr)
     return set(labels)

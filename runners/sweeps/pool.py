@@ -30,7 +30,7 @@ class Pool:
     def __init__(self, plan: Plan, processes: int | None) -> None:
         self._cores = machine.cores()
         self._usable_cores = max(int(min(len(self._cores), cgroups.core_limit())), 1)
-        self._gpus = len(jax.local_devices()) * (jax.default_backend() == "gpu")
+        self._gpus = len(jax.local_devices()) if jax.default_backend() == "gpu" else 0
         needs, devices = plan.needs.values(), max(self._gpus, 1)
         workers = self._usable_cores // max(own.processes for own in needs)
         if self._gpus and all(own.program for own in needs):

@@ -15,9 +15,9 @@ from runners.sweeps.plan import Plan
 
 def describe_plan(plan: Plan, jobs: Sequence[Job], workers: int) -> str:
     sizes = [len(job.runs) for job in jobs if len(job.runs) > 1]
-    batches = f", with vmapped batches of {', '.join(map(str, sizes))}" * bool(sizes)
+    batches = f", with vmapped batches of {', '.join(map(str, sizes))}" if sizes else ""
     counts = f"Points: {len(plan.needs)}. Runs: {len(plan.runs)}. Jobs: {len(jobs)}"
-    return f"{counts}, {workers} at a time{batches}. The sweep is in {plan.recipe.base_dir}"
+    return f"{counts}, {workers} at a time{batches}. The sweep is in {plan.config.base_dir}"
 
 
 def print_table(plan: Plan, failures: Failures) -> None:
@@ -25,7 +25,7 @@ def print_table(plan: Plan, failures: Failures) -> None:
     scores: dict[str, list[float]] = {point.label: [] for point in plan.needs}
     for run in plan.runs:
         with contextlib.suppress(InputError):
-            score = runs.read_run(plan.recipe.base_dir / run.name).score
+            score = runs.read_run(plan.config.base_dir / run.name).score
             if score is not None and run.name not in failures:
                 scores[run.point.label].append(score)
     estimates = {label: statistics.interquartile_mean([s]) for label, s in scores.items() if s}

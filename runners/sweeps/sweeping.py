@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_COUNTS = 1
 
 
 def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
-    base_dir = plan.recipe.base_dir
+    base_dir = plan.config.base_dir
     stored = batches.read_batches(base_dir)
     jobs = plan.jobs(stored, place.workers, place.memory)
     share = min(place.workers, len(jobs))
@@ -85,7 +85,7 @@ def _follow(
 def _iterations(plan: Plan, run: Run) -> int:
     """A line reaches the log only once a checkpoint holds it."""
     try:
-        lines = (plan.recipe.base_dir / run.name / METRICS).read_bytes().count(b"\n")
+        lines = (plan.config.base_dir / run.name / METRICS).read_bytes().count(b"\n")
     except OSError:
         return 0
     return min(lines, plan.needs[run.point].iterations)

@@ -77,8 +77,8 @@ class JointLearner(Agent):
     """Takes a step for each of its `parts` in turn, then moves the targets by `tau`.
 
     Attributes:
-        head: How reals are chosen. A deterministic head explores with `noise` times `noise_scale`.
-            Choices always have a Gumbel-softmax head, at `gumbel_temperature`.
+        head: How continuous actions are chosen. A deterministic head explores with `noise` times
+            `noise_scale`. Discrete ones always have a Gumbel-softmax head, at `gumbel_temperature`.
         actor_optimizer: By default, `optimizer`.
         model_optimizer: For the opponent model and the priors. By default, `optimizer`.
         uniform_warm_up: Whether it moves at random for `min_replay_history` steps.
@@ -113,13 +113,13 @@ class JointLearner(Agent):
 
     needs_others: ClassVar[bool] = True
     # The first is the default.
-    real_heads: ClassVar[tuple[Head, ...]] = ("deterministic", "gaussian")
+    continuous_heads: ClassVar[tuple[Head, ...]] = ("deterministic", "gaussian")
     sees_peers: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         name = type(self).__name__
-        heads = self.real_heads if self.layout.num_reals else ("gumbel",)
+        heads = self.continuous_heads if self.layout.num_continuous else ("gumbel",)
         self._resolve("head", self.head or heads[0])
         if self.head not in heads:
             raise InputError(
@@ -195,7 +195,7 @@ class JointLearner(Agent):
 
     def init_carry(self, num_envs: int) -> jax.Array:
         """The noise runs on across episodes, which may last one step."""
-        return jnp.zeros((num_envs, self.layout.num_reals))
+        return jnp.zeros((num_envs, self.layout.num_continuous))
 
     def act(
         self,
@@ -209,15 +209,15 @@ class JointLearner(Agent):
     ) -> tuple[Tree, Tree, Tree]:
         """The extras are the move, which keeps the soft weights of a choice."""
         layout, o = self.layout, self.see(observation)
-        choice_key, noise_key, uniform_key = jax.random.split(key, 3)
+        policy_key, noise_key, uniform_key = jax.random.split(key, 3)
         is_drawn = mode in (Mode.TRAIN, Mode.SAMPLE)
-        move = self.choose(Nets(self, params), o, choice_key if is_drawn else None)
+        move = self.choose(Nets(self, params), o, policy_key if is_drawn else None)
         if mode is Mode.TRAIN and self.head == "deterministic":
             carry = self.noise(carry, noise_key, step)
             kick = jnp.pad(carry, ((0, 0), (0, layout.num_logits)))
             move = jnp.clip(move + value_at(self.noise_scale, step) * kick, -1.0, 1.0)
         if mode is Mode.TRAIN and self.uniform_warm_up:
-            flat = layout.distribution(carry, carry, move[:, layout.num_reals :], o.legal)
+            flat = layout.distribution(carry, carry, move[:, layout.num_continuous :], o.legal)
             uniform = moves.as_move(layout, flat.sample_uniform(uniform_key))
             move = jnp.where(step >= float(self.min_replay_history), move, uniform)
         return moves.as_action(layout, move), carry, move
@@ -228,12 +228,12 @@ class JointLearner(Agent):
         """`batch` is the random steps and the newest ones."""
         metrics, norms = {}, []
         for name in self.parts:
-            state, metrics[f"{name}_loss"], norm = self.descend(state, name, batch, key, step)
+            state, metrics[f"{name}_loss"], norm = self.gradient_step(state, name, batch, key, step)
             norms.append(norm)
         metrics["gradient_norm"] = jnp.linalg.norm(jnp.array(norms))
         return state.with_targets_moved(self.tau), None, metrics
 
-    def descend(
+    def gradient_step(
         self,
         state: AgentState,
         name: str,

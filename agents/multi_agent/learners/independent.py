@@ -38,7 +38,7 @@ class IndependentSAC(JointLearner):
 
     temperature: NonNegative | Schedule = 0.1
 
-    real_heads: ClassVar[tuple[Head, ...]] = ("gaussian",)
+    continuous_heads: ClassVar[tuple[Head, ...]] = ("gaussian",)
 
     @property
     def parts(self) -> dict[str, Part]:

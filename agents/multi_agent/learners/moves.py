@@ -1,6 +1,6 @@
 """A move is an action as one vector that gradients can pass through.
 
-It holds the reals, in [-1, 1], and then a weight for each choice of each branch.
+It holds the continuous part, in [-1, 1], and then a weight for each choice of each branch.
 """
 
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from agents.components.actions import Action, ActionDistribution, ActionLayout
 from replay_memory.records import Tree
 
-_LARGEST_REAL = 1 - 1e-6
+_LARGEST_ACTION = 1 - 1e-6
 
 
 class Draw(NamedTuple):
-    """A move, the reals before their tanh, and the chances that its choices were drawn with."""
+    """A move, its continuous part before the tanh, and the probabilities of its choices."""
 
     move: jax.Array
     unsquashed: jax.Array
@@ -32,17 +32,17 @@ class Moves(NamedTuple):
     layout: ActionLayout
     policy: ActionDistribution
     gumbel_temperature: float
-    has_spread: bool
+    has_std: bool
 
     def greedy(self) -> jax.Array:
         return self._move(self.policy.mean, jnp.exp(self.policy.log_p))
 
     def draw(self, key: jax.Array) -> Draw:
         mean, log_std, log_p = self.policy
-        real_key, choice_key = jax.random.split(key)
-        if self.has_spread:
-            mean += jnp.exp(log_std) * jax.random.normal(real_key, mean.shape)
-        logits = (log_p + jax.random.gumbel(choice_key, log_p.shape)) / self.gumbel_temperature
+        continuous_key, discrete_key = jax.random.split(key)
+        if self.has_std:
+            mean += jnp.exp(log_std) * jax.random.normal(continuous_key, mean.shape)
+        logits = (log_p + jax.random.gumbel(discrete_key, log_p.shape)) / self.gumbel_temperature
         return Draw(self._move(mean, jax.nn.softmax(logits)), mean, jnp.exp(log_p))
 
     def pick(self, key: jax.Array | None) -> jax.Array:
@@ -51,13 +51,13 @@ class Moves(NamedTuple):
 
     def log_density(self, draw: Draw) -> jax.Array:
         """The draw may come from another distribution. Its choices are averaged over."""
-        of_choices = (draw.chances * self.policy.log_p).sum((1, 2))
-        return self.policy.squashed_log_density(draw.unsquashed) + of_choices
+        of_discrete = (draw.chances * self.policy.log_p).sum((1, 2))
+        return self.policy.squashed_log_density(draw.unsquashed) + of_discrete
 
     def log_likelihood(self, move: jax.Array) -> jax.Array:
         """Scores a stored move."""
-        reals, weights = jnp.split(move, [self.layout.num_reals], -1)
-        unsquashed = jnp.arctanh(jnp.clip(reals, -_LARGEST_REAL, _LARGEST_REAL))
+        continuous, weights = jnp.split(move, [self.layout.num_continuous], -1)
+        unsquashed = jnp.arctanh(jnp.clip(continuous, -_LARGEST_ACTION, _LARGEST_ACTION))
         return self.log_density(Draw(move, unsquashed, self.layout.by_branch(weights, 0.0)))
 
     def _move(self, unsquashed: jax.Array, weights: jax.Array) -> jax.Array:
@@ -65,20 +65,24 @@ class Moves(NamedTuple):
 
 
 def width(layout: ActionLayout) -> int:
-    return layout.num_reals + layout.num_logits
+    return layout.num_continuous + layout.num_logits
 
 
 def as_move(layout: ActionLayout, action: Action) -> jax.Array:
-    return jnp.concatenate([jnp.clip(action.reals, -1.0, 1.0), layout.one_hot(action.choices)], -1)
+    return jnp.concatenate(
+        [jnp.clip(action.continuous, -1.0, 1.0), layout.one_hot(action.discrete)], -1
+    )
 
 
 def as_action(layout: ActionLayout, move: jax.Array) -> Tree:
-    reals, weights = jnp.split(move, [layout.num_reals], -1)
-    return layout.join(Action(reals, layout.by_branch(weights, -1.0).argmax(-1)))
+    continuous, weights = jnp.split(move, [layout.num_continuous], -1)
+    return layout.join(Action(continuous, layout.by_branch(weights, -1.0).argmax(-1)))
 
 
 def join(layouts: Sequence[ActionLayout], moves: Sequence[jax.Array]) -> jax.Array:
     """Returns several players' moves as one move of the Tuple of their action spaces."""
     pairs = zip(layouts, moves, strict=True)
-    reals, weights = zip(*(jnp.split(m, [own.num_reals], -1) for own, m in pairs), strict=True)
-    return jnp.concatenate([*reals, *weights], -1)
+    continuous, weights = zip(
+        *(jnp.split(m, [own.num_continuous], -1) for own, m in pairs), strict=True
+    )
+    return jnp.concatenate([*continuous, *weights], -1)

@@ -49,7 +49,7 @@ class Nets(NamedTuple):
         features = jnp.concatenate([o.features, *inputs], -1)
         policy = module.apply({"params": self.params[name]}, features, legal)
         layout = ActionLayout(module.action_space)
-        return Moves(layout, policy, learner.gumbel_temperature, module.spread == "output")
+        return Moves(layout, policy, learner.gumbel_temperature, module.std == "output")
 
 
 def flatten(space: Space[Any], observation: Tree) -> jax.Array:
@@ -69,7 +69,9 @@ def init_network(learner: "JointLearner", name: str, key: jax.Array) -> Tree:
     }
     inputs, output = learner.parts[name].signature.split("->")
     example = jnp.zeros((1, sum(widths[letter] for letter in inputs)))
-    return init_params(_module(learner, name), key, example, *[None] * (output != "q"))
+    if output == "q":
+        return init_params(_module(learner, name), key, example)
+    return init_params(_module(learner, name), key, example, None)
 
 
 def _module(learner: "JointLearner", name: str) -> Network:
@@ -77,8 +79,8 @@ def _module(learner: "JointLearner", name: str) -> Network:
     if (output := learner.parts[name].signature[-1]) == "q":
         return layers
     space = learner.action_space if output == "a" else learner.others_action_space
-    # A player that only makes choices may still have to model the others' reals.
-    head = learner.real_heads[0] if learner.head == "gumbel" else learner.head
+    # A player with discrete actions may still have to model the others' continuous ones.
+    head = learner.continuous_heads[0] if learner.head == "gumbel" else learner.head
     return PolicyHead(
-        layers=layers, action_space=space, spread="output" if head == "gaussian" else "none"
+        layers=layers, action_space=space, std="output" if head == "gaussian" else "none"
     )

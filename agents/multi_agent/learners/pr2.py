@@ -72,7 +72,7 @@ class PR2(JointLearner):
         return -alpha * jax.nn.logsumexp(q / alpha, 0)
 
     def answers(self, nets: Nets, batch: Batch, key: jax.Array, count: int) -> jax.Array:
-        """Returns [sample, batch, real] answers to the replayed moves."""
+        """Returns [sample, batch, dimension] answers to the replayed moves."""
         # One long batch has a faster weight gradient than `vmap` gives.
         o, a, b = jax.tree.map(lambda x: jnp.tile(x, (count, 1)), (batch.o, batch.a, batch.b))
         sampler = nets.moves("opponent", o, a, jax.random.normal(key, b.shape))
@@ -105,7 +105,7 @@ class PR2(JointLearner):
 def stein_direction(x: jax.Array, slope: jax.Array, z: jax.Array) -> jax.Array:
     """Returns where to move each particle `z`, from others at `x` (Liu and Wang 2016).
 
-    `slope` is the gradient of the wanted log-density at `x`. All three are [particle, real].
+    `slope` is the gradient of the wanted log-density at `x`. All three are [particle, dimension].
     """
     distance = ((x[:, None] - z) ** 2).sum(-1)
     h = jnp.maximum(_median(distance.ravel()) / math.log(len(x)), 1e-3)

@@ -19,7 +19,7 @@ class SoftLearner(JointLearner):
         default_factory=with_defaults(ExponentialSchedule, start=500.1, end=0.1, steps=10, delay=10)
     )
 
-    real_heads: ClassVar[tuple[Head, ...]] = ("gaussian",)
+    continuous_heads: ClassVar[tuple[Head, ...]] = ("gaussian",)
 
     def prior_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
         return -nets.moves("prior", batch.o).log_likelihood(batch.b)

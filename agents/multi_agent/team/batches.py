@@ -13,31 +13,33 @@ from agents.multi_agent import game
 from agents.multi_agent.learners import moves
 from agents.multi_agent.learners.base import Batch
 from agents.multi_agent.learners.nets import flatten
-from agents.multi_agent.team.players import Roster, own_state
+from agents.multi_agent.team.players import Players, own_state
 from replay_memory.records import Transitions, Tree
 
 ByPlayer = dict[str, jax.Array]
 
 
-def of_learner(roster: Roster, owner: str, rows: Transitions, next_moves: ByPlayer | None) -> Batch:
+def of_learner(
+    players: Players, owner: str, rows: Transitions, next_moves: ByPlayer | None
+) -> Batch:
     """Players that share parameters add their views to one batch."""
-    views = [_view(roster, name, rows, next_moves) for name in roster.sharers(owner)]
+    views = [_view(players, name, rows, next_moves) for name in players.sharers(owner)]
     batch: Batch = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *views)
     return batch
 
 
 def target_moves(
-    roster: Roster, state: AgentState, rows: Transitions, key: jax.Array, step: jax.Array
+    players: Players, state: AgentState, rows: Transitions, key: jax.Array, step: jax.Array
 ) -> ByPlayer | None:
     """Returns what each player's target policy does next, if any learner asks."""
-    if not any(learner.sees_peers for learner in roster.joint_learners.values()):
+    if not any(learner.sees_peers for learner in players.joint_learners.values()):
         return None
     after, size, result = rows.next_observation, len(rows.weight), {}
     is_present = after[game.ACTS] | after[game.TRUNCATED]
-    keys = jax.random.split(key, len(roster.names))
-    for index, name in enumerate(roster.names):
-        agent, owner = roster.agent(name), roster.owner(name)
-        is_frozen = roster.is_frozen(name)
+    keys = jax.random.split(key, len(players.names))
+    for index, name in enumerate(players.names):
+        agent, owner = players.agent(name), players.owner(name)
+        is_frozen = players.is_frozen(name)
         action, _, extras = agent.act(
             state.params[owner] if is_frozen else agent.target_policy(own_state(state, owner)),
             agent.init_carry(size),
@@ -47,21 +49,21 @@ def target_moves(
             step,
             Mode.EVALUATE if is_frozen else Mode.SAMPLE,
         )
-        result[name] = is_present[:, index, None] * roster.move(name, action, extras)
+        result[name] = is_present[:, index, None] * players.move(name, action, extras)
     return result
 
 
-def _view(roster: Roster, name: str, rows: Transitions, next_moves: ByPlayer | None) -> Batch:
-    learner, index = roster.joint_learners[roster.owner(name)], roster.names.index(name)
-    others = [other for other in roster.names if other != name]
+def _view(players: Players, name: str, rows: Transitions, next_moves: ByPlayer | None) -> Batch:
+    learner, index = players.joint_learners[players.owner(name)], players.names.index(name)
+    others = [other for other in players.names if other != name]
     now, after = rows.observation, rows.next_observation
 
     def moves_of_others(by_player: Any) -> jax.Array:
-        return moves.join([roster.layout(n) for n in others], [by_player[n] for n in others])
+        return moves.join([players.layout(n) for n in others], [by_player[n] for n in others])
 
     def seen_by_others(observation: Tree) -> jax.Array:
         seen = observation[game.PLAYERS]
-        return jnp.hstack([flatten(roster.agent(n).observation_space, seen[n]) for n in others])
+        return jnp.hstack([flatten(players.agent(n).observation_space, seen[n]) for n in others])
 
     discount = learner.gamma * (1.0 - after[game.TERMINATED][:, index])
     batch = Batch(

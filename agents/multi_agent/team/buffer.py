@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.multi_agent import game
-from agents.multi_agent.team.players import Roster
+from agents.multi_agent.team.players import Players
 from replay_memory import Ring, RingState, Step
 from replay_memory.records import Tree
 
@@ -27,8 +27,8 @@ class OpenStep(NamedTuple):
     exists: jax.Array
 
 
-class TeamRingState(NamedTuple):
-    """The solo rings' priorities lie apart, since they are all that a lesson changes."""
+class TeamBufferState(NamedTuple):
+    """The solo rings' priorities lie apart, since they are all that a learner step changes."""
 
     joint: RingState | None
     solo: dict[str, RingState]
@@ -38,7 +38,7 @@ class TeamRingState(NamedTuple):
     def of(self, owner: str) -> RingState:
         return self.solo[owner]._replace(priorities=self.priorities[owner])
 
-    def with_ring(self, owner: str, ring: RingState) -> "TeamRingState":
+    def with_ring(self, owner: str, ring: RingState) -> "TeamBufferState":
         return self._replace(
             solo={**self.solo, owner: ring._replace(priorities=None)},
             priorities={**self.priorities, owner: ring.priorities},
@@ -46,24 +46,24 @@ class TeamRingState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class TeamRings:
+class TeamBuffer:
     """Has the methods of a `Ring` that the loop calls. A step's reward is [env, player]."""
 
-    roster: Roster
+    players: Players
     num_envs: int
     joint: Ring | None
     solo: dict[str, Ring]
 
-    def init(self, example: Step) -> TeamRingState:
+    def init(self, example: Step) -> TeamBufferState:
         joint = self.joint.init(self._whole(example)) if self.joint else None
-        state = TeamRingState(joint, {}, {}, {})
+        state = TeamBufferState(joint, {}, {}, {})
         for owner, ring in self.solo.items():
             step, acted, _ = self._columns(owner, example)
             state = state.with_ring(owner, ring.init(step))
             state.open_steps[owner] = jax.tree.map(jnp.zeros_like, _opened(step, acted))
         return state
 
-    def add(self, state: TeamRingState, step: Step) -> TeamRingState:
+    def add(self, state: TeamBufferState, step: Step) -> TeamBufferState:
         if self.joint and state.joint:
             state = state._replace(joint=self.joint.add(state.joint, self._whole(step)))
         for owner, ring in self.solo.items():
@@ -83,7 +83,7 @@ class TeamRings:
             state = state._replace(open_steps={**state.open_steps, owner: last})
         return state
 
-    def truncate(self, state: TeamRingState, mask: jax.Array) -> TeamRingState:
+    def truncate(self, state: TeamBufferState, mask: jax.Array) -> TeamBufferState:
         """An open step is dropped, since nothing is known of what followed it."""
         if self.joint and state.joint:
             state = state._replace(joint=self.joint.truncate(state.joint, mask))
@@ -98,8 +98,8 @@ class TeamRings:
         """An absent player's move is all zeros."""
         acted = step.observation[game.ACTS]
         moves = {
-            name: acted[:, i, None] * self.roster.move(name, step.action[name], step.extras[name])
-            for i, name in enumerate(self.roster.names)
+            name: acted[:, i, None] * self.players.move(name, step.action[name], step.extras[name])
+            for i, name in enumerate(self.players.names)
         }
         return step._replace(action=moves, reward=step.reward.mean(-1), extras=step.reward)
 
@@ -108,7 +108,7 @@ class TeamRings:
         now, after = step.observation, step.next_observation
 
         def of_player(name: str) -> tuple[Step, jax.Array, jax.Array]:
-            index = self.roster.names.index(name)
+            index = self.players.names.index(name)
             own = Step(
                 observation=now[game.PLAYERS][name],
                 action=step.action[name],
@@ -120,8 +120,8 @@ class TeamRings:
             )
             return own, now[game.ACTS][:, index] > 0, after[game.ACTS][:, index] > 0
 
-        players = map(of_player, self.roster.sharers(owner))
-        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *players)
+        parts = map(of_player, self.players.sharers(owner))
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
 
 def _opened(step: Step, acted: jax.Array) -> OpenStep:

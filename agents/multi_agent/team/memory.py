@@ -1,7 +1,7 @@
 """When each of a team's learners learns.
 
-Only the device knows how many steps a player has taken. So once any learner may start, every round
-has a lesson, in which each learner takes the updates that are due to it.
+Only the device knows how many steps a player has taken. So once any learner may start, every vector
+step has a learner step, in which each learner takes the updates that are due to it.
 """
 
 import dataclasses
@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.agent import OWN_UPDATES, Agent, AgentState, Lesson, Memory, Metrics
+from agents.agent import OWN_UPDATES, Agent, AgentState, LearnerOutput, Memory, Metrics
 from agents.components.metrics import repeat
 from agents.multi_agent import game
-from agents.multi_agent.team.buffer import TeamRings, TeamRingState
-from agents.multi_agent.team.players import Roster, own_state, with_own_state
+from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
+from agents.multi_agent.team.players import Players, own_state, with_own_state
 from agents.off_policy import Replay
 from agents.on_policy import Rollout
 from replay_memory import RingState, sampling, views
@@ -26,26 +26,26 @@ from replay_memory.track import Track
 
 @dataclasses.dataclass(frozen=True)
 class TeamMemory(Memory):
-    roster: Roster
+    players: Players
 
     @property
     def _joint(self) -> Replay | None:
-        return next((learner.memory for learner in self.roster.joint_learners.values()), None)
+        return next((learner.memory for learner in self.players.joint_learners.values()), None)
 
     def ring(self, num_envs: int, stack_size: int) -> Any:
         solo = {
-            owner: agent.memory.ring(num_envs * len(self.roster.sharers(owner)), agent.stack_size)
-            for owner, agent in self.roster.solo_learners.items()
+            owner: agent.memory.ring(num_envs * len(self.players.sharers(owner)), agent.stack_size)
+            for owner, agent in self.players.solo_learners.items()
         }
         joint = self._joint.ring(num_envs, 1) if self._joint else None
-        return TeamRings(self.roster, num_envs, joint, solo)
+        return TeamBuffer(self.players, num_envs, joint, solo)
 
     def init_clocks(self) -> dict[str, jax.Array]:
         """A replay's clock counts steps towards its next update; a rollout's is its last start."""
-        return {name: jnp.zeros((), jnp.int32) for name in self.roster.learners}
+        return {name: jnp.zeros((), jnp.int32) for name in self.players.learners}
 
-    def lessons_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
-        memories = [agent.memory for agent in self.roster.learners.values()]
+    def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
+        memories = [agent.memory for agent in self.players.learners.values()]
         start = min(m.start(num_envs) if isinstance(m, Replay) else 0 for m in memories)
         return np.maximum(steps // num_envs - start // num_envs, 0)
 
@@ -57,7 +57,7 @@ class TeamMemory(Memory):
         ring_state: Any,
         key: jax.Array,
         step: jax.Array,
-    ) -> Lesson:
+    ) -> LearnerOutput:
         joint_key, *keys = jax.random.split(key, 1 + len(ring.solo))
         by_learner: dict[str, Metrics] = {}
         if self._joint:
@@ -72,18 +72,18 @@ class TeamMemory(Memory):
             for name, value in own.items()
         }
         updates = jnp.array([own[OWN_UPDATES] for own in by_learner.values()], jnp.int32).sum()
-        return Lesson(state, ring_state, metrics, updates)
+        return LearnerOutput(state, ring_state, metrics, updates)
 
     def _learn_jointly(
         self,
         team: Agent,
         state: AgentState,
-        rings: TeamRings,
-        ring_state: TeamRingState,
+        buffer: TeamBuffer,
+        ring_state: TeamBufferState,
         key: jax.Array,
         step: jax.Array,
     ) -> tuple[AgentState, dict[str, Metrics]]:
-        memory, ring, rows = self._joint, rings.joint, ring_state.joint
+        memory, ring, rows = self._joint, buffer.joint, ring_state.joint
         assert memory and ring and rows
 
         def update(state: AgentState, key: jax.Array) -> tuple[AgentState, Tree]:
@@ -97,8 +97,8 @@ class TeamMemory(Memory):
             state, _, metrics = team.update(state, batch, update_key, step)
             return state, metrics
 
-        first = next(iter(self.roster.joint_learners))
-        clock, due = _replay_due(memory, state.counters["clocks"][first], step, rings.num_envs)
+        first = next(iter(self.players.joint_learners))
+        clock, due = _replay_due(memory, state.counters["clocks"][first], step, buffer.num_envs)
         state, sums = repeat(update, due, _with_clock(state, first, clock), key)
         return state, {name: {**own, OWN_UPDATES: due} for name, own in sums.items()}
 
@@ -106,21 +106,21 @@ class TeamMemory(Memory):
         self,
         owner: str,
         state: AgentState,
-        rings: TeamRings,
-        ring_state: TeamRingState,
+        buffer: TeamBuffer,
+        ring_state: TeamBufferState,
         key: jax.Array,
         step: jax.Array,
-    ) -> tuple[AgentState, TeamRingState, Metrics]:
-        agent, ring, rows = self.roster.learners[owner], rings.solo[owner], ring_state.of(owner)
+    ) -> tuple[AgentState, TeamBufferState, Metrics]:
+        agent, ring, rows = self.players.learners[owner], buffer.solo[owner], ring_state.of(owner)
         memory, clock = agent.memory, state.counters["clocks"][owner]
         if isinstance(memory, Rollout):
             clock, due, columns = _rollout_due(memory, clock, rows)
         else:
             assert isinstance(memory, Replay)
-            clock, due = _replay_due(memory, clock, step, rings.num_envs)
+            clock, due = _replay_due(memory, clock, step, buffer.num_envs)
             due *= (rows.size >= ring.span).any()
 
-        def lesson(carry: tuple[AgentState, Tree], key: jax.Array) -> Tree:
+        def learner_step(carry: tuple[AgentState, Tree], key: jax.Array) -> Tree:
             read = _select(rows, columns) if isinstance(memory, Rollout) else rows
             result = memory.learn(
                 agent, carry[0], ring, read._replace(priorities=carry[1]), key, step
@@ -129,7 +129,7 @@ class TeamMemory(Memory):
             return (result.state, result.ring_state.priorities), metrics
 
         carry = own_state(state, owner), rows.priorities
-        (learnt, priorities), sums = repeat(lesson, due, carry, key)
+        (learnt, priorities), sums = repeat(learner_step, due, carry, key)
         state = _with_clock(with_own_state(state, owner, learnt), owner, clock)
         return state, ring_state.with_ring(owner, rows._replace(priorities=priorities)), sums
 

@@ -25,7 +25,7 @@ class Seat(Settings):
     frozen_policy: Fixed[str | None] = None
 
 
-class Roster:
+class Players:
     def __init__(self, seats: tuple[Seat, ...]) -> None:
         self._seats = {seat.name: seat for seat in seats}
         self.names = sorted(self._seats)

@@ -16,10 +16,10 @@ class TeamPolicy(Policy):
     """Acts on a dict of observations by player. `policy[name]` is one player's own policy."""
 
     def __init__(self, agent: Team, params: Tree, origin: dict[str, Any] | None = None) -> None:
-        self.agent, self.origin, self._roster = agent, origin or {}, agent.roster
+        self.agent, self.origin, self._seating = agent, origin or {}, agent.players
         self.players = {
-            name: Policy(agent.roster.agent(name), params[agent.roster.owner(name)])
-            for name in agent.roster.names
+            name: Policy(agent.players.agent(name), params[agent.players.owner(name)])
+            for name in agent.players.names
         }
         self.reset(seed=0)
 
@@ -33,13 +33,13 @@ class TeamPolicy(Policy):
     @property
     def params(self) -> Tree:
         """A dict by player, without those that share another's parameters."""
-        return {name: self.players[name].params for name in self._roster.owners}
+        return {name: self.players[name].params for name in self._seating.owners}
 
     @params.setter
     def params(self, params: Tree) -> None:
         params = fit_params(self.agent, tensor_file.flatten(params), "The new parameters")
         for name, player in self.players.items():
-            player.params = params[self._roster.owner(name)]
+            player.params = params[self._seating.owner(name)]
 
     def reset(self, seed: int | None = None) -> None:
         for index, player in enumerate(self.players.values()):

@@ -12,12 +12,12 @@ from agents.agent import Agent, AgentState, Memory, Metrics, Mode
 from agents.multi_agent import game
 from agents.multi_agent.team import batches
 from agents.multi_agent.team.memory import TeamMemory
-from agents.multi_agent.team.players import Roster, Seat, own_state, with_own_state
+from agents.multi_agent.team.players import Players, Seat, own_state, with_own_state
 from replay_memory.records import Transitions, Tree
 from replay_memory.views import push_frame
 
 
-class Hand(NamedTuple):
+class PlayerState(NamedTuple):
     """What a player keeps between its turns. `reward` has come in since the last one."""
 
     carry: Tree
@@ -34,44 +34,44 @@ class Team(Agent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.roster.check()
+        self.players.check()
 
     @property
-    def roster(self) -> Roster:
-        return Roster(self.seats)
+    def players(self) -> Players:
+        return Players(self.seats)
 
     @property
     def notices(self) -> list[str]:
-        return [text for agent in self.roster.learners.values() for text in agent.notices]
+        return [text for agent in self.players.learners.values() for text in agent.notices]
 
     @property
     def memory(self) -> Memory:
-        return TeamMemory(self.roster)
+        return TeamMemory(self.players)
 
     def init_params(self, key: jax.Array) -> Tree:
-        owners = self.roster.owners
+        owners = self.players.owners
         keys = jax.random.split(key, len(owners))
         return {name: agent.init_params(keys[i]) for i, (name, agent) in enumerate(owners.items())}
 
     def init_state(self, params: Tree) -> AgentState:
-        clocks = TeamMemory(self.roster).init_clocks()
+        clocks = TeamMemory(self.players).init_clocks()
         state = AgentState(params, {}, {}, {game.PLAYERS: {}, "clocks": clocks})
-        for name, agent in self.roster.learners.items():
+        for name, agent in self.players.learners.items():
             state = with_own_state(state, name, agent.init_state(params[name]))
         return state
 
-    def init_carry(self, num_envs: int) -> dict[str, Hand]:
-        def hand(agent: Agent) -> Hand:
+    def init_carry(self, num_envs: int) -> dict[str, PlayerState]:
+        def initial(agent: Agent) -> PlayerState:
             stack = spaces.zeros(agent.observation_space, num_envs, agent.stack_size)
             carry, stack = agent.init_carry(num_envs), stack if agent.stack_size > 1 else ()
-            return Hand(carry, stack, jnp.ones(num_envs, bool), jnp.zeros(num_envs))
+            return PlayerState(carry, stack, jnp.ones(num_envs, bool), jnp.zeros(num_envs))
 
-        return {name: hand(self.roster.agent(name)) for name in self.roster.names}
+        return {name: initial(self.players.agent(name)) for name in self.players.names}
 
     def act(
         self,
         params: Tree,
-        carry: dict[str, Hand],
+        carry: dict[str, PlayerState],
         observation: Tree,
         is_first: jax.Array,
         key: jax.Array,
@@ -79,38 +79,38 @@ class Team(Agent):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         """Every player gives an action, which the game ignores unless it is that player's turn."""
-        roster, actions, hands, extras = self.roster, {}, {}, {}
-        keys = jax.random.split(key, len(roster.names))
+        players, actions, states, extras = self.players, {}, {}, {}
+        keys = jax.random.split(key, len(players.names))
         has_left = (observation[game.TERMINATED] | observation[game.TRUNCATED]) > 0
-        for index, name in enumerate(roster.names):
-            agent, hand, seen = roster.agent(name), carry[name], observation[game.PLAYERS][name]
-            hand = hand._replace(is_first=hand.is_first | is_first | has_left[:, index])
-            stack = push_frame(hand.stack, seen, hand.is_first) if agent.stack_size > 1 else ()
+        for index, name in enumerate(players.names):
+            agent, own, seen = players.agent(name), carry[name], observation[game.PLAYERS][name]
+            own = own._replace(is_first=own.is_first | is_first | has_left[:, index])
+            stack = push_frame(own.stack, seen, own.is_first) if agent.stack_size > 1 else ()
             actions[name], after, extras[name] = agent.act(
-                params[roster.owner(name)],
-                agent.observe(hand.carry, hand.reward),
+                params[players.owner(name)],
+                agent.observe(own.carry, own.reward),
                 stack if agent.stack_size > 1 else seen,
-                hand.is_first,
+                own.is_first,
                 keys[index],
                 step,
-                Mode.EVALUATE if mode is Mode.TRAIN and roster.is_frozen(name) else mode,
+                Mode.EVALUATE if mode is Mode.TRAIN and players.is_frozen(name) else mode,
             )
-            played = Hand(after, stack, jnp.zeros_like(is_first), jnp.zeros_like(hand.reward))
+            played = PlayerState(after, stack, jnp.zeros_like(is_first), jnp.zeros_like(own.reward))
             where_it_acts = functools.partial(jax.vmap(jnp.where), observation[game.ACTS][:, index])
-            hands[name] = jax.tree.map(where_it_acts, played, hand)
-        return actions, hands, extras
+            states[name] = jax.tree.map(where_it_acts, played, own)
+        return actions, states, extras
 
     def reward_of(self, reward: jax.Array, next_observation: Tree) -> jax.Array:
         return jnp.asarray(next_observation[game.REWARDS])
 
-    def observe(self, carry: dict[str, Hand], reward: jax.Array) -> dict[str, Hand]:
+    def observe(self, carry: dict[str, PlayerState], reward: jax.Array) -> dict[str, PlayerState]:
         return {
             name: carry[name]._replace(reward=carry[name].reward + reward[:, index])
-            for index, name in enumerate(self.roster.names)
+            for index, name in enumerate(self.players.names)
         }
 
     def is_stuck(self, frame: Tree) -> jax.Array:
-        stuck = [self.roster.agent(n).is_stuck(frame[game.PLAYERS][n]) for n in self.roster.names]
+        stuck = [self.players.agent(n).is_stuck(frame[game.PLAYERS][n]) for n in self.players.names]
         return (jnp.stack(stuck, -1) & (frame[game.ACTS] > 0)).any(-1)
 
     def update(
@@ -121,13 +121,13 @@ class Team(Agent):
         step: jax.Array,
     ) -> tuple[AgentState, None, Metrics]:
         """Updates every joint learner on the same rows: random ones, and the newest."""
-        roster, metrics = self.roster, dict[str, Any]()
-        peers_key, *keys = jax.random.split(key, 1 + len(roster.joint_learners))
-        next_moves = batches.target_moves(roster, state, batch[0], peers_key, step)
-        for (name, learner), own_key in zip(roster.joint_learners.items(), keys, strict=True):
+        players, metrics = self.players, dict[str, Any]()
+        peers_key, *keys = jax.random.split(key, 1 + len(players.joint_learners))
+        next_moves = batches.target_moves(players, state, batch[0], peers_key, step)
+        for (name, learner), own_key in zip(players.joint_learners.items(), keys, strict=True):
             own = (
-                batches.of_learner(roster, name, batch[0], next_moves),
-                batches.of_learner(roster, name, batch[1], None),
+                batches.of_learner(players, name, batch[0], next_moves),
+                batches.of_learner(players, name, batch[1], None),
             )
             learnt, _, metrics[name] = learner.update(own_state(state, name), own, own_key, step)
             state = with_own_state(state, name, learnt)

@@ -1,4 +1,4 @@
-"""What an environment's traits say will hurt learning. Training and `check_env` both tell it."""
+"""What an environment's spec says will hurt learning. Training and `check_env` both tell it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,17 +6,17 @@ from typing import Any
 from gymnasium.spaces import Box, Space
 
 from agents import spaces
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 
 # Grids of small codes lie below this, and pictures in 0..255 above.
 _BRIGHT = 100
 
 
-def of_traits(traits: Traits) -> Iterator[str]:
-    yield from traits.notices
-    yield from _observations(traits.observation_space)
-    yield from _actions(traits)
-    for name, changes_observations in traits.wrappers_with_statistics:
+def of_spec(spec: EnvironmentSpec) -> Iterator[str]:
+    yield from spec.notices
+    yield from _observations(spec.observation_space)
+    yield from _actions(spec)
+    for name, changes_observations in spec.wrappers_with_statistics:
         harm, setting = "a resumed run differs", "normalize_rewards (PPO and A2C)"
         if changes_observations:
             harm += ", and a loaded policy sees other inputs than it learnt on"
@@ -46,14 +46,14 @@ def _observations(space: Space[Any]) -> Iterator[str]:
             )
 
 
-def _actions(traits: Traits) -> Iterator[str]:
-    if wrapper := traits.wrapper_hiding_bounds:
+def _actions(spec: EnvironmentSpec) -> Iterator[str]:
+    if wrapper := spec.wrapper_hiding_bounds:
         yield (
             f"the wrapper {wrapper} hides the bounds of the actions, so they are not scaled to "
             "them. Agents already clip their actions: remove the wrapper."
         )
         return
-    space = traits.declared_spaces[1] if traits.declared_spaces else traits.action_space
+    space = spec.declared_spaces[1] if spec.declared_spaces else spec.action_space
     for name, leaf in spaces.named_leaves("action", space).items():
         if isinstance(leaf, Box) and not spaces.has_bounds(leaf).all():
             counts = "counts as" if leaf.is_bounded() else "is"

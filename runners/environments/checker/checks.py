@@ -20,7 +20,7 @@ from runners.environments import factories
 from runners.environments.checker import cautions
 from runners.environments.checker.trials import Played, Trial
 from runners.environments.host import adapter, conventions
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 
 _NATURE_CNN_PIXELS = 36
 _STEPS, _OTHER_EPISODES = 200, 100
@@ -46,26 +46,26 @@ def check(factory: factories.Factory, max_steps: int | None = None) -> Report:
             spaces.check_supported(env.action_space, "action")
         except InputError as error:
             return Report([error.message], [])
-        traits = factories.traits(env)
-        if misfit := _mask_misfit(traits):
+        spec = factories.read_spec(env)
+        if misfit := _mask_misfit(spec):
             return Report([misfit], [])
-        trial = Trial(env, traits)
-        has_limit = bool(max_steps or traits.time_limit)
+        trial = Trial(env, spec)
+        has_limit = bool(max_steps or spec.time_limit)
         # Without a known limit, play goes on until the environment shows one of its own.
         steps = trial.play(_STEPS, until_truncated=not has_limit)
         found = [
-            *(text[0].upper() + text[1:] for text in cautions.of_traits(factories.traits(env))),
-            *_images(traits.observation_space),
-            *_actions(traits.action_space),
-            *_play(steps, trial, traits, has_limit),
+            *(text[0].upper() + text[1:] for text in cautions.of_spec(factories.read_spec(env))),
+            *_images(spec.observation_space),
+            *_actions(spec.action_space),
+            *_play(steps, trial, spec, has_limit),
         ]
         trial.play_other_episodes(_OTHER_EPISODES)
         repeats = _agree(steps, trial.play(min(len(steps), _STEPS)))
         is_checkable = isinstance(env, gymnasium.Env) and not trial.got_stuck
         of_gymnasium = list(_gymnasium_findings(env, trial)) if is_checkable else []
-    if not (repeats or traits.wrappers_with_statistics):
+    if not (repeats or spec.wrappers_with_statistics):
         found.append(_why_not_repeated(factory, steps))
-    return Report(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(traits.action_space))
+    return Report(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(spec.action_space))
 
 
 @contextlib.contextmanager
@@ -85,7 +85,7 @@ def _agree(first: Played, second: Played) -> bool:
 def _why_not_repeated(factory: factories.Factory, steps: Played) -> str:
     """A new instance has the same past as the first had, so only randomness can set it apart."""
     with _opened(factory) as env:
-        again = Trial(env, factories.traits(env)).play(min(len(steps), _STEPS))
+        again = Trial(env, factories.read_spec(env)).play(min(len(steps), _STEPS))
     if _agree(steps, again):
         return (
             "Earlier episodes matter: the same seed and actions gave the same episode in a new "
@@ -100,14 +100,14 @@ def _why_not_repeated(factory: factories.Factory, steps: Played) -> str:
     )
 
 
-def _mask_misfit(traits: Traits) -> str | None:
-    if not spaces.has_mask(traits.observation_space):
+def _mask_misfit(spec: EnvironmentSpec) -> str | None:
+    if not spaces.has_mask(spec.observation_space):
         return None
-    mask = traits.observation_space[spaces.MASK]  # type: ignore[index]
-    wanted = ActionLayout(traits.action_space).num_logits
+    mask = spec.observation_space[spaces.MASK]  # type: ignore[index]
+    wanted = ActionLayout(spec.action_space).num_logits
     if mask.shape is not None and np.prod(mask.shape) == wanted:
         return None
-    return f"The action_mask is {mask}, but {traits.action_space} needs {wanted} flags."
+    return f"The action_mask is {mask}, but {spec.action_space} needs {wanted} flags."
 
 
 def _images(space: Space[Any]) -> Iterator[str]:
@@ -136,8 +136,8 @@ def _actions(space: Space[Any]) -> Iterator[str]:
             )
 
 
-def _play(steps: Played, trial: Trial, traits: Traits, has_limit: bool) -> Iterator[str]:
-    leaves = spaces.named_leaves("observation", traits.observation_space)
+def _play(steps: Played, trial: Trial, spec: EnvironmentSpec, has_limit: bool) -> Iterator[str]:
+    leaves = spaces.named_leaves("observation", spec.observation_space)
     for timestep, _ in steps:
         if not np.isfinite(timestep.reward):
             yield "The reward is sometimes NaN or infinite, which stops a run."

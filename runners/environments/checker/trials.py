@@ -12,7 +12,7 @@ from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
 from runners.environments.compiled.adapter import JaxEnvironment
 from runners.environments.host.adapter import HostEnvironment
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 
 _MOST_STEPS = 5_000
 _STEPS_OF_OTHER_EPISODES = 5
@@ -21,9 +21,9 @@ Played = list[tuple[TimeStep, int]]
 
 
 class Trial:
-    def __init__(self, env: Any, traits: Traits) -> None:
+    def __init__(self, env: Any, spec: EnvironmentSpec) -> None:
         self._env = _OnHost(env) if isinstance(env, JaxEnvironment) else HostEnvironment(env, None)
-        self._traits, self._branches = traits, ActionLayout(traits.action_space).branches
+        self._spec, self._branches = spec, ActionLayout(spec.action_space).branches
         self.got_stuck = False
 
     def play(self, steps: int, until_truncated: bool = False, seed: int = 0) -> Played:
@@ -52,12 +52,12 @@ class Trial:
         return self._action(self._start(0))
 
     def _start(self, seed: int) -> Tree:
-        self._traits.action_space.seed(seed)
+        self._spec.action_space.seed(seed)
         return self._env.start([seed])
 
     def _action(self, observation: Tree) -> Any:
-        space = self._traits.action_space
-        if not spaces.has_mask(self._traits.observation_space):
+        space = self._spec.action_space
+        if not spaces.has_mask(self._spec.observation_space):
             return space.sample()
         legal = np.split(np.ravel(observation[spaces.MASK]), np.cumsum(self._branches)[:-1])
         if not all(map(np.any, legal)):

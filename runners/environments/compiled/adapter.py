@@ -18,7 +18,7 @@ from replay_memory.records import Tree, cast_like
 from runners.core.time_step import TimeStep
 from runners.environments.compiled.spaces import as_gymnasium
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 
 NO_TIME_LIMIT = 2**31 - 1
 _GYMNAX_INFO = ("discount", "terminated", "truncated", "final_observation")
@@ -64,8 +64,8 @@ class JaxEnvironment:
         self._has_one_flag = False
 
     @property
-    def traits(self) -> Traits:
-        return Traits(
+    def spec(self) -> EnvironmentSpec:
+        return EnvironmentSpec(
             observation_space=self.observation_space,
             action_space=spaces.without_huge_bounds(self.action_space),
             stack_size=1,
@@ -244,8 +244,8 @@ def _scalar(name: str, value: Any, dtype: Any) -> jax.Array:
 
 def _widened(action: jax.Array) -> jax.Array:
     """A weakly typed action takes the precision of the environment's own numbers."""
-    is_real = jnp.issubdtype(action.dtype, jnp.floating)
-    return jax.lax.convert_element_type(action, float) if is_real else action
+    is_float = jnp.issubdtype(action.dtype, jnp.floating)
+    return jax.lax.convert_element_type(action, float) if is_float else action
 
 
 def _check_state(before: Tree, after: Tree) -> None:

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from agents.errors import InputError, suggest
-from runners.core.clock import Stream, Tick, key_at, step_at
+from runners.core.clock import StepCounter, Stream, key_at, step_at
 from runners.environments.curricula.samplers import Curriculum, Sampler
 
 Values = dict[str, Any]
 
 
-class CourseState(NamedTuple):
+class CurriculaState(NamedTuple):
     """`returns` are the latest of the `episodes` that ended since a lesson last changed."""
 
     lessons: Values
@@ -23,7 +23,7 @@ class CourseState(NamedTuple):
     must_reset: jax.Array
 
 
-class Course:
+class Curricula:
     def __init__(self, parameters: dict[str, float | Sampler | Curriculum]) -> None:
         self.names = sorted(parameters)
         self._parameters = parameters
@@ -33,9 +33,9 @@ class Course:
             if isinstance(own, Curriculum) and own.thresholds
         }
 
-    def init(self) -> CourseState:
+    def init(self) -> CurriculaState:
         window = max([1, *(n for own in self._curricula.values() for n in own.min_lesson_length)])
-        return CourseState(
+        return CurriculaState(
             lessons={name: jnp.zeros((), jnp.int32) for name in self._curricula},
             smoothed={name: jnp.zeros(()) for name in self._curricula},
             returns=jnp.zeros(window),
@@ -43,13 +43,15 @@ class Course:
             must_reset=jnp.zeros((), bool),
         )
 
-    def lessons(self, state: CourseState) -> dict[str, int]:
+    def lessons(self, state: CurriculaState) -> dict[str, int]:
         return {name: int(lesson) for name, lesson in state.lessons.items()}
 
-    def draw(self, state: CourseState, keys: jax.Array, tick: Tick, num_envs: int) -> Values:
-        """Returns the values of each environment's episode, should one start in this round."""
+    def draw(
+        self, state: CurriculaState, keys: jax.Array, counter: StepCounter, num_envs: int
+    ) -> Values:
+        """Returns the values of each environment's episode, should one start now."""
         # The environments' own keys take the indices below this one.
-        key, values = key_at(keys, Stream.ENVIRONMENT, tick, num_envs), {}
+        key, values = key_at(keys, Stream.ENVIRONMENT, counter, num_envs), {}
         for name, own_key in zip(self.names, jax.random.split(key, len(self.names)), strict=True):
             own = self._parameters[name]
             drawn = [
@@ -62,9 +64,9 @@ class Course:
         return values
 
     def advance(
-        self, state: CourseState, ended: jax.Array, returns: jax.Array, tick: Tick
-    ) -> CourseState:
-        """Takes in one round's endings, and checks each curriculum once."""
+        self, state: CurriculaState, ended: jax.Array, returns: jax.Array, counter: StepCounter
+    ) -> CurriculaState:
+        """Takes in one vector step's endings, and checks each curriculum once."""
         window = len(state.returns)
         # An episode that a new lesson cut short says nothing about that lesson.
         ended &= ~state.must_reset
@@ -76,16 +78,16 @@ class Course:
         lessons, smoothed = {}, {}
         moved = must_reset = jnp.zeros((), bool)
         for name, own in self._curricula.items():
-            passed, smoothed[name] = _check(own, state, name, mean, held, step_at(tick))
+            passed, smoothed[name] = _check(own, state, name, mean, held, step_at(counter))
             lessons[name], moved = state.lessons[name] + passed, moved | passed
             must_reset |= passed & own.criterion("require_reset", state.lessons[name])
         latest, count = jnp.where(moved, 0.0, latest), jnp.where(moved, 0, count)
-        return CourseState(lessons, smoothed, latest, count, must_reset)
+        return CurriculaState(lessons, smoothed, latest, count, must_reset)
 
 
 def _check(
     own: Curriculum,
-    state: CourseState,
+    state: CurriculaState,
     name: str,
     mean: jax.Array,
     held: jax.Array,

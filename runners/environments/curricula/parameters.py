@@ -5,7 +5,7 @@ from typing import Any
 import gin
 
 from agents.settings import normalise
-from runners.environments.curricula.curricula import Course
+from runners.environments.curricula.curricula import Curricula
 from runners.environments.curricula.samplers import Curriculum, Sampler
 
 
@@ -20,11 +20,11 @@ def environment_parameters(**parameters: Any) -> dict[str, float | Sampler | Cur
     return {n: normalise(f"environment_parameters.{n}", kinds, v) for n, v in parameters.items()}
 
 
-def course(is_evaluation: bool = False) -> Course | None:
+def read_curricula(is_evaluation: bool = False) -> Curricula | None:
     """Evaluation plays each curriculum's last lesson, so that its scores compare."""
     if not gin.get_bindings(environment_parameters, resolve_references=False):
         return None
-    return Course(
+    return Curricula(
         {
             name: own.lessons[-1] if is_evaluation and isinstance(own, Curriculum) else own
             for name, own in environment_parameters().items()

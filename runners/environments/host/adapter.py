@@ -61,14 +61,14 @@ def close(env: Any) -> None:
 class HostEnvironment:
     """One environment that resets itself and keeps its episode's totals.
 
-    `wanted` are the agent's spaces. Without them, they are those of the environment's traits.
+    `wanted` are the agent's spaces. Without them, they are those of the environment's spec.
     """
 
     def __init__(self, env: Env, max_steps: int | None, wanted: Spaces | None = None) -> None:
-        self.env, traits = env, inspection.traits(env)
+        self.env, spec = env, inspection.read_spec(env)
         if wanted is not None:
-            traits.check_fit(wanted, "environment")
-        self.observation_space = wanted[0] if wanted else traits.observation_space
+            spec.check_fit(wanted, "environment")
+        self.observation_space = wanted[0] if wanted else spec.observation_space
         self._own_space, self._action_space = env.observation_space, env.action_space
         self._forms = _form(self._own_space), _form(self._action_space)
         self._action_bounds: Tree = _bounds(self._action_space)

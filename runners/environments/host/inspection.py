@@ -1,4 +1,4 @@
-"""Reads a Gymnasium environment's traits, by resetting it and looking at its wrappers."""
+"""Reads a Gymnasium environment's spec, by resetting it and looking at its wrappers."""
 
 import contextlib
 import inspect
@@ -14,7 +14,7 @@ from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from replay_memory.records import Tree
 from runners.environments.host import conventions, conversions, masks, wrappers
-from runners.environments.spec import StatefulWrapper, Traits
+from runners.environments.spec import EnvironmentSpec, StatefulWrapper
 
 _LIKE_A_MASK = re.compile(r"(?i).*(action.?mask|(legal|valid|avail\w*).?actions).*")
 
@@ -24,7 +24,7 @@ def is_environment(env: Any) -> bool:
     return not isinstance(env, type) and all(hasattr(env, name) for name in names)
 
 
-def traits(env: Any) -> Traits:
+def read_spec(env: Any) -> EnvironmentSpec:
     """Resets `env`, which may define its spaces anew, and shows any mask."""
     info = _first_reset(env)
     space = declared = env.observation_space
@@ -43,7 +43,7 @@ def traits(env: Any) -> Traits:
             "mask is not used. Give one flag for each choice."
         )
     limit = wrappers.time_limit(env) or wrappers.attribute(env, "max_episode_steps")
-    return Traits(
+    return EnvironmentSpec(
         observation_space=space,
         action_space=spaces.without_huge_bounds(action_space),
         stack_size=wrappers.attribute(env, "default_stack_size") or 1,
@@ -56,7 +56,7 @@ def traits(env: Any) -> Traits:
     )
 
 
-def with_seed_checked(env: Any, found: Traits) -> Traits:
+def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:
     """Adds what more resets show: a seed that does not decide the first observation, and why."""
     if found.wrappers_with_statistics or wrappers.with_snapshot(env) or _repeats(env):
         return found

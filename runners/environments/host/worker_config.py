@@ -20,8 +20,8 @@ from runners.gin_config import bindings
 _CURE = "Define it at the top level of a module, or bind Runner.worker_processes = False."
 
 
-class Recipe(NamedTuple):
-    config: str
+class WorkerConfig(NamedTuple):
+    gin_text: str
     scope: list[str]
     factory: bytes | str  # A pickle, or a gin reference.
 
@@ -35,7 +35,7 @@ class Call(NamedTuple):
     arguments: dict[str, str]
 
 
-def pack(factory: Callable[[], Any]) -> Recipe:
+def pack(factory: Callable[[], Any]) -> WorkerConfig:
     # The user's Python code may have imported modules that no gin statement names.
     known = [gin_state._REGISTRY[selector] for _, selector in gin_state._CONFIG]
     known += [ref.configurable for ref in gin_state.iterate_references(gin_state._CONFIG)]
@@ -49,20 +49,20 @@ def pack(factory: Callable[[], Any]) -> Recipe:
         raise InputError(
             f"Runner.create_environment_fn cannot be sent to a worker process ({error}). {_CURE}"
         ) from None
-    return Recipe("".join(imports) + gin.config_str(), gin.current_scope(), sent)
+    return WorkerConfig("".join(imports) + gin.config_str(), gin.current_scope(), sent)
 
 
-def follow(recipe: Recipe) -> tuple[Any, list[Call]]:
+def build_environment(config: WorkerConfig) -> tuple[Any, list[Call]]:
     """Calls the factory, in the worker."""
     # What a notebook defines is unknown here. That matters only if the factory is among it.
-    gin.parse_config(recipe.config, skip_unknown=True)
-    if isinstance(recipe.factory, bytes):
-        factory = pickle.loads(recipe.factory)
-    elif gin_state._REGISTRY.matching_selectors(recipe.factory[1:]):
-        factory = gin.get_configurable(recipe.factory[1:])
+    gin.parse_config(config.gin_text, skip_unknown=True)
+    if isinstance(config.factory, bytes):
+        factory = pickle.loads(config.factory)
+    elif gin_state._REGISTRY.matching_selectors(config.factory[1:]):
+        factory = gin.get_configurable(config.factory[1:])
     else:
-        raise InputError(f"A worker process cannot import {recipe.factory}. {_CURE}")
-    with gin.config_scope(recipe.scope), bindings.recording() as called:
+        raise InputError(f"A worker process cannot import {config.factory}. {_CURE}")
+    with gin.config_scope(config.scope), bindings.recording() as called:
         env = conventions.build(factory)
     return env, [_describe(target) for target in called if target in gin_state._OPERATIVE_CONFIG]
 

@@ -11,7 +11,7 @@ from agents.errors import InputError
 from runners.environments import petting_zoo
 from runners.environments.host import adapter, inspection, worker_config
 from runners.environments.host.adapter import HostEnvironment, HostEnvironments
-from runners.environments.spec import Spaces, Traits
+from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.support.children import Answer, Child
 from runners.support.errors import Aborted, RunError
 from runners.support.signals import stop_signals
@@ -20,15 +20,15 @@ from runners.support.signals import stop_signals
 class Worker:
     """Stands for the first environment of another process, which starts to open it at once."""
 
-    traits: Traits
+    spec: EnvironmentSpec
 
-    def __init__(self, recipe: worker_config.Recipe) -> None:
+    def __init__(self, config: worker_config.WorkerConfig) -> None:
         self._child = Child(_set_up)
-        self.send("open", recipe)
+        self.send("open", config)
 
     def wait_until_open(self) -> None:
-        self.traits, calls = self.receive()
-        self.observation_space, self.action_space = self.traits[:2]
+        self.spec, calls = self.receive()
+        self.observation_space, self.action_space = self.spec[:2]
         worker_config.record(calls)
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -82,10 +82,12 @@ class _Server:
         self._closing = closing
         self._opened, self._envs = adapter.Opened(), list[adapter.Env]()
 
-    def open(self, recipe: worker_config.Recipe) -> tuple[Traits, list[worker_config.Call]]:
-        self._recipe = recipe
+    def open(
+        self, config: worker_config.WorkerConfig
+    ) -> tuple[EnvironmentSpec, list[worker_config.Call]]:
+        self._config = config
         calls, env = self._open_another(), self._envs[0]
-        return inspection.with_seed_checked(env, inspection.traits(env)), calls
+        return inspection.with_seed_checked(env, inspection.read_spec(env)), calls
 
     def fill(self, count: int, max_steps: int | None, wanted: Spaces) -> None:
         while len(self._envs) < count:
@@ -94,7 +96,7 @@ class _Server:
         self.call = HostEnvironments(members).call
 
     def _open_another(self) -> list[worker_config.Call]:
-        env, calls = worker_config.follow(self._recipe)
+        env, calls = worker_config.build_environment(self._config)
         env = petting_zoo.adapt(env)
         if not inspection.is_environment(env):
             raise InputError(

@@ -14,7 +14,7 @@ from agents.multi_agent import game
 from agents.settings import Count32, Limit, Positive, Range, Settings, checked, configurable
 from replay_memory.records import Tree
 
-_REAL = Box(-1.0, 1.0, (1,))
+_CONTINUOUS = Box(-1.0, 1.0, (1,))
 
 
 class GameState(NamedTuple):
@@ -33,7 +33,7 @@ class Game(Settings, abc.ABC):
 
     @property
     def player_action_space(self) -> Space[Any]:
-        return _REAL
+        return _CONTINUOUS
 
     @abc.abstractmethod
     def rewards(self, actions: jax.Array) -> jax.Array: ...
@@ -161,7 +161,7 @@ class MatrixGame(Game):
 
     @property
     def player_action_space(self) -> Space[Any]:
-        return _REAL if self.continuous else Discrete(self._size)
+        return _CONTINUOUS if self.continuous else Discrete(self._size)
 
     def _chances(self, actions: jax.Array) -> jax.Array:
         if self.continuous:

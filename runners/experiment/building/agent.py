@@ -11,7 +11,7 @@ from agents.imitation.wrapper import Wrapper
 from agents.multi_agent import game
 from agents.settings import checked
 from runners.environments import factories
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 from runners.experiment.building import imitation, team
 
 
@@ -32,45 +32,45 @@ def create_agent(
         reward_signals: The terms of the reward to learn from. By default, the task's alone.
         cloning: Also trains the actor on the `Demonstrations`; only that, if no signal is listed.
     """
-    is_traits = isinstance(environment, Traits)
-    traits = environment if is_traits else factories.traits(factories.adapt(environment))
+    is_spec = isinstance(environment, EnvironmentSpec)
+    spec = environment if is_spec else factories.read_spec(factories.adapt(environment))
 
-    def create_player(own: Traits) -> Agent:
+    def create_player(own: EnvironmentSpec) -> Agent:
         is_bound = gin.get_bindings(create_agent, False, inherit_scopes=False)
         return create_agent(own) if is_bound else create_agent(own, agent_name)
 
     is_wrapped = reward_signals is not None or cloning or gin.get_bindings(Demonstrations, False)
-    if is_wrapped and traits.others:
+    if is_wrapped and spec.others:
         raise InputError(
             "Reward signals, cloning and demonstrations are for one agent, but this is a game of "
             "several players. Unbind them."
         )
-    if game.is_game(traits.observation_space):
-        return team.create_team(traits, create_player)
-    agent = _build(_find_class(agent_name, traits), traits)
+    if game.is_game(spec.observation_space):
+        return team.create_team(spec, create_player)
+    agent = _build(_find_class(agent_name, spec), spec)
     return _wrap(agent, reward_signals, cloning) if is_wrapped else agent
 
 
-def _build(cls: type[Agent], traits: Traits) -> Agent:
+def _build(cls: type[Agent], spec: EnvironmentSpec) -> Agent:
     given: dict[str, Any] = {
-        "observation_space": traits.observation_space,
-        "action_space": traits.action_space,
+        "observation_space": spec.observation_space,
+        "action_space": spec.action_space,
     }
     if cls.needs_others:
-        if traits.others is None:
+        if spec.others is None:
             raise InputError(
                 f"{cls.__name__} needs a game with several players. Bind create_game.game_name or "
                 "create_pettingzoo_environment.environment_name, or choose one of: "
-                f"{', '.join(agents_that_fit(traits.action_space))}."
+                f"{', '.join(agents_that_fit(spec.action_space))}."
             )
-        given["others_observation_space"], given["others_action_space"] = traits.others
-    if traits.wrapper_hiding_bounds and (misfit := cls.misfit(traits.action_space)):
+        given["others_observation_space"], given["others_action_space"] = spec.others
+    if spec.wrapper_hiding_bounds and (misfit := cls.misfit(spec.action_space)):
         raise InputError(
-            f"{cls.__name__} {misfit}, but the wrapper {traits.wrapper_hiding_bounds} makes the "
-            f"action space {traits.action_space}. Agents already clip their actions: remove it."
+            f"{cls.__name__} {misfit}, but the wrapper {spec.wrapper_hiding_bounds} makes the "
+            f"action space {spec.action_space}. Agents already clip their actions: remove it."
         )
-    if traits.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
-        given["stack_size"] = traits.stack_size
+    if spec.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
+        given["stack_size"] = spec.stack_size
     return cls(**given)
 
 
@@ -87,10 +87,12 @@ def _wrap(
     )
 
 
-def _find_class(agent_name: Any, traits: Traits) -> type[Agent]:
+def _find_class(agent_name: Any, spec: EnvironmentSpec) -> type[Agent]:
     known = {**AGENTS, **LEARNERS}
     if agent_name is None:
-        fitting = agents_that_fit(traits.action_space) + sorted(LEARNERS) * bool(traits.others)
+        fitting = agents_that_fit(spec.action_space)
+        if spec.others:
+            fitting += sorted(LEARNERS)
         raise InputError(
             "No agent is chosen. Give --agent_name, or a preset with --gin_files. Agents that fit "
             f"this environment: {', '.join(fitting) or 'none'}."
@@ -98,9 +100,9 @@ def _find_class(agent_name: Any, traits: Traits) -> type[Agent]:
     cls = known.get(agent_name) if isinstance(agent_name, str) else agent_name
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         by_class = {other.__name__: name for name, other in known.items()}
-        choices = known if traits.others else AGENTS
+        choices = known if spec.others else AGENTS
         cure = suggest(by_class.get(str(agent_name), str(agent_name)), choices)
-        listed = f"\nFor a game there are: {', '.join(LEARNERS)}." * bool(traits.others)
+        listed = f"\nFor a game there are: {', '.join(LEARNERS)}." if spec.others else ""
         raise InputError(
             f"There is no agent called {agent_name!r}. {cure}{listed}\nFor an agent of your own, "
             "put `import your_module` in a gin file or a binding."

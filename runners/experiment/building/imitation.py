@@ -186,7 +186,8 @@ def _form(leaf: Any) -> str:
     if isinstance(leaf, Box | MultiBinary):
         return f"shape {leaf.shape}"
     first = np.ravel(leaf.start).tolist()
-    return f"choices {ActionLayout(leaf).branches}" + f" from {first}" * any(first)
+    choices = f"choices {ActionLayout(leaf).branches}"
+    return f"{choices} from {first}" if any(first) else choices
 
 
 def _listed(fields: dict[str, Any]) -> str:

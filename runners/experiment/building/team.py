@@ -15,7 +15,7 @@ from agents.multi_agent.learners.base import JointLearner
 from agents.multi_agent.team.players import Seat
 from agents.multi_agent.team.team import Team
 from agents.settings import Settings, configurable
-from runners.environments.spec import Traits
+from runners.environments.spec import EnvironmentSpec
 
 
 @configurable
@@ -32,14 +32,14 @@ class Player(Settings):
     frozen_policy: str | os.PathLike | None = None  # type: ignore[type-arg]
 
 
-def create_team(traits: Traits, create_player: Callable[[Traits], Agent]) -> Team:
-    observations: Any = traits.observation_space
-    actions: Any = traits.action_space
+def create_team(spec: EnvironmentSpec, create_player: Callable[[EnvironmentSpec], Agent]) -> Team:
+    observations: Any = spec.observation_space
+    actions: Any = spec.action_space
     names, seats = sorted(actions), []
 
-    def traits_of(name: str) -> Traits:
+    def spec_of(name: str) -> EnvironmentSpec:
         others = [other for other in names if other != name]
-        return traits._replace(
+        return spec._replace(
             observation_space=observations[game.PLAYERS][name],
             action_space=actions[name],
             declared_spaces=None,
@@ -56,7 +56,7 @@ def create_team(traits: Traits, create_player: Callable[[Traits], Agent]) -> Tea
                 path = os.fspath(player.frozen_policy)
                 seats.append(Seat(name=name, agent=_frozen(path, name).agent, frozen_policy=path))
             elif player.shares_with in (None, name):
-                seats.append(Seat(name=name, agent=create_player(traits_of(name))))
+                seats.append(Seat(name=name, agent=create_player(spec_of(name))))
             else:
                 seats.append(Seat(name=name, shares_with=player.shares_with))
     agents = {seat.name: seat.agent for seat in seats if seat.agent}
@@ -66,7 +66,7 @@ def create_team(traits: Traits, create_player: Callable[[Traits], Agent]) -> Tea
             problem = "shares another's parameters itself" if owner in names else "is no player"
             cure = suggest(owner, agents) if agents else "Leave one player its own."
             raise InputError(f"{seat.name} is to share with {owner!r}, which {problem}. {cure}")
-        _check_fit(seat, traits_of(seat.name), agents[owner])
+        _check_fit(seat, spec_of(seat.name), agents[owner])
     return Team(observation_space=observations, action_space=actions, seats=tuple(seats))
 
 
@@ -82,18 +82,18 @@ def _frozen(path: str, name: str) -> Policy:
     return policy[name] if isinstance(policy, TeamPolicy) else policy
 
 
-def _check_fit(seat: Seat, traits: Traits, agent: Agent) -> None:
-    traits.check_fit((agent.observation_space, agent.action_space), f"player {seat.name}")
+def _check_fit(seat: Seat, spec: EnvironmentSpec, agent: Agent) -> None:
+    spec.check_fit((agent.observation_space, agent.action_space), f"player {seat.name}")
     if not isinstance(agent, JointLearner) or seat.frozen_policy:
         return
-    if traits.takes_turns:
+    if spec.takes_turns:
         raise InputError(
             f"{type(agent).__name__} needs players that move at once, but in this game they take "
             "turns. Choose a single-agent algorithm, such as dqn or ppo."
         )
-    assert traits.others is not None
+    assert spec.others is not None
     known = agent.others_observation_space, agent.others_action_space
-    if list(map(spaces.form, traits.others)) != list(map(spaces.form, known)):
+    if list(map(spaces.form, spec.others)) != list(map(spaces.form, known)):
         raise InputError(
             f"{seat.name} cannot share {type(agent).__name__}'s parameters with {seat.shares_with}"
             ": the other players' spaces come in another order for each. Give it its own."

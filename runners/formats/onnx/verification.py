@@ -61,16 +61,16 @@ def _compare(name: str, given: NDArray[Any], expected: NDArray[Any]) -> float:
     if not np.isfinite(expected).all():
         raise InputError(f"Its {name} is not finite for some observations in its space.")
     errors = np.abs(given.astype(float) - expected).reshape(len(given), -1).max(1, initial=0)
-    is_real = given.dtype.kind == "f"
-    limit = _TOLERANCE * np.abs(expected).max(initial=1) if is_real else 0
+    is_float = given.dtype.kind == "f"
+    limit = _TOLERANCE * np.abs(expected).max(initial=1) if is_float else 0
     wrong = np.count_nonzero(~(errors <= limit))
     # Rounding can tip a near tie between two choices.
-    if wrong > (0 if is_real else 1):
+    if wrong > (0 if is_float else 1):
         raise InputError(
             f"In ONNX Runtime its {name} differs by up to {errors.max():.2g}, in {wrong} of "
             f"{len(errors)} rows. Check that no row of a batch depends on another."
         )
-    return float(errors.max()) if is_real else 0.0
+    return float(errors.max()) if is_float else 0.0
 
 
 def _observations(agent: Agent, random: np.random.Generator) -> Tree:

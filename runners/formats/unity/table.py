@@ -67,7 +67,7 @@ class Table:
         if not masks:
             raise FormatError("it holds no records")
         self._sensors = _sensors(next(iter(frames)))
-        self._mask_size = sum(self._actions.branches) * any(masks)
+        self._mask_size = sum(self._actions.branches) if any(masks) else 0
         self._check_size(count := len(masks))
         self._seen = [np.empty((count, *s.shape), np.float32) for s in self._sensors.values()]
         self._legal = np.ones((count, self._mask_size), np.int8)

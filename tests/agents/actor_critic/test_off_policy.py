@@ -253,7 +253,10 @@ def test_burn_in_refreshes_the_memory_and_passes_no_gradient(cell, is_shared, bu
     )
     params, learnt = random_params(agent), np.array([2, 3, 6, 7])
     seen = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4, 1)
-    is_first, stored = np.zeros((2, 4), bool), jax.tree.map(jnp.ones_like, agent.blank_memories(2))
+    is_first, stored = (
+        np.zeros((2, 4), bool),
+        jax.tree.map(jnp.ones_like, agent.initial_hidden_states(2)),
+    )
 
     def features(seen, role):
         history = History(seen, is_first, stored, first=learnt, last=learnt)

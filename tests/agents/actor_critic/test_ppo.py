@@ -40,7 +40,7 @@ def linear(cls=PPOAgent, **fields):
 
 def rollout_of(agent, values, after, reward, terminated, truncated, discounted_return=0.0):
     zeros = np.zeros(reward.shape, np.float32)
-    extras = Extras(Carry(agent.blank_memories(1), zeros + discounted_return), zeros, values)
+    extras = Extras(Carry(agent.initial_hidden_states(1), zeros + discounted_return), zeros, values)
     action = zeros.astype(int)
     return Step(values[..., None], action, reward, terminated, truncated, after[..., None], extras)
 
@@ -73,7 +73,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(terminated, targets)
 
 def examples_of(agent, ratio, advantage, values):
     ratio, advantage, values = np.float32([ratio, advantage, values])[..., None]
-    extras = Extras(Carry(agent.blank_memories(1), 0 * values), np.log(0.5 / ratio), values)
+    extras = Extras(Carry(agent.initial_hidden_states(1), 0 * values), np.log(0.5 / ratio), values)
     action = np.zeros(values.shape, int)
     return Examples(values[..., None], action > 0, action, extras, values + advantage)
 

@@ -19,7 +19,7 @@ NESTED = Dict(
 
 def distribution(space, size=1, mean=0.0, log_std=0.0, logits=0.0, legal=None):
     layout = ActionLayout(space)
-    mean = jnp.broadcast_to(jnp.float32(mean), (size, layout.num_reals))
+    mean = jnp.broadcast_to(jnp.float32(mean), (size, layout.num_continuous))
     logits = jnp.broadcast_to(jnp.float32(logits), (size, layout.num_logits))
     return layout.distribution(mean, jnp.float32(log_std), logits, legal)
 
@@ -39,9 +39,9 @@ def test_samples_lie_in_the_space_and_survive_a_round_trip(space):
         assert space.contains(
             spaces.map_leaves(lambda s, x, i=row: np.asarray(x[i], s.dtype), space, given)
         )
-    np.testing.assert_allclose(back.reals, action.reals, atol=1e-6)
-    np.testing.assert_array_equal(back.choices, action.choices)
-    assert [len(np.unique(branch)) for branch in action.choices.T] == layout.branches
+    np.testing.assert_allclose(back.continuous, action.continuous, atol=1e-6)
+    np.testing.assert_array_equal(back.discrete, action.discrete)
+    assert [len(np.unique(branch)) for branch in action.discrete.T] == layout.branches
 
 
 def test_a_hybrid_is_a_gaussian_and_independent_categoricals():
@@ -59,10 +59,10 @@ def test_a_hybrid_is_a_gaussian_and_independent_categoricals():
     assert policy.entropy()[0] == pytest.approx(float(entropy), rel=1e-5)
 
     draws = distribution(space, 20_000, mean, log_std, logits).sample(KEY)
-    np.testing.assert_allclose(draws.reals.mean(0), mean, atol=0.03)
-    np.testing.assert_allclose(draws.reals.std(0), np.exp(log_std), rtol=0.03)
-    np.testing.assert_allclose(np.bincount(draws.choices[:, 0]) / 20_000, first.probs, atol=0.015)
-    np.testing.assert_allclose(np.bincount(draws.choices[:, 1]) / 20_000, second.probs, atol=0.015)
+    np.testing.assert_allclose(draws.continuous.mean(0), mean, atol=0.03)
+    np.testing.assert_allclose(draws.continuous.std(0), np.exp(log_std), rtol=0.03)
+    np.testing.assert_allclose(np.bincount(draws.discrete[:, 0]) / 20_000, first.probs, atol=0.015)
+    np.testing.assert_allclose(np.bincount(draws.discrete[:, 1]) / 20_000, second.probs, atol=0.015)
 
 
 def test_the_squashed_density_matches_the_change_of_variables():
@@ -83,5 +83,5 @@ def test_one_legal_action_among_many_with_extreme_logits():
 
     logits = jnp.where(legal[0], -50.0, 50.0)
     gradient, (log_prob, entropy, action) = jax.jit(jax.grad(measure, has_aux=True))(logits)
-    assert (log_prob, entropy, action.choices.item()) == (0, 0, 700)
+    assert (log_prob, entropy, action.discrete.item()) == (0, 0, 700)
     assert np.isfinite(gradient).all()

@@ -257,7 +257,9 @@ def test_each_loss_moves_only_its_own_network(name, fixed_draws):
 
     @jax.jit
     def descents(state):
-        return {n: learner.descend(state, n, (BATCH, BATCH), KEY, STEP)[0] for n in learner.parts}
+        return {
+            n: learner.gradient_step(state, n, (BATCH, BATCH), KEY, STEP)[0] for n in learner.parts
+        }
 
     for own, after in descents(state).items():
         moved = {n for n in learner.parts if not trees_equal(after.params[n], state.params[n])}

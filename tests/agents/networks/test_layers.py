@@ -109,7 +109,7 @@ def test_a_sequence_equals_its_steps_and_forgets_at_an_episodes_start(cell):
         cell=cell,
         memory_size=3,
     )
-    x, blank = normal(1, 4, 2), encoder.blank_memory(1)
+    x, blank = normal(1, 4, 2), encoder.initial_hidden_state(1)
     variables, run = jax.jit(encoder.init)(KEY, x[:, 0], blank), jax.jit(encoder.apply)
     sequence, _ = run(variables, x, blank + 0.5, np.array([[False, False, True, False]]))
     memory = blank + 0.5

@@ -129,7 +129,7 @@ def test_both_exponents_of_priority_follow_their_schedules():
 @pytest.mark.parametrize("num_envs", [1, 8])
 def test_no_update_is_due_before_a_whole_transition_is_stored(num_envs):
     agent = parts.make("dqn", min_replay_history=0, update_period=1, update_horizon=3)
-    due = agent.memory.lessons_by(num_envs * np.arange(5), num_envs)
+    due = agent.memory.learner_steps_by(num_envs * np.arange(5), num_envs)
     assert due.tolist() == [0, 0, 0, num_envs, 2 * num_envs]
 
 

@@ -62,7 +62,7 @@ def test_the_defaults_stack_four_frames_for_half_an_hour_with_the_games_own_acti
     agent = run_experiment.create_agent(env)
 
     assert (agent.stack_size, agent.action_space.n) == (4, 4)
-    assert factories.traits(env).time_limit == 27_000
+    assert factories.read_spec(env).time_limit == 27_000
 
 
 def test_each_frame_sticks_with_a_chance_of_a_quarter():

@@ -22,13 +22,15 @@ def create(name, *bindings, **arguments):
 def test_arguments_a_version_and_a_time_limit_reach_gymnasium():
     env = create("Pendulum", version="v1", g=3.0, max_episode_steps=1e3)
     assert (env.spec.id, env.unwrapped.g) == ("Pendulum-v1", 3.0)
-    assert factories.traits(env).time_limit == 1000
+    assert factories.read_spec(env).time_limit == 1000
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "gymnax"])
 def test_a_time_limit_can_be_kept_or_removed(backend):
     limits = [
-        factories.traits(create("CartPole-v1", backend=backend, max_episode_steps=limit)).time_limit
+        factories.read_spec(
+            create("CartPole-v1", backend=backend, max_episode_steps=limit)
+        ).time_limit
         for limit in (None, -1)
     ]
     assert limits == [500, None]
@@ -58,7 +60,7 @@ def test_gymnax_takes_parameters_and_constructor_arguments():
     env = create(
         "Breakout-MinAtar", backend="gymnax", use_minimal_action_set=False, max_episode_steps=7
     )
-    assert (env.action_space.n, env.traits.time_limit) == (6, 7)
+    assert (env.action_space.n, env.spec.time_limit) == (6, 7)
 
 
 @pytest.mark.parametrize(
@@ -122,8 +124,8 @@ def test_what_a_library_would_do_badly_is_refused_by_name(name, binding, message
 
 def test_the_tightest_time_limit_counts_and_so_does_ales_own():
     own = "create_gym_environment.wrappers = [@TimeLimit]", "TimeLimit.max_episode_steps = 900"
-    assert factories.traits(create("CartPole-v1", *own)).time_limit == 500
-    assert factories.traits(create("Pong-v4")).time_limit == 108_000
+    assert factories.read_spec(create("CartPole-v1", *own)).time_limit == 500
+    assert factories.read_spec(create("Pong-v4")).time_limit == 108_000
 
 
 def test_a_game_from_a_users_factory_can_be_filmed():

@@ -147,14 +147,14 @@ def test_each_learner_keeps_its_own_schedule_and_metrics(visitors):
 
 
 def test_a_joint_learner_sees_the_others_moves_and_zeros_for_the_absent(visitors):
-    roster, ring = visitors.agent.roster, visitors.driver.loop.ring.joint
+    players, ring = visitors.agent.players, visitors.driver.loop.ring.joint
 
     @jax.jit
     def newest(state, rows):
         rows = views.transitions(ring, rows, sampling.newest(ring, rows, 8), 1.0)
-        after = batches.target_moves(roster, state, rows, jax.random.key(0), np.float32(0))
+        after = batches.target_moves(players, state, rows, jax.random.key(0), np.float32(0))
         return jax.tree.map(
-            lambda leaf: leaf[::-1], batches.of_learner(roster, "stays", rows, after)
+            lambda leaf: leaf[::-1], batches.of_learner(players, "stays", rows, after)
         )
 
     batch = newest(visitors.driver.agent_state, visitors.driver.state.ring.joint)

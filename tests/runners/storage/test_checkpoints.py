@@ -29,7 +29,7 @@ def test_every_save_restores_a_ring_whose_columns_drift_apart(tmp_path, monkeypa
     monkeypatch.setattr(tracks, "_LARGEST_MERGED_SHARE", merged_share)
     monkeypatch.setattr("os.fsync", lambda _: None)
     monkeypatch.setattr(tracks, "_BLOCK_BYTES", 100)
-    monkeypatch.setattr(tracks, "_BLOCKS_IN_PIECE", 4 if merged_share else 2)
+    monkeypatch.setattr(tracks, "_BLOCKS_IN_CHUNK", 4 if merged_share else 2)
     random = np.random.default_rng(0)
     ring = Ring(length=20, columns=3, span=2, stack_size=2, prioritized=True)
     add, truncate = jax.jit(ring.add), jax.jit(ring.truncate)
@@ -75,8 +75,8 @@ def test_many_small_saves_leave_few_files_and_rewrite_little(tmp_path, monkeypat
     for stored in range(20, 6_001, 20):
         tree = {"rows": Track(rows, np.int32([stored]), np.int32([0]))}
         store.save(tree, {}, {})
-        pieces = sizes(tmp_path / "replay")
-        written, most_files = written | pieces, max(most_files, len(pieces))
+        chunks = sizes(tmp_path / "replay")
+        written, most_files = written | chunks, max(most_files, len(chunks))
 
     assert most_files <= 10
     assert sum(written.values()) < 10 * 6_000 * 4

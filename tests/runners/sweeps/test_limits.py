@@ -36,8 +36,8 @@ def cgroup(monkeypatch):
 
 
 def planned(folder, *bindings):
-    recipe = jobs.Recipe(os.getcwd(), folder, (), (*support.TINY_DQN, *bindings))
-    return plan.check(recipe, grid.points([], 2), 2)
+    config = jobs.SweepConfig(os.getcwd(), folder, (), (*support.TINY_DQN, *bindings))
+    return plan.check(config, grid.points([], 2), 2)
 
 
 @pytest.fixture

@@ -29,8 +29,8 @@ def act_out(metrics):
 
 
 def planned(folder, flags=(RATES,), bindings=(), seeds=2):
-    recipe = jobs.Recipe(os.getcwd(), Path(folder), (), (*BINDINGS, *bindings))
-    return plan.check(recipe, grid.points(flags, seeds), seeds)
+    config = jobs.SweepConfig(os.getcwd(), Path(folder), (), (*BINDINGS, *bindings))
+    return plan.check(config, grid.points(flags, seeds), seeds)
 
 
 def train(folder, flags=(RATES,), bindings=()):

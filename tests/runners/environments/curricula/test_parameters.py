@@ -4,7 +4,7 @@ import pytest
 
 from agents import InputError
 from runners import evaluate
-from runners.environments.curricula.curricula import Course
+from runners.environments.curricula.curricula import Curricula
 from runners.environments.curricula.samplers import Curriculum, Gaussian, MultiRange, Uniform
 from tests import support
 
@@ -28,13 +28,13 @@ def test_samplers():
 
 def follow(parameters, rounds):
     """A round lists each environment's return, or None. Returns the lessons after each."""
-    course, lessons = Course(parameters), []
-    state, advance = course.init(), jax.jit(course.advance)
+    curricula, lessons = Curricula(parameters), []
+    state, advance = curricula.init(), jax.jit(curricula.advance)
     for step, returns in enumerate(rounds, 1):
         ended = np.array([value is not None for value in returns])
         returns = np.float32([value or 0 for value in returns])
         state = advance(state, ended, returns, np.uint32([0, step, 0]))
-        lessons.append(tuple(course.lessons(state).values()))
+        lessons.append(tuple(curricula.lessons(state).values()))
     return lessons
 
 

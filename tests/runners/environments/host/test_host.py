@@ -85,7 +85,7 @@ class WithoutInfo(Toy):
 )
 def test_a_wrong_environment_is_refused_before_its_first_step(env, message):
     with pytest.raises(InputError, match=message):
-        factories.traits(factories.adapt(env))
+        factories.read_spec(factories.adapt(env))
 
 
 def test_no_array_is_shared_with_the_environment():
