@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gin import config as gin_state
-
 import runners.run_experiment  # noqa: F401
 from agents import settings
+from agents.settings import gin_internals
 
 _INTRODUCTION = """\
 # Reference
@@ -114,7 +113,7 @@ def section(own: Any, known: dict[Any, Any]) -> Iterator[str]:
 
 
 def page() -> Iterator[str]:
-    known = {own.wrapped: own for _, own in gin_state._REGISTRY.items()}
+    known = {own.wrapped: own for _, own in gin_internals.CONFIGURABLES.items()}
     left = sorted(
         known.values(), key=lambda own: (len(getattr(own.wrapped, "__mro__", ())), own.name)
     )

@@ -13,7 +13,7 @@ ALLOWED = {
     "replay_memory": {"replay_memory", *NUMERIC, *PLAIN},
     "agents": {
         *("agents", "replay_memory", "gin", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
-        *("copy", "difflib", "inspect", "numbers", "re", "types"),
+        *("contextlib", "copy", "difflib", "inspect", "numbers", "re", "types"),
         *("os.fspath", "os.PathLike", "sys.modules"),
         *("ast.literal_eval", "decimal.Decimal", "heapq.nlargest", "sys.float_info"),
     },

@@ -1,5 +1,6 @@
 """Frozen, gin-configurable hyperparameters, checked against their type annotations."""
 
+from agents.settings import gin_internals, inheritance
 from agents.settings.base import Settings, checked, configurable, is_traced, with_defaults
 from agents.settings.conversion import check_limits, describe_type, hashable, normalise
 from agents.settings.fields import (
@@ -52,3 +53,5 @@ __all__ = [
     "normalise",
     "with_defaults",
 ]
+
+gin_internals.look_up_bindings_with(inheritance.look_up)

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gin
-from gin import config as gin_state
 
 from agents import Policy, load_policy
 from agents.errors import InputError, notice
-from agents.settings import annotations, normalise
+from agents.settings import annotations, gin_internals, inheritance, normalise
 from runners.environments import factories
 from runners.environments.builder import EnvironmentBuilder
 from runners.experiment.runner import Runner
@@ -44,7 +43,7 @@ def reopen(
         parsing.import_module(module.removesuffix(".py"))
     # The user's bindings may import what the stored ones name.
     load_gin_configs([], gin_bindings)
-    own = [(target, name) for target, values in gin_state._CONFIG.items() for name in values]
+    own = [(target, name) for target, values in gin_internals.BINDINGS.items() for name in values]
     policy = load_policy(path)
     stored = _statements(policy, is_replaced=any(name in _CHOICES for _, name in own))
     if renders:
@@ -58,7 +57,7 @@ def reopen(
         with gin.config_scope(bindings.EVALUATION_SCOPE):
             factory, max_steps = map(_runner_setting, _RUNNER_SETTINGS)
             builder = EnvironmentBuilder(factory or factories.default_factory())
-            with contextlib.closing(builder), bindings.recording() as called:
+            with contextlib.closing(builder), inheritance.recording() as called:
                 yield Reopened(policy, builder, max_steps)
     if unused := [bindings.key(*binding) for binding in own if not _is_used(*binding, called)]:
         notice(f"nothing uses {', '.join(unused)}: bindings reach only the policy's environment.")
@@ -83,8 +82,10 @@ def _statement(key: str, text: str) -> str:
     """Returns exactly one binding, whatever the file holds."""
     parts = re.fullmatch(r"(?:\w+/)*(?:([\w.]+)\.)?\w+", key)
     try:
-        value = gin_state.parse_value(text)
-        is_known = parts and (not parts[1] or gin_state._REGISTRY.matching_selectors(parts[1]))
+        value = gin.config.parse_value(text)
+        is_known = parts and (
+            not parts[1] or gin_internals.CONFIGURABLES.matching_selectors(parts[1])
+        )
     except (SyntaxError, ValueError):
         is_known = False
     if not is_known:
@@ -105,7 +106,7 @@ def _runner_setting(name: str) -> Any:
     return normalise(f"Runner.{name}", annotations(Runner)[name], value)
 
 
-def _is_used(target: bindings.Target, name: str, called: set[bindings.Target]) -> bool:
+def _is_used(target: gin_internals.Target, name: str, called: set[gin_internals.Target]) -> bool:
     if bindings.short_name(("", target[1])) == "Runner":
         return name in _RUNNER_SETTINGS
     return any(selector == target[1] and target[0] in ("", scope) for scope, selector in called)

@@ -16,7 +16,18 @@ from agents import spaces
 from agents.agent import Agent, Mode
 from agents.errors import InputError, notice
 from agents.policy import description
-from agents.settings import Count, Fixed, Limit, Natural, Seed, Settings, Size, annotations, checked
+from agents.settings import (
+    Count,
+    Fixed,
+    Limit,
+    Natural,
+    Seed,
+    Settings,
+    Size,
+    annotations,
+    checked,
+    inheritance,
+)
 from runners.core.clock import MOST_ENVIRONMENTS
 from runners.core.loop import Loop
 from runners.drivers import Driver
@@ -98,7 +109,7 @@ class Runner(Settings):
         super().__post_init__()
         tune_process()
         with failing_on_exit(), contextlib.ExitStack() as opened:
-            with bindings.recording() as called:
+            with inheritance.recording() as called:
                 factory = self.create_environment_fn or factories.default_factory()
                 builder = EnvironmentBuilder(factory, self.worker_processes, self.envs_per_worker)
                 opened.callback(builder.close)
@@ -108,7 +119,7 @@ class Runner(Settings):
             self._spec = builder.spec_of(env)
             self.agent = self._create_agent(env)
             self.driver = self._open_training(env, curricula, builder)
-            with gin.config_scope(bindings.EVALUATION_SCOPE), bindings.recording() as called:
+            with gin.config_scope(bindings.EVALUATION_SCOPE), inheritance.recording() as called:
                 self.evaluation = self._open_evaluation(builder)
             self._evaluation_environment = bindings.literals(called)
             self._tell_cautions(builder.spec_of(env))

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from agents.agent import Agent
 from agents.errors import InputError
+from agents.settings import gin_internals
 
 _GIVEN_BY_THE_RUNNER = {"env", "environment", "observation_space", "action_space"}
 
@@ -24,7 +25,7 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, RuntimeError) and str(error).startswith("Required bindings for"):
         return f"{error}. Bind each of them."
     wrapper, *deeper = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    called = wrapper.f_locals.get("fn_or_cls")
+    called = gin_internals.called_in(wrapper)
     # A call whose arguments do not fit fails before it reaches any code of the callee's own.
     is_misfit = isinstance(error, TypeError) and {"gin", "flax"}.issuperset(map(_package, deeper))
     if not (called and is_misfit and _package(wrapper.f_back) in ("gin", "agents", "runners")):

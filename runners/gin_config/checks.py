@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from gin import config as gin_state
+import gin
 
 from agents.errors import InputError, suggest
+from agents.settings import gin_internals
 from runners.gin_config import bindings, expansion, suggestions
 from runners.gin_config.statements import Binding, selector_of
 
@@ -17,16 +18,16 @@ def check_parameter(binding: Binding) -> None:
 def check_values(read: Sequence[Binding]) -> None:
     """Checks the macros, references and limits, once gin has all of these bindings."""
     defined = {binding.macro_name for binding in read if not binding.name}
-    used = {ref.config_key[0] for ref in gin_state.iterate_references([b.value for b in read])}
+    used = {ref.config_key[0] for ref in gin.config.iterate_references([b.value for b in read])}
     strays = [b for b in read if not b.name and b.file is None and b.macro_name not in used]
     parameters = suggestions.all_parameters() if strays else set()
     for binding in strays:
         if binding.owner in parameters:
             cure = suggestions.elsewhere(binding, binding.owner)
             raise binding.mistake(f"{binding.owner} needs its class in front. {cure}")
-    for target, values in list(gin_state._CONFIG.items()):
+    for target, values in list(gin_internals.BINDINGS.items()):
         for name, value in values.items():
-            for reference in gin_state.iterate_references(value):
+            for reference in gin.config.iterate_references(value):
                 macro, kind = reference.config_key
                 if kind == bindings.MACRO and macro not in defined:
                     cure = suggest(macro, defined) if defined else f"Bind it: {macro} = ..."

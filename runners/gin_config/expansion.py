@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from gin import config as gin_state
+import gin
 
 from agents.agent import Agent
 from agents.errors import InputError
-from agents.settings import Settings, check_limits
+from agents.settings import Settings, check_limits, gin_internals, inheritance
+from agents.settings.gin_internals import Target
 from runners.gin_config import bindings, limits
-from runners.gin_config.bindings import Target
 
 
 def check() -> None:
     """Refuses cycles, expansions that are too deep or too large, and numbers past their limits."""
     expansion = _Expansion()
-    for target in list(gin_state._CONFIG):
+    for target in list(gin_internals.BINDINGS):
         declared = bindings.declared(target[1])
         for name, value in expansion.values(target, depth=0).items():
             check_limits(bindings.key(target, name), declared.get(name), value)
@@ -36,7 +36,7 @@ class _Expansion:
                 "Change one, or give the inner reference a scope of its own."
             )
         self._path.append(target)
-        found = {name: self._expand(own, depth) for name, own in bindings.values(target).items()}
+        found = {name: self._expand(own, depth) for name, own in inheritance.values(target).items()}
         self._path.pop()
         return found
 
@@ -52,7 +52,7 @@ class _Expansion:
         if isinstance(value, dict):
             for item in (*value, *value.values()):
                 self._expand(item, depth + 1)
-        if isinstance(value, gin_state.ConfigurableReference) and _is_built(value):
+        if isinstance(value, gin.config.ConfigurableReference) and _is_built(value):
             return self._follow(value, depth + 1)
         return value
 
@@ -62,7 +62,7 @@ class _Expansion:
             raise self._refusal("too many of them", f"{limits.MOST_REFERENCES:,} in all")
         scope, selector = reference.config_key
         if selector == bindings.CONSTANT:
-            return gin_state._CONSTANTS.get(scope)
+            return gin_internals.CONSTANTS.get(scope)
         outer_scope, _ = self._path[-1]
         values = self.values((scope or outer_scope, selector), depth)
         return values.get("value") if selector == bindings.MACRO else reference

@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
-from gin import config as gin_state
+import gin
 
 from agents.errors import InputError, notice, suggest
-from agents.settings import annotations
+from agents.settings import annotations, gin_internals, inheritance
+from agents.settings.gin_internals import Config
+from agents.settings.inheritance import origin_of
 from runners.gin_config import bindings
-from runners.gin_config.bindings import CONSTANT, MACRO, Origin, Target
+from runners.gin_config.bindings import CONSTANT, MACRO
 from runners.gin_config.statements import selector_of
-
-Config = dict[Target, dict[str, Any]]
 
 
 def settle(runner: Any = None) -> str:
@@ -23,13 +23,13 @@ def settle(runner: Any = None) -> str:
     _lift_common_values(config)
     # Left in, an inherited value would outrank a later binding without the scope.
     for (scope, selector), values in config.items():
-        own = {name for source, name in bindings.candidates((scope, selector)) if source[0]}
+        own = {name for source, name in inheritance.candidates((scope, selector)) if source[0]}
         outer = config.get(("", selector), {}) if scope else {}
         for name in [name for name in values if name in outer and name not in own]:
             if repr(values[name]) == repr(outer[name]):
                 del values[name]
     # Flax copies modules outside their scope with every field given, which leaves empty entries.
-    return str(gin_state._config_str({target: kept for target, kept in config.items() if kept}))
+    return str(gin_internals.config_text({target: kept for target, kept in config.items() if kept}))
 
 
 def _lift_common_values(config: Config) -> None:
@@ -48,19 +48,19 @@ def _lift_common_values(config: Config) -> None:
 def _reaches_others(config: Config, selector: str, name: str) -> bool:
     """Returns whether a subclass that leaves this parameter unbound would inherit it."""
     return any(
-        name not in values and selector in bindings.lineage(other)
+        name not in values and selector in inheritance.lineage(other)
         for (_, other), values in config.items()
     )
 
 
 def _called() -> Config:
     """Returns gin's operative config, with the configurables that are only called later."""
-    config = {target: dict(values) for target, values in gin_state._OPERATIVE_CONFIG.items()}
-    pending = list(gin_state.iterate_references(config))
+    config = {target: dict(values) for target, values in gin_internals.OPERATIVE_BINDINGS.items()}
+    pending = list(gin.config.iterate_references(config))
     while pending:
         if (target := pending.pop().config_key) not in config:
-            config[target] = bindings.values(target)
-            pending.extend(gin_state.iterate_references(config[target]))
+            config[target] = inheritance.values(target)
+            pending.extend(gin.config.iterate_references(config[target]))
     return config
 
 
@@ -70,14 +70,14 @@ def _add_runner(config: Config, runner: Any) -> None:
     config["", selector_of("create_runner")] = {"schedule": schedule}
     owner = selector_of("Runner" if runner.evaluates else "TrainRunner")
     values = config.setdefault(("", owner), {})
-    for name in annotations(gin_state._REGISTRY[owner].wrapped):
+    for name in annotations(gin_internals.CONFIGURABLES[owner].wrapped):
         value = getattr(runner, name)
         if callable(value) and (known := bindings.reference_to(value)):
-            value = gin_state.parse_value(known)
-        if not any(gin_state.iterate_references(values.get(name))):
+            value = gin.config.parse_value(known)
+        if not any(gin.config.iterate_references(values.get(name))):
             values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
     for (_, selector), values in config.items():
-        if selector_of("Runner") in bindings.lineage(selector):
+        if selector_of("Runner") in inheritance.lineage(selector):
             values.pop("base_dir", None)
 
 
@@ -85,26 +85,31 @@ def _report_unused(config: Config) -> None:
     """Refuses a scope that nothing enters, and gives one notice for all other unused bindings."""
     used, outranked = set(), {}
     for target in config:
-        reaching = bindings.candidates(target)
+        reaching = inheritance.candidates(target)
         winners = {name: (source, name) for source, name in reaching}
         for binding in reaching:
+            _, name = binding
+            winner = winners[name]
             # To be overridden by a later binding is to be expected, but not by an earlier one.
-            if _origin(winner := winners[binding[1]]).order >= _origin(binding).order:
+            if origin_of(*winner).order >= origin_of(*binding).order:
                 used.add(binding)
             else:
                 outranked[binding] = f" ({bindings.key(*winner)} outranks it)"
     chooser = ("", selector_of("create_runner"))
-    if chooser in config and chooser not in gin_state._OPERATIVE_CONFIG:
-        used -= {(chooser, "schedule")} if bindings.values(chooser) != config[chooser] else set()
+    if chooser in config and chooser not in gin_internals.OPERATIVE_BINDINGS:
+        used -= {(chooser, "schedule")} if inheritance.values(chooser) != config[chooser] else set()
 
-    entered = [*config, *(r.config_key for r in gin_state.iterate_references(gin_state._CONFIG))]
+    entered = [
+        *config,
+        *(r.config_key for r in gin.config.iterate_references(gin_internals.BINDINGS)),
+    ]
     paths = [scope.split("/") for scope, kind in entered if kind not in (MACRO, CONSTANT)]
     scopes = {"/".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
     scopes |= {"", bindings.EVALUATION_SCOPE}
     unused = []
-    for target, values in gin_state._CONFIG.items():
+    for target, values in gin_internals.BINDINGS.items():
         for name in values:
-            if (binding := (target, name)) in used or _origin(binding).is_quiet:
+            if (binding := (target, name)) in used or origin_of(*binding).is_quiet:
                 continue
             if target[1] == MACRO:
                 unused.append(f"the macro {target[0]}")
@@ -121,7 +126,3 @@ def _report_unused(config: Config) -> None:
                 )
     if unused:
         notice(f"nothing in this run uses {', '.join(unused)}.")
-
-
-def _origin(binding: tuple[Target, str]) -> Origin:
-    return bindings.origins.get(binding, Origin())

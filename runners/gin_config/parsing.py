@@ -10,15 +10,13 @@ import sys
 import tokenize
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import gin
-from gin import config as gin_state
 from gin import config_parser
 
 from agents.errors import InputError
 from agents.networks import Network
-from agents.settings import hashable
+from agents.settings import gin_internals, hashable, inheritance
 from runners.gin_config import bindings, calls, checks, limits, suggestions, syntax, tokens
 from runners.gin_config.dopamine.translation import Translation
 from runners.gin_config.files import Reader
@@ -44,7 +42,6 @@ def load_gin_configs(
 def _fresh_config() -> Iterator[None]:
     """Empties gin's config, and fills it with whatever gin parses inside the block."""
     gin.clear_config()
-    bindings.origins.clear()
     read: list[Binding] = []
     dopamine = Translation()
     characters = 0
@@ -61,14 +58,10 @@ def _fresh_config() -> Iterator[None]:
             )
         return _Parser(text, file, delegate, read, dopamine)
 
-    with (
-        mock.patch.object(gin_state, "_FILE_READERS", [(Reader().open, lambda name: True)]),
-        mock.patch.object(config_parser, "ConfigParser", parser),
-        mock.patch.object(gin_state, "_FINALIZE_HOOKS", []),
-    ):
+    with gin_internals.parsing_with(Reader().open, parser):
         yield
     # Gin locks its config once parsed, but a notebook goes on defining classes.
-    gin_state._set_config_is_locked(False)
+    gin_internals.unlock()
     translated = dopamine.translate(read)
     for order, binding in enumerate(translated):
         _bind(binding, order)
@@ -80,17 +73,16 @@ def _bind(binding: Binding, order: int) -> None:
     if name:
         checks.check_parameter(binding)
         selector = selector_of(binding.owner)
-        if Network in getattr(gin_state._REGISTRY[selector].wrapped, "__mro__", ()):
+        if Network in getattr(gin_internals.CONFIGURABLES[selector].wrapped, "__mro__", ()):
             value = hashable(value)
     else:
         scope, selector, name = binding.macro_name, bindings.MACRO, "value"
-    gin.bind_parameter((scope, selector, name), value)
     is_on_command_line = binding.file is None and binding.line > 0
-    origin = bindings.Origin(order, is_on_command_line, binding.is_quiet)
-    bindings.origins[(scope, selector), name] = origin
+    origin = inheritance.Origin(order, is_on_command_line, binding.is_quiet)
+    inheritance.bind((scope, selector), name, value, origin)
 
 
-class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
+class _Parser(gin_internals.TokenParser):
     """Yields imports and includes for gin to follow, and adds the bindings to `read`."""
 
     def __init__(
@@ -102,18 +94,13 @@ class _Parser(config_parser.ConfigParser):  # type: ignore[misc]
             self._start(text)
 
     def _start(self, text: str) -> None:
-        self._tokens = tokens.within_limits(tokenize.generate_tokens(io.StringIO(text).readline))
-        super().__init__("", self)
-
-    def _advance_one_token(self) -> None:
-        """Gin's own skips the spaces before a stray character, which takes quadratic time."""
-        self._current_token = next(self._tokens)
+        self.start(tokens.within_limits(tokenize.generate_tokens(io.StringIO(text).readline)))
 
     def __iter__(self) -> Iterator[Any]:
         while True:
             with self._located():
                 with self._syntax_explained():
-                    self._skip_whitespace_and_comments()
+                    self.skip_to_statement()
                     self._line = self.current_token.start[0]
                     statement = self.parse_statement()
                 if statement is None:

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from gin import config as gin_state
+import gin
 
 from agents.errors import InputError
+from agents.settings import gin_internals
 
 _OWN_PACKAGES = ("agents.", "runners.")
 
@@ -44,12 +45,12 @@ def mistake_at(file: str | None, line: int, message: str) -> InputError:
 
 
 def is_registered(name: str) -> bool:
-    return bool(gin_state._REGISTRY.matching_selectors(name))
+    return bool(gin_internals.CONFIGURABLES.matching_selectors(name))
 
 
 def find_owner(name: str) -> str | None:
     """Returns the owner that a typed name stands for, if there is one."""
-    registry = gin_state._REGISTRY
+    registry = gin_internals.CONFIGURABLES
     matches: list[str] = registry.matching_selectors(name)
     if len(matches) > 1:
         raise InputError(f"{name!r} could be {' or '.join(matches)}. Write the longer name.")
@@ -60,10 +61,10 @@ def find_owner(name: str) -> str | None:
 
 def selector_of(owner: str) -> str:
     """Returns gin's complete name for an owner, whatever a user's module has called its classes."""
-    matches: list[str] = gin_state._REGISTRY.matching_selectors(owner)
+    matches: list[str] = gin_internals.CONFIGURABLES.matching_selectors(owner)
     return next((match for match in matches if match.startswith(_OWN_PACKAGES)), matches[0])
 
 
 def reference(owner: str, is_called: bool, scope: str = "") -> Any:
-    name = gin_state._REGISTRY.minimal_selector(selector_of(owner))
-    return gin_state.ConfigurableReference(f"{scope}/{name}".lstrip("/"), is_called)
+    name = gin_internals.CONFIGURABLES.minimal_selector(selector_of(owner))
+    return gin.config.ConfigurableReference(f"{scope}/{name}".lstrip("/"), is_called)

@@ -4,9 +4,8 @@ import ast
 import contextlib
 from collections.abc import Collection
 
-from gin import config as gin_state
-
 from agents.errors import nearest, shorten, suggest
+from agents.settings import gin_internals, inheritance
 from runners.gin_config import bindings
 from runners.gin_config.dopamine import vocabulary as dopamine
 from runners.gin_config.statements import Binding, is_registered, selector_of
@@ -34,7 +33,9 @@ def for_parameter(binding: Binding) -> str:
     """Returns the problem and its cure, for a binding whose owner does not take its parameter."""
     owner, name = binding.written_owner, binding.name
     cure = elsewhere(binding, name)
-    if gin_state._might_have_parameter(gin_state._REGISTRY[_selector(owner)].wrapped, name):
+    if gin_internals.might_have_parameter(
+        gin_internals.CONFIGURABLES[_selector(owner)].wrapped, name
+    ):
         return f"{owner}.{name} is set by its caller, so it cannot be bound. {cure}".strip()
     if not cure and (match := nearest(name, _parameters(owner))):
         cure = f"Did you mean {_key(binding, owner, match)}{_assignment(binding)}?"
@@ -47,7 +48,7 @@ def elsewhere(binding: Binding, name: str) -> str:
     owners = [
         bindings.short_name(("", selector))
         for selector in selectors
-        if not set(bindings.lineage(selector)[:-1]) & set(selectors)
+        if not set(inheritance.lineage(selector)[:-1]) & set(selectors)
     ]
     owners = _usable(owners, binding)
     owners.sort(key=lambda owner: owner not in ("DQNAgent", "Adam", "RMSProp"))
@@ -75,7 +76,7 @@ def _selector(owner: str) -> str:
 
 
 def _selectors() -> list[str]:
-    return [own for own, _ in gin_state._REGISTRY.items() if not own.startswith("gin.")]
+    return [own for own, _ in gin_internals.CONFIGURABLES.items() if not own.startswith("gin.")]
 
 
 def _owners() -> list[str]:

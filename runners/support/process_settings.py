@@ -19,6 +19,14 @@ _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_thresh
 
 @functools.cache
 def tune_process() -> None:
+    """With LEVODOPA_TUNE_PROCESS=0, leaves XLA's flags, JAX's dispatch and malloc as they are."""
+    if os.environ.get("LEVODOPA_TUNE_PROCESS") != "0":
+        _tune_for_speed()
+    # A cache that the user has named is in use from the start.
+    compile_cache.heal()
+
+
+def _tune_for_speed() -> None:
     # A batch of random numbers is then one kernel, not a hundred. XLA reads this only as it starts.
     if _SMALL_LOOPS not in (xla_flags := os.environ.get("XLA_FLAGS", "")):
         os.environ["XLA_FLAGS"] = f"{_SMALL_LOOPS} {xla_flags}"
@@ -29,8 +37,6 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-    # A cache that the user has named is in use from the start.
-    compile_cache.heal()
 
 
 def own_xla_flags() -> list[str]:

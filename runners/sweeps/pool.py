@@ -4,9 +4,8 @@ import contextlib
 import functools
 import os
 import signal
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from multiprocessing import connection
-from unittest import mock
 
 import jax
 
@@ -98,7 +97,7 @@ class _Slot:
             self._close()
         if self.child is None:
             # The process's libraries read these when they are imported.
-            with mock.patch.dict(os.environ, self._variables):
+            with _environment_with(self._variables):
                 self.child = Child(functools.partial(_settle, self._cores))
         self.child.send(job)
         return self.child
@@ -118,6 +117,18 @@ class _Slot:
         child, self.child = self.child, None
         child.close()
         return child.process.exitcode
+
+
+@contextlib.contextmanager
+def _environment_with(variables: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _settle(cores: list[int], closing: contextlib.ExitStack) -> Answer:

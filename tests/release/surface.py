@@ -16,11 +16,10 @@ from unittest import mock
 
 import flax.linen as nn
 from absl import flags
-from gin import config as gin_state
 
 import runners
 from agents.agent import AGENTS, LEARNERS
-from agents.settings import annotations
+from agents.settings import annotations, gin_internals
 from runners.gin_config.files import PRESETS
 from runners.support import command
 
@@ -50,7 +49,7 @@ def arguments(owner, function):
     """One line each, so that a new optional argument removes no line and a moved one does."""
     required = []
     # Gin's lines hold a configurable's keywords, and Flax adds two of its own.
-    is_listed = gin_state._inverse_lookup(function) is not None and inspect.isclass(function)
+    is_listed = gin_internals.find_configurable(function) is not None and inspect.isclass(function)
     of_flax = ("parent", "name") * (inspect.isclass(function) and issubclass(function, nn.Module))
     for position, own in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if own.kind in (own.KEYWORD_ONLY, own.VAR_KEYWORD) else position
@@ -81,7 +80,7 @@ def python_name(path, value):
 
 
 def gin_names():
-    for _, own in gin_state._REGISTRY.items():
+    for _, own in gin_internals.CONFIGURABLES.items():
         if own.module != "gin":
             yield f"gin {own.name}"
             yield f"selector {own.selector}"

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import gin
-from gin import config as gin_state
 
 from agents.errors import InputError
+from agents.settings import gin_internals, inheritance
 from runners.environments.host import conventions
 from runners.gin_config import bindings
 
@@ -37,9 +37,9 @@ class Call(NamedTuple):
 
 def pack(factory: Callable[[], Any]) -> WorkerConfig:
     # The user's Python code may have imported modules that no gin statement names.
-    known = [gin_state._REGISTRY[selector] for _, selector in gin_state._CONFIG]
-    known += [ref.configurable for ref in gin_state.iterate_references(gin_state._CONFIG)]
-    if own := gin_state._inverse_lookup(factory):
+    known = [gin_internals.CONFIGURABLES[selector] for _, selector in gin_internals.BINDINGS]
+    known += [ref.configurable for ref in gin.config.iterate_references(gin_internals.BINDINGS)]
+    if own := gin_internals.find_configurable(factory):
         known.append(own)
     modules = sorted({configurable.wrapped.__module__ for configurable in known})
     imports = [f"import {name}\n" for name in modules if re.fullmatch(r"[A-Za-z_][\w.]*", name)]
@@ -58,39 +58,41 @@ def build_environment(config: WorkerConfig) -> tuple[Any, list[Call]]:
     gin.parse_config(config.gin_text, skip_unknown=True)
     if isinstance(config.factory, bytes):
         factory = pickle.loads(config.factory)
-    elif gin_state._REGISTRY.matching_selectors(config.factory[1:]):
+    elif gin_internals.CONFIGURABLES.matching_selectors(config.factory[1:]):
         factory = gin.get_configurable(config.factory[1:])
     else:
         raise InputError(f"A worker process cannot import {config.factory}. {_CURE}")
-    with gin.config_scope(config.scope), bindings.recording() as called:
+    with gin.config_scope(config.scope), inheritance.recording() as called:
         env = conventions.build(factory)
-    return env, [_describe(target) for target in called if target in gin_state._OPERATIVE_CONFIG]
+    return env, [
+        _describe(target) for target in called if target in gin_internals.OPERATIVE_BINDINGS
+    ]
 
 
 def record(calls: list[Call]) -> None:
     """Enters a worker's calls in this process's operative config."""
     for module, scope, selector, arguments in calls:
         importlib.import_module(module)
-        if selector not in gin_state._REGISTRY:
+        if selector not in gin_internals.CONFIGURABLES:
             continue
-        for name, value in gin_state._get_bindings(selector, scope.split("/")).items():
-            if not gin_state._is_literally_representable(value):
+        for name, value in inheritance.look_up(selector, scope.split("/")).items():
+            if not gin_internals.is_literal(value):
                 raise InputError(
                     f"{bindings.short_name((scope, selector))}.{name} is bound to a Python object, "
                     "which a worker process cannot see. Bind a literal or an @reference."
                 )
-        values = {name: gin_state.parse_value(text) for name, text in arguments.items()}
-        gin_state._OPERATIVE_CONFIG.setdefault((scope, selector), {}).update(values)
+        values = {name: gin.config.parse_value(text) for name, text in arguments.items()}
+        gin_internals.OPERATIVE_BINDINGS.setdefault((scope, selector), {}).update(values)
 
 
-def _describe(target: bindings.Target) -> Call:
+def _describe(target: gin_internals.Target) -> Call:
     scope, selector = target
     arguments = {
         name: repr(value)
-        for name, value in gin_state._OPERATIVE_CONFIG[target].items()
-        if gin_state._is_literally_representable(value)
+        for name, value in gin_internals.OPERATIVE_BINDINGS[target].items()
+        if gin_internals.is_literal(value)
     }
-    module = gin_state._REGISTRY[selector].wrapped.__module__
+    module = gin_internals.CONFIGURABLES[selector].wrapped.__module__
     # A worker imports the user's script under another name.
     module, selector = (name.replace("__mp_main__", "__main__") for name in (module, selector))
     return Call(module, scope, selector, arguments)

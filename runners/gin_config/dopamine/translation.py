@@ -7,7 +7,7 @@ classes' bindings reach an agent.
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
-from gin import config as gin_state
+import gin
 
 from agents.agent import AGENTS
 from agents.errors import InputError, notice, suggest
@@ -120,7 +120,7 @@ class Translation:
         value = candidates[-1].value if candidates else default
         # A longer chain, or a cycle, is refused once all is bound.
         for _ in range(limits.DEEPEST_NESTING):
-            if not isinstance(value, gin_state.ConfigurableReference):
+            if not isinstance(value, gin.config.ConfigurableReference):
                 break
             value = self._macros.get(repr(value), value)
         return value

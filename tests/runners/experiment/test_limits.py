@@ -7,10 +7,9 @@ import typing
 import gin
 import gymnasium
 import pytest
-from gin import config as gin_state
 
 from agents import Adam, InputError
-from agents.settings import base
+from agents.settings import base, gin_internals
 from runners.run_experiment import Runner
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train
@@ -111,7 +110,7 @@ def takes_whole_numbers(annotation):
 
 def test_every_whole_number_of_a_built_in_configurable_has_a_limit():
     fields = {}
-    for selector, configurable in gin_state._REGISTRY.items():
+    for selector, configurable in gin_internals.CONFIGURABLES.items():
         if configurable.wrapped.__module__.startswith(("agents.", "runners.")):
             if inspect.isclass(configurable.wrapped):
                 declared = base.annotations(configurable.wrapped)

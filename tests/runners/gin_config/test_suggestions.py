@@ -5,9 +5,9 @@ import re
 import string
 
 import pytest
-from gin import config as gin_state
 
 from agents import InputError
+from agents.settings import gin_internals
 from runners.gin_config import bindings
 from runners.run_experiment import load_gin_configs
 from tests.runners.gin_config.commands import agent_of, write
@@ -43,7 +43,7 @@ def test_every_suggestion_for_a_mangled_binding_loads():
     rng = random.Random(0)
     owners = [
         (bindings.short_name(("", selector)), names)
-        for selector, _ in sorted(gin_state._REGISTRY.items())
+        for selector, _ in sorted(gin_internals.CONFIGURABLES.items())
         if selector.startswith(("agents.", "runners.")) and (names := bindings.parameters(selector))
     ]
     statements = []
