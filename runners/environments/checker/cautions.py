@@ -31,6 +31,14 @@ def is_unscaled_picture(leaf: Any) -> bool:
     return bool(spaces.image_size(leaf)) and leaf.dtype != "uint8" and leaf.high.max() >= _BRIGHT
 
 
+def _is_flattened_image(leaf: Any) -> bool:
+    if not isinstance(leaf, Box) or len(leaf.shape) < 3 or spaces.image_size(leaf):
+        return False
+    # A tiny board of flags, such as tic-tac-toe's, is best read flat.
+    is_board = len(leaf.shape) == 3 and spaces.dtype_of(leaf).kind != "f" and leaf.high.max() <= 1
+    return not is_board
+
+
 def _observations(space: Space[Any]) -> Iterator[str]:
     for name, leaf in spaces.named_leaves("observation", space).items():
         if is_unscaled_picture(leaf):
@@ -39,7 +47,7 @@ def _observations(space: Space[Any]) -> Iterator[str]:
                 f"the {name} is {kind} image with values up to {leaf.high.max():g}, which reach "
                 "the network unscaled. If it is a picture, return uint8 in 0..255."
             )
-        elif isinstance(leaf, Box) and len(leaf.shape) > 2 and not spaces.image_size(leaf):
+        elif _is_flattened_image(leaf):
             yield (
                 f"the {name} has shape {leaf.shape}, too tiny or with too many axes for an image, "
                 "so it is flattened. An image has a height, a width and at most one more axis."
