@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from agents import spaces
 from agents.components.actions import ActionLayout
+from agents.components.metrics import Metric
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
-from replay_memory import Ring, RingState
+from replay_memory.buffer import Buffer, BufferState
 from replay_memory.records import Tree
 
 Metrics = dict[str, jax.Array]
@@ -85,6 +86,11 @@ class Agent(Settings, abc.ABC):
     @property
     def notices(self) -> list[str]:
         """What the user should know of these settings."""
+        return []
+
+    @property
+    def player_names(self) -> list[str]:
+        """Those that it acts for, if there are several."""
         return []
 
     @property
@@ -185,22 +191,23 @@ class Agent(Settings, abc.ABC):
             )
 
 
-# A team's metric 'loss/a' is a sum over the updates that its metric 'new_updates/a' counts.
-OWN_UPDATES = "new_updates"
-
-
 class LearnerOutput(NamedTuple):
-    """The result of a learner step. `metrics` are sums over its `updates`."""
+    """The result of one learner step."""
 
     state: AgentState
-    ring_state: RingState
-    metrics: Metrics
+    buffer_state: BufferState
+    metrics: dict[str, Metric]
     updates: jax.Array
 
 
 class Memory(abc.ABC):
+    """An agent's replay or rollout: where its steps are stored, and when and how it learns.
+
+    A learner step is one update from a replay, or all the epochs on a rollout.
+    """
+
     @abc.abstractmethod
-    def ring(self, num_envs: int, stack_size: int) -> Ring: ...
+    def buffer(self, num_envs: int, stack_size: int) -> Buffer: ...
 
     @abc.abstractmethod
     def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
@@ -215,11 +222,13 @@ class Memory(abc.ABC):
         self,
         agent: Agent,
         state: AgentState,
-        ring: Ring,
-        ring_state: RingState,
+        buffer: Any,
+        buffer_state: BufferState,
         key: jax.Array,
         step: jax.Array,
-    ) -> LearnerOutput: ...
+        /,
+    ) -> LearnerOutput:
+        """Takes one learner step. `buffer` is the one that this memory made."""
 
 
 AGENTS: dict[str, type[Agent]] = {}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Memory
 from agents.components.augmentation import augment_batch
+from agents.components.metrics import means
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
 from agents.settings import (
@@ -56,7 +57,7 @@ class Replay(Memory):
     With `sequence_length`, a batch is made of sequences, which together hold `batch_size` steps.
     """
 
-    buffer: ReplayBuffer
+    settings: ReplayBuffer
     horizon: int
     prioritized: bool
     warm_up: int
@@ -70,16 +71,16 @@ class Replay(Memory):
     def span(self) -> int:
         return self.burn_in + (self.sequence_length or 1) + self.horizon - 1
 
-    def ring(self, num_envs: int, stack_size: int) -> Ring:
+    def buffer(self, num_envs: int, stack_size: int) -> Ring:
         # In the worst case every step ends an episode, and so takes two observations.
-        if self.buffer.replay_capacity < (least := 2 * self.span * num_envs):
+        if self.settings.replay_capacity < (least := 2 * self.span * num_envs):
             raise InputError(
-                f"ReplayBuffer.replay_capacity = {self.buffer.replay_capacity} is too small for "
+                f"ReplayBuffer.replay_capacity = {self.settings.replay_capacity} is too small for "
                 f"samples of {self.span} steps from {num_envs} environments. Make it {least} or "
                 "more."
             )
         return Ring(
-            length=self.buffer.replay_capacity // num_envs,
+            length=self.settings.replay_capacity // num_envs,
             columns=num_envs,
             span=self.span,
             stack_size=stack_size,
@@ -94,7 +95,7 @@ class Replay(Memory):
         return np.maximum(steps - self.start(num_envs), 0) // self.period * self.repeats
 
     def batch_size(self, agent: Agent, ring: Ring) -> int:
-        return self.buffer.batch_size
+        return self.settings.batch_size
 
     def draw(self, ring: Ring, state: RingState, key: jax.Array, size: int) -> sampling.Selection:
         """Picks steps evenly from those that a learner step learns from."""
@@ -111,9 +112,9 @@ class Replay(Memory):
         rewards: views.Rewards | None = None,
     ) -> LearnerOutput:
         sample_key, update_key = jax.random.split(key)
-        batch_size = max(self.buffer.batch_size // (self.sequence_length or 1), 1)
+        batch_size = max(self.settings.batch_size // (self.sequence_length or 1), 1)
         if self.prioritized:
-            exponent = value_at(self.buffer.importance_exponent, step)
+            exponent = value_at(self.settings.importance_exponent, step)
             selection = sampling.prioritized(ring, ring_state, sample_key, batch_size, exponent)
         else:
             selection = sampling.uniform(ring, ring_state, sample_key, batch_size)
@@ -127,11 +128,12 @@ class Replay(Memory):
             batch = augment_batch(agent.observation_space, batch, augment_key)
         state, losses, metrics = agent.update(state, batch, update_key, step)
         if self.prioritized and losses is not None:
-            exponent = value_at(self.buffer.priority_exponent, step)
+            exponent = value_at(self.settings.priority_exponent, step)
             size = jnp.abs(losses).reshape(batch_size, -1).mean(-1)
             priority = jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
             ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
-        return LearnerOutput(state, ring_state, metrics, jnp.ones((), jnp.int32))
+        one = jnp.ones((), jnp.int32)
+        return LearnerOutput(state, ring_state, means(metrics, one), updates=one)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -160,7 +162,7 @@ class OffPolicyAgent(Agent):
     @property
     def memory(self) -> Memory:
         return Replay(
-            buffer=self.replay,
+            settings=self.replay,
             horizon=self.update_horizon,
             prioritized=self.replay_scheme == "prioritized",
             warm_up=self.min_replay_history,

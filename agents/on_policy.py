@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
+from agents.components.metrics import means
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
@@ -50,7 +51,7 @@ class Rollout(Memory):
 
     length: int
 
-    def ring(self, num_envs: int, stack_size: int) -> Ring:
+    def buffer(self, num_envs: int, stack_size: int) -> Ring:
         # In the worst case every step ends an episode, and so takes two observations.
         return Ring(length=2 * self.length, columns=num_envs, stack_size=stack_size)
 
@@ -110,7 +111,7 @@ class Rollout(Memory):
         state, sums, done, _ = jax.lax.while_loop(
             lambda carry: carry[-1], attempt, (state, sums, none, jnp.array(True))
         )
-        return LearnerOutput(state, ring_state, sums, done)
+        return LearnerOutput(state, ring_state, means(sums, done), done)
 
     def _minibatches(
         self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array

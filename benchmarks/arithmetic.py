@@ -41,7 +41,7 @@ def _flops_each(workload: str) -> tuple[int, int]:
         return agent.act(params, agent.init_carry(1), seen, np.ones(1, bool), key, step)
 
     def learn(agent_state: Any, ring_state: Any) -> Any:
-        return agent.memory.learn(agent, agent_state, loop.ring, ring_state, key, step)
+        return agent.memory.learn(agent, agent_state, loop.buffer, ring_state, key, step)
 
     agent_state, state = loop.shapes
     acting = jax.make_jaxpr(act)(agent_state.params).jaxpr

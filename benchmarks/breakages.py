@@ -74,11 +74,11 @@ BREAKAGES = {
         "state.observations.read(slot - back, column)",
         "tests/replay_memory/test_episodes.py",
     ),
-    "tally_not_saved": Breakage(
+    "metric_sums_not_saved": Breakage(
         "runners/experiment/training.py",
-        '"tally": self._tally(),',
-        '"tally": ({}, 0),',
-        "tests/runners/test_resume.py",
+        '"tally": snapshot.metric_sums,',
+        '"tally": metric_sums.NOTHING,',
+        "tests/runners/experiment/test_resume.py",
     ),
     "held_action_not_saved": Breakage(
         "runners/environments/atari.py",

@@ -43,7 +43,7 @@ class Result(NamedTuple):
 def open_training(folder: Path, steps: int) -> Training:
     bindings = [f"ReplayBuffer.replay_capacity = {steps}", "DQNAgent.min_replay_history = 100"]
     run_experiment.load_gin_configs(["configs/atari/dqn.gin"], bindings)
-    return Training(run_experiment.TrainRunner(folder), folder)
+    return Training(run_experiment.TrainRunner(folder).as_experiment())
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -64,7 +64,7 @@ def save(folder: Path, steps: int) -> Result:
     training.start(None)
     driver, seconds = training.driver, []
     for last in (steps, steps + _NEW_STEPS):
-        ring = add_synthetic(driver.loop.ring, driver.state.ring, driver.step, last)
+        ring = add_synthetic(driver.loop.buffer, driver.state.ring, driver.step, last)
         driver.state, driver.step = driver.state._replace(ring=jax.block_until_ready(ring)), last
         seconds.append(timed(training.save))
     return finish(training, seconds)

@@ -40,15 +40,14 @@ def replayed(driver: HostDriver, params: Any, actions: np.ndarray, count: int) -
     """Plays the actions through the loop, and reads the first transitions back from its replay."""
     loop, game = driver.loop, driver.environments
     state, _ = loop.begin(params, stream_keys([0]), game.start([0], []))
-    advance = jax.jit(loop.advance, static_argnums=4)
-    agent_state = loop.agent.init_state(params)
-    for action, tick in zip(
-        actions[:, None].astype("i4"), loop.ticks(0, len(actions)), strict=True
-    ):
+    store, act = jax.jit(loop.store), jax.jit(loop.act)
+    counters = loop.step_counters(0, len(actions))
+    for action, counter in zip(actions[:, None].astype("i4"), counters, strict=True):
         state = state._replace(pending=state.pending._replace(action=action))
-        _, state = advance(agent_state, state, game.step(action)[0], tick, False)
+        timestep, _ = game.step(action)
+        state = act(params, store(state, timestep, counter), timestep, counter)
     rows = sampling.Selection(np.arange(count), np.zeros(count, int), np.ones(count))
-    return views.transitions(loop.ring, state.ring, rows, loop.agent.gamma)
+    return views.transitions(loop.buffer, state.ring, rows, loop.agent.gamma)
 
 
 def compared(theirs: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Any, Any]]:

@@ -52,7 +52,7 @@ def train(
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
             folder = Path(kept or scratch, f"seed_{seed}")
-            with opening.opened(runner.for_seed(seed, folder)) as training:
+            with opening.opened(runner.for_seed(seed, folder).as_experiment()) as training:
                 training.run()
             metrics, episodes = (
                 [json.loads(line) for line in Path(folder, name).read_text().splitlines()]

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import runners.run_experiment  # noqa: F401
 from agents import settings
 from agents.settings import gin_internals
+from runners.experiment.parts import RunSettings
+from runners.run_experiment import Runner
 
 _INTRODUCTION = """\
 # Reference
@@ -90,6 +91,8 @@ def section(own: Any, known: dict[Any, Any]) -> Iterator[str]:
     parent = next((known[base] for base in bases if base in known), None)
     inherited = parameters(parent) if parent else {}
     prose, meanings = documentation(own.wrapped)
+    if own.wrapped is Runner:
+        prose, (_, meanings) = prose.partition("\n\n")[0], documentation(RunSettings)
     yield f"### {own.name}"
     yield prose
     unbindable = [

@@ -58,3 +58,9 @@ class HostRows:
         return HostRows(
             io_callback(self.store.write, version, version, *where, entries), self.store
         )
+
+
+def shapes_on_host(state: Tree) -> Tree:
+    """Returns the shapes of all the rows that a state keeps in the host's memory."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, HostRows))
+    return [node.store.shapes for node in nodes if isinstance(node, HostRows)]

@@ -6,7 +6,7 @@ and the steps have no gaps.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,11 @@ class Ring:
     stack_size: int = 1
     prioritized: bool = False
     host_store: HostStore | None = None
+
+    can_use_host_memory: ClassVar[bool] = True
+
+    def with_observations_on_host(self) -> "Ring":
+        return dataclasses.replace(self, host_store=HostStore())
 
     @property
     def rows(self) -> int:

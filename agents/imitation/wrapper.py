@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.actor_critic.base import ActorCritic
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
-from agents.components.metrics import repeat
+from agents.components.metrics import means, repeat
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
 from agents.imitation.demonstrations import Demonstrations
@@ -77,6 +77,12 @@ class Wrapper(Agent):
     @property
     def expert_ring(self) -> Ring:
         return Ring(length=self.expert_steps + self.expert_episodes, stack_size=self.stack_size)
+
+    def replay_ring(self, num_envs: int) -> Ring:
+        """Returns the ring that `prefills` fills."""
+        memory = self.agent.memory
+        assert isinstance(memory, Replay)
+        return memory.buffer(num_envs, self.stack_size)
 
     @property
     def imitates(self) -> bool:
@@ -190,8 +196,8 @@ class Wrapper(Agent):
 class WrapperMemory(Memory):
     inner: Any
 
-    def ring(self, num_envs: int, stack_size: int) -> Ring:
-        return self.inner.ring(num_envs, stack_size)
+    def buffer(self, num_envs: int, stack_size: int) -> Ring:
+        return self.inner.buffer(num_envs, stack_size)
 
     def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         return self.inner.learner_steps_by(steps, num_envs)
@@ -226,7 +232,7 @@ class WrapperMemory(Memory):
             signals, sums = repeat(train, own.updates, state.counters["signals"], signal_key)
             learnt = agent.with_inner(state, own.state)
             learnt = learnt._replace(counters={**learnt.counters, "signals": signals})
-            output = own._replace(state=learnt, metrics={**own.metrics, **sums})
+            output = own._replace(state=learnt, metrics=own.metrics | means(sums, own.updates))
         return _clone(agent, output, batch_size, cloning_key, step) if agent.cloning else output
 
 
@@ -256,10 +262,11 @@ def _clone(
         agent.agent, state.params, counters["cloning"], expert, batch_size, key, step
     )
     updates = output.updates if agent.reward_signals else count
-    # A learner step's metrics are sums over its updates.
     numbers = {"cloning_loss": loss, "cloning_rate": agent.cloning.rate(agent.agent, step)}
+    # Each counts once for every update, as the agent's own metrics do.
+    totals = {name: updates * value for name, value in numbers.items()}
     return output._replace(
         state=state._replace(params=params, counters={**counters, "cloning": own}),
-        metrics={**output.metrics, **{name: updates * value for name, value in numbers.items()}},
+        metrics=output.metrics | means(totals, updates),
         updates=updates,
     )

@@ -32,6 +32,10 @@ def step_counters(steps: NDArray[np.int64], learner_steps: NDArray[np.int64]) ->
     return np.stack([steps >> 32, steps, learner_steps], -1).astype(np.uint32)
 
 
+def at_start() -> StepCounter:
+    return jnp.zeros(3, jnp.uint32)
+
+
 def step_at(counter: StepCounter) -> jax.Array:
     """Returns the step count as a float, for schedules."""
     return counter[HIGH].astype(jnp.float32) * 2.0**32 + counter[LOW].astype(jnp.float32)

@@ -1,13 +1,12 @@
-"""The one loop body: store the step, learn if it is due, choose the next action.
+"""The one loop body, in three parts: `store` the step, `learn` if it is due, and `act`.
 
 Everything here is pure. The next action is part of the state, so it makes no difference where a
 driver pauses.
 """
 
-import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,21 +15,19 @@ from numpy.typing import NDArray
 
 from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Mode
-from agents.errors import InputError
-from replay_memory import Ring, RingState, Step
-from replay_memory.host_rows import HostStore
+from agents.components.metrics import Metric
+from replay_memory import Ring, Step
+from replay_memory.buffer import BufferState
+from replay_memory.filling import fill
 from replay_memory.records import Tree, cast_like
 from replay_memory.views import push_frame
-from runners.core import error_flags
+from runners.core import clock, error_flags
 from runners.core.clock import (
     LEARNER_STEPS,
     StepCounter,
     Stream,
-    key_at,
-    step_at,
-    step_counters,
-    stream_keys,
 )
+from runners.core.metric_sums import NOTHING, MetricSums
 from runners.core.time_step import TimeStep
 
 
@@ -43,18 +40,13 @@ class Pending(NamedTuple):
     extras: Tree
 
 
-class MetricSums(NamedTuple):
-    """The sums of an iteration's metrics, in the order of `Loop.metric_names`."""
-
-    sums: jax.Array
-    updates: jax.Array
-
-
 class LoopState(NamedTuple):
+    """Checkpoints store the fields by name: `fault` is the error flag, and `ring` the buffer's."""
+
     keys: jax.Array
     pending: Pending
     fault: jax.Array
-    ring: RingState | None = None
+    ring: BufferState = None
     metric_sums: MetricSums | None = None
     last_result: TimeStep | None = None
 
@@ -74,94 +66,78 @@ class Loop:
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
         self.clip_rewards, self._watched = clip_rewards, watched
         self.learns = mode is Mode.TRAIN
-        self.ring = agent.memory.ring(num_envs, agent.stack_size) if self.learns else None
-        if observations_on_host:
-            if not isinstance(self.ring, Ring):
-                raise InputError(
-                    "A team's replay stays on the device. Unbind Runner.replay_on_host."
-                )
-            self.ring = dataclasses.replace(self.ring, host_store=HostStore())
+        self.buffer = agent.memory.buffer(num_envs, agent.stack_size) if self.learns else None
+        if self.buffer and observations_on_host:
+            self.buffer = self.buffer.with_observations_on_host()
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
-        self._learner_step = jax.jit(self._learner_step_of, inline=True)
+        self._learner_step = jax.jit(self.learner_step, inline=True)
         self.init_agent = jax.jit(agent.init)
-
-    def with_agent(self, agent: Agent) -> "Loop":
-        """Returns this loop for an agent that differs only in its traced numbers."""
-        twin = Loop(agent, self.num_envs, self.mode, self.clip_rewards)
-        twin.metric_names = self.metric_names
-        return twin
-
-    @functools.cached_property
-    def shapes(self) -> tuple[AgentState, LoopState]:
-        """The shapes of the whole state, apart from the metric_sums. Nothing is allocated."""
-
-        def build() -> tuple[AgentState, LoopState]:
-            agent_state = self.agent.init(jax.random.key(0))
-            frame = spaces.zeros(self.agent.observation_space, self.num_envs)
-            keys = jnp.asarray(stream_keys([0]))
-            return agent_state, self._begin(agent_state.params, keys, frame)
-
-        shapes: tuple[AgentState, LoopState] = jax.eval_shape(build)
-        return shapes
-
-    @functools.cached_property
-    def metric_names(self) -> list[str]:
-        if not self.learns:
-            return []
-        agent_state, state = self.shapes
-        key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        metrics = self._learner_step.eval_shape(agent_state, state.ring, key, step).metrics
-        # A fault names the first that is not finite, and a loss explains the others.
-        return sorted(metrics, key=lambda name: ("loss" not in name, name))
-
-    @property
-    def error_names(self) -> Sequence[str]:
-        return [*error_flags.input_names(self.agent), *self.metric_names]
-
-    def step_counters(self, step: int, vector_steps: int) -> NDArray[np.uint32]:
-        """Returns the step_counters of the vector_steps that follow `step`."""
-        steps = step + self.num_envs * np.arange(vector_steps + 1, dtype=np.int64)
-        learner_steps = self.agent.memory.learner_steps_by(steps, self.num_envs) * self.learns
-        return step_counters(steps[1:], np.diff(learner_steps))
 
     def begin(self, params: Tree, keys: jax.Array, frame: Tree) -> tuple[LoopState, Tree]:
         """Returns the first state, and the first action in the environments' units."""
         state = self._begin(params, keys, frame)
         if self.learns:
-            metric_sums = MetricSums(jnp.zeros(len(self.metric_names)), jnp.zeros((), jnp.int32))
-            state = state._replace(metric_sums=metric_sums)
+            state = state._replace(metric_sums=MetricSums.from_host(self.metric_names, NOTHING))
         return state, self.action(state)
 
     def action(self, state: LoopState) -> Tree:
+        """Returns the pending action in the environments' units."""
         return spaces.to_environment(self.agent.action_space, state.pending.action)
 
-    def advance(
-        self,
-        agent_state: AgentState,
-        state: LoopState,
-        timestep: TimeStep,
-        counter: StepCounter,
-        learn: bool,
-    ) -> tuple[AgentState, LoopState]:
-        """Takes in the result of the pending action. Without `learn`, none may be due."""
-        before, flags = state, error_flags.input_errors(self.agent, timestep)
-        state = state._replace(fault=error_flags.note(state.fault, flags, counter))
-        if self.ring is not None and state.ring is not None:
+    def store(self, state: LoopState, timestep: TimeStep, counter: StepCounter) -> LoopState:
+        """Takes in the result of the pending action. In training it goes into the buffer."""
+        errors = error_flags.input_errors(self.agent, timestep)
+        new = state._replace(
+            fault=error_flags.note(state.fault, errors, counter),
+            last_result=timestep if self._watched else None,
+        )
+        if self.buffer:
             step = self._step(state.pending, timestep)
             carry = self.agent.observe(state.pending.carry, step.reward)
-            state = state._replace(
-                ring=self.ring.add(state.ring, step), pending=state.pending._replace(carry=carry)
-            )
-            if learn:
-                agent_state, state = self._learn(agent_state, state, counter)
-        is_first = timestep.terminated | timestep.truncated
-        pending = self._choose(
-            agent_state.params, state.keys, state.pending, timestep.observation, is_first, counter
+            ring = self.buffer.add(state.ring, step)
+            new = new._replace(ring=ring, pending=state.pending._replace(carry=carry))
+        return _in_dtypes_of(state, new)
+
+    def learn(
+        self, agent_state: AgentState, state: LoopState, counter: StepCounter
+    ) -> tuple[AgentState, LoopState]:
+        """Takes the learner steps that `counter` says are due, which may be none."""
+
+        def learner_step(index: jax.Array, carry: tuple[AgentState, Tree, MetricSums]) -> Tree:
+            agent_state, priorities, sums = carry
+            key = clock.key_at(state.keys, Stream.LEARNING, counter, index)
+            buffer_state = state.ring._replace(priorities=priorities)
+            # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
+            _, buffer_state = jax.lax.optimization_barrier((index, buffer_state))
+            output = self._learner_step(agent_state, buffer_state, key, clock.step_at(counter))
+            sums = sums.add(self.metric_names, output)
+            return cast_like(carry, (output.state, output.buffer_state.priorities, sums))
+
+        carry = agent_state, state.ring.priorities, state.metric_sums
+        agent_state, priorities, sums = jax.lax.fori_loop(
+            jnp.uint32(0), counter[LEARNER_STEPS], learner_step, carry
         )
-        last_result = timestep if self._watched else None
-        return agent_state, cast_like(
-            before, state._replace(pending=pending, last_result=last_result)
+        diverged, offset = ~jnp.isfinite(sums.totals), len(error_flags.input_names(self.agent))
+        new = state._replace(
+            ring=state.ring._replace(priorities=priorities),
+            metric_sums=sums,
+            fault=error_flags.note(state.fault, diverged, counter, offset),
         )
+        return agent_state, _in_dtypes_of(state, new)
+
+    def act(
+        self, params: Tree, state: LoopState, timestep: TimeStep, counter: StepCounter
+    ) -> LoopState:
+        """Chooses the next pending action."""
+        frame, is_first = timestep.observation, timestep.terminated | timestep.truncated
+        pending = self._choose(params, state.keys, state.pending, frame, is_first, counter)
+        return _in_dtypes_of(state, state._replace(pending=pending))
+
+    def learner_step(
+        self, agent_state: AgentState, buffer_state: BufferState, key: jax.Array, step: jax.Array
+    ) -> LearnerOutput:
+        memory = self.agent.memory
+        return memory.learn(self.agent, agent_state, self.buffer, buffer_state, key, step)
 
     def restart(
         self,
@@ -172,26 +148,85 @@ class Loop:
         counter: StepCounter,
     ) -> LoopState:
         """Truncates the episodes of the `restarted` environments, which now show `frame`."""
-        assert self.ring is not None and state.ring is not None
+        assert self.buffer is not None
         fresh = self._choose(params, state.keys, state.pending, frame, restarted, counter)
-        pending = jax.tree.map(
-            functools.partial(jax.vmap(jnp.where), restarted), fresh, state.pending
+        where_restarted = functools.partial(jax.vmap(jnp.where), restarted)
+        pending = jax.tree.map(where_restarted, fresh, state.pending)
+        return state._replace(pending=pending, ring=self.buffer.truncate(state.ring, restarted))
+
+    def prefill(self, state: LoopState, steps: Step) -> LoopState:
+        """Puts recorded steps into a ring. They get zeros for the extras of acting."""
+        extras = jax.tree.map(
+            lambda leaf: np.zeros((len(steps.reward), *leaf.shape[1:]), leaf.dtype),
+            state.pending.extras,
         )
-        return state._replace(pending=pending, ring=self.ring.truncate(state.ring, restarted))
+        ring = fill(cast(Ring, self.buffer), state.ring, steps._replace(extras=extras))
+        return state._replace(ring=ring)
+
+    def step_counters(self, step: int, length: int) -> NDArray[np.uint32]:
+        """Returns the counters of the `length` vector steps that follow `step`."""
+        steps = step + self.num_envs * np.arange(length + 1, dtype=np.int64)
+        if not self.learns:
+            return clock.step_counters(steps[1:], np.zeros(length, np.int64))
+        due = np.diff(self.agent.memory.learner_steps_by(steps, self.num_envs))
+        return clock.step_counters(steps[1:], due)
+
+    def with_agent(self, agent: Agent) -> "Loop":
+        """Returns this loop for an agent that differs only in its traced numbers."""
+        twin = Loop(agent, self.num_envs, self.mode, self.clip_rewards)
+        twin.reductions = self.reductions
+        return twin
+
+    @functools.cached_property
+    def shapes(self) -> tuple[AgentState, LoopState]:
+        """The shapes of the whole state, apart from the metric sums. Nothing is allocated."""
+
+        def build() -> tuple[AgentState, LoopState]:
+            agent_state = self.agent.init(jax.random.key(0))
+            frame = spaces.zeros(self.agent.observation_space, self.num_envs)
+            keys = jnp.asarray(clock.stream_keys([0]))
+            return agent_state, self._begin(agent_state.params, keys, frame)
+
+        shapes: tuple[AgentState, LoopState] = jax.eval_shape(build)
+        return shapes
+
+    @functools.cached_property
+    def reductions(self) -> dict[str, type[Metric]]:
+        """The kind of each metric, such as `Mean`, by name."""
+        if not self.learns:
+            return {}
+        agent_state, state = self.shapes
+        key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
+        metrics = self._learner_step.eval_shape(agent_state, state.ring, key, step).metrics
+        # An error names the first that is not finite, and a loss explains the others.
+        names = sorted(metrics, key=lambda name: ("loss" not in name, name))
+        return {name: type(metrics[name]) for name in names}
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(self.reductions)
+
+    @property
+    def error_names(self) -> Sequence[str]:
+        return [*error_flags.input_names(self.agent), *self.metric_names]
+
+    def first_timestep(self, frame: Tree) -> TimeStep:
+        """Returns what the environments would give had they just ended, with no reward."""
+        ended = jnp.ones(self.num_envs, bool)
+        return TimeStep(jnp.zeros(self.num_envs), ended, ended, frame, frame)
 
     def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
-        agent, counter = self.agent, jnp.zeros(3, jnp.uint32)
+        agent, counter, timestep = self.agent, clock.at_start(), self.first_timestep(frame)
         stack = spaces.zeros(agent.observation_space, self.num_envs, agent.stack_size)
         nothing = Pending(stack, agent.init_carry(self.num_envs), None, None)
-        is_first = jnp.ones(self.num_envs, bool)
-        pending = self._choose(params, keys, nothing, frame, is_first, counter)
-        timestep = TimeStep(jnp.zeros(self.num_envs), is_first, is_first, frame, frame)
-        fault = error_flags.note(
-            error_flags.none(), error_flags.input_errors(agent, timestep), counter
-        )
-        ring = self.ring.init(self._step(pending, timestep)) if self.ring else None
+        pending = self._choose(params, keys, nothing, frame, timestep.terminated, counter)
+        errors = error_flags.input_errors(agent, timestep)
         return LoopState(
-            keys, pending, fault, ring, last_result=timestep if self._watched else None
+            keys=keys,
+            pending=pending,
+            fault=error_flags.note(error_flags.none(), errors, counter),
+            ring=self.buffer.init(self._step(pending, timestep)) if self.buffer else None,
+            last_result=timestep if self._watched else None,
         )
 
     def _choose(
@@ -205,10 +240,8 @@ class Loop:
     ) -> Pending:
         agent = self.agent
         stack = push_frame(last.stack, frame, is_first) if agent.stack_size > 1 else frame
-        key = key_at(keys, Stream.ACTING, counter)
-        action, carry, extras = agent.act(
-            params, last.carry, stack, is_first, key, step_at(counter), self.mode
-        )
+        key, step = clock.key_at(keys, Stream.ACTING, counter), clock.step_at(counter)
+        action, carry, extras = agent.act(params, last.carry, stack, is_first, key, step, self.mode)
         return Pending(stack, carry, action, extras)
 
     def _step(self, pending: Pending, timestep: TimeStep) -> Step:
@@ -226,39 +259,6 @@ class Loop:
             extras=pending.extras,
         )
 
-    def _learner_step_of(
-        self, agent_state: AgentState, ring_state: RingState, key: jax.Array, step: jax.Array
-    ) -> LearnerOutput:
-        assert self.ring is not None
-        return self.agent.memory.learn(self.agent, agent_state, self.ring, ring_state, key, step)
 
-    def _learn(
-        self, agent_state: AgentState, state: LoopState, counter: StepCounter
-    ) -> tuple[AgentState, LoopState]:
-        assert state.ring is not None
-        ring = state.ring
-
-        def learner_step(index: jax.Array, carry: tuple[AgentState, Tree, MetricSums]) -> Tree:
-            agent_state, priorities, metric_sums = carry
-            key = key_at(state.keys, Stream.LEARNING, counter, index)
-            # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
-            _, ring_state = jax.lax.optimization_barrier(
-                (index, ring._replace(priorities=priorities))
-            )
-            result = self._learner_step(agent_state, ring_state, key, step_at(counter))
-            sums = jnp.array([result.metrics[name] for name in self.metric_names], jnp.float32)
-            metric_sums = MetricSums(metric_sums.sums + sums, metric_sums.updates + result.updates)
-            return cast_like(carry, (result.state, result.ring_state.priorities, metric_sums))
-
-        agent_state, priorities, metric_sums = jax.lax.fori_loop(
-            jnp.uint32(0),
-            counter[LEARNER_STEPS],
-            learner_step,
-            (agent_state, ring.priorities, state.metric_sums),
-        )
-        offset = len(error_flags.input_names(self.agent))
-        return agent_state, state._replace(
-            ring=ring._replace(priorities=priorities),
-            metric_sums=metric_sums,
-            fault=error_flags.note(state.fault, ~jnp.isfinite(metric_sums.sums), counter, offset),
-        )
+def _in_dtypes_of(old: LoopState, new: LoopState) -> LoopState:
+    return cast(LoopState, cast_like(old, new))

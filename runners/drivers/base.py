@@ -1,23 +1,34 @@
 """What the rest of the runner knows of a driver."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from agents.agent import AgentState
 from agents.components.unknown_categories import UnknownCategories
 from agents.policy.tensor_file import Arrays
-from runners.core import error_flags
+from replay_memory.records import Step, Tree
+from runners.core import error_flags, metric_sums
 from runners.core.loop import Loop, LoopState
+from runners.core.metric_sums import MetricSums
+from runners.drivers.pacing import LONGEST_CHUNK
 from runners.environments.curricula.curricula import Curricula, CurriculaState
 from runners.environments.spec import Episode
 
-# A driver hands back control about this often, for signals and the progress bar.
-CHUNK_SECONDS = 0.25
-LONGEST_CHUNK = 2048
+
+class Snapshot(NamedTuple):
+    """A driver's state, apart from the arrays of fixed shape that `Driver.states` gives."""
+
+    step: int
+    metric_sums: metric_sums.Saved
+    environments: Arrays
 
 
 class Driver(abc.ABC):
-    """Holds the state of a loop and its environments, and moves it on a chunk at a time."""
+    """Holds the state of a loop and its environments, and moves it on a chunk at a time.
+
+    Others may read that state, but only the driver's own methods change it.
+    """
 
     agent_state: AgentState
     state: LoopState
@@ -27,44 +38,79 @@ class Driver(abc.ABC):
         self.loop, self.curricula = loop, curricula
         self._unknown_categories = UnknownCategories(loop.agent.observation_space)
 
-    @property
-    @abc.abstractmethod
-    def curricula_state(self) -> CurriculaState | None: ...
-
-    def lessons(self) -> dict[str, int]:
-        """Returns the number of each curriculum's lesson."""
-        return (
-            self.curricula.lessons(self.curricula_state)
-            if self.curricula and self.curricula_state
-            else {}
-        )
+    def trace(self) -> None:
+        """Finds the mistakes that only show when the code is traced. Nothing is allocated."""
+        _ = self.loop.shapes, self.loop.reductions
 
     @abc.abstractmethod
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         """Resets the environments and the loop."""
 
+    def prefill(self, steps: Step) -> None:
+        self.state = self.loop.prefill(self.state, steps)
+
     def run(self, steps: int, until_ending: bool = False) -> list[Episode]:
-        """Takes up to `steps` steps, in whole vector_steps. Returns the episodes that ended."""
-        vector_steps = min(-(-steps // self.loop.num_envs), LONGEST_CHUNK)
+        """Takes up to `steps` steps, in whole vector steps. Returns the episodes that ended."""
+        length = min(-(-steps // self.loop.num_envs), LONGEST_CHUNK)
         try:
-            return self._run(vector_steps, until_ending)
+            return self._run(length, until_ending)
         finally:
             # A NaN action can make an environment raise, and the NaN is the better explanation.
             if not self.state.fault.is_deleted():
-                phase = "training" if self.loop.learns else "evaluation"
-                error_flags.report(self.state.fault, self.loop.error_names, phase)
+                self.check_error_flag()
+
+    def check_error_flag(self) -> None:
+        phase = "training" if self.loop.learns else "evaluation"
+        error_flags.report(self.state.fault, self.loop.error_names, phase)
+
+    def take_metrics(self) -> tuple[dict[str, float | None], int]:
+        """Returns the metrics and the number of updates since the last call."""
+        totals, updates, counts = self._metric_sums()
+        self._set_metric_sums(metric_sums.NOTHING)
+        kinds = self.loop.reductions.items()
+        return {name: kind(totals[name], counts[name]).result() for name, kind in kinds}, updates
+
+    def lessons(self) -> dict[str, int]:
+        """Returns the number of each curriculum's lesson."""
+        state = self.curricula_state
+        return self.curricula.lessons(state) if self.curricula and state else {}
+
+    def states(self) -> Tree:
+        """Returns the agent's and the loop's arrays, under the names that a checkpoint has."""
+        return {"agent": self.agent_state, "loop": self.state._replace(metric_sums=None)}
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.step, self._metric_sums(), self._snapshot_environments())
+
+    def restore(
+        self, seed: Sequence[int], snapshot: Snapshot, load: Callable[[Tree], Tree]
+    ) -> None:
+        """`load` takes the shapes of `states`, and returns the saved arrays."""
+        # A driver that has run before lets go of its replay here, before it loads another.
+        self.agent_state, self.state = self.loop.shapes
+        loaded = load(self.states())
+        self.agent_state, self.state, self.step = loaded["agent"], loaded["loop"], snapshot.step
+        self._set_metric_sums(snapshot.metric_sums)
+        self._restore_environments(seed, snapshot.environments)
+
+    @property
+    @abc.abstractmethod
+    def curricula_state(self) -> CurriculaState | None: ...
 
     @abc.abstractmethod
-    def _run(self, vector_steps: int, until_ending: bool) -> list[Episode]: ...
+    def _run(self, length: int, until_ending: bool) -> list[Episode]:
+        """Takes up to `length` vector steps."""
 
     @abc.abstractmethod
-    def snapshot(self) -> Arrays:
-        """Returns the state of the environments."""
+    def _snapshot_environments(self) -> Arrays: ...
 
     @abc.abstractmethod
-    def restore(self, seed: Sequence[int], saved: Arrays) -> None:
-        """Brings the environments back to a snapshot, once the driver's own state is restored."""
+    def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None: ...
 
-    def trace(self) -> None:
-        """Finds the mistakes that only show when the code is traced. Nothing is allocated."""
-        _ = self.loop.shapes, self.loop.metric_names
+    def _metric_sums(self) -> metric_sums.Saved:
+        assert self.state.metric_sums is not None
+        return self.state.metric_sums.to_host(self.loop.metric_names)
+
+    def _set_metric_sums(self, saved: metric_sums.Saved) -> None:
+        sums = MetricSums.from_host(self.loop.metric_names, saved)
+        self.state = self.state._replace(metric_sums=sums)

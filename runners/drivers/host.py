@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Space
 
@@ -16,10 +15,12 @@ from agents.errors import notice
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
-from runners.core.clock import LEARNER_STEPS, StepCounter, step_counters, stream_keys
-from runners.core.loop import Loop, MetricSums
+from runners.core.clock import LEARNER_STEPS, StepCounter, at_start, step_counters, stream_keys
+from runners.core.loop import Loop
+from runners.core.metric_sums import NOTHING, MetricSums
 from runners.core.time_step import TimeStep
-from runners.drivers.base import CHUNK_SECONDS, Driver
+from runners.drivers.base import Driver
+from runners.drivers.pacing import CHUNK_SECONDS
 from runners.drivers.packing import Packing
 from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
 from runners.environments.host.adapter import HostEnvironments
@@ -39,27 +40,25 @@ class Programs:
     def __init__(self, loop: Loop) -> None:
         def example() -> tuple[TimeStep, StepCounter]:
             frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
-            reward, flag = jnp.zeros(loop.num_envs), jnp.zeros(loop.num_envs, bool)
-            return TimeStep(reward, flag, flag, frame, frame), jnp.zeros(3, jnp.uint32)
+            return loop.first_timestep(frame), at_start()
 
         self.packing = packing = Packing(jax.eval_shape(example))
-        learnt, looping = loop.shapes
-        looping = looping._replace(
-            metric_sums=MetricSums(looping.keys, looping.keys) if loop.learns else None
-        )
+        agent_like, state_like = loop.shapes
+        if loop.learns:
+            sums = jax.eval_shape(lambda: MetricSums.from_host(loop.metric_names, NOTHING))
+            state_like = state_like._replace(metric_sums=sums)
 
         def act(params: Leaves, own: Leaves, inputs: Tree) -> Tree:
             timestep, counter = packing.unpack(inputs)
-            agent_state = AgentState(_shaped(learnt.params, params))
-            _, state = loop.advance(
-                agent_state, _shaped(looping, own), timestep, counter, learn=False
-            )
+            state = loop.store(_shaped(state_like, own), timestep, counter)
+            state = loop.act(_shaped(agent_like.params, params), state, timestep, counter)
             return jax.tree.leaves(state), loop.action(state)
 
         def learn(learner: Leaves, own: Leaves, inputs: Tree) -> Tree:
             timestep, counter = packing.unpack(inputs)
-            agent_state, state = _shaped(learnt, learner), _shaped(looping, own)
-            agent_state, state = loop.advance(agent_state, state, timestep, counter, learn=True)
+            state = loop.store(_shaped(state_like, own), timestep, counter)
+            agent_state, state = loop.learn(_shaped(agent_like, learner), state, counter)
+            state = loop.act(agent_state.params, state, timestep, counter)
             return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
 
         # A call costs time for each array that it is passed, so acting gets only the parameters.
@@ -70,7 +69,7 @@ class Programs:
 
 
 class HostDriver(Driver):
-    """Makes one compiled call for each vector step of steps."""
+    """Makes one compiled call for each vector step."""
 
     def __init__(
         self, loop: Loop, environments: HostEnvironments, curricula: Curricula | None = None
@@ -96,14 +95,14 @@ class HostDriver(Driver):
             agent_state.params, stream_keys(seed), frame
         )
 
-    def _run(self, vector_steps: int, until_ending: bool) -> list[Episode]:
+    def _run(self, length: int, until_ending: bool) -> list[Episode]:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
         programs, keys = self._programs, np.array(self.state.keys)
         learner, own = jax.tree.leaves(self.agent_state), jax.tree.leaves(self.state)
         num_params = len(jax.tree.leaves(self.agent_state.params))
         seen, is_watched = [], self.loop.learns and len(self._unknown_categories) > 0
         try:
-            for counter in self.loop.step_counters(self.step, vector_steps):
+            for counter in self.loop.step_counters(self.step, length):
                 timestep, ended = self._step_environments(keys, counter)
                 self.step += self.loop.num_envs
                 if is_watched:
@@ -123,14 +122,14 @@ class HostDriver(Driver):
         return episodes
 
     def _step_environments(self, keys: Tree, counter: Tree) -> tuple[TimeStep, list[Episode]]:
-        if (curricula := self._curricula_state) is None:
+        if (lessons := self._curricula_state) is None:
             return self.environments.step(self._action)
-        upcoming, cut = self._upcoming(keys, counter), bool(curricula.must_reset)
+        upcoming, cut = self._upcoming(keys, counter), bool(lessons.must_reset)
         timestep, episodes = self.environments.step(self._action, upcoming, cut)
         ended, returns = np.zeros(self.loop.num_envs, bool), np.zeros(self.loop.num_envs, "f4")
         for episode in episodes:
             ended[episode.env], returns[episode.env] = True, episode.total_reward
-        self._curricula_state = self._advance(curricula, ended, returns, counter)
+        self._curricula_state = self._advance(lessons, ended, returns, counter)
         return timestep, episodes
 
     def _upcoming(self, keys: Tree, counter: Tree) -> list[Values]:
@@ -143,15 +142,15 @@ class HostDriver(Driver):
             for env in range(self.loop.num_envs)
         ]
 
-    def snapshot(self) -> Arrays:
+    def _snapshot_environments(self) -> Arrays:
         # Another compiled program could round the action differently, so it is not derived again.
         own = jax.tree.map(np.array, {"next_action": self._action, "course": self._curricula_state})
         return {**self.environments.snapshot(), **tensor_file.flatten(own)}
 
-    def restore(self, seed: Sequence[int], saved: Arrays) -> None:
-        curricula = self.curricula.init() if self.curricula else None
+    def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
+        lessons = self.curricula.init() if self.curricula else None
         own = tensor_file.unflatten(
-            {"next_action": self.state.pending.action, "course": curricula}, saved
+            {"next_action": self.state.pending.action, "course": lessons}, saved
         )
         self._action, self._curricula_state = own["next_action"], own["course"]
         frame, restarted = self.environments.restore(seed, saved)

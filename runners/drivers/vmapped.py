@@ -1,42 +1,48 @@
-"""Runs several compiled runs as one vmapped program, each in a lane of its own."""
+"""Runs several compiled runs as one program, by vmapping their chunk."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
+from agents.components.unknown_categories import UnknownCategories
 from agents.settings import traced
 from replay_memory.records import Tree
-from runners.drivers.compiled import CompiledDriver, longest_chunk
+from runners.core.loop import Loop
+from runners.drivers.chunk import Chunk, run_chunk
+from runners.drivers.compiled import CompiledDriver, States, read_report
+from runners.drivers.pacing import Pacer
 from runners.environments.spec import Episode
 
 
-class VmappedRuns(CompiledDriver):
-    """Its state has a leading axis of runs, and one clock, so learning never becomes a `select`.
+class VmappedRuns:
+    """Its states lead with an axis of runs. They share a clock, so learning is never a `select`.
 
-    A lane's results do not depend on what the others hold. One that is not loaded runs idle.
+    A run's results do not depend on what the others hold. One that is not loaded runs idle.
     """
 
     def __init__(self, drivers: Sequence[CompiledDriver]) -> None:
-        self._first, self._count = drivers[0], len(drivers)
-        vars(self).update(vars(self._first.with_loop(self._first.loop)))
+        self.loop, self._environments = drivers[0].loop, drivers[0].environments
+        self.step, self._count = 0, len(drivers)
+        self._states: Tree = None
+        self._pacer = Pacer(self.loop, self._count)
+        self._unknown_categories = UnknownCategories(self.loop.agent.observation_space)
         own = [traced.numbers(driver.loop.agent) for driver in drivers]
         columns = {path: [numbers[path] for numbers in own] for path in own[0]}
         self._numbers = {p: np.array(c, np.float32) for p, c in columns.items() if len(set(c)) > 1}
-        self._longest_chunk = longest_chunk(self._count * self.loop.num_envs)
-        self._chunk = jax.jit(self._chunk_of_all, donate_argnums=(0, 1, 2))
+        self._chunk = jax.jit(self._chunk_of_all, donate_argnums=0)
 
     def can_trace(self) -> bool:
         """Returns whether the agent's code accepts arrays for the numbers that differ."""
         agent_state, state = self.loop.shapes
 
-        def learner_step(numbers: Tree, agent_state: Tree, ring: Tree) -> Tree:
-            agent = traced.with_numbers(self.loop.agent, numbers)
+        def learner_step(numbers: Tree, *states: Tree) -> Tree:
+            agent_state, buffer_state = states
             key, step = jax.random.key(0), jnp.zeros(())
-            return agent.memory.learn(agent, agent_state, self.loop.ring, ring, key, step)  # type: ignore[arg-type]
+            return self._loop_with(numbers).learner_step(agent_state, buffer_state, key, step)
 
         numbers = {path: column[0] for path, column in self._numbers.items()}
         try:
@@ -45,44 +51,51 @@ class VmappedRuns(CompiledDriver):
             return False
         return True
 
-    def load(self, lane: int, driver: CompiledDriver) -> None:
-        """Takes over a driver's state, and its clock."""
-        own = driver.agent_state, driver.state, driver.world
-        if not hasattr(self, "state"):
-            self.agent_state, self.state, self.world = _repeat(own, self._count)
-        self.agent_state, self.state, self.world = _write(self._whole, lane, own)
-        self.step = driver.step
-        del driver.agent_state, driver.state, driver.world
+    def load(self, index: int, driver: CompiledDriver) -> None:
+        """Takes over a driver's states, and its clock."""
+        own = driver.hand_over()
+        if self._states is None:
+            self._states = _repeat(own, self._count)
+        self._states, self.step = _write(self._states, index, own), driver.step
 
-    def unload(self, lane: int, driver: CompiledDriver) -> None:
-        """Gives a driver a copy of its lane."""
-        driver.agent_state, driver.state, driver.world = _read(self._whole, lane)
-        driver.step = self.step
+    def unload(self, index: int, driver: CompiledDriver) -> None:
+        """Gives a driver a copy of its run's states."""
+        driver.take_over(_read(self._states, index), self.step)
 
-    def run_all(self, steps: int) -> list[list[Episode]]:
-        """Takes up to `steps` steps in each lane. Faults are left in `state.fault`."""
+    def run(self, steps: int) -> list[list[Episode]]:
+        """Takes up to `steps` steps in each run, and returns the episodes that ended in each."""
+        num_envs = self.loop.num_envs
+        counters, length = self._pacer.begin(self.step, -(-steps // num_envs))
+        chunk = self._chunk(self._states, counters, length)
+        self._states = chunk.agent_state, chunk.state, chunk.world
         by_run: list[list[Episode]] = [[] for _ in range(self._count)]
-        for episode in self._run(-(-steps // self.loop.num_envs), until_ending=False):
-            lane, env = divmod(episode.env, self.loop.num_envs)
-            by_run[lane].append(episode._replace(env=env))
+        for episode in read_report(chunk, self._unknown_categories).episodes(self.step, num_envs):
+            index, env = divmod(episode.env, num_envs)
+            by_run[index].append(episode._replace(env=env))
+        self.step += length * num_envs
+        self._pacer.end(length)
         return by_run
 
-    @property
-    def _whole(self) -> Tree:
-        return self.agent_state, self.state, self.world
+    def error_flags(self) -> NDArray[np.uint32]:
+        _, state, _ = self._states
+        return np.array(state.fault)
 
-    def _chunk_of_all(self, *arguments: Any) -> Tree:
-        def one(numbers: Tree, *own: Tree) -> Tree:
-            driver = self._first
-            if numbers:
-                agent = traced.with_numbers(self.loop.agent, numbers)
-                driver = driver.with_loop(self.loop.with_agent(agent))
-            return driver._chunk_of(*own, *arguments[3:])
+    def _loop_with(self, numbers: Tree) -> Loop:
+        if not numbers:
+            return self.loop
+        return self.loop.with_agent(traced.with_numbers(self.loop.agent, numbers))
 
-        *states, endings, done = jax.vmap(one, out_axes=(0, 0, 0, 1, None))(
-            self._numbers, *arguments[:3]
-        )
-        return *states, jax.lax.collapse(endings, 1, 3), done
+    def _chunk_of_all(self, states: States, counters: jax.Array, length: jax.Array) -> Chunk:
+        """The report has all the runs' environments side by side."""
+
+        def of_one(numbers: Tree, own: States) -> Chunk:
+            loop = self._loop_with(numbers)
+            return run_chunk(loop, self._environments, *own, counters, length, jnp.array(False))
+
+        axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None)  # type: ignore[arg-type]
+        chunk = jax.vmap(of_one, out_axes=axes)(self._numbers, states)
+        report = jax.tree.map(lambda rows: jax.lax.collapse(rows, 1, 3), chunk.report)
+        return chunk._replace(report=report)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -91,10 +104,10 @@ def _repeat(tree: Tree, count: int) -> Tree:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _write(whole: Tree, lane: jax.Array, own: Tree) -> Tree:
-    return jax.tree.map(lambda all_, one: all_.at[lane].set(one), whole, own)
+def _write(whole: Tree, index: jax.Array, own: Tree) -> Tree:
+    return jax.tree.map(lambda all_, one: all_.at[index].set(one), whole, own)
 
 
 @jax.jit
-def _read(whole: Tree, lane: jax.Array) -> Tree:
-    return jax.tree.map(lambda leaf: leaf[lane], whole)
+def _read(whole: Tree, index: jax.Array) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], whole)

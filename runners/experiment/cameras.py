@@ -66,10 +66,11 @@ def _of_host(env: Any) -> Camera | None:
 
 
 def _of_compiled(driver: CompiledDriver) -> Camera | None:
-    env, params = driver.environment.env, driver.environment.params
+    environment = driver.environments.environment
+    env, params = environment.env, environment.params
 
     def state() -> Any:
-        first = jax.tree.map(lambda leaf: leaf[0], driver.environment_states)
+        first = jax.tree.map(lambda leaf: leaf[0], driver.world.episodes.env)
         # Gymnax's wrappers keep the wrapped state under this name.
         while hasattr(first, "env_state"):
             first = first.env_state

@@ -59,10 +59,13 @@ class Evaluation:
         driver.start(AgentState(params), seed)
         is_over = False
         while not is_over:
-            before = jax.tree.map(np.array, (driver.state.last_result, driver.state.pending.action))
+            before, pending = jax.tree.map(
+                np.array, (driver.state.last_result, driver.state.pending)
+            )
             is_over = bool(driver.run(1))
-            *outcome, after, _ = jax.tree.map(np.array, driver.state.last_result)
-            steps.append(Step(before[0].observation, before[1], *outcome, after))  # type: ignore
+            after = jax.tree.map(np.array, driver.state.last_result)
+            outcome = after.reward, after.terminated, after.truncated
+            steps.append(Step(before.observation, pending.action, *outcome, after.next_observation))
         played: Step = jax.tree.map(lambda *rows: np.concatenate(rows), *steps)
         action = spaces.to_environment(driver.loop.agent.action_space, played.action)
         return played._replace(action=action)

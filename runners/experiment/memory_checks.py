@@ -7,7 +7,7 @@ import jax
 from agents import spaces
 from agents.errors import InputError
 from agents.off_policy import OffPolicyAgent
-from replay_memory import Ring
+from replay_memory.host_rows import shapes_on_host
 from replay_memory.records import Tree
 from runners.core.loop import Loop
 from runners.support import machine
@@ -35,14 +35,14 @@ def describe_memory(loop: Loop) -> str:
 
 def crowds_device(loop: Loop) -> bool:
     """Returns whether a replay would leave an accelerator too little room for the updates."""
-    is_movable = not machine.shares_memory() and isinstance(loop.ring, Ring)
-    return is_movable and size_of(loop.shapes) > _DEVICE_SHARE * machine.available()
+    is_movable = loop.buffer is not None and loop.buffer.can_use_host_memory
+    if machine.shares_memory() or not is_movable:
+        return False
+    return size_of(loop.shapes) > _DEVICE_SHARE * machine.available()
 
 
 def size_on_host(loop: Loop) -> int:
-    ring_state = loop.shapes[1].ring
-    is_apart = isinstance(loop.ring, Ring) and loop.ring.host_store
-    return size_of(ring_state.observations.shapes) if is_apart and ring_state else 0
+    return size_of(shapes_on_host(loop.shapes))
 
 
 def check_memory(loop: Loop) -> None:

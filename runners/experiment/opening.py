@@ -1,15 +1,14 @@
-"""Takes a built runner to its folder: checks that the run may start there, and then opens it."""
+"""Takes an experiment to its folder: checks that it may start there, and then opens it."""
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agents.errors import InputError, notice
 from agents.policy import tensor_file
 from agents.policy.policy import POLICY_FILE, fit_params, policy_path
 from replay_memory.records import Tree
 from runners.experiment import memory_checks
+from runners.experiment.parts import Experiment
 from runners.experiment.training import Training
 from runners.storage import changes, conditions, folder
 from runners.storage.logs import METRICS
@@ -18,80 +17,75 @@ from runners.support.errors import failing_on_exit
 from runners.support.process_settings import cache_programs
 from runners.support.signals import Signals
 
-if TYPE_CHECKING:
-    from runners.experiment.runner import Runner
-
 
 @contextlib.contextmanager
 def opened(
-    runner: "Runner", signals: Signals | None = None, batch_size: int = 1
+    experiment: Experiment, signals: Signals | None = None, batch_size: int = 1
 ) -> Iterator[Training | None]:
     """Claims the folder, and starts or resumes its run. With no iterations it only records.
 
     `batch_size` counts the runs that share this one's vmapped program.
     """
-    path, initial_params = _path(runner), check(runner)
+    path, settings, initial_params = experiment.folder, experiment.settings, check(experiment)
     with output.forgiving(), failing_on_exit(), folder.claim(path) as claim:
         cache_programs()
-        training = Training(runner, path, signals, claim)
-        record, changed = folder.read_record(path), pending_changes(runner)
+        training = Training(experiment, signals, claim)
+        record, changed = folder.read_record(path), pending_changes(experiment)
         is_resumed = bool(training.checkpoints.files())
         if is_resumed:
             training.resume()
-            print(f"Resuming {path} at step {runner.driver.step:,}.", flush=True)
-        present = conditions.describe(runner, batch_size)
+            print(f"Resuming {path} at step {training.step:,}.", flush=True)
+        factory, description = settings.create_environment_fn, experiment.description
+        packages = list(conditions.packages_of(factory, description["environment"]))
+        present = conditions.describe(packages, batch_size)
         if record and is_resumed and training.reason_to_stop():
             # Nothing trains, so the record goes on describing what made the checkpoint.
             present = {key: record[key] for key in present if key in record}
         elif record and is_resumed:
-            conditions.announce_changes(runner, record, present)
+            conditions.announce_changes(record, present, packages, settings.worker_processes)
         if changed:
             notice(f"this run now changes {', '.join(map(str, changed))}.")
-        step = runner.driver.step if is_resumed else 0
-        folder.write_record(claim, record, runner.settings, runner.config, changed, step, present)
-        if runner.num_iterations and not is_resumed:
+        config = experiment.config
+        folder.write_record(claim, record, description, config, changed, training.step, present)
+        if settings.num_iterations and not is_resumed:
             training.start(initial_params)
-        yield training if is_resumed or runner.num_iterations else None
+        yield training if is_resumed or settings.num_iterations else None
 
 
-def check(runner: "Runner") -> Tree:
+def check(experiment: Experiment) -> Tree:
     """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
-    path = _path(runner)
-    pending_changes(runner)
-    if runner.num_iterations:
-        memory_checks.check_memory(runner.driver.loop)
-    if Training(runner, path).checkpoints.files():
+    path, settings = experiment.folder, experiment.settings
+    pending_changes(experiment)
+    if settings.num_iterations:
+        memory_checks.check_memory(experiment.driver.loop)
+    if Training(experiment).checkpoints.files():
         return None
     if any(f.exists() and f.stat().st_size for f in (path / METRICS, path / POLICY_FILE)):
         raise InputError(
             f"{path} holds results but no checkpoint to resume from. Train in a new "
             "--base_dir, with Runner.initial_policy to start from this run's weights."
         )
-    if runner.initial_policy is None:
+    if settings.initial_policy is None:
         return None
-    file = policy_path(runner.initial_policy)
+    file = policy_path(settings.initial_policy)
     arrays = tensor_file.read(file, "policy").arrays
     source = f"The layers of Runner.initial_policy, {file},"
-    return fit_params(runner.agent.unwrapped, arrays, source)
+    return fit_params(experiment.agent.unwrapped, arrays, source)
 
 
-def pending_changes(runner: "Runner") -> list[changes.Change]:
-    """Returns how the runner's settings differ from those of the run in its folder."""
-    if (record := folder.read_record(_path(runner))) is None:
+def pending_changes(experiment: Experiment) -> list[changes.Change]:
+    """Returns how the experiment's settings differ from those of the run in its folder."""
+    if (record := folder.read_record(experiment.folder)) is None:
         return []
-    old, new = record["settings"], runner.settings
+    old, new = record["settings"], experiment.description
     found = [
         *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
-        *changes.in_object("Runner", old["runner"], new["runner"], runner),
-        *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], runner.agent),
+        *changes.in_object("Runner", old["runner"], new["runner"], experiment.settings),
+        *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], experiment.agent),
         *changes.in_bindings(old["evaluation"], new["evaluation"], is_allowed=True),
     ]
     if refused := [str(change) for change in found if not change.is_allowed]:
-        problem = f"The run in {runner.base_dir} cannot resume with a change of"
+        problem = f"The run in {experiment.settings.base_dir} cannot resume with a change of"
         cure = "\nUndo that, or train in a new --base_dir."
         raise InputError("\n  ".join([problem, *refused[:8]]) + cure)
     return found
-
-
-def _path(runner: "Runner") -> Path:
-    return folder.local(str(runner.base_dir))

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from agents.agent import OWN_UPDATES
 from runners.environments.spec import Episode
 
 Means = dict[str, list[float]]  # Each is a sum and a count.
@@ -56,16 +55,6 @@ def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
             total, count = means.get(name, (0.0, 0))
             if math.isfinite(total + value):
                 means[name] = [total + value, count + 1]
-    return means
-
-
-def average_updates(sums: dict[str, float], updates: int) -> dict[str, float | None]:
-    """Returns each sum's mean over the updates. In a team, those are its own learner's."""
-    means: dict[str, float | None] = {}
-    for key, total in sums.items():
-        name, _, player = key.partition("/")
-        count = sums.get(f"{OWN_UPDATES}/{player}", updates)
-        means[key] = int(total) if name == OWN_UPDATES else total / count if count else None
     return means
 
 

@@ -4,11 +4,10 @@ import contextlib
 import copy
 import dataclasses
 import os
-import re
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import gin
 
@@ -17,18 +16,10 @@ from agents.agent import Agent, Mode
 from agents.errors import InputError, notice
 from agents.policy import description
 from agents.settings import (
-    Count,
-    Fixed,
-    Limit,
-    Natural,
-    Seed,
-    Settings,
-    Size,
     annotations,
     checked,
     inheritance,
 )
-from runners.core.clock import MOST_ENVIRONMENTS
 from runners.core.loop import Loop
 from runners.drivers import Driver
 from runners.drivers.choosing import create_driver
@@ -42,68 +33,20 @@ from runners.experiment import memory_checks, opening
 from runners.experiment.building import imitation, stored_spaces
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
+from runners.experiment.parts import Experiment, Location, RunSettings
 from runners.gin_config import bindings, operative
 from runners.storage import folder
 from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
 
-Location = str | os.PathLike  # type: ignore[type-arg]
-
 
 @gin.configurable(module="runners.runner")
 @dataclasses.dataclass(eq=False)
-class Runner(Settings):
+class Runner(RunSettings):
     """Trains an agent, and evaluates it after each iteration. Building one writes nothing.
 
-    Attributes:
-        base_dir: The run's folder. By default, a new one under runs/.
-        create_agent_fn: Called with the environment. By default, `create_agent`.
-        create_environment_fn: By default, the built-in factory that has a name bound.
-        seed: Decides every random number.
-        num_envs: Environments that step together. Their steps add up.
-        worker_processes: Whether host environments step in other processes.
-        envs_per_worker: The environments that each of those holds, and steps in turn.
-        replay_on_host: Whether the replay's observations lie in the host's memory. By default they
-            do if the run would fill three quarters of an accelerator.
-        num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
-        training_steps: Steps in an iteration, rounded up to whole vector steps or rollouts.
-        evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
-            turns it off.
-        evaluation_episodes: If set, evaluation plays this many episodes instead.
-        max_steps_per_episode: Truncates episodes, beside the environment's own limit.
-        clip_rewards: Whether the learner sees rewards clipped to [-1, 1]. Logs never do.
-        log_every_n: Iterations between writes of the logs. No line is dropped.
-        keep_policy_every: Iterations between the policies that are kept in policies/.
-        initial_policy: A policy file or a run's folder, whose weights a new run starts from.
-        target_return: Stops once the score reaches this. The score is the evaluation return, or
-            the training return if there is no evaluation.
-        patience: Stops after this many iterations without a better score.
-        callbacks: Each is called with each iteration's metrics.
+    Its arguments are the fields of `RunSettings`, which docs/reference.md lists.
     """
-
-    base_dir: Location | None = None
-    create_agent_fn: Callable[..., Agent] | None = None
-    create_environment_fn: Fixed[Callable[..., Any] | None] = None
-    _: dataclasses.KW_ONLY
-    seed: Fixed[Seed] = 0
-    num_envs: Fixed[Annotated[Count, Limit(MOST_ENVIRONMENTS)]] = 1
-    worker_processes: bool = False
-    envs_per_worker: Size = 1
-    replay_on_host: bool | None = None
-    num_iterations: Natural = 200
-    training_steps: Count = 250_000
-    evaluation_steps: Natural = 125_000
-    evaluation_episodes: Natural | None = None
-    max_steps_per_episode: Count | None = None
-    clip_rewards: bool = False
-    log_every_n: Count = 1
-    keep_policy_every: Count | None = None
-    initial_policy: Fixed[Location | None] = None
-    target_return: float | None = None
-    patience: Count | None = None
-    callbacks: tuple[Callable[..., Any], ...] = ()
-
-    evaluates: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,19 +66,44 @@ class Runner(Settings):
                 self.evaluation = self._open_evaluation(builder)
             self._evaluation_environment = bindings.literals(called)
             self._tell_cautions(builder.spec_of(env))
-            self.settings = self._describe()
-            self.config = operative.settle(self)
+            self._description = self._describe()
+            self._bindings = operative.resolve(self, self.agent.player_names)
+            self.config = operative.text(self._bindings)
             self.close = weakref.finalize(self, opened.pop_all().close)
         self.base_dir = os.path.expanduser(self.base_dir or self._default_folder())
 
-    @property
-    def iteration_steps(self) -> int:
-        unit = self.agent.memory.iteration_unit(self.num_envs)
-        return -(-self.training_steps // unit) * unit
+    def as_experiment(self) -> Experiment:
+        return Experiment(
+            settings=self,
+            agent=self.agent,
+            driver=self.driver,
+            evaluation=self.evaluation,
+            description=self._description,
+            config=self.config,
+            origin=self._origin(),
+        )
 
-    @property
-    def origin(self) -> dict[str, Any]:
-        """What a policy file needs to open its environment again."""
+    def dry_run(self) -> str:
+        """Makes every check that precedes training. Returns the config and the memory needed."""
+        opening.check(self.as_experiment())
+        return f"{self.config}\n# {memory_checks.describe_memory(self.driver.loop)}"
+
+    def run_experiment(self) -> None:
+        """Trains, from where the run in `base_dir` stopped if there is one."""
+        with opening.opened(self.as_experiment()) as training:
+            if training is not None:
+                training.run()
+        self.close()
+
+    def for_seed(self, seed: int, base_dir: Location) -> "Runner":
+        """Returns the runner of another seed, which shares this one's compiled programs."""
+        twin = copy.copy(self)
+        twin.seed, twin.base_dir, twin.driver = seed, base_dir, copy.copy(self.driver)
+        twin._description = twin._describe()
+        twin.config = operative.text(operative.with_seed(self._bindings, seed))
+        return twin
+
+    def _origin(self) -> dict[str, Any]:
         scope = f"{bindings.EVALUATION_SCOPE}/"
         chosen = self._evaluation_environment or self._environment
         environment = {key.removeprefix(scope): value for key, value in chosen.items()}
@@ -146,26 +114,6 @@ class Runner(Settings):
         if unsaved := [wrapper.name for wrapper in stateful if wrapper.changes_observations]:
             return {"environment": environment, "unsaved_wrappers": unsaved}
         return {"environment": environment}
-
-    def dry_run(self) -> str:
-        """Makes every check that precedes training. Returns the config and the memory needed."""
-        opening.check(self)
-        return f"{self.config}\n# {memory_checks.describe_memory(self.driver.loop)}"
-
-    def run_experiment(self) -> None:
-        """Trains, from where the run in `base_dir` stopped if there is one."""
-        with opening.opened(self) as training:
-            if training is not None:
-                training.run()
-        self.close()
-
-    def for_seed(self, seed: int, base_dir: Location) -> "Runner":
-        """Returns the runner of another seed, which shares this one's compiled programs."""
-        twin = copy.copy(self)
-        twin.seed, twin.base_dir, twin.driver = seed, base_dir, copy.copy(self.driver)
-        twin.settings = twin._describe()
-        twin.config = re.sub(r"(?m)^(\w*Runner\.seed = ).*", rf"\g<1>{seed}", self.config)
-        return twin
 
     def _create_agent(self, env: Any) -> Agent:
         spec = self._spec
@@ -203,7 +151,7 @@ class Runner(Settings):
             # Sizes that fit no memory may also overflow in tracing, or take long to open.
             memory_checks.check_memory(loop)
         driver = create_driver(loop, builder, env, self.max_steps_per_episode, curricula)
-        imitation.check_room(loop)
+        imitation.check_room(self.agent, self.num_envs)
         driver.trace()
         return driver
 

@@ -2,34 +2,30 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from agents.policy import tensor_file
 from agents.policy.policy import POLICY_FILE, save_policy
 from agents.policy.tensor_file import Contents
 from replay_memory.records import Tree
-from runners.core import error_flags
+from runners.core import error_flags, metric_sums
 from runners.core.clock import Stream, stream_keys
-from runners.core.loop import MetricSums
+from runners.drivers.base import Snapshot
 from runners.environments.spec import Episode
 from runners.experiment.building import imitation, team
 from runners.experiment.display import Display
-from runners.experiment.progress import Progress, add_episodes, average_updates, summarise
+from runners.experiment.parts import Experiment
+from runners.experiment.progress import Progress, add_episodes, summarise
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import Claim
 from runners.storage.logs import Logs
 from runners.support.errors import Interrupted
 from runners.support.signals import Signalled, Signals
-
-if TYPE_CHECKING:
-    from runners.experiment.runner import Runner
 
 BEST_POLICY_FILE = "best_policy.safetensors"
 _CHECKPOINTS = "checkpoints"
@@ -39,19 +35,25 @@ _TRAINING, _EVALUATION = 1, 2
 class Training:
     def __init__(
         self,
-        runner: "Runner",
-        folder: Path,
+        experiment: Experiment,
         signals: Signals | None = None,
         claim: Claim | None = None,
     ) -> None:
-        self.runner, self.folder, self.claim = runner, folder, claim or Claim(folder)
-        self.driver, self.progress = runner.driver, Progress()
+        self.experiment, self.claim = experiment, claim or Claim(experiment.folder)
+        self.settings, self.driver = experiment.settings, experiment.driver
+        self.progress = Progress()
         self.checkpoints, self.logs = Checkpoints(self.claim.path / _CHECKPOINTS), Logs(self.claim)
-        self._seed = [runner.seed, _TRAINING]
+        self._seed = [self.settings.seed, _TRAINING]
         self._signals = signals or Signals()
         self._clock_start = time.monotonic()
         self._latest_return: float | None = None
-        self._scored_phase = "eval" if runner.evaluation else "train"
+        self._scored_phase = "eval" if experiment.evaluation else "train"
+        # A run that is already finished is never loaded into its driver.
+        self._is_loaded, self._saved_step = False, 0
+
+    @property
+    def step(self) -> int:
+        return self.driver.step if self._is_loaded else self._saved_step
 
     def start(self, params: Tree | None) -> None:
         """Starts from these parameters, or from fresh ones."""
@@ -59,11 +61,14 @@ class Training:
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
         state = loop.init_agent(key) if params is None else loop.init_agent(key, params)
         state = team.seat_frozen_players(loop.agent, state)
+        state, recorded_steps = imitation.supply(loop.agent, state, loop.clip_rewards)
         driver.start(state, self._seed)
-        driver.agent_state, driver.state = imitation.supply(loop, driver.agent_state, driver.state)
+        if recorded_steps is not None:
+            driver.prefill(recorded_steps)
+        self._is_loaded = True
         self._adopt(Progress())
-        # A checkpoint of a faulty start would fail again after the fault is mended.
-        error_flags.report(self.driver.state.fault, self.driver.loop.error_names, "training")
+        # A checkpoint of a start with an error would fail again after the error is mended.
+        driver.check_error_flag()
         error_flags.check_params(state.params, 0)
         self.save()
 
@@ -74,23 +79,25 @@ class Training:
         self.logs.began -= self.progress.wall_seconds
 
     def reason_to_stop(self) -> str | None:
-        runner, progress = self.runner, self.progress
-        if progress.iteration >= runner.num_iterations:
+        settings, progress = self.settings, self.progress
+        if progress.iteration >= settings.num_iterations:
             return f"Finished {progress.iteration} iterations."
         if (standing := progress.standings.get(self._scored_phase)) is None:
             return None
-        if runner.target_return is not None and standing["latest"] >= runner.target_return:
-            return f"Reached Runner.target_return = {runner.target_return:g}."
-        if runner.patience is not None and standing["since_best"] >= runner.patience:
-            return f"No better score in Runner.patience = {runner.patience} iterations."
+        if settings.target_return is not None and standing["latest"] >= settings.target_return:
+            return f"Reached Runner.target_return = {settings.target_return:g}."
+        if settings.patience is not None and standing["since_best"] >= settings.patience:
+            return f"No better score in Runner.patience = {settings.patience} iterations."
         return None
 
     def run(self) -> None:
-        iterations_left = self.runner.num_iterations - self.progress.iteration
-        last_step = self.progress.iteration_start + iterations_left * self.runner.iteration_steps
+        iterations_left = self.settings.num_iterations - self.progress.iteration
+        last_step = (
+            self.progress.iteration_start + iterations_left * self.experiment.iteration_steps
+        )
         with (
             self._signals.deferred(),
-            Display(self.driver.step, last_step) as display,
+            Display(self.step, last_step) as display,
             contextlib.closing(self.logs),
         ):
             try:
@@ -103,12 +110,12 @@ class Training:
                 self.pause()
             self.logs.flush()
         if self._signals.received:
-            raise Interrupted(self._signals.received, self.driver.step)
-        display.say(f"{reason} The run is in {self.folder}")
+            raise Interrupted(self._signals.received, self.step)
+        display.say(f"{reason} The run is in {self.experiment.folder}")
 
     @property
     def iteration_end(self) -> int:
-        return self.progress.iteration_start + self.runner.iteration_steps
+        return self.progress.iteration_start + self.experiment.iteration_steps
 
     def take_in(self, episodes: list[Episode], seconds: float) -> None:
         """Accounts for one chunk of training."""
@@ -117,30 +124,30 @@ class Training:
         self.progress.training_seconds += seconds
 
     def pause(self) -> None:
-        error_flags.check_params(self.driver.agent_state.params, self.driver.step)
+        error_flags.check_params(self.driver.agent_state.params, self.step)
         self._save_policy(POLICY_FILE)
         self.save()
 
     def finish_iteration(self, show: Callable[[dict[str, Any]], object]) -> None:
         """Evaluates, logs and saves."""
-        runner, progress = self.runner, self.progress
-        error_flags.check_params(self.driver.agent_state.params, self.driver.step)
+        settings, progress = self.settings, self.progress
+        error_flags.check_params(self.driver.agent_state.params, self.step)
         metrics = self._metrics(self._evaluate())
         self.logs.metrics.add(metrics)
         phase = self._scored_phase
-        is_best = progress.finish_iteration(self.driver.step, phase, metrics[f"{phase}_return"])
+        is_best = progress.finish_iteration(self.step, phase, metrics[f"{phase}_return"])
         self._save_policy(POLICY_FILE)
-        if is_best and runner.evaluation:
+        if is_best and self.experiment.evaluation:
             self._save_policy(BEST_POLICY_FILE)
-        if runner.keep_policy_every and progress.iteration % runner.keep_policy_every == 0:
+        if settings.keep_policy_every and progress.iteration % settings.keep_policy_every == 0:
             with self.claim.writing():
                 (self.claim.path / "policies").mkdir(exist_ok=True)
-            self._save_policy(f"policies/step_{self.driver.step}.safetensors")
+            self._save_policy(f"policies/step_{self.step}.safetensors")
         self.save()
-        if progress.iteration % runner.log_every_n == 0:
+        if progress.iteration % settings.log_every_n == 0:
             self.logs.flush()
         show(metrics)
-        for callback in runner.callbacks:
+        for callback in settings.callbacks:
             callback(dict(metrics))
 
     def _heed(self) -> None:
@@ -159,25 +166,22 @@ class Training:
             display.update(driver.step, self._latest_return)
 
     def _evaluate(self) -> list[Episode]:
-        if self.runner.evaluation is None:
+        if self.experiment.evaluation is None:
             return []
-        seed = [self.runner.seed, _EVALUATION, self.progress.iteration]
-        episodes = self.runner.evaluation.run(self.driver.agent_state.params, seed, self._heed)
-        self._log_episodes(
-            "eval", [episode._replace(step=self.driver.step) for episode in episodes]
-        )
+        seed = [self.settings.seed, _EVALUATION, self.progress.iteration]
+        episodes = self.experiment.evaluation.run(self.driver.agent_state.params, seed, self._heed)
+        self._log_episodes("eval", [episode._replace(step=self.step) for episode in episodes])
         return episodes
 
     def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:
-        for step, _, total_reward, length, _ in episodes:
-            record = {"step": step, "phase": phase, "return": total_reward, "length": length}
-            self.logs.episodes.add(record)
+        for episode in episodes:
+            outcome = {"return": episode.total_reward, "length": episode.length}
+            self.logs.episodes.add({"step": episode.step, "phase": phase, **outcome})
 
     def _metrics(self, evaluated: list[Episode]) -> dict[str, Any]:
-        """Returns the iteration's line, and empties the metric_sums."""
-        progress, step = self.progress, self.driver.step
-        sums, updates = self._metric_sums()
-        self._set_metric_sums({}, 0)
+        """Returns the iteration's line, and starts the driver's metrics afresh."""
+        progress, step = self.progress, self.step
+        of_learning, updates = self.driver.take_metrics()
         progress.updates += updates
         seconds = progress.training_seconds
         return {
@@ -188,56 +192,41 @@ class Training:
             **summarise(add_episodes({}, evaluated), "eval"),
             "steps_per_second": (step - progress.iteration_start) / seconds,
             "wall_seconds": time.monotonic() - self._clock_start,
-            **average_updates(sums, updates),
+            **of_learning,
             **{f"lesson/{name}": number for name, number in self.driver.lessons().items()},
         }
 
-    def _metric_sums(self) -> tuple[dict[str, float], int]:
-        sums, updates = jax.tree.map(
-            lambda leaf: np.array(leaf).tolist(), self.driver.state.metric_sums
-        )
-        return dict(zip(self.driver.loop.metric_names, sums, strict=True)), updates
-
-    def _set_metric_sums(self, sums: dict[str, float], updates: int) -> None:
-        ordered = np.array([sums.get(n, 0.0) for n in self.driver.loop.metric_names], np.float32)
-        metric_sums = MetricSums(jnp.array(ordered), jnp.array(np.int32(updates)))
-        self.driver.state = self.driver.state._replace(metric_sums=metric_sums)
-
     def _save_policy(self, name: str) -> None:
-        origin = {"env_steps": self.driver.step, **self.runner.origin}
-        agent, params = self.runner.agent.unwrapped, self.driver.agent_state.params
+        origin = {"env_steps": self.step, **self.experiment.origin}
+        agent, params = self.experiment.agent.unwrapped, self.driver.agent_state.params
         with self.claim.writing(name):
             save_policy(self.claim.path / name, agent, params, origin)
 
     def save(self) -> None:
-        driver = self.driver
         self.progress.wall_seconds = time.monotonic() - self._clock_start
+        snapshot = self.driver.snapshot()
         header = {
-            "env_steps": driver.step,
+            "env_steps": snapshot.step,
             "progress": dataclasses.asdict(self.progress),
-            "tally": self._metric_sums(),
+            "tally": snapshot.metric_sums,
         }
-        tree = {"agent": driver.agent_state, "loop": driver.state._replace(metric_sums=None)}
-        others = {"environments": driver.snapshot(), "logs": self.logs.snapshot()}
+        others = {"environments": snapshot.environments, "logs": self.logs.snapshot()}
         with self.claim.writing(_CHECKPOINTS):
-            self.checkpoints.save(tree, header, tensor_file.flatten(others))
+            self.checkpoints.save(self.driver.states(), header, tensor_file.flatten(others))
         self.logs.mark_saved()
 
     def _adopt(self, progress: Progress) -> None:
         self.progress = progress
-        if self.runner.evaluation:
-            progress.evaluate_on(self.runner.origin["environment"])
+        if self.experiment.evaluation:
+            progress.evaluate_on(self.experiment.origin["environment"])
 
     def _restore(self, saved: Contents) -> Contents:
-        driver = self.driver
-        driver.step = saved.header["env_steps"]
+        self._saved_step = saved.header["env_steps"]
         self._adopt(Progress(**saved.header["progress"]))
         if not self.reason_to_stop():
-            # A runner that is run again lets go of its replay here, before it loads another.
-            driver.agent_state, driver.state = driver.loop.shapes
-            template = {"agent": driver.agent_state, "loop": driver.state}
-            tree = self.checkpoints.restore(template, saved)
-            driver.agent_state, driver.state = tree["agent"], tree["loop"]
-            self._set_metric_sums(*saved.header["tally"])
-            driver.restore(self._seed, tensor_file.section(saved.arrays, "environments"))
+            sums = metric_sums.Saved(*saved.header["tally"])
+            environments = tensor_file.section(saved.arrays, "environments")
+            load = functools.partial(self.checkpoints.restore, contents=saved)
+            self.driver.restore(self._seed, Snapshot(self._saved_step, sums, environments), load)
+            self._is_loaded = True
         return saved

@@ -1,25 +1,26 @@
 """The bindings that a run uses: the config that repeats it, and a notice of all others."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import gin
 
 from agents.errors import InputError, notice, suggest
 from agents.settings import annotations, gin_internals, inheritance
-from agents.settings.gin_internals import Config
+from agents.settings.gin_internals import Config, Target
 from agents.settings.inheritance import origin_of
 from runners.gin_config import bindings
 from runners.gin_config.bindings import CONSTANT, MACRO
 from runners.gin_config.statements import selector_of
 
 
-def settle(runner: Any = None) -> str:
-    """Reports unused bindings, and returns a gin file that repeats the run in any folder."""
+def resolve(runner: Any = None, player_names: Sequence[str] = ()) -> Config:
+    """Reports unused bindings, and returns those that repeat the run in any folder."""
     config = _called()
     if runner is not None:
         _add_runner(config, runner)
-    _report_unused(config)
+    _report_unused(config, player_names)
     _lift_common_values(config)
     # Left in, an inherited value would outrank a later binding without the scope.
     for (scope, selector), values in config.items():
@@ -29,7 +30,24 @@ def settle(runner: Any = None) -> str:
             if repr(values[name]) == repr(outer[name]):
                 del values[name]
     # Flax copies modules outside their scope with every field given, which leaves empty entries.
-    return str(gin_internals.config_text({target: kept for target, kept in config.items() if kept}))
+    return {target: kept for target, kept in config.items() if kept}
+
+
+def with_seed(config: Config, seed: int) -> Config:
+    return {
+        target: {**values, "seed": seed} if _is_runner(target) and "seed" in values else values
+        for target, values in config.items()
+    }
+
+
+def text(config: Config) -> str:
+    """Returns a gin file. Call it before another config is loaded, as it has gin's imports."""
+    return gin_internals.config_text(config)
+
+
+def _is_runner(target: Target) -> bool:
+    _, selector = target
+    return selector_of("Runner") in inheritance.lineage(selector)
 
 
 def _lift_common_values(config: Config) -> None:
@@ -76,12 +94,12 @@ def _add_runner(config: Config, runner: Any) -> None:
             value = gin.config.parse_value(known)
         if not any(gin.config.iterate_references(values.get(name))):
             values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    for (_, selector), values in config.items():
-        if selector_of("Runner") in inheritance.lineage(selector):
+    for target, values in config.items():
+        if _is_runner(target):
             values.pop("base_dir", None)
 
 
-def _report_unused(config: Config) -> None:
+def _report_unused(config: Config, player_names: Sequence[str]) -> None:
     """Refuses a scope that nothing enters, and gives one notice for all other unused bindings."""
     used, outranked = set(), {}
     for target in config:
@@ -116,10 +134,9 @@ def _report_unused(config: Config) -> None:
             elif target[0] in scopes:
                 unused.append(bindings.key(*binding) + outranked.get(binding, ""))
             else:
-                players = sorted(scope for scope, kind in config if kind == selector_of("Player"))
                 cure = suggest(target[0], scopes - {""})
-                if players:
-                    cure += f"\nThe players are: {', '.join(filter(None, players))}."
+                if player_names:
+                    cure += f"\nThe players are: {', '.join(player_names)}."
                 raise InputError(
                     f"{bindings.key(*binding)} is bound in the scope {target[0]!r}, which nothing "
                     f"enters. {cure}"

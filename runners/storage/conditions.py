@@ -10,18 +10,15 @@ import importlib.metadata
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import jax
 
 from agents.errors import notice
 from runners.support import machine, process_settings
-
-if TYPE_CHECKING:
-    from runners.experiment.runner import Runner
 
 Record = dict[str, Any]
 
@@ -51,9 +48,9 @@ _PROCESSOR_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CP
 _UNSET = "(unset)"
 
 
-def describe(runner: "Runner", batch_size: int) -> Record:
+def describe(own_packages: Sequence[str], batch_size: int) -> Record:
     """Returns entries of run.json."""
-    libraries = [*_ALWAYS_USED, "gin-config", *_SIMULATORS.values(), *_own_packages(runner)]
+    libraries = [*_ALWAYS_USED, "gin-config", *_SIMULATORS.values(), *own_packages]
     versions = {name: version for name in libraries if (version := _version(name))}
     cores = len(machine.cores())
     # A pool of one thread a core is also what an unset variable gives.
@@ -72,11 +69,13 @@ def describe(runner: "Runner", batch_size: int) -> Record:
     }
 
 
-def announce_changes(runner: "Runner", old: Record, new: Record) -> None:
+def announce_changes(
+    old: Record, new: Record, own_packages: Sequence[str], has_workers: bool
+) -> None:
     """What either record lacks is no change."""
-    used = {*_ALWAYS_USED, *_own_packages(runner)}
+    used = {*_ALWAYS_USED, *own_packages}
     # What a worker has imported is not known here.
-    used |= {name for m, name in _SIMULATORS.items() if m in sys.modules or runner.worker_processes}
+    used |= {name for m, name in _SIMULATORS.items() if m in sys.modules or has_workers}
     before, now = _compared(old, used), _compared(new, used)
     changed = [
         f"{name} from {_shown(before[name])} to {_shown(value)}"
@@ -100,10 +99,10 @@ def _shown(value: Any) -> str:
     return _UNSET if value is None else str(value)
 
 
-def _own_packages(runner: "Runner") -> Iterator[str]:
+def packages_of(factory: Any, environment_bindings: dict[str, str]) -> Iterator[str]:
     """Yields the packages that define the environment. Most are installed under the same name."""
-    makers: list[Any] = [runner.create_environment_fn]
-    for key, text in runner.settings["environment"].items():
+    makers: list[Any] = [factory]
+    for key, text in environment_bindings.items():
         if key.endswith(".environment_name") and text[0] in "'\"":
             module, _, name = ast.literal_eval(text).rpartition(":")
             makers += [module, getattr(gymnasium.registry.get(name), "entry_point", None)]

@@ -110,7 +110,7 @@ def _train(job: Job) -> Failures:
             job.check_claim()
             runners[0].run_experiment()
             return {}
-        failures = Lockstep(runners, job.check_claim).run()
+        failures = Lockstep([runner.as_experiment() for runner in runners], job.check_claim).run()
     return {job.runs[index].name: _cause(error) for index, error in failures.items()}
 
 

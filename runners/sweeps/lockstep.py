@@ -6,12 +6,10 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from runners.core import error_flags
 from runners.drivers.vmapped import VmappedRuns
 from runners.experiment import opening
-from runners.experiment.runner import Runner
+from runners.experiment.parts import Experiment
 from runners.experiment.training import Training
 from runners.support.errors import Aborted, Interrupted
 from runners.support.signals import Signalled, Signals
@@ -23,9 +21,15 @@ class Lockstep:
     Its place in the batch stays, so the program, and with it the rounding, is the same throughout.
     """
 
-    def __init__(self, runners: Sequence[Runner], before_opening: Callable[[], None]) -> None:
-        self._runners, self._before_opening, self._signals = runners, before_opening, Signals()
-        self._drivers: list[Any] = [runner.driver for runner in runners]
+    def __init__(
+        self, experiments: Sequence[Experiment], before_opening: Callable[[], None]
+    ) -> None:
+        self._experiments, self._before_opening, self._signals = (
+            experiments,
+            before_opening,
+            Signals(),
+        )
+        self._drivers: list[Any] = [experiment.driver for experiment in experiments]
         self._batch = VmappedRuns(self._drivers)
         self._waiting: dict[int, Training] = {}
         self._running: dict[int, Training] = {}
@@ -35,7 +39,7 @@ class Lockstep:
         """Returns the failures, by position."""
         with contextlib.ExitStack() as opened, self._signals.deferred():
             try:
-                for index in range(len(self._runners)):
+                for index in range(len(self._experiments)):
                     self._signals.heed()
                     self._open(index, opened)
                 while self._waiting or self._running:
@@ -48,13 +52,13 @@ class Lockstep:
                         training.pause()
                         training.logs.flush()
         if self._signals.received:
-            raise Interrupted(self._signals.received, getattr(self._batch, "step", 0))
+            raise Interrupted(self._signals.received, self._batch.step)
         return self._failures
 
     def _open(self, index: int, opened: contextlib.ExitStack) -> None:
         with self._contained(index):
             self._before_opening()
-            run = opening.opened(self._runners[index], self._signals, len(self._runners))
+            run = opening.opened(self._experiments[index], self._signals, len(self._experiments))
             if training := opened.enter_context(run):
                 opened.callback(training.logs.close)
                 training.logs.flush()
@@ -76,7 +80,7 @@ class Lockstep:
         while batch.step < end and self._running:
             self._signals.heed()
             began = time.monotonic()
-            episodes, found = batch.run_all(end - batch.step), np.array(batch.state.fault)
+            episodes, found = batch.run(end - batch.step), batch.error_flags()
             seconds, names = time.monotonic() - began, batch.loop.error_names
             for index, training in list(self._running.items()):
                 with self._contained(index):

@@ -100,20 +100,29 @@ def check(config: SweepConfig, points: Sequence[Point], seeds: int) -> Plan:
 def _check_point(config: SweepConfig, point: Point, seeds: int) -> Runner:
     with contextlib.closing(config.runner(point)) as runner:
         for seed in range(runner.seed, runner.seed + seeds):
-            opening.check(own := runner.for_seed(seed, config.base_dir / Run(point, seed).name))
+            own = runner.for_seed(seed, config.base_dir / Run(point, seed).name).as_experiment()
+            opening.check(own)
             for change in opening.pending_changes(own):
                 notice(f"this changes {change}, for what is left of the earlier runs.")
     return runner
 
 
 def _needs(runner: Runner) -> Needs:
+    experiment = runner.as_experiment()
     program, host_size = None, memory_checks.size_on_host(runner.driver.loop)
     if isinstance(runner.driver, CompiledDriver) and not host_size:
         blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
-        program = json.dumps({**runner.settings, "agent": description.describe(blank)})
+        program = json.dumps({**experiment.description, "agent": description.describe(blank)})
     size = memory_checks.size_of(runner.driver.loop.shapes)
     processes = -(-runner.num_envs // runner.envs_per_worker) if runner.worker_processes else 1
-    return Needs(runner.num_iterations, runner.iteration_steps, size, processes, program, host_size)
+    return Needs(
+        runner.num_iterations,
+        experiment.iteration_steps,
+        size,
+        processes,
+        program,
+        host_size,
+    )
 
 
 @contextlib.contextmanager

@@ -230,7 +230,7 @@ def methods_that_change_their_arguments(runner, monkeypatch):
     def act_and_learn(state, ring_state, key):
         seen, step = zeros(agent.observation_space, 2, agent.stack_size), np.float32(100)
         agent.act(state.params, agent.init_carry(2), seen, np.ones(2, bool), key, step)
-        agent.memory.learn(agent, state, driver.loop.ring, ring_state, key, step)
+        agent.memory.learn(agent, state, driver.loop.buffer, ring_state, key, step)
 
     names = {name for name in ("act", "prepare", "update") if hasattr(agent, name)}
     for name in names:

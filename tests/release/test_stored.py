@@ -44,7 +44,8 @@ def test_a_policy_acts_as_it_did_and_finds_its_environment(stored, name):
 def test_a_run_resumes_with_all_its_state(stored, name, capsys):
     run = stored / name
     before, logged = newest_checkpoint(run), support.read_log(run)
-    with opening.opened(support.build(run, ONE_MORE, files=[run / "config.gin"])) as training:
+    runner = support.build(run, ONE_MORE, files=[run / "config.gin"])
+    with opening.opened(runner.as_experiment()) as training:
         training.save()
         again = newest_checkpoint(run)
         rewards = [

@@ -170,7 +170,7 @@ class JointLearner(Agent):
     @property
     def memory(self) -> Replay:
         return Replay(
-            buffer=self.replay,
+            settings=self.replay,
             horizon=1,
             prioritized=False,
             warm_up=self.min_replay_history,

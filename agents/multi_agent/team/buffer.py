@@ -6,11 +6,12 @@ alone, with a column for each of its players in each environment.
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 
+from agents.errors import InputError
 from agents.multi_agent import game
 from agents.multi_agent.team.players import Players
 from replay_memory import Ring, RingState, Step
@@ -47,12 +48,17 @@ class TeamBufferState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TeamBuffer:
-    """Has the methods of a `Ring` that the loop calls. A step's reward is [env, player]."""
+    """A `Buffer` in which a step's reward is [env, player]."""
 
     players: Players
     num_envs: int
     joint: Ring | None
     solo: dict[str, Ring]
+
+    can_use_host_memory: ClassVar[bool] = False
+
+    def with_observations_on_host(self) -> NoReturn:
+        raise InputError("A team's replay stays on the device. Unbind Runner.replay_on_host.")
 
     def init(self, example: Step) -> TeamBufferState:
         joint = self.joint.init(self._whole(example)) if self.joint else None

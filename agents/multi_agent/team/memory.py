@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.agent import OWN_UPDATES, Agent, AgentState, LearnerOutput, Memory, Metrics
-from agents.components.metrics import repeat
+from agents.agent import Agent, AgentState, LearnerOutput, Memory
+from agents.components.metrics import Metric, Sum, means, repeat
 from agents.multi_agent import game
 from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
@@ -22,6 +22,9 @@ from agents.on_policy import Rollout
 from replay_memory import RingState, sampling, views
 from replay_memory.records import Tree
 from replay_memory.track import Track
+
+# The metric that counts one learner's updates.
+OWN_UPDATES = "new_updates"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +35,14 @@ class TeamMemory(Memory):
     def _joint(self) -> Replay | None:
         return next((learner.memory for learner in self.players.joint_learners.values()), None)
 
-    def ring(self, num_envs: int, stack_size: int) -> Any:
-        solo = {
-            owner: agent.memory.ring(num_envs * len(self.players.sharers(owner)), agent.stack_size)
+    def buffer(self, num_envs: int, stack_size: int) -> TeamBuffer:
+        solo: dict[str, Any] = {
+            owner: agent.memory.buffer(
+                num_envs * len(self.players.sharers(owner)), agent.stack_size
+            )
             for owner, agent in self.players.solo_learners.items()
         }
-        joint = self._joint.ring(num_envs, 1) if self._joint else None
+        joint = self._joint.buffer(num_envs, 1) if self._joint else None
         return TeamBuffer(self.players, num_envs, joint, solo)
 
     def init_clocks(self) -> dict[str, jax.Array]:
@@ -53,42 +58,46 @@ class TeamMemory(Memory):
         self,
         agent: Agent,
         state: AgentState,
-        ring: Any,
-        ring_state: Any,
+        buffer: TeamBuffer,
+        buffer_state: TeamBufferState,
         key: jax.Array,
         step: jax.Array,
     ) -> LearnerOutput:
-        joint_key, *keys = jax.random.split(key, 1 + len(ring.solo))
-        by_learner: dict[str, Metrics] = {}
+        joint_key, *keys = jax.random.split(key, 1 + len(buffer.solo))
+        by_learner: dict[str, dict[str, Metric]] = {}
         if self._joint:
-            state, by_learner = self._learn_jointly(agent, state, ring, ring_state, joint_key, step)
-        for owner, own_key in zip(ring.solo, keys, strict=True):
-            state, ring_state, by_learner[owner] = self._learn_alone(
-                owner, state, ring, ring_state, own_key, step
+            state, by_learner = self._learn_jointly(
+                agent, state, buffer, buffer_state, joint_key, step
+            )
+        for owner, own_key in zip(buffer.solo, keys, strict=True):
+            state, buffer_state, by_learner[owner] = self._learn_alone(
+                owner, state, buffer, buffer_state, own_key, step
             )
         metrics = {
             game.keyed(name, owner): value
             for owner, own in by_learner.items()
             for name, value in own.items()
         }
-        updates = jnp.array([own[OWN_UPDATES] for own in by_learner.values()], jnp.int32).sum()
-        return LearnerOutput(state, ring_state, metrics, updates)
+        updates = jnp.array(
+            [own[OWN_UPDATES].total for own in by_learner.values()], jnp.int32
+        ).sum()
+        return LearnerOutput(state, buffer_state, metrics, updates)
 
     def _learn_jointly(
         self,
         team: Agent,
         state: AgentState,
         buffer: TeamBuffer,
-        ring_state: TeamBufferState,
+        buffer_state: TeamBufferState,
         key: jax.Array,
         step: jax.Array,
-    ) -> tuple[AgentState, dict[str, Metrics]]:
-        memory, ring, rows = self._joint, buffer.joint, ring_state.joint
+    ) -> tuple[AgentState, dict[str, dict[str, Metric]]]:
+        memory, ring, rows = self._joint, buffer.joint, buffer_state.joint
         assert memory and ring and rows
 
         def update(state: AgentState, key: jax.Array) -> tuple[AgentState, Tree]:
             sample_key, update_key = jax.random.split(key)
-            size = memory.buffer.batch_size
+            size = memory.settings.batch_size
             chosen = (
                 sampling.uniform(ring, rows, sample_key, size),
                 sampling.newest(ring, rows, size),
@@ -100,18 +109,18 @@ class TeamMemory(Memory):
         first = next(iter(self.players.joint_learners))
         clock, due = _replay_due(memory, state.counters["clocks"][first], step, buffer.num_envs)
         state, sums = repeat(update, due, _with_clock(state, first, clock), key)
-        return state, {name: {**own, OWN_UPDATES: due} for name, own in sums.items()}
+        return state, {name: _counted(means(own, due), due) for name, own in sums.items()}
 
     def _learn_alone(
         self,
         owner: str,
         state: AgentState,
         buffer: TeamBuffer,
-        ring_state: TeamBufferState,
+        buffer_state: TeamBufferState,
         key: jax.Array,
         step: jax.Array,
-    ) -> tuple[AgentState, TeamBufferState, Metrics]:
-        agent, ring, rows = self.players.learners[owner], buffer.solo[owner], ring_state.of(owner)
+    ) -> tuple[AgentState, TeamBufferState, dict[str, Metric]]:
+        agent, ring, rows = self.players.learners[owner], buffer.solo[owner], buffer_state.of(owner)
         memory, clock = agent.memory, state.counters["clocks"][owner]
         if isinstance(memory, Rollout):
             clock, due, columns = _rollout_due(memory, clock, rows)
@@ -121,17 +130,20 @@ class TeamMemory(Memory):
             due *= (rows.size >= ring.span).any()
 
         def learner_step(carry: tuple[AgentState, Tree], key: jax.Array) -> Tree:
+            own, priorities = carry
             read = _select(rows, columns) if isinstance(memory, Rollout) else rows
-            result = memory.learn(
-                agent, carry[0], ring, read._replace(priorities=carry[1]), key, step
-            )
-            metrics = {**result.metrics, OWN_UPDATES: result.updates}
-            return (result.state, result.ring_state.priorities), metrics
+            output = memory.learn(agent, own, ring, read._replace(priorities=priorities), key, step)
+            carry = output.state, output.buffer_state.priorities
+            return carry, _counted(output.metrics, output.updates)
 
         carry = own_state(state, owner), rows.priorities
         (learnt, priorities), sums = repeat(learner_step, due, carry, key)
         state = _with_clock(with_own_state(state, owner, learnt), owner, clock)
-        return state, ring_state.with_ring(owner, rows._replace(priorities=priorities)), sums
+        return state, buffer_state.with_ring(owner, rows._replace(priorities=priorities)), sums
+
+
+def _counted(metrics: dict[str, Metric], updates: jax.Array) -> dict[str, Metric]:
+    return {**metrics, OWN_UPDATES: Sum(updates, updates)}
 
 
 def _with_clock(state: AgentState, name: str, clock: jax.Array) -> AgentState:

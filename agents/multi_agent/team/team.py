@@ -41,6 +41,10 @@ class Team(Agent):
         return Players(self.seats)
 
     @property
+    def player_names(self) -> list[str]:
+        return self.players.names
+
+    @property
     def notices(self) -> list[str]:
         return [text for agent in self.players.learners.values() for text in agent.notices]
 

@@ -1,6 +1,5 @@
 """Fits demonstrations to an agent's spaces, and puts them in its rings."""
 
-import functools
 import hashlib
 from typing import Any
 
@@ -15,9 +14,9 @@ from agents.components.actions import ActionLayout
 from agents.errors import InputError, notice
 from agents.imitation.wrapper import Wrapper
 from agents.networks.observations import visible
-from replay_memory import Ring, RingState, Step
+from replay_memory import Step
+from replay_memory.filling import fill
 from replay_memory.records import Tree
-from runners.core.loop import Loop, LoopState
 from runners.formats import sources
 from runners.formats.recordings import Recording, Trajectory
 
@@ -52,10 +51,10 @@ def count_outside(space: Space[Any], actions: Tree) -> int:
     return sum(jax.tree.leaves(spaces.map_leaves(count, space, actions)))
 
 
-def check_room(loop: Loop) -> None:
-    agent, ring = loop.agent, loop.ring
-    if not (isinstance(agent, Wrapper) and ring and agent.prefills):
+def check_room(agent: Agent, num_envs: int) -> None:
+    if not (isinstance(agent, Wrapper) and agent.prefills):
         return
+    ring = agent.replay_ring(num_envs)
     if (needed := agent.expert_steps + agent.expert_episodes) > ring.length * ring.columns:
         raise InputError(
             f"The demonstrations do not fit in the replay. Raise ReplayBuffer.replay_capacity to "
@@ -63,39 +62,15 @@ def check_room(loop: Loop) -> None:
         )
 
 
-def supply(loop: Loop, agent_state: AgentState, state: LoopState) -> tuple[AgentState, LoopState]:
-    """Fills the rings of a run that is about to start."""
-    agent = loop.agent
+def supply(agent: Agent, state: AgentState, clip_rewards: bool) -> tuple[AgentState, Step | None]:
+    """Returns a new run's state with its demonstrations, and any steps to prefill the replay."""
     if not (isinstance(agent, Wrapper) and agent.demonstrations):
-        return agent_state, state
-    steps = _steps(_episodes(agent.demonstrations, agent), agent, loop.clip_rewards)
+        return state, None
+    steps = _steps(_episodes(agent.demonstrations, agent), agent, clip_rewards)
     if agent.imitates:
-        rows = _fill(agent.expert_ring, agent_state.counters["expert"], steps)
-        agent_state = agent_state._replace(counters={**agent_state.counters, "expert": rows})
-    if agent.prefills:
-        assert loop.ring and state.ring
-        extras = jax.tree.map(
-            lambda leaf: np.zeros((len(steps.reward), *leaf.shape[1:]), leaf.dtype),
-            state.pending.extras,
-        )
-        state = state._replace(ring=_fill(loop.ring, state.ring, steps._replace(extras=extras)))
-    return agent_state, state
-
-
-def _fill(ring: Ring, state: RingState, steps: Step) -> RingState:
-    """Each column gets one stretch of the steps, which ends as a truncated episode does."""
-    count = len(steps.reward)
-    ends = np.arange(1, ring.columns + 1) * count // ring.columns
-    index = ends - np.arange(-(-count // ring.columns), 0, -1)[:, None]
-    dealt = jax.tree.map(lambda leaf: leaf[index], steps)
-    dealt.truncated[-1] = True
-    filled: RingState = _extend(ring, state, dealt, index >= np.append(0, ends[:-1]))
-    return filled
-
-
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _extend(ring: Ring, state: RingState, steps: Step, mask: jax.Array) -> RingState:
-    return ring.extend(state, steps, mask)
+        rows = fill(agent.expert_ring, state.counters["expert"], steps)
+        state = state._replace(counters={**state.counters, "expert": rows})
+    return state, steps if agent.prefills else None
 
 
 def _steps(episodes: list[Trajectory], agent: Agent, clip_rewards: bool) -> Step:

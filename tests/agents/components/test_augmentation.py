@@ -93,7 +93,7 @@ def test_the_switch_gives_an_observation_and_its_successor_separate_draws(is_on)
 
     @jax.jit
     def replay(step):
-        ring = agent.memory.ring(1, 1)
+        ring = agent.memory.buffer(1, 1)
         state = ring.add(ring.init(step), step)
         return agent.memory.learn(Echo(), None, ring, state, jax.random.key(0), 0.0).state
 

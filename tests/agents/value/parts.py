@@ -95,7 +95,7 @@ def update(agent, state, batch, step=0):
 
 def stored_episode(agent, rewards):
     """Returns the agent's ring, and its state with the first steps of an episode in it."""
-    ring, no = agent.memory.ring(1, 1), np.array([False])
+    ring, no = agent.memory.buffer(1, 1), np.array([False])
     seen = random_batch(len(rewards) + 1).observation[:, None]
     steps = [
         Step(seen[t], np.int32([0]), np.float32([reward]), no, no, seen[t + 1])

@@ -165,7 +165,9 @@ def test_all_switches_work_together(name):
     )
     assert (batch.reward, batch.discount) == (3, 0.125)
     loss = lesson.metrics["loss"]
-    assert lesson.ring_state.priorities.levels[0][0, 0] == pytest.approx(abs(loss) ** 0.5, rel=1e-5)
+    assert lesson.buffer_state.priorities.levels[0][0, 0] == pytest.approx(
+        abs(loss) ** 0.5, rel=1e-5
+    )
     assert loss != other_noise.metrics["loss"]
     assert {"value_head", "head"} <= state.params.keys()
     assert "kernel_sigma" in state.params["value_head"]

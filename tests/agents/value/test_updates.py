@@ -113,7 +113,7 @@ def test_both_exponents_of_priority_follow_their_schedules():
         return agent.memory.learn(Echo(), None, ring, state, jax.random.key(0), jnp.float32(step))
 
     # At step 50 the exponents are 0.5 and 1. A step with no loss keeps a small chance.
-    state = learn(state, 50).ring_state
+    state = learn(state, 50).buffer_state
     assert state.priorities.levels[0].tolist()[0][:3] == pytest.approx([1, 3, 1e-5])
     drawn = jax.device_get(learn(state, 50).metrics)
     assert (drawn["reward"] == -9).sum() == pytest.approx(900, abs=2)
@@ -121,7 +121,9 @@ def test_both_exponents_of_priority_follow_their_schedules():
     assert weights[1] / weights[-9] == pytest.approx(3)
 
     # From step 100 the priority exponent is 0, and so draws are uniform and weights are 1.
-    drawn = jax.device_get(learn(learn(learn(state, 100).ring_state, 100).ring_state, 100).metrics)
+    drawn = jax.device_get(
+        learn(learn(learn(state, 100).buffer_state, 100).buffer_state, 100).metrics
+    )
     assert (drawn["weight"] == 1).all()
     assert (drawn["reward"] == -9).sum() == pytest.approx((drawn["reward"] == 1).sum(), abs=2)
 
@@ -139,4 +141,4 @@ def test_no_update_is_due_before_a_whole_transition_is_stored(num_envs):
 def test_a_capacity_that_cannot_work_is_refused(capacity, message):
     with pytest.raises(InputError, match=f"ReplayBuffer.replay_capacity.*{message}"):
         agent = parts.make("dqn", update_horizon=3, replay=ReplayBuffer(replay_capacity=capacity))
-        agent.memory.ring(4, 1)
+        agent.memory.buffer(4, 1)

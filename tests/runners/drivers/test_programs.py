@@ -10,7 +10,14 @@ from tests import support
 def program(folder, *bindings):
     driver = support.build(folder, *support.TINY_DQN, support.COMPILED, *bindings).driver
     driver.start(driver.loop.init_agent(jax.random.key(0)), [0])
-    arguments = driver.agent_state, driver.state, driver.world, driver.loop.ticks(0, 4), 4, False
+    arguments = (
+        driver.agent_state,
+        driver.state,
+        driver.world,
+        driver.loop.step_counters(0, 4),
+        4,
+        False,
+    )
     return driver._chunk.lower(*arguments).compile().as_text()
 
 

@@ -89,7 +89,7 @@ def train_and_resume(root, *bindings):
 
 
 def stored(runner, owner, count):
-    ring, state = runner.driver.loop.ring.solo[owner], runner.driver.state.ring.of(owner)
+    ring, state = runner.driver.loop.buffer.solo[owner], runner.driver.state.ring.of(owner)
     return jax.tree.map(np.array, jax.jit(lambda: views.newest(ring, state, count))())
 
 
@@ -147,7 +147,7 @@ def test_each_learner_keeps_its_own_schedule_and_metrics(visitors):
 
 
 def test_a_joint_learner_sees_the_others_moves_and_zeros_for_the_absent(visitors):
-    players, ring = visitors.agent.players, visitors.driver.loop.ring.joint
+    players, ring = visitors.agent.players, visitors.driver.loop.buffer.joint
 
     @jax.jit
     def newest(state, rows):

@@ -191,7 +191,12 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
     elif AGENTS[gin.query_parameter("create_agent.agent_name")].misfit(env.action_space):
         env.action_space = Box(-1, 1, (2,))
     agent = run_experiment.create_agent(env)
-    assert agent_of(files=[write(tmp_path / "config.gin", operative.settle())], env=env) == agent
+    assert (
+        agent_of(
+            files=[write(tmp_path / "config.gin", operative.text(operative.resolve()))], env=env
+        )
+        == agent
+    )
 
 
 CELL = """

@@ -1,0 +1,75 @@
+"""Many copies of a JAX environment that step as one, with their time limit and curricula."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from replay_memory.records import Tree, cast_like
+from runners.core import clock
+from runners.core.clock import StepCounter, Stream
+from runners.core.time_step import TimeStep
+from runners.environments.compiled.adapter import (
+    NO_TIME_LIMIT,
+    Ending,
+    EpisodeState,
+    JaxEnvironment,
+)
+from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
+
+
+class World(NamedTuple):
+    """The state of the environments. `course`, the curricula's, has the name that is stored."""
+
+    episodes: EpisodeState
+    course: CurriculaState | None
+
+
+class JaxEnvironments:
+    """Its methods are pure. `keys` are the run's, from `clock.stream_keys`."""
+
+    def __init__(
+        self,
+        environment: JaxEnvironment,
+        num_envs: int,
+        max_steps: int | None,
+        curricula: Curricula | None = None,
+    ) -> None:
+        if curricula:
+            environment.check_parameters(curricula.names)
+        self.environment, self.num_envs, self.curricula = environment, num_envs, curricula
+        self._max_steps = max_steps and min(max_steps, NO_TIME_LIMIT)
+        # A step is traced for its shapes too, and `jit` keeps that trace for the loop.
+        self.step = jax.jit(self._step, inline=True)
+
+    def reset(self, keys: jax.Array) -> tuple[World, Tree]:
+        """Returns the first state and the first observations."""
+        counter, lessons = clock.at_start(), self.curricula.init() if self.curricula else None
+        parameters = self._upcoming(lessons, keys, counter)
+        episodes, frame = jax.vmap(self.environment.reset)(self._keys(keys, counter), parameters)
+        return World(episodes, lessons), frame
+
+    def _step(
+        self, keys: jax.Array, world: World, action: Tree, counter: StepCounter
+    ) -> tuple[World, TimeStep, Ending]:
+        lessons, limit = world.course, self._max_steps
+        cut = jnp.where(lessons.must_reset, 1, limit or NO_TIME_LIMIT) if lessons else limit
+        step = jax.vmap(self.environment.step, (0, 0, 0, None, 0))
+        own_keys, upcoming = self._keys(keys, counter), self._upcoming(lessons, keys, counter)
+        episodes, timestep, ending = step(own_keys, world.episodes, action, cut, upcoming)
+        if self.curricula and lessons:
+            lessons = self.curricula.advance(lessons, ending.ended, ending.total_reward, counter)
+        return cast_like(world, World(episodes, lessons)), timestep, ending
+
+    def _keys(self, keys: jax.Array, counter: StepCounter) -> jax.Array:
+        def key_of(env: jax.Array) -> jax.Array:
+            return clock.key_at(keys, Stream.ENVIRONMENT, counter, env)
+
+        return jax.vmap(key_of)(jnp.arange(self.num_envs))
+
+    def _upcoming(
+        self, lessons: CurriculaState | None, keys: jax.Array, counter: StepCounter
+    ) -> Values:
+        if not (self.curricula and lessons):
+            return {}
+        return self.curricula.draw(lessons, keys, counter, self.num_envs)
