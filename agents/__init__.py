@@ -16,10 +16,11 @@ from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.gail import GAIL
 from agents.imitation.rnd import RND
 from agents.imitation.signal import Experience, Extrinsic, RewardSignal
-from agents.multi_agent.learners.base import JointLearner, Part
+from agents.multi_agent.learners.base import JointLearner
 from agents.multi_agent.learners.independent import IndependentDDPG, IndependentSAC
 from agents.multi_agent.learners.maddpg import MADDPG
 from agents.multi_agent.learners.opponent_model import DDPGOM, DDPGToM
+from agents.multi_agent.learners.parts import Part
 from agents.multi_agent.learners.pr2 import PR2
 from agents.multi_agent.learners.pr2_k import PR2K
 from agents.multi_agent.learners.pr2_soft import PR2Soft

@@ -94,6 +94,11 @@ class Agent(Settings, abc.ABC):
         return []
 
     @property
+    def reward_shape(self) -> tuple[int, ...]:
+        """The shape of one step's reward, which has an axis of players if there are several."""
+        return (len(self.player_names),) if self.player_names else ()
+
+    @property
     def layout(self) -> ActionLayout:
         return ActionLayout(self.action_space)
 
@@ -137,10 +142,6 @@ class Agent(Settings, abc.ABC):
     def normalize(self, params: Tree, observation: Tree) -> Tree:
         """Returns observations on the scale at which the agent's networks read them."""
         return observation
-
-    def reward_of(self, reward: jax.Array, next_observation: Tree) -> jax.Array:
-        """Returns the reward to learn from. A team's has a last axis of players."""
-        return reward
 
     def observe(self, carry: Tree, reward: jax.Array) -> Tree:
         """Returns the carry once the action's reward is known. Only training calls it."""

@@ -55,13 +55,9 @@ def evaluate(
 
             played = evaluation.run(loaded.params, [seed, _STREAM], before_steps)
     returns = [episode.total_reward for episode in played]
-    by_player: dict[str, list[float]] = {}
-    for episode in played:
-        for key, total in episode.info.items():
-            if key.startswith(prefix := game.keyed("return", "")):
-                by_player.setdefault(key.removeprefix(prefix), []).append(total)
+    by_player = game.by_player("return", (episode.info for episode in played))
     return {
-        **({"player_returns": dict(sorted(by_player.items()))} if by_player else {}),
+        **({"player_returns": by_player} if by_player else {}),
         "returns": returns,
         "lengths": [episode.length for episode in played],
         "mean_return": statistics.fmean(returns),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 from absl import flags
 
-from agents import Policy, TeamPolicy, load_policy
+from agents import Policy, load_policy
 from agents.errors import InputError, notice
 from agents.policy import tensor_file
 from runners.formats.onnx import conversion, libraries, verification
@@ -39,30 +39,17 @@ def export(
     path = Path(output).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--output must name an .onnx file, not {str(output)!r}.")
-    chosen = _choose(policy if isinstance(policy, Policy) else load_policy(policy), player)
+    chosen = (policy if isinstance(policy, Policy) else load_policy(policy)).of_player(player)
     for module in ("onnxruntime", "jax2onnx"):
         libraries.require(module)
-    model, exported = _build(chosen)
+    # The check runs on a copy, which leaves the hidden state of the caller's policy alone.
+    model, exported = _build(Policy(chosen.agent, chosen.params))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tensor_file.write_atomically(path, model)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return exported
-
-
-def _choose(policy: Policy, player: str | None) -> Policy:
-    """Returns a copy, so that the check leaves the memory of the caller's policy alone."""
-    if isinstance(policy, TeamPolicy):
-        if player is None:
-            raise InputError(
-                "This policy is a team's, and a model holds one player. Give --player, one of: "
-                f"{', '.join(policy.players)}."
-            )
-        policy = policy[player]
-    elif player is not None:
-        raise InputError("This policy is not a team's, so it has no players. Leave out --player.")
-    return Policy(policy.agent, policy.params)
 
 
 def _build(policy: Policy) -> tuple[bytes, Exported]:

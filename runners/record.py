@@ -16,7 +16,6 @@ from absl import flags
 from agents import spaces
 from agents.agent import Agent
 from agents.errors import InputError
-from agents.multi_agent import game
 from agents.settings import Count, Seed, normalise
 from runners.experiment import policy_environment
 from runners.experiment.evaluation import Evaluation
@@ -51,8 +50,11 @@ def record(
     tune_process()
     with policy_environment.reopen(policy, gin_bindings, imports) as (loaded, builder, max_steps):
         agent = loaded.agent
-        if game.is_game(agent.observation_space):
-            raise InputError("A dataset holds one agent's episodes, but this policy is a team's.")
+        if agent.reward_shape:
+            raise InputError(
+                "A dataset holds one agent's episodes, with one reward a step, but this policy is "
+                "a team's."
+            )
         evaluation = Evaluation(agent, builder, episodes=1, max_steps=max_steps, watched=True)
 
         def play() -> Iterator[Trajectory]:

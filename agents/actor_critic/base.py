@@ -9,11 +9,14 @@ import jax.numpy as jnp
 
 from agents import spaces
 from agents.agent import Agent
+from agents.components import statistics
 from agents.components.actions import ActionDistribution
 from agents.components.optimizers import Optimizer
+from agents.components.statistics import OBSERVATIONS, STATISTICS
 from agents.networks import Network
 from agents.networks.encoder import Cell, Encoder
 from agents.networks.heads import PolicyHead
+from agents.networks.normalizers import Normalizer
 from agents.networks.observations import init_params
 from agents.networks.standalone import Standalone
 from agents.settings import Fixed, Multiplier, Size
@@ -51,11 +54,16 @@ class ActorCritic(Agent):
     def critic(self) -> Network: ...
 
     @property
+    def normalizer(self) -> Normalizer | None:
+        return None
+
+    @property
     def encoder(self) -> Encoder:
         return Encoder(
             torso=self.torso,
             observation_space=self.observation_space,
             stack_size=self.stack_size,
+            normalizer=self.normalizer,
             cell=self.recurrent,
             memory_size=self.memory_size,
         )
@@ -65,17 +73,16 @@ class ActorCritic(Agent):
 
     def init_networks(self, key: jax.Array, *critic_inputs: jax.Array) -> dict[str, Tree]:
         keys = iter(jax.random.split(key, 4))
-        inputs = (
-            spaces.zeros(self.observation_space, 1, self.stack_size),
-            self.encoder.initial_hidden_state(1),
-        )
+        observation = spaces.zeros(self.observation_space, 1, self.stack_size)
+        hidden_states = self.initial_hidden_states(1)
         params = {
-            n: init_params(self.encoder, next(keys), *inputs) for n in self.initial_hidden_states(1)
+            name: init_params(self.encoder, next(keys), observation, hidden)
+            for name, hidden in hidden_states.items()
         }
-        features, _ = self.encode(params, "actor", inputs[0], self.initial_hidden_states(1))
+        features, _ = self.encode(params, "actor", observation, hidden_states)
         params["actor"] = init_params(self.actor, next(keys), features, None)
         params["critic"] = init_params(self.critic, next(keys), features, *critic_inputs)
-        return params
+        return self.encoder.with_statistics(params)
 
     def initial_hidden_states(self, batch_size: int) -> dict[str, Tree]:
         return {
@@ -86,22 +93,20 @@ class ActorCritic(Agent):
         self, params: Tree, role: Role, observation: Tree, hidden_states: Tree, is_first: Any = None
     ) -> Any:
         """Runs the role's `Encoder`, on a step or, with `is_first`, on a sequence."""
-        name = self.encoder_of(role)
-        return self.encoder.apply(
-            {"params": params[name]}, observation, hidden_states[name], is_first
-        )
+        name, moments = self.encoder_of(role), statistics.get(params, OBSERVATIONS)
+        variables = {"params": params[name]}
+        return self.encoder.apply(variables, observation, hidden_states[name], is_first, moments)
 
     def encode_both(
         self, params: Tree, observation: Tree, hidden_states: Tree, is_first: Any = None
     ) -> tuple[jax.Array, jax.Array, Tree]:
-        """Returns the actor's features, the critic's, and the hidden_states after them."""
-        roles = {self.encoder_of(role): role for role in ROLES}
-        encoded = {
-            n: self.encode(params, r, observation, hidden_states, is_first)
-            for n, r in roles.items()
-        }
-        for_actor, for_critic = (encoded[self.encoder_of(role)][0] for role in ROLES)
-        return for_actor, for_critic, {name: memory for name, (_, memory) in encoded.items()}
+        """Returns the actor's features, the critic's, and the hidden states after them."""
+        features, after = {}, {}
+        for name, role in {self.encoder_of(role): role for role in ROLES}.items():
+            features[name], after[name] = self.encode(
+                params, role, observation, hidden_states, is_first
+            )
+        return features[self.encoder_of("actor")], features[self.encoder_of("critic")], after
 
     def distribution(self, params: Tree, features: jax.Array, observation: Tree) -> Any:
         legal = self.legal_actions(observation)
@@ -119,11 +124,11 @@ class ActorCritic(Agent):
         return self.layout.flat(jnp.exp(policy.log_p))
 
     def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
-        moments = {name: params[name] for name in params if name.endswith("_moments")}
+        shared = {STATISTICS: params[STATISTICS]} if STATISTICS in params else {}
         return {
             role: (
                 Standalone(encoder=self.encoder, head=getattr(self, role)),
-                {"encoder": params[self.encoder_of(role)], "head": params[role], **moments},
+                {"encoder": params[self.encoder_of(role)], "head": params[role], **shared},
             )
             for role in ROLES
         }

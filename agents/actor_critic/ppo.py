@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from agents import spaces
 from agents.actor_critic.base import ActorCritic
 from agents.agent import AgentState, Metrics, Mode, register_agent
-from agents.components import normalization
+from agents.components import normalization, statistics
 from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule, value_at
+from agents.components.statistics import OBSERVATIONS, RETURNS
 from agents.errors import InputError
 from agents.networks import MLP, Network, ValueNetwork, choose_network
 from agents.networks.heads import PolicyHead
+from agents.networks.normalizers import VectorNormalizer
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
 from agents.settings import (
     Count,
@@ -115,33 +117,31 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     def critic(self) -> Network:
         return ValueNetwork(hidden_sizes=(), output_gain=1.0)
 
+    @property
+    def normalizer(self) -> VectorNormalizer | None:
+        return VectorNormalizer(clip=self.observation_clip) if self.normalize_observations else None
+
     def init_params(self, key: jax.Array) -> Tree:
         params = self.init_networks(key)
-        if self.normalize_observations:
-            space, stack_size = self.observation_space, self.stack_size
-            params["observation_moments"] = normalization.no_observation_moments(space, stack_size)
         if self.normalize_rewards:
-            params["return_moments"] = normalization.no_moments()
+            params = statistics.put(params, RETURNS, normalization.no_moments())
         return params
 
     def init_state(self, params: Tree) -> AgentState:
-        return AgentState(
-            params, optimizer_state=self.optimizer.init(_weights(params)), counters={}
-        )
+        return AgentState(params, optimizer_state=self.optimizer.init(params), counters={})
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(self.initial_hidden_states(num_envs), jnp.zeros(num_envs))
 
     def normalize(self, params: Tree, observation: Tree) -> Tree:
-        if not self.normalize_observations:
+        if self.normalizer is None:
             return observation
-        moments, clip = params["observation_moments"], self.observation_clip
-        return normalization.normalize(self.observation_space, moments, observation, clip)
+        moments = statistics.get(params, OBSERVATIONS)
+        return self.normalizer.normalize(self.observation_space, moments, observation)
 
     def evaluate(self, params: Tree, observation: Tree, hidden_states: Tree) -> tuple[Tree, ...]:
-        """Returns the distribution, the value and the next hidden_states for raw observations."""
-        inputs = self.normalize(params, observation)
-        for_actor, for_critic, hidden_states = self.encode_both(params, inputs, hidden_states)
+        """Returns the action distribution, the value and the next hidden states."""
+        for_actor, for_critic, hidden_states = self.encode_both(params, observation, hidden_states)
         policy = self.distribution(params, for_actor, observation)
         return policy, self.apply_critic(params, for_critic)[:, 0], hidden_states
 
@@ -167,35 +167,26 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
         policy, value, _ = self.evaluate(params, observation, carry.memories)
         if self.normalize_rewards:
-            value *= normalization.deviation(params["return_moments"])
+            value *= normalization.deviation(statistics.get(params, RETURNS))
         chances = {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
         return {"value": value, **chances}
 
-    def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
-        return {
-            role: (network.clone(observation_clip=self.observation_clip), own)
-            for role, (network, own) in super().networks(params).items()
-        }
-
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
-        """The examples keep the scale at which they were acted on, while the moments move on."""
-        old, new = state.params, dict(state.params)
-
-        def value_after(step: Step) -> jax.Array:
-            hidden_states = self.evaluate(old, step.observation, step.extras.carry.memories)[2]
-            return jnp.asarray(self.evaluate(old, step.next_observation, hidden_states)[1])
-
-        after = next_values(rollout, rollout.extras.value, value_after)
+        """The examples keep the scale at which they were acted on, while the statistics move on."""
+        old = state.params
+        new = self.encoder.update_statistics(old, rollout.observation)
         if self.normalize_rewards:
             returns = self.observe(rollout.extras.carry, rollout.reward).discounted_return
-            new["return_moments"] = normalization.add_samples(old["return_moments"], returns)
-            rollout = rollout._replace(
-                reward=normalization.scale(new["return_moments"], rollout.reward)
-            )
-        if self.normalize_observations:
-            new["observation_moments"] = normalization.add_observations(
-                self.observation_space, old["observation_moments"], rollout.observation
-            )
+            moments = normalization.add_samples(statistics.get(old, RETURNS), returns)
+            new = statistics.put(new, RETURNS, moments)
+            rollout = rollout._replace(reward=normalization.scale(moments, rollout.reward))
+
+        def value_after(step: Step) -> jax.Array:
+            _, _, hidden_states = self.evaluate(old, step.observation, step.extras.carry.memories)
+            _, value, _ = self.evaluate(old, step.next_observation, hidden_states)
+            return jnp.asarray(value)
+
+        after = next_values(rollout, rollout.extras.value, value_after)
         examples = Examples(
             observation=self.normalize(old, rollout.observation),
             is_first=jnp.roll(rollout.terminated | rollout.truncated, 1, 0).at[0].set(False),
@@ -214,6 +205,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - radius, 1 + radius) * advantage)
 
     def loss(self, params: Tree, batch: Examples, step: jax.Array) -> tuple[jax.Array, Metrics]:
+        # The examples are normalised already.
+        params = statistics.weights_of(params)
         hidden_states = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
         features = self.encode_both(params, batch.observation, hidden_states, batch.is_first)[:2]
         features, batch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (features, batch))
@@ -238,17 +231,12 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
-        weights = _weights(state.params)
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(weights, batch, step)
-        weights, optimizer_state, norm = self.optimizer.apply(
-            weights, gradients, state.optimizer_state, step, self.max_gradient_norm
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, batch, step)
+        params, optimizer_state, norm = self.optimizer.apply(
+            state.params, gradients, state.optimizer_state, step, self.max_gradient_norm
         )
-        state = state._replace(params={**state.params, **weights}, optimizer_state=optimizer_state)
+        state = state._replace(params=params, optimizer_state=optimizer_state)
         return state, None, {**metrics, "gradient_norm": norm}
 
     def should_stop_early(self, metrics: Metrics) -> jax.Array | None:
         return None if self.target_kl is None else metrics["kl"] > 1.5 * self.target_kl
-
-
-def _weights(params: Tree) -> Tree:
-    return {name: part for name, part in params.items() if not name.endswith("_moments")}

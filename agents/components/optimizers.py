@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from agents.components.schedules import Schedule, value_at
+from agents.components.statistics import weights_of, with_weights
 from agents.settings import Fixed, NonNegative, Positive, Range, Settings, Traced, configurable
 from replay_memory.records import Tree, cast_like
 
@@ -22,7 +23,7 @@ class Optimizer(Settings, abc.ABC):
         """Returns the optax transformation at one rate."""
 
     def init(self, params: Tree) -> optax.OptState:
-        return self.transformation(0.0).init(params)
+        return self.transformation(0.0).init(weights_of(params))
 
     def apply(
         self,
@@ -32,7 +33,11 @@ class Optimizer(Settings, abc.ABC):
         step: jax.Array,
         max_gradient_norm: float | None = None,
     ) -> tuple[Tree, optax.OptState, jax.Array]:
-        """Takes one step. Returns the parameters, the state and the norm before clipping."""
+        """Takes one step. Returns the parameters, the state and the norm before clipping.
+
+        It leaves `params["statistics"]` as it is.
+        """
+        weights, gradients = weights_of(params), weights_of(gradients)
         # The barrier keeps XLA from storing the squares in order to share them with the optimizer.
         leaves = [jax.lax.optimization_barrier(leaf) for leaf in jax.tree.leaves(gradients)]
         norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in leaves))
@@ -40,8 +45,9 @@ class Optimizer(Settings, abc.ABC):
             scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
             gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
         transformation = self.transformation(value_at(self.learning_rate, step))
-        updates, new_state = transformation.update(gradients, state, params)
-        return optax.apply_updates(params, updates), cast_like(state, new_state), norm
+        updates, new_state = transformation.update(gradients, state, weights)
+        params = with_weights(params, optax.apply_updates(weights, updates))
+        return params, cast_like(state, new_state), norm
 
 
 @configurable

@@ -43,12 +43,9 @@ class Cloning(Settings):
     ) -> jax.Array:
         """`batch` is sequences, each of which starts from a hidden state of zeros."""
         assert batch.history is not None
-        observation, is_first = batch.history[:2]
-        inputs, hidden_states = (
-            agent.normalize(params, observation),
-            agent.initial_hidden_states(len(is_first)),
-        )
-        features, _ = agent.encode(params, "actor", inputs, hidden_states, is_first)
+        observation, is_first = batch.history.observation, batch.history.is_first
+        hidden_states = agent.initial_hidden_states(len(is_first))
+        features, _ = agent.encode(params, "actor", observation, hidden_states, is_first)
         policy = agent.distribution(params, jax.lax.collapse(features, 0, 2), batch.observation)
         continuous, discrete = agent.layout.split(batch.action)
         loss = jnp.zeros(())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,11 +27,30 @@ from replay_memory.records import Tree
 _LONGEST_HORIZON = 1_000
 
 
+class WrapperState(NamedTuple):
+    """The inner agent's `AgentState`, field by field, and then what is learnt beside it."""
+
+    params: Tree
+    target_params: Tree
+    optimizer_state: Tree
+    counters: Tree
+    signals: dict[str, Tree]
+    cloning_optimizer: Tree
+    demonstrations: RingState | None
+
+    @property
+    def inner(self) -> AgentState:
+        return AgentState(self.params, self.target_params, self.optimizer_state, self.counters)
+
+    def with_inner(self, inner: AgentState) -> "WrapperState":
+        return self._replace(**inner._asdict())
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Wrapper(Agent):
     """Acts as `agent` does, with its parameters, and has it learn from the sum of the signals.
 
-    All else that is learnt lies in the state's counters, so a policy file holds only the agent.
+    All else that is learnt lies beside the parameters, so a policy file holds only the agent.
     With no signal it only clones. The last three fields describe what `demonstrations` held.
     """
 
@@ -95,25 +114,23 @@ class Wrapper(Agent):
     def init_params(self, key: jax.Array) -> Tree:
         return self.agent.init_params(key)
 
-    def init_state(self, params: Tree) -> AgentState:
+    def init_state(self, params: Tree) -> Any:
         return self.init(jax.random.key(0), params)
 
-    def init(self, key: jax.Array, params: Tree = None) -> AgentState:
-        """The ring of demonstrations, `counters["expert"]`, is still empty."""
-        state = self.agent.init(key, params)
-        example = self.experience(state.params, self._blank_step(self.stack_size))
-        counters = {
-            "agent": state.counters,
-            "signals": {
-                signal.name: signal.init(jax.random.fold_in(key, 1 << 31 | index), example)
-                for index, signal in enumerate(self.reward_signals)
-            },
-            "expert": self.expert_ring.init(self._blank_step(1)) if self.imitates else None,
+    def init(self, key: jax.Array, params: Tree = None) -> Any:
+        """Returns a `WrapperState`, whose ring of demonstrations is still empty."""
+        inner = self.agent.init(key, params)
+        example = self.experience(inner.params, self._blank_step(self.stack_size))
+        signals = {
+            signal.name: signal.init(jax.random.fold_in(key, 1 << 31 | index), example)
+            for index, signal in enumerate(self.reward_signals)
         }
+        cloning_optimizer = None
         if self.cloning:
             assert isinstance(self.agent, ActorCritic)
-            counters["cloning"] = self.cloning.init(self.agent, state.params)
-        return state._replace(counters=counters)
+            cloning_optimizer = self.cloning.init(self.agent, inner.params)
+        demonstrations = self.expert_ring.init(self._blank_step(1)) if self.imitates else None
+        return WrapperState(*inner, signals, cloning_optimizer, demonstrations)
 
     def init_carry(self, num_envs: int) -> Tree:
         return self.agent.init_carry(num_envs)
@@ -125,15 +142,9 @@ class Wrapper(Agent):
         strength = sum(s.strength for s in self.reward_signals if isinstance(s, Extrinsic))
         return self.agent.observe(carry, strength * reward)
 
-    def update(self, state: AgentState, batch: Any, key: jax.Array, step: jax.Array) -> Any:
-        own, priorities, metrics = self.agent.update(self.inner(state), batch, key, step)
-        return self.with_inner(state, own), priorities, metrics
-
-    def inner(self, state: AgentState) -> AgentState:
-        return state._replace(counters=state.counters["agent"])
-
-    def with_inner(self, state: AgentState, own: AgentState) -> AgentState:
-        return own._replace(counters={**state.counters, "agent": own.counters})
+    def update(self, state: Any, batch: Any, key: jax.Array, step: jax.Array) -> Any:
+        inner, priorities, metrics = self.agent.update(state.inner, batch, key, step)
+        return state.with_inner(inner), priorities, metrics
 
     def experience(self, params: Tree, steps: Step) -> Experience:
         def read(observation: Tree) -> Tree:
@@ -148,12 +159,12 @@ class Wrapper(Agent):
         now, after = read(steps.observation), read(steps.next_observation)
         return Experience(now, action, after, steps.reward, steps.terminated)
 
-    def rewards(self, state: AgentState, steps: Step) -> jax.Array:
+    def rewards(self, state: WrapperState, steps: Step) -> jax.Array:
         """Returns the reward to learn from. A termination is paid all that would follow it."""
         batch, total = self.experience(state.params, steps), jnp.zeros_like(steps.reward)
         horizon = self.agent.gamma / jnp.maximum(1 - self.agent.gamma, 1 / _LONGEST_HORIZON)
         for signal in self.reward_signals:
-            own = state.counters["signals"][signal.name]
+            own = state.signals[signal.name]
             rewards = signal.reward(own, batch)
             later = horizon * signal.reward_after_ending(own, batch, rewards)
             total += signal.strength * (rewards + steps.terminated * later)
@@ -208,7 +219,7 @@ class WrapperMemory(Memory):
     def learn(
         self,
         agent: Any,
-        state: AgentState,
+        state: Any,
         ring: Ring,
         ring_state: RingState,
         key: jax.Array,
@@ -220,7 +231,7 @@ class WrapperMemory(Memory):
         if agent.reward_signals:
             rewards = functools.partial(agent.rewards, state)
             own = self.inner.learn(
-                agent.agent, agent.inner(state), ring, ring_state, own_key, step, rewards
+                agent.agent, state.inner, ring, ring_state, own_key, step, rewards
             )
 
             def train(signals: Tree, key: jax.Array) -> tuple[Tree, Metrics]:
@@ -229,19 +240,18 @@ class WrapperMemory(Memory):
                 steps = views.steps(ring, ring_state, chosen.row, chosen.column)
                 return _train_signals(agent, state, signals, steps, key)
 
-            signals, sums = repeat(train, own.updates, state.counters["signals"], signal_key)
-            learnt = agent.with_inner(state, own.state)
-            learnt = learnt._replace(counters={**learnt.counters, "signals": signals})
+            signals, sums = repeat(train, own.updates, state.signals, signal_key)
+            learnt = state.with_inner(own.state)._replace(signals=signals)
             output = own._replace(state=learnt, metrics=own.metrics | means(sums, own.updates))
         return _clone(agent, output, batch_size, cloning_key, step) if agent.cloning else output
 
 
 def _train_signals(
-    agent: Wrapper, state: AgentState, signals: Tree, steps: Step, key: jax.Array
+    agent: Wrapper, state: WrapperState, signals: Tree, steps: Step, key: jax.Array
 ) -> tuple[Tree, Metrics]:
     draw_key, key = jax.random.split(key)
     batch = expert = agent.experience(state.params, steps)
-    if rows := state.counters["expert"]:
+    if rows := state.demonstrations:
         row, column, _ = sampling.uniform(agent.expert_ring, rows, draw_key, len(steps.reward))
         expert = agent.experience(state.params, views.steps(agent.expert_ring, rows, row, column))
     updated, metrics = {}, Metrics()
@@ -256,17 +266,17 @@ def _train_signals(
 def _clone(
     agent: Any, output: LearnerOutput, batch_size: int, key: jax.Array, step: jax.Array
 ) -> LearnerOutput:
-    state, counters = output.state, output.state.counters
-    expert = agent.expert_ring, counters["expert"], agent.expert_steps
+    state: Any = output.state
+    expert = agent.expert_ring, state.demonstrations, agent.expert_steps
     params, own, loss, count = agent.cloning.learn(
-        agent.agent, state.params, counters["cloning"], expert, batch_size, key, step
+        agent.agent, state.params, state.cloning_optimizer, expert, batch_size, key, step
     )
     updates = output.updates if agent.reward_signals else count
     numbers = {"cloning_loss": loss, "cloning_rate": agent.cloning.rate(agent.agent, step)}
     # Each counts once for every update, as the agent's own metrics do.
     totals = {name: updates * value for name, value in numbers.items()}
     return output._replace(
-        state=state._replace(params=params, counters={**counters, "cloning": own}),
+        state=state._replace(params=params, cloning_optimizer=own),
         metrics=output.metrics | means(totals, updates),
         updates=updates,
     )

@@ -1,29 +1,22 @@
 """How a game with several players looks to the loop: as one environment.
 
-Its action is a Dict by player. Its observation holds each player's own, and four vectors with an
-entry for each player in sorted order: who acts next, and the last step's rewards and endings.
+Its action is a Dict by player. Its observation holds each player's own, and three vectors with an
+entry for each player in sorted order: who acts next, and the last step's two kinds of ending. Its
+rewards are in that order too.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-from gymnasium.spaces import Box, Dict, MultiBinary, Space
+from gymnasium.spaces import Dict, MultiBinary, Space
 
-PLAYERS, ACTS, REWARDS, TERMINATED, TRUNCATED = _KEYS = (
-    "players",
-    "acts",
-    "rewards",
-    "terminated",
-    "truncated",
-)
+PLAYERS, ACTS, TERMINATED, TRUNCATED = _KEYS = ("players", "acts", "terminated", "truncated")
 
 
-def observation_space(by_player: Mapping[str, Space[Any]]) -> Dict:
-    count = len(by_player)
-    flags = {key: MultiBinary(count) for key in (ACTS, TERMINATED, TRUNCATED)}
-    return Dict({PLAYERS: Dict(dict(by_player)), REWARDS: Box(-np.inf, np.inf, (count,)), **flags})
+def observation_space(own: Mapping[str, Space[Any]]) -> Dict:
+    flags = {key: MultiBinary(len(own)) for key in (ACTS, TERMINATED, TRUNCATED)}
+    return Dict({PLAYERS: Dict(dict(own)), **flags})
 
 
 def is_game(space: Space[Any]) -> bool:
@@ -39,3 +32,13 @@ def player_name(identifier: Any) -> str:
 def keyed(name: str, player: str) -> str:
     """Returns the key of one player's number in the logs."""
     return f"{name}/{player}"
+
+
+def by_player(name: str, records: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
+    """Collects each player's values of one number, from records whose keys are `keyed`."""
+    prefix, found = keyed(name, ""), dict[str, list[float]]()
+    for record in records:
+        for key, value in record.items():
+            if key.startswith(prefix):
+                found.setdefault(key.removeprefix(prefix), []).append(value)
+    return dict(sorted(found.items()))

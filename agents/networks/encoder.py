@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Space
 
+from agents.components import statistics
+from agents.components.statistics import OBSERVATIONS
 from agents.networks import observations
 from agents.networks.dense import Dense
+from agents.networks.normalizers import Normalizer
 from agents.networks.torsos import features
 from replay_memory.records import Tree
 from replay_memory.views import zero_where
@@ -17,14 +20,15 @@ Cell = Literal["lstm", "gru"]
 
 
 class Encoder(nn.Module, kw_only=True):
-    """A torso and, with `cell`, a recurrent layer whose output joins the torso's features.
+    """The stack below every head: an optional normalizer, a torso, and an optional recurrent cell.
 
-    The hidden is one [batch, size] array, or None without a cell.
+    The cell's output joins the torso's features. Its hidden state is one [batch, size] array.
     """
 
     torso: observations.Network
     observation_space: Space[Any]
     stack_size: int
+    normalizer: Normalizer | None = None
     cell: Cell | None = None
     memory_size: int = 0
 
@@ -33,34 +37,73 @@ class Encoder(nn.Module, kw_only=True):
         size = self.memory_size * (2 if self.cell == "lstm" else 1)
         return jnp.zeros((batch_size, size)) if self.cell else None
 
+    @nn.nowrap
+    def with_statistics(self, params: Tree) -> Tree:
+        """Returns an agent's parameters with the normalizer's first statistics, if there is one."""
+        if self.normalizer is None:
+            return params
+        moments = self.normalizer.init(self.observation_space, self.stack_size)
+        return statistics.put(params, OBSERVATIONS, moments)
+
+    @nn.nowrap
+    def update_statistics(self, params: Tree, rollout: Tree) -> Tree:
+        """Returns the parameters once the normalizer has taken in [time, env] observations."""
+        if self.normalizer is None:
+            return params
+        before = statistics.get(params, OBSERVATIONS)
+        moments = self.normalizer.add(self.observation_space, self.stack_size, before, rollout)
+        return statistics.put(params, OBSERVATIONS, moments)
+
     @nn.compact
     def __call__(
-        self, observation: Tree, hidden: Any, is_first: jax.Array | None = None
+        self, observation: Tree, hidden: Any, is_first: Any = None, moments: Tree = None
     ) -> tuple[jax.Array, Any]:
-        """Returns the features and the hidden after them.
+        return self.encode(observation, hidden, is_first, moments)
+
+    @nn.nowrap
+    def encode(
+        self,
+        observation: Tree,
+        hidden: Any = None,
+        is_first: jax.Array | None = None,
+        moments: Tree = None,
+        **torso_options: Any,
+    ) -> tuple[jax.Array, Any]:
+        """Returns the features and the hidden state after them, from inside a compact method.
 
         With `is_first`, the observation and both results have a time axis after the batch axis.
+        `moments` are the observations' statistics. Without them, nothing is standardised.
         """
+        space, stack_size = self.observation_space, self.stack_size
         if is_first is not None:
             observation = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), observation)
-        inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
-        x = features(self.torso, inputs)
+        if self.normalizer and moments:
+            inputs = self.normalizer.inputs(space, stack_size, moments, observation)
+        else:
+            inputs = observations.preprocess(space, stack_size, observation)
+        x = features(self.torso, inputs, **torso_options)
         x = x if is_first is None else x.reshape(*is_first.shape, -1)
-        if self.cell is None:
-            return x, None
+        return self._recur(x, hidden, is_first) if self.cell else (x, None)
+
+    @nn.nowrap
+    def _recur(
+        self, x: jax.Array, hidden: jax.Array, is_first: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
         advance, gates = (_lstm, 4) if self.cell == "lstm" else (_gru, 3)
-        shape = (self.memory_size, gates * self.memory_size)
-        drive = Dense(shape[1], name="cell_input")(x)
-        kernel = self.param("cell_kernel", nn.initializers.orthogonal(), shape)
+        width = gates * self.memory_size
+        drive = Dense(width, name="cell_input")(x)
+        kernel = self.param("cell_kernel", nn.initializers.orthogonal(), (self.memory_size, width))
 
         def step(hidden: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> Tree:
-            return (advance(kernel, zero_where(inputs[1], hidden), inputs[0]),) * 2
+            drive, is_first = inputs
+            hidden = advance(kernel, zero_where(is_first, hidden), drive)
+            return hidden, hidden
 
         if is_first is None:
             hidden = advance(kernel, hidden, drive)
         else:
-            hidden = jax.lax.scan(step, hidden, (drive.swapaxes(0, 1), is_first.T))[1]
-            hidden = hidden.swapaxes(0, 1)
+            _, by_time = jax.lax.scan(step, hidden, (drive.swapaxes(0, 1), is_first.T))
+            hidden = by_time.swapaxes(0, 1)
         return jnp.concatenate([x, hidden[..., -self.memory_size :]], -1), hidden
 
 

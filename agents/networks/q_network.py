@@ -6,12 +6,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Space
 
-from agents.components import normalization
-from agents.networks import observations
+from agents.components import statistics
+from agents.components.statistics import OBSERVATIONS
 from agents.networks.dense import Dense, product
-from agents.networks.torsos import INITIALIZERS, Torso, features
+from agents.networks.encoder import Encoder
+from agents.networks.torsos import INITIALIZERS, Torso
 from replay_memory.records import Tree
 
 
@@ -45,26 +45,22 @@ class NoisyDense(nn.Module):
         return y + (product(x * noise[:inputs], kernel_sigma) + bias_sigma) * noise[inputs:]
 
 
-class QNetwork(nn.Module, kw_only=True):
-    """Maps observations to [batch, action, output].
+class QNetwork(Encoder, kw_only=True):
+    """An encoder with its head, from observations to [batch, action, output].
 
     With `fractions` of shape [batch, n], the outputs are those n quantiles of the return
-    (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso. With
-    `normalize_observations`, the torso's inputs are standardised by the agent's `input_moments`.
+    (Dabney et al. 2018). Dueling is that of Wang et al. 2016, with one shared torso. It extends
+    `Encoder`, and does not hold one, because noise and fractions reach into the torso's layers.
     """
 
-    torso: observations.Network
-    observation_space: Space[Any]
-    stack_size: int
     num_actions: int
     num_outputs: int = 1
     dueling: bool = False
     noise_scale: float | None = None
     embedding_dim: int = 64
-    normalize_observations: bool = False
 
     @nn.compact
-    def __call__(self, observation: Tree, fractions: jax.Array | None = None) -> jax.Array:
+    def __call__(self, observation: Tree, fractions: jax.Array | None = None) -> jax.Array:  # type: ignore[override]
         torso = self.torso
         init = torso.kernel_init if isinstance(torso, Torso) else INITIALIZERS["xavier_uniform"]
         dense: Any = Dense
@@ -77,12 +73,12 @@ class QNetwork(nn.Module, kw_only=True):
             embedding = Dense(x.shape[-1], kernel_init=init, name="embedding", parent=self)
             return x[:, None] * nn.relu(embedding(cosines))
 
-        inputs = observations.preprocess(self.observation_space, self.stack_size, observation)
-        if self.normalize_observations:
-            blank = jax.tree.map(lambda x: normalization.no_moments(x.shape[1:]), inputs)
-            moments = jax.lax.stop_gradient(self.param("input_moments", lambda _: blank))
-            inputs = jax.tree.map(normalization.standardize, inputs, moments)
-        x = features(torso, inputs, dense, None if fractions is None else embed_fractions)
+        x, _ = self.encode(
+            observation,
+            moments=statistics.get(self.variables.get("params", {}), OBSERVATIONS),
+            dense=dense,
+            condition=None if fractions is None else embed_fractions,
+        )
 
         def head(actions: int, name: str) -> jax.Array:
             width, has_bias = actions * self.num_outputs, getattr(torso, "head_has_bias", True)

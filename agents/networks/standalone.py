@@ -6,8 +6,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.components import normalization
+from agents.components import normalization, statistics
 from agents.components.actions import ActionLayout
+from agents.components.statistics import OBSERVATIONS, RETURNS
 from agents.errors import InputError
 from agents.networks.encoder import Encoder
 from agents.networks.heads import Critics, PolicyHead
@@ -17,27 +18,24 @@ from replay_memory.records import Tree
 class Standalone(nn.Module, kw_only=True):
     """Gives an actor's best action, V(observation), or each critic's Q(observation, action).
 
-    A recurrent one returns its memory as well, and takes it back as `memory`.
+    A recurrent one returns its hidden state as well, and takes it back as `memory`.
     """
 
     encoder: Encoder
     head: nn.Module
-    observation_clip: float = normalization.DEFAULT_CLIP
 
     def __call__(self, observation: Tree, action: Tree = None, memory: Any = None) -> Tree:
         encoder, params = self.encoder, self.variables["params"]
         legal = spaces.legal_actions(encoder.observation_space, encoder.stack_size, observation)
-        if moments := params.get("observation_moments"):
-            space, clip = encoder.observation_space, self.observation_clip
-            observation = normalization.normalize(space, moments, observation, clip)
         if memory is None:
             memory = encoder.initial_hidden_state(spaces.batch_size(observation))
-        features, memory = encoder(observation, memory)
+        features, memory = encoder(
+            observation, memory, moments=statistics.get(params, OBSERVATIONS)
+        )
         if isinstance(head := self.head, PolicyHead):
             best = head(features, legal).mode()
-            best = (
-                best if head.std == "free" else best._replace(continuous=jnp.tanh(best.continuous))
-            )
+            if head.std != "free":
+                best = best._replace(continuous=jnp.tanh(best.continuous))
             tree = ActionLayout(head.action_space).join(best)
             output = spaces.to_environment(head.action_space, tree)
         elif isinstance(head, Critics):
@@ -47,6 +45,6 @@ class Standalone(nn.Module, kw_only=True):
             continuous, discrete = layout.split(spaces.from_environment(head.action_space, action))
             output = head(features, continuous, layout.one_hot(discrete)).mean(-1)
         else:
-            moments = params.get("return_moments")
+            moments = statistics.get(params, RETURNS)
             output = head(features) * (normalization.deviation(moments) if moments else 1.0)
         return (output, memory) if encoder.cell else output

@@ -66,7 +66,7 @@ def rebuild(data: Any) -> Any:
     fields = {name: rebuild(value) for name, value in data["fields"].items()}
     if "space" in data:
         return _rebuild_space(data["space"], fields)
-    cls = _find_class(data["class"], data.get("module"))
+    cls = find_class(data["class"], data.get("module"))
     if unknown := sorted(set(fields) - set(annotations(cls))):
         raise InputError(f"{cls.__name__} no longer has the stored fields {', '.join(unknown)}.")
     return cls(**fields)
@@ -96,7 +96,7 @@ def _subclasses(cls: type[object]) -> Iterator[type]:
         yield from _subclasses(subclass)
 
 
-def _find_class(name: str, module: str | None) -> type:
+def find_class(name: str, module: str | None) -> type:
     found = [
         cls
         for base in (Settings, Network)

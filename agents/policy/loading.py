@@ -2,11 +2,11 @@
 
 import os
 
+from agents.agent import Agent
 from agents.errors import notice
-from agents.multi_agent.team.policy import TeamPolicy
-from agents.multi_agent.team.team import Team
-from agents.policy import description, tensor_file
-from agents.policy.policy import Policy, fit_params, policy_path
+from agents.policy import description, tensor_file, version_1
+from agents.policy.policy import Policy, create_policy, fit_params, params_template, policy_path
+from replay_memory.records import Tree
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -14,13 +14,16 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     path = policy_path(path)
     contents = tensor_file.read(path, "policy", verify=False)
     try:
-        agent = description.rebuild(contents.header["agent"])
+        described = contents.header["agent"]
+        agent = description.rebuild(
+            version_1.agent(described) if contents.version == 1 else described
+        )
     except Exception:
         # A description that cannot be built may be a damaged one.
         tensor_file.check(path, contents)
         raise
     # A renamed layer fails the checksum too, but its name is the better explanation.
-    params = fit_params(agent, contents.arrays, f"The parameters in {path}")
+    params = params_from(contents, agent, f"The parameters in {path}")
     tensor_file.check(path, contents)
     origin = contents.header["origin"]
     for wrapper in origin.get("unsaved_wrappers", ()):
@@ -29,4 +32,13 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
             "If that normalised the observations, the policy now sees other inputs. Train without "
             "it, with the agent's normalize_observations."
         )
-    return (TeamPolicy if isinstance(agent, Team) else Policy)(agent, params, origin)
+    return create_policy(agent, params, origin)
+
+
+def params_from(contents: tensor_file.Contents, agent: Agent, source: str) -> Tree:
+    """Returns a policy file's arrays as an agent's parameters. `source` begins any error."""
+    arrays = contents.arrays
+    if contents.version == 1:
+        wanted = tensor_file.flatten(params_template(agent))
+        arrays = version_1.moved(arrays, wanted, version_1.MOVED_PARAMETERS)
+    return fit_params(agent, arrays, source)

@@ -10,7 +10,7 @@ import numpy as np
 
 from agents.networks import Network
 from agents.networks.observations import init_params
-from agents.policy import description, tensor_file
+from agents.policy import description, tensor_file, version_1
 from replay_memory.records import Tree
 
 _KIND = "model"
@@ -48,11 +48,21 @@ class Model:
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Loads what `Model.save` wrote. No code runs from the file."""
-    header, arrays, _ = tensor_file.read(Path(path).expanduser(), _KIND)
-    params = tensor_file.unflatten(header["layout"], arrays)
-    return Model(description.rebuild(header["network"]), params)
+    contents = tensor_file.read(Path(path).expanduser(), _KIND)
+    network = contents.header["network"]
+    params = tensor_file.unflatten(_with_tuples(contents.header["layout"]), contents.arrays)
+    if contents.version == 1:
+        network, params = version_1.model(network, params)
+    return Model(description.rebuild(network), params)
 
 
 def _layout(params: Tree) -> Tree:
     """Paths alone would lose the tree's tuples and empty dicts."""
     return jax.tree.map(lambda _: 0, params)
+
+
+def _with_tuples(layout: Any) -> Any:
+    """JSON has turned each tuple into a list."""
+    if isinstance(layout, dict):
+        return {name: _with_tuples(part) for name, part in layout.items()}
+    return tuple(map(_with_tuples, layout)) if isinstance(layout, list) else layout

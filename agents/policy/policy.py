@@ -96,6 +96,14 @@ class Policy:
         path.parent.mkdir(parents=True, exist_ok=True)
         save_policy(path, self.agent, params, self.origin)
 
+    def of_player(self, name: str | None) -> "Policy":
+        """Returns the policy that a command's --player chooses."""
+        if name is not None:
+            raise InputError(
+                "This policy is not a team's, so it has no players. Leave out --player."
+            )
+        return self
+
     def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
         stack, carry, is_batch = self._prepare(observation, action_mask)
         readouts = self._compiled_readouts(self.params, carry, stack)
@@ -125,6 +133,12 @@ class Policy:
         )
 
 
+@functools.singledispatch
+def create_policy(agent: Agent, params: Tree, origin: dict[str, Any]) -> Policy:
+    """Returns the kind of policy that is registered for the agent's class."""
+    return Policy(agent, params, origin)
+
+
 def _act(
     agent: Agent, params: Tree, carry: Tree, stack: Tree, key: jax.Array, mode: Mode
 ) -> tuple[Tree, Tree, jax.Array]:
@@ -139,13 +153,13 @@ def _unbatch(tree: Tree, is_batch: bool) -> Tree:
 
 
 @functools.lru_cache(maxsize=8)
-def _template(agent: Agent) -> Tree:
+def params_template(agent: Agent) -> Tree:
     return jax.eval_shape(lambda: agent.init_params(jax.random.key(0)))
 
 
 def fit_params(agent: Agent, arrays: dict[str, Any], source: str) -> Tree:
     """Returns arrays keyed by path as the agent's parameters, or names the layers that misfit."""
-    template = _template(agent)
+    template = params_template(agent)
     if misfits := tensor_file.misfits(template, arrays):
         listed = misfits if len(misfits) <= 8 else [*misfits[:8], f"and {len(misfits) - 8} more"]
         raise InputError(

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from agents.errors import InputError
 from replay_memory.records import Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL_SUFFIX = ".partial"
 _METADATA_KEY = "levodopa"
 
@@ -34,6 +34,10 @@ class Contents(NamedTuple):
     header: dict[str, Any]
     arrays: Arrays
     checksum: str
+
+    @property
+    def version(self) -> int:
+        return int(self.header["format_version"])
 
 
 def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> dict[str, Any]:

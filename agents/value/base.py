@@ -68,7 +68,7 @@ class ValueAgent(Agent):
 
     def init_params(self, key: jax.Array) -> Tree:
         observation = spaces.zeros(self.observation_space, 1, self.stack_size)
-        return init_params(self.q_network, key, observation)
+        return self.q_network.with_statistics(init_params(self.q_network, key, observation))
 
     def predict(self, params: Tree, observation: Tree, key: jax.Array | None) -> Tree:
         """Returns what is learnt for each action, with leaves [batch, action, ...].

@@ -7,10 +7,9 @@ import jax
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
-from agents.components.normalization import add_recent
 from agents.components.optimizers import Optimizer, RAdam
 from agents.networks import MLP, Network, QNetwork
-from agents.networks.observations import preprocess
+from agents.networks.normalizers import RecentNormalizer
 from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
 from agents.settings import (
     Count,
@@ -61,7 +60,8 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
 
     @property
     def q_network(self) -> QNetwork:
-        return super().q_network.clone(normalize_observations=self.normalize_observations)
+        normalizer = RecentNormalizer() if self.normalize_observations else None
+        return super().q_network.clone(normalizer=normalizer)
 
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, optimizer_state=self.optimizer.init(params), counters={})
@@ -80,17 +80,8 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         target = lambda_returns(scaled, after, self.gamma, self.q_lambda)
         examples = Examples(rollout.observation, rollout.action, target)
         examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
-        if self.normalize_observations:
-            moments = self._moments_after(state.params["input_moments"], rollout)
-            state = state._replace(params={**state.params, "input_moments": moments})
-        return state, examples
-
-    def _moments_after(self, moments: Tree, rollout: Step) -> Tree:
-        # Neighbouring steps are alike, and on images, reading them all takes a quarter of the time.
-        stride = max(1, len(rollout.reward) // 16)
-        seen = jax.tree.map(lambda x: jax.lax.collapse(x[::stride], 0, 2), rollout.observation)
-        inputs = preprocess(self.observation_space, self.stack_size, seen)
-        return jax.tree.map(lambda x, own: add_recent(own, x, stride), inputs, moments)
+        params = self.q_network.update_statistics(state.params, rollout.observation)
+        return state._replace(params=params), examples
 
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array

@@ -213,7 +213,8 @@ class Loop:
     def first_timestep(self, frame: Tree) -> TimeStep:
         """Returns what the environments would give had they just ended, with no reward."""
         ended = jnp.ones(self.num_envs, bool)
-        return TimeStep(jnp.zeros(self.num_envs), ended, ended, frame, frame)
+        reward = jnp.zeros((self.num_envs, *self.agent.reward_shape))
+        return TimeStep(reward, ended, ended, frame, frame)
 
     def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
         agent, counter, timestep = self.agent, clock.at_start(), self.first_timestep(frame)
@@ -245,8 +246,7 @@ class Loop:
         return Pending(stack, carry, action, extras)
 
     def _step(self, pending: Pending, timestep: TimeStep) -> Step:
-        frame = pending.stack
-        reward = self.agent.reward_of(timestep.reward, timestep.next_observation)
+        frame, reward = pending.stack, timestep.reward
         if self.agent.stack_size > 1:
             frame = jax.tree.map(lambda stack: stack[..., -1], frame)
         return Step(

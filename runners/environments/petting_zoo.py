@@ -18,6 +18,7 @@ from agents.errors import InputError, suggest
 from agents.multi_agent import game
 from agents.settings import checked
 from replay_memory.records import Tree
+from runners.core.time_step import PLAYER_REWARDS
 from runners.environments.host import conversions, masks
 from runners.gin_config import parsing
 from runners.support import extras
@@ -89,7 +90,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
         self._unreported = dict(self._returns)
         self._last_infos: dict[Any, dict[str, Any]] = {}
         self._advance({})
-        return self._observe(dict.fromkeys(self._returns, 0.0)), {}
+        return self._observe(), {}
 
     def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
         self._views = {i: v for i, v in self._views.items() if not (v.terminated or v.truncated)}
@@ -97,14 +98,14 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
         rewards, self._unreported = self._unreported, dict.fromkeys(self._unreported, 0.0)
         is_over = not self._movers()
         truncated = is_over and any(view.truncated for view in self._views.values())
-        info = {}
+        info: dict[str, Any] = {PLAYER_REWARDS: [rewards[id_] for id_ in self._ids.values()]}
         for name, id_ in self._ids.items():
             if id_ in self._ours:
                 numbers = conversions.info_numbers(self._last_infos.get(id_, {})) if is_over else {}
                 numbers["return"] = self._returns[id_]
                 info.update({game.keyed(key, name): value for key, value in numbers.items()})
         reward = sum(rewards[id_] for id_ in self._ours) / len(self._ours)
-        return self._observe(rewards), reward, is_over and not truncated, truncated, info
+        return self._observe(), reward, is_over and not truncated, truncated, info
 
     def render(self) -> Any:
         return self.game.render()
@@ -149,13 +150,12 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
             observation = masks.with_mask(self._own_spaces[id_], observation, mask)
         return conversions.read_observation(space, self._dtypes[id_], observation)
 
-    def _observe(self, rewards: dict[Any, float]) -> Tree:
+    def _observe(self) -> Tree:
         ids, movers = list(self._ids.values()), self._movers()
         views = [self._views.get(id_, View(None, {})) for id_ in ids]
         return {
             game.PLAYERS: {name: self._read(id_) for name, id_ in self._ids.items()},
             game.ACTS: [id_ in movers and id_ in self._ours for id_ in ids],
-            game.REWARDS: [rewards[id_] for id_ in ids],
             game.TERMINATED: [view.terminated for view in views],
             game.TRUNCATED: [view.truncated for view in views],
         }

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from agents.errors import InputError, notice
-from agents.policy import tensor_file
-from agents.policy.policy import POLICY_FILE, fit_params, policy_path
+from agents.policy import tensor_file, version_1
+from agents.policy.loading import params_from
+from agents.policy.policy import POLICY_FILE, policy_path
 from replay_memory.records import Tree
 from runners.experiment import memory_checks
 from runners.experiment.parts import Experiment
@@ -68,9 +69,8 @@ def check(experiment: Experiment) -> Tree:
     if settings.initial_policy is None:
         return None
     file = policy_path(settings.initial_policy)
-    arrays = tensor_file.read(file, "policy").arrays
     source = f"The layers of Runner.initial_policy, {file},"
-    return fit_params(experiment.agent.unwrapped, arrays, source)
+    return params_from(tensor_file.read(file, "policy"), experiment.agent.unwrapped, source)
 
 
 def pending_changes(experiment: Experiment) -> list[changes.Change]:
@@ -78,6 +78,8 @@ def pending_changes(experiment: Experiment) -> list[changes.Change]:
     if (record := folder.read_record(experiment.folder)) is None:
         return []
     old, new = record["settings"], experiment.description
+    if record["format_version"] == 1:
+        old = {**old, "agent": version_1.described(old["agent"])}
     found = [
         *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
         *changes.in_object("Runner", old["runner"], new["runner"], experiment.settings),

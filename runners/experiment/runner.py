@@ -30,7 +30,7 @@ from runners.environments.curricula import parameters
 from runners.environments.curricula.curricula import Curricula
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks, opening
-from runners.experiment.building import imitation, stored_spaces
+from runners.experiment.building import as_begun, imitation
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
 from runners.experiment.parts import Experiment, Location, RunSettings
@@ -116,14 +116,13 @@ class Runner(RunSettings):
         return {"environment": environment}
 
     def _create_agent(self, env: Any) -> Agent:
-        spec = self._spec
-        if self.base_dir:
-            spec = stored_spaces.as_begun(spec, Path(self.base_dir).expanduser())
+        stored = Path(self.base_dir).expanduser() if self.base_dir else None
+        spec = as_begun.environment_spec(self._spec, stored) if stored else self._spec
         agent = self.create_agent_fn(env) if self.create_agent_fn else create_agent(spec)
         if not isinstance(agent, Agent):
             raise InputError(f"Runner.create_agent_fn must return an Agent, not {agent!r}.")
         self._spec.check_fit((agent.observation_space, agent.action_space), "environment")
-        return agent
+        return as_begun.agent(agent, stored) if stored else agent
 
     def _tell_cautions(self, own: EnvironmentSpec) -> None:
         every = [own, self.evaluation.spec] if self.evaluation else [own]

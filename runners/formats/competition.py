@@ -15,6 +15,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from agents import MLP, Policy, PPOAgent
+from agents.components.statistics import OBSERVATIONS, RETURNS, STATISTICS
 from agents.errors import InputError
 from replay_memory.records import Tree
 
@@ -155,8 +156,7 @@ def _params(vector: NDArray[np.float32], shape: Shape, action_unit: float) -> Tr
     # PPO scales its value by the returns' deviation, but does not add their mean.
     value["bias"] = value["bias"] + returns["mean"] / np.sqrt(returns["variance"])
     return {
-        "return_moments": returns,
-        "observation_moments": observations,
+        STATISTICS: {RETURNS: returns, OBSERVATIONS: observations},
         "critic_encoder": critic_encoder,
         "critic": {"output": value},
         "actor_encoder": actor_encoder,

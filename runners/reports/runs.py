@@ -10,6 +10,7 @@ from typing import Any
 
 from agents.errors import InputError
 from agents.policy import tensor_file
+from runners.experiment.building import descriptions
 from runners.reports import settings
 from runners.storage.folder import RECORD
 from runners.storage.logs import METRICS
@@ -55,7 +56,7 @@ def read_run(folder: Path) -> Run:
         return Run(
             name=str(folder),
             task=settings.task_name(described),
-            agent=settings.agent_name(described["agent"]),
+            agent=descriptions.agent_name(described["agent"]),
             metrics=_read_metrics(folder / METRICS),
             bindings=settings.flatten(described),
             seed=described["runner"]["fields"]["seed"],

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from runners.experiment.building import descriptions
 from runners.reports import atari
 
 # These decide how long and where a run goes on and how it is watched, not what it learns.
@@ -48,45 +49,24 @@ def task_name(settings: Described) -> str:
     return str(factory or "unnamed").strip("@'")
 
 
-def agent_name(agent: Described) -> str:
-    if agent["class"] == "Wrapper":
-        return agent_name(agent["fields"]["agent"])
-    if agent["class"] == "Team":
-        players = (seat["fields"]["agent"] for seat in agent["fields"]["seats"])
-        return " + ".join(dict.fromkeys(agent_name(player) for player in players if player))
-    return str(agent["class"])
-
-
 def flatten(settings: Described) -> dict[Place, Binding]:
     """Returns the settings that can change what is learnt, each object before its own fields."""
     runner = settings["runner"]["fields"]
     found = [
-        *_in_agent(("agent",), settings["agent"], ""),
+        *_in_agent(settings["agent"]),
         *_in_fields(("runner",), "Runner", {k: runner[k] for k in runner if k not in _INCIDENTAL}),
         *_in_environments(settings["environment"], settings["evaluation"]),
     ]
     return _tell_namesakes_apart(dict(found))
 
 
-def _in_agent(place: Place, agent: Described, scope: str) -> Iterator[tuple[Place, Binding]]:
-    fields = dict(agent["fields"])
-    if agent["class"] == "Wrapper":
-        yield from _in_agent(place, fields.pop("agent"), scope)
-        yield from _in_fields(place, f"{scope}create_agent", fields, scope)
-    elif agent["class"] == "Team":
-        for seat in fields.pop("seats"):
-            yield from _in_seat(place, dict(seat["fields"]))
-    else:
-        yield from _in_fields(place, scope + agent["class"], fields, scope)
-
-
-def _in_seat(team: Place, fields: Described) -> Iterator[tuple[Place, Binding]]:
-    player, agent = fields.pop("name"), fields.pop("agent")
-    place, scope = (*team, player), f"{player}/"
-    if agent:
-        yield place, Binding(f"{scope}create_agent.agent_name", agent_name(agent))
-        yield from _in_agent(place, agent, scope)
-    yield from _in_fields(place, f"{scope}Player", fields, scope)
+def _in_agent(agent: Described) -> Iterator[tuple[Place, Binding]]:
+    for player, owner, fields in descriptions.bindings_of(agent):
+        place, scope = (("agent", player), f"{player}/") if player else (("agent",), "")
+        if isinstance(fields, str):
+            yield place, Binding(scope + owner, fields)
+        else:
+            yield from _in_fields(place, scope + owner, fields, scope)
 
 
 def _in_fields(

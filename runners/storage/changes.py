@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agents.components.schedules import Schedule
-from agents.multi_agent.team.players import Seat
 from agents.settings import is_fixed
 
 _UNSET = "(unset)"
@@ -26,7 +25,7 @@ def in_object(name: str, old: Any, new: Any, live: Any, fixed: bool = False) -> 
         return
     if _are_objects(old) and _are_objects(new) and len(old) == len(new):
         for before, after, item in zip(old, new, live, strict=True):
-            scope = f"{item.name}/" if isinstance(item, Seat) else ""
+            scope = getattr(item, "binding_prefix", "")
             for change in in_object(name, before, after, item, fixed):
                 yield change._replace(setting=scope + change.setting)
     elif not (_is_object(old) and _is_object(new)):

@@ -17,7 +17,7 @@ from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays, Contents, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
-from runners.storage import tracks
+from runners.storage import tracks, version_1
 from runners.storage.tracks import Chunk
 
 T = TypeVar("T")
@@ -64,6 +64,8 @@ class Checkpoints:
         for file in reversed(self.files()):
             try:
                 contents = tensor_file.read(file, _KIND)
+                if contents.version == 1:
+                    contents.header["tally"] = version_1.metric_sums(*contents.header["tally"])
                 result = load(contents)
             except DamagedFileError as error:
                 damage.append(error.message)
@@ -80,13 +82,17 @@ class Checkpoints:
     def restore(self, template: Tree, contents: Contents) -> Tree:
         """Returns the saved tree. `template` gives its structure and shapes."""
         small, arrays = _without_rows(template), tensor_file.section(contents.arrays, "state")
+        saved_chains = contents.header["tracks"]
+        if contents.version == 1:
+            arrays = version_1.state(arrays, tensor_file.flatten(small))
+            saved_chains = version_1.tracks(saved_chains, _tracks(template))
         if misfits := tensor_file.misfits(small, arrays):
             raise InputError(
                 "\n  ".join(["The checkpoint does not fit these settings:", *misfits[:5]])
                 + "\nUndo the change, or train in a new --base_dir."
             )
         small = jax.tree.map(jnp.array, tensor_file.unflatten(small, arrays))
-        chains = iter(contents.header["tracks"][path] for path in _tracks(template))
+        chains = iter(saved_chains[path] for path in _tracks(template))
 
         def fill(like: Tree, saved: Tree) -> Tree:
             if not _is_track(like):

@@ -44,6 +44,11 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     return read_marker(folder, RECORD, _KIND, {"settings", "changes"})
 
 
+def first_version(record: dict[str, Any]) -> int:
+    """Returns the format version in which a run began."""
+    return int(record.get("first_format_version", record["format_version"]))
+
+
 def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str, Any] | None:
     """Returns the file that marks a run's or a sweep's folder, or None if the folder is free."""
     try:
@@ -208,6 +213,7 @@ def write_record(
     record = {
         "kind": _KIND,
         "format_version": tensor_file.FORMAT_VERSION,
+        "first_format_version": first_version(earlier) if earlier else tensor_file.FORMAT_VERSION,
         "settings": settings,
         "changes": [*(earlier["changes"] if earlier else []), *history],
         **conditions,

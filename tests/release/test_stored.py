@@ -28,6 +28,15 @@ def newest_checkpoint(run):
     return tensor_file.read(max((run / "checkpoints").glob("*.safetensors")), "checkpoint")
 
 
+def by_todays_paths(arrays):
+    """Version 1 had other paths for statistics, and kept a copy of a game's last rewards."""
+    return {
+        re.sub(r"(observation|return)_moments", r"statistics/\1s", path): array
+        for path, array in arrays.items()
+        if path != "state/loop/pending/stack/rewards"
+    }
+
+
 def test_the_present_format_has_stored_runs():
     assert (STORED / f"v{tensor_file.FORMAT_VERSION}").is_dir()
 
@@ -57,7 +66,7 @@ def test_a_run_resumes_with_all_its_state(stored, name, capsys):
         training.run()
 
     assert again.checksum != before.checksum
-    np.testing.assert_equal(again.arrays, before.arrays)
+    np.testing.assert_equal(again.arrays, by_todays_paths(before.arrays))
     assert capsys.readouterr().err.endswith("now changes Runner.num_iterations from 2 to 3.\n")
     *earlier, new = support.read_log(run)
     assert earlier == logged and new["env_steps"] == 144 and new["updates"] > logged[-1]["updates"]

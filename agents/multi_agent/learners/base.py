@@ -6,14 +6,14 @@ all the others' observations.
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Space
 
+from agents import spaces
 from agents.agent import Agent, AgentState, Metrics, Mode
 from agents.components.actions import ActionLayout
 from agents.components.noise import Noise, OrnsteinUhlenbeckNoise
@@ -21,9 +21,11 @@ from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
 from agents.multi_agent.learners import moves
-from agents.multi_agent.learners.nets import Nets, Seen, flatten, init_network
-from agents.networks import MLP
-from agents.networks.heads import ignored_bounds
+from agents.multi_agent.learners.nets import Nets, Seen, flatten
+from agents.multi_agent.learners.parts import Batch, Part
+from agents.networks import MLP, Network, ValueNetwork
+from agents.networks.heads import PolicyHead, ignored_bounds
+from agents.networks.observations import init_params
 from agents.off_policy import Replay, ReplayBuffer
 from agents.settings import (
     Count,
@@ -39,37 +41,6 @@ from agents.settings import (
 from replay_memory.records import Tree
 
 Head = Literal["deterministic", "gaussian", "gumbel"]
-
-
-class Batch(NamedTuple):
-    """Steps as one player saw them. `weight` is 0 where it was absent.
-
-    `next_b` comes from the others' target policies. It and `x` are only for a learner that
-    `sees_peers`.
-    """
-
-    o: Seen
-    a: jax.Array
-    b: jax.Array
-    reward: jax.Array
-    discount: jax.Array
-    next_o: Seen
-    weight: jax.Array
-    x: Any = None
-    next_x: Any = None
-    next_b: Any = None
-
-
-class Part(NamedTuple):
-    """One network. A signature such as 'oab->q' gives its inputs and its output.
-
-    `loss` gives each example's. With `on_recent` those are the newest steps, not random ones.
-    """
-
-    signature: str
-    loss: Callable[[Nets, Batch, jax.Array, jax.Array], jax.Array]
-    on_recent: bool = False
-    has_target: bool = False
 
 
 @configurable
@@ -178,12 +149,17 @@ class JointLearner(Agent):
             repeats=1,
         )
 
+    def nets(self, params: Tree, target_params: Tree = None) -> Nets:
+        signatures = {name: part.signature for name, part in self.parts.items()}
+        modules = {name: self._module(signature) for name, signature in signatures.items()}
+        return Nets(modules, signatures, self.gumbel_temperature, params, target_params)
+
     def see(self, observation: Tree) -> Seen:
         return Seen(flatten(self.observation_space, observation), self.legal_actions(observation))
 
     def init_params(self, key: jax.Array) -> Tree:
         keys = jax.random.split(key, len(self.parts))
-        return {name: init_network(self, name, keys[i]) for i, name in enumerate(self.parts)}
+        return {name: self._init_network(name, keys[i]) for i, name in enumerate(self.parts)}
 
     def init_state(self, params: Tree) -> AgentState:
         targets = {name: params[name] for name, part in self.parts.items() if part.has_target}
@@ -211,7 +187,7 @@ class JointLearner(Agent):
         layout, o = self.layout, self.see(observation)
         policy_key, noise_key, uniform_key = jax.random.split(key, 3)
         is_drawn = mode in (Mode.TRAIN, Mode.SAMPLE)
-        move = self.choose(Nets(self, params), o, policy_key if is_drawn else None)
+        move = self.choose(self.nets(params), o, policy_key if is_drawn else None)
         if mode is Mode.TRAIN and self.head == "deterministic":
             carry = self.noise(carry, noise_key, step)
             kick = jnp.pad(carry, ((0, 0), (0, layout.num_logits)))
@@ -243,10 +219,11 @@ class JointLearner(Agent):
     ) -> tuple[AgentState, jax.Array, jax.Array]:
         """Moves one network down its loss. Returns the state, the loss and the gradient's norm."""
         part = self.parts[name]
-        rows = batch[part.on_recent]
+        random_rows, recent_rows = batch
+        rows = recent_rows if part.on_recent else random_rows
 
         def objective(weights: Tree) -> jax.Array:
-            nets = Nets(self, {**state.params, name: weights}, state.target_params)
+            nets = self.nets({**state.params, name: weights}, state.target_params)
             losses = part.loss(nets, rows, key, step)
             assert losses.shape == rows.weight.shape
             return (rows.weight * losses).sum() / jnp.maximum(rows.weight.sum(), 1.0)
@@ -265,3 +242,31 @@ class JointLearner(Agent):
         if self.parts[name].signature.endswith("q"):
             return self.optimizer
         return (self.actor_optimizer if name == "actor" else self.model_optimizer) or self.optimizer
+
+    def _module(self, signature: str) -> Network:
+        layers = ValueNetwork.like(self.network)
+        if signature.endswith("q"):
+            return layers
+        space = self.action_space if signature.endswith("a") else self.others_action_space
+        # A player with discrete actions may still have to model the others' continuous ones.
+        head = self.continuous_heads[0] if self.head == "gumbel" else self.head
+        std: Any = "output" if head == "gaussian" else "none"
+        return PolicyHead(layers=layers, action_space=space, std=std)
+
+    def _init_network(self, name: str, key: jax.Array) -> Tree:
+        def features(space: Space[Any]) -> int:
+            return flatten(space, spaces.zeros(space, 1)).shape[1]
+
+        others: Any = self.others_observation_space
+        widths = {
+            "o": features(self.observation_space),
+            "x": sum(map(features, others)),
+            "a": moves.width(self.layout),
+            "b": moves.width(ActionLayout(self.others_action_space)),
+        }
+        signature = self.parts[name].signature
+        inputs, output = signature.split("->")
+        example = jnp.zeros((1, sum(widths[letter] for letter in inputs)))
+        if output == "q":
+            return init_params(self._module(signature), key, example)
+        return init_params(self._module(signature), key, example, None)

@@ -6,8 +6,9 @@ import jax
 
 from agents.agent import register_agent
 from agents.components.schedules import Schedule, value_at
-from agents.multi_agent.learners.base import Batch, Head, JointLearner, Part
+from agents.multi_agent.learners.base import Head, JointLearner
 from agents.multi_agent.learners.nets import Nets
+from agents.multi_agent.learners.parts import Batch, Part
 from agents.settings import NonNegative
 
 

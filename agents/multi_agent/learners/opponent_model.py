@@ -3,8 +3,9 @@
 import jax
 
 from agents.agent import register_agent
-from agents.multi_agent.learners.base import Batch, JointLearner, Part
+from agents.multi_agent.learners.base import JointLearner
 from agents.multi_agent.learners.nets import Nets, Seen
+from agents.multi_agent.learners.parts import Batch, Part
 
 
 @register_agent("ddpg_om")

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from agents.agent import register_agent
 from agents.components.schedules import value_at
-from agents.multi_agent.learners.base import Batch, Part
 from agents.multi_agent.learners.nets import Nets, Seen
+from agents.multi_agent.learners.parts import Batch, Part
 from agents.multi_agent.learners.soft import SoftLearner
 from agents.settings import Count, Limit, NonNegative
 

@@ -24,6 +24,11 @@ class Seat(Settings):
     shares_with: Fixed[str | None] = None
     frozen_policy: Fixed[str | None] = None
 
+    @property
+    def binding_prefix(self) -> str:
+        """The gin scope that messages put in front of this player's settings."""
+        return f"{self.name}/"
+
 
 class Players:
     def __init__(self, seats: tuple[Seat, ...]) -> None:

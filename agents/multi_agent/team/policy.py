@@ -8,7 +8,7 @@ from agents.multi_agent import game
 from agents.multi_agent.team.team import Team
 from agents.policy import tensor_file
 from agents.policy.model import Model
-from agents.policy.policy import Policy, fit_params
+from agents.policy.policy import Policy, create_policy, fit_params
 from replay_memory.records import Tree
 
 
@@ -55,6 +55,14 @@ class TeamPolicy(Policy):
     def network(self, name: str) -> Model:
         raise InputError(f"A team's networks are its players': policy[player].network({name!r}).")
 
+    def of_player(self, name: str | None) -> Policy:
+        if name is None:
+            raise InputError(
+                "This policy is a team's, and a model holds one player. Give --player, one of: "
+                f"{', '.join(self.players)}."
+            )
+        return self[name]
+
     def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
         return {
             key: player._read(name, seen, mask)
@@ -68,3 +76,6 @@ class TeamPolicy(Policy):
             (key, self[game.player_name(key)], seen, (masks or {}).get(key))
             for key, seen in observation.items()
         ]
+
+
+create_policy.register(Team, TeamPolicy)

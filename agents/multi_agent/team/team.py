@@ -104,9 +104,6 @@ class Team(Agent):
             states[name] = jax.tree.map(where_it_acts, played, own)
         return actions, states, extras
 
-    def reward_of(self, reward: jax.Array, next_observation: Tree) -> jax.Array:
-        return jnp.asarray(next_observation[game.REWARDS])
-
     def observe(self, carry: dict[str, PlayerState], reward: jax.Array) -> dict[str, PlayerState]:
         return {
             name: carry[name]._replace(reward=carry[name].reward + reward[:, index])

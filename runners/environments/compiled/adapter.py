@@ -15,13 +15,13 @@ from agents import spaces
 from agents.errors import InputError
 from agents.policy import tensor_file
 from replay_memory.records import Tree, cast_like
-from runners.core.time_step import TimeStep
+from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments.compiled.spaces import as_gymnasium
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
 from runners.environments.spec import EnvironmentSpec
 
 NO_TIME_LIMIT = 2**31 - 1
-_GYMNAX_INFO = ("discount", "terminated", "truncated", "final_observation")
+_NOT_LOGGED = ("discount", "terminated", "truncated", "final_observation", PLAYER_REWARDS)
 _ENDING_IN_INFO = {"truncated", "final_observation"}
 _METHODS = {
     "observation_space": ("params",),
@@ -125,12 +125,13 @@ class JaxEnvironment:
         numbers = {
             name: jnp.float32(value).reshape(())
             for name, value in {**info, **as_info(state.parameters)}.items()
-            if name not in _GYMNAX_INFO and isinstance(value, jax.Array) and value.size == 1
+            if name not in _NOT_LOGGED and isinstance(value, jax.Array) and value.size == 1
         }
+        learnt_from = jnp.float32(info.get(PLAYER_REWARDS, reward))
         totals = jnp.where(ended, 0.0, total_reward), jnp.where(ended, 0, length)
         return (
             EpisodeState(env, *totals, parameters),
-            TimeStep(reward, terminated, truncated, successor, observation),
+            TimeStep(learnt_from, terminated, truncated, successor, observation),
             Ending(ended, total_reward, length, numbers),
         )
 

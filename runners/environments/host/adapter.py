@@ -21,7 +21,7 @@ from agents.errors import InputError, notice
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
-from runners.core.time_step import TimeStep
+from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
 from runners.environments.host import conventions, conversions, inspection, masks, wrappers
 from runners.environments.spec import Episode, Spaces
@@ -130,15 +130,14 @@ class HostEnvironment:
         truncated = truncated or cut or self._length >= self._max_steps
         # The next reset may write to the same dict.
         episode, is_life_lost = None, bool(info.get(LIFE_LOST))
+        learnt_from = np.float32(info.get(PLAYER_REWARDS, reward))
         if terminated or truncated:
             self._check_spaces()
             shown = conversions.info_numbers({**info, **as_info(self._parameters)})
             episode = Episode(0, 0, self._return, self._length, shown)
             self.start(self._seed, self._episode + 1, upcoming)
         terminated |= is_life_lost
-        return TimeStep(
-            np.float32(reward), terminated, truncated, successor, self._observation
-        ), episode
+        return TimeStep(learnt_from, terminated, truncated, successor, self._observation), episode
 
     def snapshot(self) -> Arrays:
         state: dict[str, Any] = {

@@ -13,6 +13,7 @@ from agents.errors import InputError, suggest
 from agents.multi_agent import game
 from agents.settings import Count32, Limit, Positive, Range, Settings, checked, configurable
 from replay_memory.records import Tree
+from runners.core.time_step import PLAYER_REWARDS
 
 _CONTINUOUS = Box(-1.0, 1.0, (1,))
 
@@ -58,28 +59,27 @@ class Game(Settings, abc.ABC):
         return game.observation_space(dict.fromkeys(self.players, seen))
 
     def reset(self, key: jax.Array, params: None) -> tuple[Tree, GameState]:
-        nothing = jnp.zeros(self.num_players)
-        start = GameState(jnp.zeros((), jnp.int32), nothing)
-        return self._observe(self.see(None), nothing, jnp.array(False)), start
+        start = GameState(jnp.zeros((), jnp.int32), jnp.zeros(self.num_players))
+        return self._observe(self.see(None), jnp.array(False)), start
 
     def step(self, key: jax.Array, state: GameState, action: Tree, params: None) -> tuple[Any, ...]:
         actions = jnp.stack([action[name] for name in self.players])
         rewards = self.rewards(actions)
         state = GameState(state.round + 1, state.returns + rewards)
         is_over = state.round >= self.rounds
-        after = self._observe(self.see(actions), rewards, is_over)
+        after = self._observe(self.see(actions), is_over)
         returns = {game.keyed("return", n): state.returns[i] for i, n in enumerate(self.players)}
         info = {"final_observation": after, **returns, **self.numbers(actions)}
+        info[PLAYER_REWARDS] = rewards[np.argsort(self.players)]
         observation, state = jax.tree.map(
             lambda new, old: jnp.where(is_over, new, old), self.reset(key, None), (after, state)
         )
         return observation, state, rewards.mean(), is_over, False, info
 
-    def _observe(self, seen: jax.Array, rewards: jax.Array, is_over: jax.Array) -> Tree:
+    def _observe(self, seen: jax.Array, is_over: jax.Array) -> Tree:
         everyone = jnp.ones(self.num_players, bool)
         return {
             game.PLAYERS: dict.fromkeys(self.players, seen),
-            game.REWARDS: rewards[np.argsort(self.players)],
             game.ACTS: everyone & ~is_over,
             game.TERMINATED: everyone & is_over,
             game.TRUNCATED: ~everyone,

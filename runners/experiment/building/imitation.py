@@ -62,14 +62,14 @@ def check_room(agent: Agent, num_envs: int) -> None:
         )
 
 
-def supply(agent: Agent, state: AgentState, clip_rewards: bool) -> tuple[AgentState, Step | None]:
+def supply(agent: Agent, state: Any, clip_rewards: bool) -> tuple[AgentState, Step | None]:
     """Returns a new run's state with its demonstrations, and any steps to prefill the replay."""
     if not (isinstance(agent, Wrapper) and agent.demonstrations):
         return state, None
     steps = _steps(_episodes(agent.demonstrations, agent), agent, clip_rewards)
     if agent.imitates:
-        rows = fill(agent.expert_ring, state.counters["expert"], steps)
-        state = state._replace(counters={**state.counters, "expert": rows})
+        rows = fill(agent.expert_ring, state.demonstrations, steps)
+        state = state._replace(demonstrations=rows)
     return state, steps if agent.prefills else None
 
 

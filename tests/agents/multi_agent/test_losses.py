@@ -11,9 +11,9 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from agents import MLP, ExponentialSchedule, InputError, Mode, StepSchedule
 from agents.agent import LEARNERS
 from agents.components.actions import ActionLayout
-from agents.multi_agent.learners.base import Batch
 from agents.multi_agent.learners.moves import Moves, join
-from agents.multi_agent.learners.nets import Nets, Seen
+from agents.multi_agent.learners.nets import Seen
+from agents.multi_agent.learners.parts import Batch
 from agents.multi_agent.learners.pr2 import stein_direction
 from agents.settings import annotations
 from tests.support import trees_equal
@@ -108,7 +108,7 @@ def fixed_draws(monkeypatch):
 def losses_of(learner):
     @jax.jit
     def losses(state):
-        nets = Nets(learner, state.params, state.target_params)
+        nets = learner.nets(state.params, state.target_params)
         return {name: part.loss(nets, BATCH, KEY, STEP) for name, part in learner.parts.items()}
 
     return losses(state_of(learner))
@@ -292,7 +292,7 @@ def test_a_poisson_mixture_draws_a_depth_for_each_row(monkeypatch):
     monkeypatch.setattr(jax.random, "normal", lambda key, shape: jnp.ones(shape))
     learner = make("pr2_k", k=3, mu=1.5)
     assert learner.depth_weights == pytest.approx([0.4706, 0.3529, 0.1765], abs=1e-4)
-    nets, o = Nets(learner, state_of(learner).params), Seen(jnp.ones((4000, 1)))
+    nets, o = learner.nets(state_of(learner).params), Seen(jnp.ones((4000, 1)))
     moves = jax.jit(lambda: learner.choose(nets, o, KEY))()
     first = drawn("actor", O, drawn("prior", O))
     second = drawn("actor", O, greedy("opponent", O, drawn("own_prior", O)))

@@ -197,7 +197,7 @@ def test_a_moved_policy_normalises_raw_observations_itself(tmp_path):
     # The last evaluation's observations precede its final one and the next episode's first.
     assert policy.act(seen[-26:-2]).tolist() == made[1].actions[-24:]
     assert set(made[1].actions[-24:]) == {0, 1}
-    np.testing.assert_allclose(policy.params["observation_moments"]["mean"], 1000, atol=0.5)
+    np.testing.assert_allclose(policy.params["statistics"]["observations"]["mean"], 1000, atol=0.5)
 
 
 def test_single_frames_are_stacked_as_in_training():

@@ -91,7 +91,7 @@ def assert_close(actual, expected):
 
 def assert_matches(policy, vector, shape, count):
     """Plays four steps. Observations spread over 4 deviations, so that many are clipped."""
-    moments = jax.tree.map(np.array, policy.params["observation_moments"])
+    moments = jax.tree.map(np.array, policy.params["statistics"]["observations"])
     noise = np.random.default_rng(1).standard_normal((4, count // 4, shape[1]), np.float32)
     steps = moments["mean"] + 4 * np.sqrt(moments["variance"]) * noise
     means, log_std, values = reference(vector, *shape, steps)

@@ -1,0 +1,99 @@
+"""The ways in which an `Encoder` standardises observations by their running statistics."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.spaces import Box, Space
+
+from agents import spaces
+from agents.components import normalization
+from agents.components.normalization import Moments
+from agents.networks.observations import preprocess
+from agents.settings import Positive, Settings
+from replay_memory.records import Tree
+
+_LEAST_DEVIATION = 0.02
+
+
+class Normalizer(Settings, abc.ABC):
+    @abc.abstractmethod
+    def init(self, space: Space[Any], stack_size: int) -> Tree:
+        """Returns the statistics of no observations."""
+
+    @abc.abstractmethod
+    def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
+        """Takes in a rollout's [time, env] observations."""
+
+    @abc.abstractmethod
+    def inputs(self, space: Space[Any], stack_size: int, statistics: Tree, batch: Tree) -> Tree:
+        """Returns what `preprocess` does, standardised."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VectorNormalizer(Normalizer):
+    """Standardises vectors by all samples so far, and clips them. Images and choices pass."""
+
+    clip: Positive = normalization.DEFAULT_CLIP
+
+    def init(self, space: Space[Any], stack_size: int) -> Tree:
+        stack = (stack_size,) if stack_size > 1 else ()
+
+        def of_leaf(leaf: Any) -> Moments:
+            return normalization.no_moments((*leaf.shape, *stack)) if _is_vector(leaf) else {}
+
+        return spaces.map_leaves(of_leaf, space)
+
+    def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
+        def of_leaf(leaf: Any, moments: Moments, x: jax.Array) -> Moments:
+            return normalization.add_samples(moments, x) if moments else moments
+
+        return spaces.map_leaves(of_leaf, space, statistics, rollout)
+
+    def inputs(self, space: Space[Any], stack_size: int, statistics: Tree, batch: Tree) -> Tree:
+        return preprocess(space, stack_size, self.normalize(space, statistics, batch))
+
+    def normalize(self, space: Space[Any], statistics: Tree, observation: Tree) -> Tree:
+        """Returns observations of the same form, with any leading axes."""
+
+        def of_leaf(leaf: Any, moments: Moments, x: jax.Array) -> jax.Array:
+            return normalization.scale(moments, x - moments["mean"], self.clip) if moments else x
+
+        result = spaces.map_leaves(of_leaf, space, statistics, observation)
+        if spaces.has_mask(space):
+            result[spaces.MASK] = observation[spaces.MASK]
+        return result
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecentNormalizer(Normalizer):
+    """Standardises every input, pixels too, by its recent samples.
+
+    It does not clip, which would lose a pixel's shade. A floor on the deviation bounds the gain.
+    """
+
+    def init(self, space: Space[Any], stack_size: int) -> Tree:
+        inputs = preprocess(space, stack_size, spaces.zeros(space, 1, stack_size))
+        return jax.tree.map(lambda x: normalization.no_moments(x.shape[1:]), inputs)
+
+    def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
+        # Neighbouring steps are alike, and on images, reading them all takes a quarter of the time.
+        stride = max(1, spaces.batch_size(rollout) // 16)
+        seen = jax.tree.map(lambda x: jax.lax.collapse(x[::stride], 0, 2), rollout)
+
+        def of_leaf(x: jax.Array, moments: Moments) -> Moments:
+            return normalization.add_recent(moments, x, stride)
+
+        return jax.tree.map(of_leaf, preprocess(space, stack_size, seen), statistics)
+
+    def inputs(self, space: Space[Any], stack_size: int, statistics: Tree, batch: Tree) -> Tree:
+        def of_leaf(x: jax.Array, moments: Moments) -> jax.Array:
+            return (x - moments["mean"]) * jax.lax.rsqrt(moments["variance"] + _LEAST_DEVIATION**2)
+
+        return jax.tree.map(of_leaf, preprocess(space, stack_size, batch), statistics)
+
+
+def _is_vector(leaf: Any) -> bool:
+    return isinstance(leaf, Box) and leaf.dtype != np.uint8 and spaces.image_size(leaf) is None

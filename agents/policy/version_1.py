@@ -1,0 +1,135 @@
+"""Reads the descriptions and parameters of format version 1 as those of today.
+
+Version 2 keeps running statistics under "statistics", and a game's rewards outside its observation.
+It also runs the code of an `MLP` subclass in places where version 1 took only its layers' sizes.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agents.actor_critic.replay_base import ReplayActorCritic
+from agents.components import statistics
+from agents.errors import notice
+from agents.multi_agent.learners.base import JointLearner
+from agents.networks import MLP
+from agents.networks.torsos import has_own_code, has_own_layers
+from agents.policy import description
+from agents.settings import annotations
+from replay_memory.records import Tree
+
+Described = dict[str, Any]
+
+_STATISTICS = {
+    "input_moments": statistics.OBSERVATIONS,
+    "observation_moments": statistics.OBSERVATIONS,
+    "return_moments": statistics.RETURNS,
+}
+# Each is a pattern and its replacement.
+MOVED_PARAMETERS = [(rf"\b{old}/", f"statistics/{new}/") for old, new in _STATISTICS.items()]
+_OBSERVATION_OF_A_GAME = {"players", "acts", "rewards", "terminated", "truncated"}
+
+
+def moved(
+    saved: Mapping[str, Any], wanted: Iterable[str], moves: Iterable[tuple[str, str]]
+) -> dict[str, Any]:
+    """Returns the entries by their new paths. A move counts only if it leads to a wanted path."""
+    wanted, moves = set(wanted), list(moves)
+
+    def new_path(path: str) -> str:
+        candidates = [path, *(re.sub(old, new, path) for old, new in moves)]
+        return next((candidate for candidate in candidates if candidate in wanted), path)
+
+    return {new_path(path): entry for path, entry in saved.items()}
+
+
+def model(network: Described, params: Tree) -> tuple[Described, Tree]:
+    """Returns a saved model's description and parameters."""
+    if network["class"] in ("QNetwork", "Standalone") and "module" not in network:
+        for old in _STATISTICS.keys() & params.keys():
+            params = statistics.put(params, _STATISTICS[old], params[old])
+            del params[old]
+    return described(network), params
+
+
+def agent(data: Described) -> Described:
+    """Like `described`, and tells the user of any own code that stays left out."""
+    left_out: set[str] = set()
+    result: Described = described(data, left_out)
+    for name in sorted(left_out):
+        notice(
+            f"this agent comes from a release that built plain layers in place of {name}'s own "
+            "code, so it keeps them. A new run uses that code."
+        )
+    return result
+
+
+def described(data: Any, left_out: set[str] | None = None) -> Any:
+    """Returns a description of the same agent or network. It may be given its own result.
+
+    The names of classes whose code is left out are added to `left_out`.
+    """
+    left_out = set() if left_out is None else left_out
+    if isinstance(data, list):
+        return [described(item, left_out) for item in data]
+    if not (isinstance(data, dict) and "fields" in data):
+        return data
+    fields = {name: described(value, left_out) for name, value in data["fields"].items()}
+    if data.get("space") == "Dict" and set(fields) == _OBSERVATION_OF_A_GAME:
+        del fields["rewards"]
+    if "class" in data and "module" not in data:
+        _rename_fields(data["class"], fields)
+    if "class" in data and "network" in fields:
+        _leave_out_own_code(data, fields, left_out)
+    return {**data, "fields": fields}
+
+
+def _rename_fields(name: str, fields: Described) -> None:
+    if name == "PolicyHead" and "spread" in fields:
+        fields["std"] = fields.pop("spread")
+    if name == "QNetwork" and fields.pop("normalize_observations", False):
+        fields["normalizer"] = {"class": "RecentNormalizer", "fields": {}}
+    if name == "Standalone" and "observation_clip" in fields:
+        normalizer = {
+            "class": "VectorNormalizer",
+            "fields": {"clip": fields.pop("observation_clip")},
+        }
+        fields["encoder"]["fields"]["normalizer"] = normalizer
+
+
+def _leave_out_own_code(owner: Described, fields: Described, left_out: set[str]) -> None:
+    """Describes the plain layers that version 1 built for a subclass of `MLP`."""
+
+    def as_plain_mlp(mlp: Any) -> Described:
+        left_out.add(mlp["class"])
+        return {"class": "MLP", "fields": {name: mlp["fields"][name] for name in annotations(MLP)}}
+
+    network, trunk = fields["network"], fields.get("trunk")
+    if _class_name(network) == "MultiInputWithTrunk":
+        plain = as_plain_mlp(network["fields"]["trunk"])["fields"]
+        image_network = network["fields"]["image_network"]
+        network = {"class": "MultiInput", "fields": {**plain, "image_network": image_network}}
+    if _is_own_mlp(network) or _is_own_mlp(trunk):
+        cls = description.find_class(owner["class"], owner.get("module"))
+        if issubclass(cls, JointLearner) and _has(has_own_code, network):
+            network = as_plain_mlp(network)
+        elif issubclass(cls, ReplayActorCritic) and _has(has_own_code, trunk):
+            fields["trunk"] = as_plain_mlp(trunk)
+        elif issubclass(cls, ReplayActorCritic) and not trunk and _has(has_own_layers, network):
+            fields["trunk"] = as_plain_mlp(network)
+            network = {**network, "fields": {**network["fields"], "hidden_sizes": []}}
+    fields["network"] = network
+
+
+def _class_name(data: Any) -> str | None:
+    return data.get("class") if isinstance(data, dict) else None
+
+
+def _is_own_mlp(data: Any) -> bool:
+    if not (_class_name(data) and "module" in data):
+        return False
+    return issubclass(description.find_class(data["class"], data["module"]), MLP)
+
+
+def _has(test: Any, data: Any) -> bool:
+    return _is_own_mlp(data) and bool(test(description.rebuild(data)))
