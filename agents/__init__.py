@@ -16,6 +16,12 @@ from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.gail import GAIL
 from agents.imitation.rnd import RND
 from agents.imitation.signal import Experience, Extrinsic, RewardSignal
+from agents.losses import (
+    clipped_surrogate_loss,
+    lambda_returns,
+    project_distribution,
+    quantile_loss,
+)
 from agents.multi_agent.learners.base import JointLearner
 from agents.multi_agent.learners.independent import IndependentDDPG, IndependentSAC
 from agents.multi_agent.learners.maddpg import MADDPG
@@ -117,8 +123,12 @@ __all__ = [
     "TeamPolicy",
     "Traced",
     "ValueNetwork",
+    "clipped_surrogate_loss",
     "configurable",
+    "lambda_returns",
     "load_model",
     "load_policy",
+    "project_distribution",
+    "quantile_loss",
     "register_agent",
 ]

@@ -2,7 +2,9 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,34 +90,13 @@ class Rollout(Memory):
         shuffle_key, update_key = jax.random.split(key)
         minibatches = self._minibatches(agent, examples, ring, shuffle_key)
 
-        # Traced once, for its metrics' names and for the loop.
-        @jax.jit(inline=True)
-        def update(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
-            batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], examples)
-            state, _, metrics = agent.update(
-                state, batch, jax.random.fold_in(update_key, index), step
-            )
-            return state, metrics
-
-        def attempt(carry: Tree) -> Tree:
-            state, sums, done, _ = carry
-            updated, metrics = update(state, done)
-            after = (updated, jax.tree.map(jnp.add, sums, metrics), done + 1)
-            if (halt := agent.should_stop_early(metrics)) is None:
-                return *after, done + 1 < len(minibatches)
-            after = jax.tree.map(lambda old, new: jnp.where(halt, old, new), carry[:3], after)
-            return *after, ~halt & (done + 1 < len(minibatches))
-
-        none = jnp.zeros((), jnp.int32)
-        sums = jax.tree.map(jnp.zeros_like, update.eval_shape(state, none)[1])
-        state, sums, done, _ = jax.lax.while_loop(
-            lambda carry: carry[-1], attempt, (state, sums, none, jnp.array(True))
-        )
-        return LearnerOutput(state, ring_state, means(sums, done), done)
+        state, sums, updates = run_epochs(agent, state, examples, minibatches, update_key, step)
+        return LearnerOutput(state, ring_state, means(sums, updates), updates)
 
     def _minibatches(
         self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array
     ) -> jax.Array:
+        """Returns the examples' positions in each minibatch, one epoch after another."""
         count, steps = len(jax.tree.leaves(examples)[0]), self.iteration_unit(ring.columns)
         if agent.num_epochs * count > _MOST_VISITS:
             raise InputError(
@@ -129,6 +110,52 @@ class Rollout(Memory):
             low = np.uint32(2 ** (count - 1).bit_length() - 1)
             order = jnp.sort(jax.random.bits(key, order.shape) & ~low | order, stable=False) & low
         return order[:, : count - count % size].reshape(-1, size)
+
+
+class Epochs(NamedTuple):
+    """How far the updates on one rollout have come."""
+
+    state: AgentState
+    metric_sums: Metrics
+    updates: jax.Array
+
+
+def run_epochs(
+    agent: OnPolicyAgent,
+    state: AgentState,
+    examples: Tree,
+    minibatches: jax.Array,
+    key: jax.Array,
+    step: jax.Array,
+) -> Epochs:
+    """Updates on each minibatch of each epoch in turn, unless the agent stops early."""
+
+    # Traced once, for its metrics' names and for the loop.
+    @jax.jit(inline=True)
+    def update(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
+        batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], examples)
+        state, _, metrics = agent.update(state, batch, jax.random.fold_in(key, index), step)
+        return state, metrics
+
+    def next_minibatch(carry: tuple[Epochs, jax.Array]) -> tuple[Epochs, jax.Array]:
+        before, _ = carry
+        state, metrics = update(before.state, before.updates)
+        sums = jax.tree.map(jnp.add, before.metric_sums, metrics)
+        after = Epochs(state, sums, before.updates + 1)
+        has_more = after.updates < len(minibatches)
+        if (stop := agent.should_stop_early(metrics)) is None:
+            return after, has_more
+        return jax.tree.map(functools.partial(jnp.where, stop), before, after), has_more & ~stop
+
+    def goes_on(carry: tuple[Epochs, jax.Array]) -> jax.Array:
+        _, has_more = carry
+        return has_more
+
+    none = jnp.zeros((), jnp.int32)
+    _, metrics = update.eval_shape(state, none)
+    start = Epochs(state, jax.tree.map(jnp.zeros_like, metrics), none)
+    end, _ = jax.lax.while_loop(goes_on, next_minibatch, (start, jnp.array(True)))
+    return end
 
 
 def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], jax.Array]) -> Tree:
@@ -149,15 +176,3 @@ def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], 
 
     filled = jax.lax.map(fill, (rollout, unknown, jnp.roll(values, -1, 0)))
     return jnp.where(rollout.terminated, 0.0, filled)
-
-
-def lambda_returns(rollout: Step, after: jax.Array, gamma: float, lambda_: float) -> jax.Array:
-    """TD(λ) targets from `next_values`. Minus the values, they are GAE (Schulman et al. 2016)."""
-
-    def earlier(later: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        reward, value, ended = row
-        target = reward + gamma * (value + jnp.where(ended, 0.0, lambda_ * (later - value)))
-        return target, target
-
-    rows = (rollout.reward, after, rollout.terminated | rollout.truncated)
-    return jax.lax.scan(earlier, after[-1], rows, reverse=True)[1]

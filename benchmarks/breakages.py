@@ -45,7 +45,7 @@ BREAKAGES = {
         "tests/agents/value/test_every_agent.py",
     ),
     "ppo_clip_side": Breakage(
-        "agents/actor_critic/ppo.py",
+        "agents/losses.py",
         "-jnp.minimum(ratio",
         "-jnp.maximum(ratio",
         "tests/agents/actor_critic/test_ppo.py",

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -81,6 +82,10 @@ def documentation(target: Any) -> tuple[str, dict[str, str]]:
     """Returns a docstring's prose, and the entries of its Args or Attributes."""
     text = inspect.cleandoc(target.__doc__ or "")
     prose, *listed = re.split(r"\n\n(?:Args|Attributes):\n", text)
+    # Equations that end a docstring lose their indentation, which Markdown needs.
+    start, _, last = prose.rpartition("\n\n")
+    if start and " = " in last and not last.endswith("."):
+        prose = f"{start}\n\n{textwrap.indent(textwrap.dedent(last), '    ')}"
     entries = re.findall(r"^    \**(\w+): (.*(?:\n {8}.*)*)", "".join(listed), re.MULTILINE)
     is_generated = prose.startswith(f"{target.__name__}(")
     return "" if is_generated else prose, {name: " ".join(own.split()) for name, own in entries}

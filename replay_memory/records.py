@@ -22,6 +22,10 @@ class Step(NamedTuple):
     next_observation: Tree
     extras: Tree = ()
 
+    @property
+    def ended(self) -> jax.Array:
+        return self.terminated | self.truncated
+
 
 class History(NamedTuple):
     """The [sequence, time] steps around a batch of transitions, for a recurrent network.

@@ -1,10 +1,13 @@
 """Imports run one way, and only `runners` has side effects."""
 
 import ast
+import graphlib
+import re
 import shutil
 
 import pytest
 
+import runners
 from tests import support
 
 NUMERIC = {"jax", "numpy"}
@@ -20,6 +23,30 @@ ALLOWED = {
 }
 FILE_SYSTEM = {"hashlib", "json", "os", "pathlib", "safetensors"}
 POLICY_FILE = {"loading.py", "model.py", "policy.py", "tensor_file.py"}
+
+# Each may import only those after it.
+RUNNERS = "sweeps reports experiment formats storage drivers environments core gin_config support"
+SOURCE = {
+    ".".join(path.relative_to(support.ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("agents", "replay_memory", "runners")
+    for path in (support.ROOT / package).rglob("*.py")
+}
+
+
+def imported(module):
+    """Returns our modules that one imports anywhere, also in functions and under TYPE_CHECKING."""
+    found = set()
+    for node in ast.walk(ast.parse(SOURCE[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            found |= {name if name in SOURCE else node.module for name in names}
+    return found & SOURCE.keys() - {module}
+
+
+def files_with(pattern):
+    return {name for name, path in SOURCE.items() if re.search(pattern, path.read_text("utf-8"))}
 
 
 def used_names(source):
@@ -51,6 +78,45 @@ def test_a_pure_package_uses_nothing_above_it_and_has_no_side_effects(package):
         if names := outside(allowed, path.read_text(encoding="utf-8")):
             found[path.name] = names
     assert found == {}
+
+
+def test_only_public_modules_lie_loose_in_runners():
+    loose = {path.stem for path in (support.ROOT / "runners").glob("*.py")}
+    assert loose == {"__init__", *runners.__all__}
+
+
+def test_the_packages_of_runners_import_downwards():
+    order = RUNNERS.split()
+    packages = (support.ROOT / "runners").glob("*/__init__.py")
+    assert {path.parent.name for path in packages} == set(order)
+
+    def depth(module):
+        package = [*module.split("."), None][1]
+        return order.index(package) if package in order else -1
+
+    upwards = [
+        (module, other)
+        for module in SOURCE
+        for other in imported(module)
+        if other.startswith("runners") and depth(other) < depth(module)
+    ]
+    assert upwards == []
+
+
+def test_no_import_is_circular():
+    order = list(graphlib.TopologicalSorter({m: imported(m) for m in SOURCE}).static_order())
+    assert order.index("agents.agent") < order.index("runners.train")
+
+
+def test_only_their_own_packages_know_teams_and_wrappers():
+    own = ("agents.multi_agent", "agents.imitation", "runners.experiment.building")
+    found = files_with(r"(?<![.\w])(Team\w*|Seat|Wrapper(State|Memory)?|is_game)\b")
+    assert {name for name in found if not name.startswith(own)} == {"agents"}
+
+
+def test_one_file_has_gins_private_names_and_none_has_mocks():
+    assert files_with(r"\b(gin|config|config_parser)\._\w") == {"agents.settings.gin_internals"}
+    assert files_with("unittest") == set()
 
 
 def test_the_check_sees_each_kind_of_breach():

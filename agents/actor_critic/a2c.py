@@ -12,7 +12,11 @@ from agents.settings import Count, Fixed, Fraction, Multiplier, Size, Traced, wi
 
 @register_agent("a2c")
 class A2CAgent(PPOAgent):
-    """A2C (Mnih et al. 2016): one plain policy-gradient step on each short rollout."""
+    """A2C (Mnih et al. 2016): one plain policy-gradient step on each short rollout.
+
+    loss = -A log pi(a|s) + value_coefficient (V(s) - G)^2 - entropy_coefficient H(pi(.|s))
+    A = G - V(s), where G is the rollout's bootstrapped return
+    """
 
     optimizer: Optimizer = dataclasses.field(
         default_factory=with_defaults(RMSProp, learning_rate=7e-4, decay=0.99, centered=False)

@@ -14,10 +14,11 @@ from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule, value_at
 from agents.components.statistics import OBSERVATIONS, RETURNS
 from agents.errors import InputError
+from agents.losses import clipped_surrogate_loss, lambda_returns
 from agents.networks import MLP, Network, ValueNetwork, choose_network
 from agents.networks.heads import PolicyHead
 from agents.networks.normalizers import VectorNormalizer
-from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
+from agents.on_policy import OnPolicyAgent, next_values
 from agents.settings import (
     Count,
     Fixed,
@@ -54,6 +55,11 @@ class Examples(NamedTuple):
     extras: Extras
     target: jax.Array
 
+    @property
+    def advantage(self) -> jax.Array:
+        """GAE's estimate. See `PPOAgent.gae_targets`."""
+        return self.target - self.extras.value
+
 
 def _default_torso(cls: type[Network]) -> Network:
     own = {"hidden_sizes": (64, 64), "activation": "tanh"} if cls is MLP else {}
@@ -64,6 +70,11 @@ def _default_torso(cls: type[Network]) -> Network:
 class PPOAgent(OnPolicyAgent, ActorCritic):
     """PPO (Schulman et al. 2017) with the clipped objective, and linear heads on `network`.
 
+        ratio = pi(a|s) / pi_old(a|s)
+        loss = -min(ratio A, clip(ratio, 1 - clip_range, 1 + clip_range) A)
+               + value_coefficient (V(s) - (A + V_old(s)))^2 - entropy_coefficient H(pi(.|s))
+
+    A is the generalized advantage estimate (GAE). Each rollout is learnt from for `num_epochs`.
     A shared encoder, the default for images, is trained by the whole loss. Updates on a rollout
     stop once the KL divergence passes 1.5 times `target_kl`. `normalize_rewards` divides rewards by
     the deviation of the discounted return. Normalised observations are clipped at
@@ -180,19 +191,12 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             moments = normalization.add_samples(statistics.get(old, RETURNS), returns)
             new = statistics.put(new, RETURNS, moments)
             rollout = rollout._replace(reward=normalization.scale(moments, rollout.reward))
-
-        def value_after(step: Step) -> jax.Array:
-            _, _, hidden_states = self.evaluate(old, step.observation, step.extras.carry.memories)
-            _, value, _ = self.evaluate(old, step.next_observation, hidden_states)
-            return jnp.asarray(value)
-
-        after = next_values(rollout, rollout.extras.value, value_after)
         examples = Examples(
             observation=self.normalize(old, rollout.observation),
-            is_first=jnp.roll(rollout.terminated | rollout.truncated, 1, 0).at[0].set(False),
+            is_first=jnp.roll(rollout.ended, 1, 0).at[0].set(False),
             action=rollout.action,
             extras=rollout.extras,
-            target=lambda_returns(rollout, after, self.gamma, self.gae_lambda),
+            target=self.gae_targets(old, rollout),
         )
         length = self.sequence_length if self.recurrent else 1
         examples = jax.tree.map(
@@ -200,25 +204,44 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         )
         return state._replace(params=new), examples
 
+    def gae_targets(self, params: Tree, rollout: Step) -> jax.Array:
+        """Generalized advantage estimation (Schulman et al. 2016). Returns A[t] + V(s[t]).
+
+            delta[t] = r[t] + gamma V(s[t + 1]) - V(s[t])
+            A[t] = delta[t] + gamma gae_lambda A[t + 1], within an episode
+
+        That sum is the TD(lambda) return, which is also the critic's target.
+        """
+
+        def value_after(step: Step) -> jax.Array:
+            _, _, hidden = self.evaluate(params, step.observation, step.extras.carry.memories)
+            _, value, _ = self.evaluate(params, step.next_observation, hidden)
+            return jnp.asarray(value)
+
+        after = next_values(rollout, rollout.extras.value, value_after)
+        return lambda_returns(rollout.reward, after, rollout.ended, self.gamma, self.gae_lambda)
+
     def policy_loss(self, log_ratio: jax.Array, advantage: jax.Array, step: jax.Array) -> jax.Array:
-        ratio, radius = jnp.exp(log_ratio), value_at(self.clip_range, step)
-        return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - radius, 1 + radius) * advantage)
+        clip_range = value_at(self.clip_range, step)
+        return clipped_surrogate_loss(jnp.exp(log_ratio), advantage, clip_range)
 
     def loss(self, params: Tree, batch: Examples, step: jax.Array) -> tuple[jax.Array, Metrics]:
         # The examples are normalised already.
         params = statistics.weights_of(params)
-        hidden_states = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
-        features = self.encode_both(params, batch.observation, hidden_states, batch.is_first)[:2]
-        features, batch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (features, batch))
-        policy = self.distribution(params, features[0], batch.observation)
+        hidden = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
+        *features, _ = self.encode_both(params, batch.observation, hidden, batch.is_first)
+        (for_actor, for_critic), batch = jax.tree.map(
+            lambda leaf: jax.lax.collapse(leaf, 0, 2), (features, batch)
+        )
+        policy = self.distribution(params, for_actor, batch.observation)
         log_ratio = policy.log_prob(self.layout.split(batch.action)) - batch.extras.log_prob
-        advantage = batch.target - batch.extras.value
+        advantage = batch.advantage
         unexplained = advantage.var() / (batch.target.var() + 1e-8)
         if self.normalize_advantages and len(advantage) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         each = {
             "policy_loss": self.policy_loss(log_ratio, advantage, step),
-            "value_loss": (self.apply_critic(params, features[1])[:, 0] - batch.target) ** 2,
+            "value_loss": (self.apply_critic(params, for_critic)[:, 0] - batch.target) ** 2,
             "entropy": policy.entropy(),
             "kl": jnp.expm1(log_ratio) - log_ratio,
             "clip_fraction": jnp.abs(jnp.expm1(log_ratio)) > value_at(self.clip_range, step),
@@ -231,6 +254,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
+        """Takes one minibatch's step. `on_policy.run_epochs` calls it through all the epochs."""
         gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, batch, step)
         params, optimizer_state, norm = self.optimizer.apply(
             state.params, gradients, state.optimizer_state, step, self.max_gradient_norm

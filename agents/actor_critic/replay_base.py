@@ -28,6 +28,11 @@ class Carry(NamedTuple):
     noise: jax.Array
 
 
+def critics_squared_error(q: jax.Array, target: jax.Array) -> jax.Array:
+    """Sums (Q_i - y)^2 over one example's [critic, 1] values. `target` is [1]."""
+    return jnp.asarray(optax.squared_error(q[:, 0], target[0].repeat(len(q))).sum())
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     """Fits an ensemble of critics to `next_value`, then moves the actor down `actor_loss`.
@@ -114,9 +119,9 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
         """Returns [batch, sample] values of the next observations."""
 
+    @abc.abstractmethod
     def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
         """Returns the loss of one example, from its [critic, output] values."""
-        return jnp.asarray(optax.squared_error(q[:, 0], target[0].repeat(len(q))).sum())
 
     @abc.abstractmethod
     def actor_loss(
@@ -124,16 +129,19 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     ) -> tuple[jax.Array, Metrics]:
         """Returns each example's loss. `features` are the critics'."""
 
+    def temperature_loss(
+        self, params: Tree, policy: ActionDistribution, key: jax.Array
+    ) -> jax.Array | float:
+        """Returns each example's loss for an entropy temperature, if the agent learns one."""
+        return 0.0
+
     def init_params(self, key: jax.Array) -> Tree:
-        layout = self.layout
-        continuous, weights = (
-            jnp.zeros((1, layout.num_continuous)),
-            jnp.zeros((1, layout.num_logits)),
-        )
+        continuous = jnp.zeros((1, self.layout.num_continuous))
+        weights = jnp.zeros((1, self.layout.num_logits))
         return self.init_networks(key, continuous, weights)
 
     def weights_of(self, role: Role, params: Tree) -> Tree:
-        """Returns the parameters that a role's loss trains."""
+        """Returns what a role's optimizer trains. The actor's has any temperature too."""
         of_critic = ("critic", self.encoder_of("critic"))
         return {n: part for n, part in params.items() if (n in of_critic) == (role == "critic")}
 
@@ -151,19 +159,16 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         )
 
     def target_policy(self, state: AgentState) -> Tree:
-        return (
-            {**state.params, **state.target_params}
-            if "actor" in state.target_params
-            else state.params
-        )
+        if "actor" not in state.target_params:
+            return state.params
+        return {**state.params, **state.target_params}
 
     def squash(self, continuous: jax.Array) -> jax.Array:
         return jnp.tanh(continuous)
 
     def init_carry(self, num_envs: int) -> Carry:
-        return Carry(
-            self.initial_hidden_states(num_envs), jnp.zeros((num_envs, self.layout.num_continuous))
-        )
+        noise = jnp.zeros((num_envs, self.layout.num_continuous))
+        return Carry(self.initial_hidden_states(num_envs), noise)
 
     def act(
         self,
@@ -210,16 +215,15 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     def features(self, params: Tree, role: Role, batch: Transitions) -> tuple[jax.Array, jax.Array]:
         """Returns the features of the observations and of the next ones."""
         if (history := batch.history) is None:
-            now, hidden = self.encode(
-                params, role, batch.observation, self.initial_hidden_states(0)
-            )
+            no_hidden_states = self.initial_hidden_states(0)
+            now, hidden = self.encode(params, role, batch.observation, no_hidden_states)
         else:
             sequences = self._unroll(params, role, history)
             features, hidden_states = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
             now, hidden = features[history.first], hidden_states[history.last]
-        return now, self.encode(
-            params, role, batch.next_observation, {self.encoder_of(role): hidden}
-        )[0]
+        name = self.encoder_of(role)
+        after, _ = self.encode(params, role, batch.next_observation, {name: hidden})
+        return now, after
 
     def _unroll(self, params: Tree, role: Role, history: History) -> Tree:
         """Returns each step's features and hidden state. No gradient flows through the burn-in."""
@@ -259,25 +263,27 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, Metrics]:
         def objective(params: Tree) -> tuple[jax.Array, Metrics]:
-            for_actor, for_critic = (
-                self.features(params, r, batch)[0] for r in ("actor", "critic")
-            )
+            for_actor, _ = self.features(params, "actor", batch)
+            for_critic, _ = self.features(params, "critic", batch)
             policy = self.distribution(params, for_actor, batch.observation)
             losses, metrics = self.actor_loss(params, policy, for_critic, key)
-            return (batch.weight * losses).mean(), metrics
+            total = losses + self.temperature_loss(params, policy, key)
+            metrics = {"actor_loss": (batch.weight * losses).mean(), **metrics}
+            return (batch.weight * total).mean(), metrics
 
         @jax.jit(inline=True)
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
-            state, loss, metrics, _ = self._gradient_step(state, "actor", objective, step)
+            state, _, metrics, _ = self._gradient_step(state, "actor", objective, step)
             # Logs average over all updates, including those that skip the actor.
-            metrics = jax.tree.map(lambda x: x * self.policy_delay, {"actor_loss": loss, **metrics})
+            metrics = jax.tree.map(lambda x: x * self.policy_delay, metrics)
             return state.with_targets_moved(self.tau), metrics
 
         if self.policy_delay == 1:
             return update(state)
         age = (state.counters["actor_age"] + 1) % self.policy_delay
         state = state._replace(counters={**state.counters, "actor_age": age})
-        zeros = jax.tree.map(jnp.zeros_like, update.eval_shape(state)[1])
+        _, metrics = update.eval_shape(state)
+        zeros = jax.tree.map(jnp.zeros_like, metrics)
         return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
 
     def _gradient_step(self, state: AgentState, role: Role, objective: Any, step: jax.Array) -> Any:

@@ -1,4 +1,4 @@
-"""The soft actor-critic, for real, discrete and hybrid actions."""
+"""The soft actor-critic, for continuous, discrete and hybrid actions."""
 
 import math
 from typing import ClassVar
@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actor_critic.replay_base import ReplayActorCritic
+from agents.actor_critic.replay_base import ReplayActorCritic, critics_squared_error
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
 from agents.networks.heads import PolicyHead
@@ -16,11 +16,18 @@ from replay_memory.records import Transitions, Tree
 
 @register_agent("sac")
 class SACAgent(ReplayActorCritic):
-    """SAC (Haarnoja et al. 2018). Choices are summed over, not sampled (Christodoulou 2019).
+    """SAC (Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications").
 
-    The reals have one temperature and each branch has another. With `learn_temperature` they steer
-    the reals' entropy to `target_entropy`, by default minus their number, and a branch's to
-    `target_entropy_ratio` of the most that its legal choices allow.
+        y = r + gamma (min_i Q_target_i(s', a') - alpha log pi(a'|s')),  a' ~ pi(.|s')
+        critic_loss = sum_i (Q_i(s, a) - y)^2
+        actor_loss = alpha log pi(a|s) - min_i Q_i(s, a),  a ~ pi(.|s)
+        temperature_loss = -log(alpha) (log pi(a|s) + target_entropy)
+
+    Discrete actions are summed over, not sampled (Christodoulou 2019). The continuous part of an
+    action has one temperature alpha, and each discrete branch has another. With
+    `learn_temperature`, they steer the continuous entropy to `target_entropy`, by default minus the
+    number of dimensions, and a branch's to `target_entropy_ratio` of the most that its legal
+    choices allow.
     """
 
     initial_temperature: Fixed[Positive] = 1.0
@@ -35,50 +42,66 @@ class SACAgent(ReplayActorCritic):
         return PolicyHead(layers=self.layers, action_space=self.action_space, std="output")
 
     def init_params(self, key: jax.Array) -> Tree:
-        count = bool(self.layout.num_continuous) + len(self.layout.branches)
+        count = len(self.layout.branches) + (1 if self.layout.num_continuous else 0)
         log_temperature = jnp.full(count, math.log(self.initial_temperature), jnp.float32)
         return {**super().init_params(key), "log_temperature": log_temperature}
 
-    def evaluate_policy(
-        self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns the critics' values for the policy, and its entropy under each temperature."""
-        continuous, entropies = policy.sample(key).continuous, policy.branch_entropies()
-        if self.layout.num_continuous:
-            entropies = jnp.column_stack([-policy.squashed_log_density(continuous), entropies])
-        inputs = features, jnp.tanh(continuous), self.probabilities(policy)
-        # The minimum over critics comes before the expectation over choices.
-        options = {"lowest": True} if self.layout.branches else {}
-        return self.apply_critic(params, *inputs, **options), entropies
-
-    def target_q(self, q: jax.Array) -> jax.Array:
-        """Turns [batch, critic, output] values into the [batch, sample] ones of a target."""
-        return q.min(1)
-
-    def actor_q(self, q: jax.Array) -> jax.Array:
-        """Turns them into what the actor raises."""
-        return q.min((1, 2))
-
     def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        """The soft value of the next observations (eq. 3), which makes the critics' target."""
         _, for_actor = self.features(state.params, "actor", batch)
         _, for_critic = self.features(state.target_params, "critic", batch)
         policy = self.distribution(state.params, for_actor, batch.next_observation)
-        q, entropies = self.evaluate_policy(state.target_params, policy, for_critic, key)
-        bonus = (jnp.exp(state.params["log_temperature"]) * entropies).sum(-1, keepdims=True)
-        return self.target_q(q) + bonus
+        q = self.target_q(self.q_values(state.target_params, policy, for_critic, key))
+        alpha = jnp.exp(state.params["log_temperature"])
+        return q - (alpha * self.log_prob(policy, key)).sum(-1, keepdims=True)
+
+    def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
+        """Eq. 5, summed over the critics."""
+        return critics_squared_error(q, target)
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        q, entropies = self.evaluate_policy(params, policy, features, key)
-        temperature = jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))
-        loss = -self.actor_q(q) - (temperature * entropies).sum(-1)
-        if self.learn_temperature:
-            excess = jax.lax.stop_gradient(entropies - self.target_entropies(policy))
-            steering = (params["log_temperature"] * excess).sum(-1)
-            # Only its gradient is wanted, so that the log shows the actor's own loss.
-            loss += steering - jax.lax.stop_gradient(steering)
-        return loss, {"entropy": entropies.sum(-1).mean(), "temperature": temperature.mean()}
+        """Eq. 9."""
+        q = self.actor_q(self.q_values(params, policy, features, key))
+        alpha = jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))
+        log_prob = self.log_prob(policy, key)
+        metrics = {"entropy": -log_prob.sum(-1).mean(), "temperature": alpha.mean()}
+        return (alpha * log_prob).sum(-1) - q, metrics
+
+    def temperature_loss(
+        self, params: Tree, policy: ActionDistribution, key: jax.Array
+    ) -> jax.Array | float:
+        """Eq. 18, in log(alpha). The actor's optimizer takes this step together with its own."""
+        if not self.learn_temperature:
+            return 0.0
+        shortfall = self.log_prob(policy, key) + self.target_entropies(policy)
+        return -(params["log_temperature"] * jax.lax.stop_gradient(shortfall)).sum(-1)
+
+    def log_prob(self, policy: ActionDistribution, key: jax.Array) -> jax.Array:
+        """Returns [batch, temperature] values of log pi: drawn if continuous, and else expected."""
+        of_branches = -policy.branch_entropies()
+        if not self.layout.num_continuous:
+            return of_branches
+        drawn = policy.squashed_log_density(policy.sample(key).continuous)
+        return jnp.column_stack([drawn, of_branches])
+
+    def q_values(
+        self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        """Returns [batch, critic, output] values of the action that `log_prob` draws by `key`."""
+        inputs = features, jnp.tanh(policy.sample(key).continuous), self.probabilities(policy)
+        # The minimum over critics comes before the expectation over discrete actions.
+        options = {"lowest": True} if self.layout.branches else {}
+        return self.apply_critic(params, *inputs, **options)
+
+    def target_q(self, q: jax.Array) -> jax.Array:
+        """Turns `q_values` into the [batch, sample] values of a target."""
+        return q.min(1)
+
+    def actor_q(self, q: jax.Array) -> jax.Array:
+        """Turns them into the [batch] values that the actor raises."""
+        return q.min((1, 2))
 
     def target_entropies(self, policy: ActionDistribution) -> jax.Array:
         targets = self.target_entropy_ratio * jnp.log(policy.legal.sum(-1))

@@ -14,7 +14,14 @@ from agents.settings import Fixed, Limit, Multiplier, Natural
 
 @register_agent("tqc")
 class TQCAgent(SACAgent):
-    """TQC (Kuznetsov et al. 2020). Targets drop the top `dropped_quantiles` for each critic."""
+    """TQC (Kuznetsov et al. 2020).
+
+        z = the lowest of all the target critics' quantiles at (s', a'),  a' ~ pi(.|s')
+        critic_loss = the mean quantile loss towards r + gamma (z - alpha log pi(a'|s'))
+        actor_loss = alpha log pi(a|s) - the mean of all quantiles at (s, a),  a ~ pi(.|s)
+
+    Targets drop the top `dropped_quantiles` for each critic.
+    """
 
     num_quantiles: Fixed[Multiplier] = 25
     dropped_quantiles: Annotated[Natural, Limit(100_000)] = 2

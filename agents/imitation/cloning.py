@@ -17,6 +17,8 @@ from replay_memory.records import Tree
 class Cloning(Settings):
     """Behavioural cloning (Pomerleau 1991) after each learner step, by a second Adam.
 
+        loss = (a - a_expert)^2 for a continuous a ~ pi(.|s), and -log pi(a_expert|s) if discrete
+
     Attributes:
         strength: Its rate, as a multiple of the agent's first rate.
         steps: The environment steps over which that rate falls to 0. With 0 it stays.

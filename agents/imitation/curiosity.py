@@ -14,7 +14,13 @@ from replay_memory.records import Tree
 
 @configurable
 class Curiosity(NoveltySignal):
-    """The intrinsic curiosity module (Pathak et al. 2017). A step pays 1 at most."""
+    """The intrinsic curiosity module (Pathak et al. 2017).
+
+        reward = |forward(phi(s), a) - phi(s')|^2 / 2
+        loss = 10 (0.2 reward + 0.8 the error of inverse(phi(s), phi(s')) in guessing a)
+
+    A step pays 1 at most.
+    """
 
     def init(self, key: jax.Array, example: Experience) -> Tree:
         params = init_params(Dynamics(self.hidden_sizes), key, *example[:3])

@@ -21,6 +21,8 @@ _MOST_INFORMATION, _BETA_RATE = 0.5, 5e-4
 class GAIL(LearntSignal):
     """GAIL (Ho and Ermon 2016). D is the chance that a step is the expert's.
 
+        loss = -log D(expert's step) - log(1 - D(own step)) + gradient_penalty (|grad D| - 1)^2
+
     Attributes:
         use_actions: Whether D sees the action and the termination beside the observation.
         unbiased: The reward is log D - log(1 - D), and a termination leads to an absorbing state

@@ -14,7 +14,10 @@ from replay_memory.records import Tree
 
 @configurable
 class RND(NoveltySignal):
-    """Random network distillation (Burda et al. 2019), of the observation that a step reaches."""
+    """Random network distillation (Burda et al. 2019), of the observation that a step reaches.
+
+    reward = loss = |predictor(s') - random_network(s')|^2
+    """
 
     learning_rate: Traced[NonNegative] = 1e-4
 

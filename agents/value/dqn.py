@@ -19,6 +19,9 @@ from replay_memory.records import Transitions, Tree
 class DQNAgent(OffPolicyAgent, ValueAgent):
     """DQN (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) as a switch.
 
+        y = r + gamma Q_target(s', a'),  a' = argmax Q_target(s', .), or of Q with double_dqn
+        loss = huber(Q(s, a) - y)
+
     A variant overrides `predict` and `expectation`, `target`, or `loss`. The target network is
     copied every `target_update_period` steps or, if `tau` is set, averaged at every update.
     """

@@ -28,6 +28,10 @@ class Quantiles(NamedTuple):
 class ImplicitQuantileAgent(DQNAgent):
     """IQN (Dabney et al. 2018, "Implicit Quantile Networks for Distributional RL").
 
+        y_j = r + gamma Z_target(s', a', tau'_j),  a' = argmax_a mean_k Z_target(s', a, tau_k)
+        u_ij = y_j - Z(s, a, tau_i),  every tau ~ uniform(0, 1)
+        loss = sum_i mean_j |tau_i - 1(u_ij < 0)| huber(u_ij) / kappa
+
     The paper's N, N' and K are `num_tau_samples`, `num_tau_prime_samples` and
     `num_quantile_samples`. Outside training, the K fractions are evenly spaced.
     """

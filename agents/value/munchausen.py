@@ -20,6 +20,11 @@ from replay_memory.records import Transitions, Tree
 class MunchausenAgent(DQNAgent):
     """M-DQN (Vieillard et al. 2020). Its tau is `temperature`, and its l0 is `log_clip`.
 
+        pi = softmax(Q_target / temperature)
+        y = r + alpha clip(temperature log pi(a|s), log_clip, 0)
+            + gamma sum_a' pi(a'|s') (Q_target(s', a') - temperature log pi(a'|s'))
+        loss = huber(Q(s, a) - y)
+
     The target network gives the policy, unless `online_bonus` hands the bonus to the online one,
     or `double_dqn` the next action's probabilities.
     """
@@ -54,7 +59,11 @@ class MunchausenAgent(DQNAgent):
 
 @register_agent("munchausen_iqn")
 class MunchausenIQNAgent(MunchausenAgent, ImplicitQuantileAgent):
-    """M-IQN (Vieillard et al. 2020): the same target, on samples of the return."""
+    """M-IQN (Vieillard et al. 2020): the same target, on samples of the return.
+
+    y_j = M-DQN's y, with Z_target(s', a', tau'_j) for Q_target(s', a')
+    loss = IQN's quantile loss of Z(s, a, tau_i) towards y_j
+    """
 
     update_horizon: Fixed[Multiplier] = 1
 

@@ -8,9 +8,10 @@ import optax
 
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.optimizers import Optimizer, RAdam
+from agents.losses import lambda_returns
 from agents.networks import MLP, Network, QNetwork
 from agents.networks.normalizers import RecentNormalizer
-from agents.on_policy import OnPolicyAgent, lambda_returns, next_values
+from agents.on_policy import OnPolicyAgent, next_values
 from agents.settings import (
     Count,
     Fixed,
@@ -34,6 +35,9 @@ class Examples(NamedTuple):
 @register_agent("pqn")
 class PQNAgent(OnPolicyAgent, ValueAgent):
     """PQN (Gallici et al. 2025): Q(λ) whose trace exploration does not cut.
+
+        G[t] = r[t] + gamma ((1 - q_lambda) max_a Q(s[t + 1], a) + q_lambda G[t + 1])
+        loss = (Q(s[t], a[t]) - G[t])^2 / 2
 
     It relies on layer normalisation, which its default networks have. The learner's rewards, and
     so its Q-values, are multiplied by `reward_scale`. `normalize_observations` standardises each
@@ -76,8 +80,8 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
             return self.zero_if_stuck(best, seen)
 
         after = next_values(rollout, rollout.extras, value_after)
-        scaled = rollout._replace(reward=self.reward_scale * rollout.reward)
-        target = lambda_returns(scaled, after, self.gamma, self.q_lambda)
+        reward = self.reward_scale * rollout.reward
+        target = lambda_returns(reward, after, rollout.ended, self.gamma, self.q_lambda)
         examples = Examples(rollout.observation, rollout.action, target)
         examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
         params = self.q_network.update_statistics(state.params, rollout.observation)

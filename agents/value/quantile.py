@@ -18,7 +18,12 @@ quantile_adam = with_defaults(Adam, learning_rate=5e-5, epsilon=3.125e-4)
 
 @register_agent("quantile")
 class QuantileAgent(DQNAgent):
-    """QR-DQN (Dabney et al. 2018, "Distributional RL with Quantile Regression")."""
+    """QR-DQN (Dabney et al. 2018, "Distributional RL with Quantile Regression").
+
+    y_j = r + gamma theta_target_j(s', a'),  a' = argmax_a mean_j theta_target_j(s', a)
+    u_ij = y_j - theta_i(s, a),  tau_i = (i + 0.5) / num_atoms
+    loss = sum_i mean_j |tau_i - 1(u_ij < 0)| huber(u_ij) / kappa
+    """
 
     num_atoms: Fixed[Multiplier] = 200
     kappa: NonNegative = 1.0

@@ -21,6 +21,9 @@ from replay_memory.records import Transitions, Tree
 class RainbowAgent(DQNAgent):
     """Rainbow (Hessel et al. 2018): C51 (Bellemare et al. 2017), n-step returns and priorities.
 
+        m = project(r + gamma z, p_target(s', a')),  a' = argmax_a sum_i z_i p_target_i(s', a)
+        loss = -sum_i m_i log p_i(s, a)
+
     `noisy`, `dueling` and `double_dqn` add the paper's other three parts. `vmin` defaults to
     `-vmax`.
     """

@@ -16,7 +16,12 @@ _adam = with_defaults(Adam, learning_rate=1e-4)
 
 @register_agent("dqn_reg")
 class DQNRegAgent(DQNAgent):
-    """DQNReg (Co-Reyes et al. 2021). Each Q-value settles `q_weight / 2` below its target."""
+    """DQNReg (Co-Reyes et al. 2021).
+
+        loss = q_weight Q(s, a) + (Q(s, a) - y)^2,  y = r + gamma max Q_target(s', .)
+
+    Each Q-value settles `q_weight / 2` below its target.
+    """
 
     q_weight: NonNegative = 0.1
     optimizer: Optimizer = dataclasses.field(default_factory=_adam)
@@ -27,7 +32,13 @@ class DQNRegAgent(DQNAgent):
 
 @register_agent("dqn_clipped")
 class DQNClippedAgent(DQNAgent):
-    """DQNClipped (Co-Reyes et al. 2021). The last term reads the next value even at an ending."""
+    """DQNClipped (Co-Reyes et al. 2021).
+
+        v = max Q_target(s', .),  y = r + gamma v,  delta = Q(s, a) - y
+        loss = max(Q(s, a), delta^2 + y) + max(delta, gamma v^2)
+
+    The last term reads the next value even at an ending.
+    """
 
     optimizer: Optimizer = dataclasses.field(default_factory=_adam)
 

@@ -1,7 +1,8 @@
 """The base of the learners that see the other players' moves.
 
 As in the papers, `o` is a player's observation, `a` its move, `b` all the others' moves and `x`
-all the others' observations.
+all the others' observations. `mu` and `pi` are its policy, `rho` its model of the others, and `y`
+the target of its critic.
 """
 
 import abc

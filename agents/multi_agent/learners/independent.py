@@ -14,7 +14,11 @@ from agents.settings import NonNegative
 
 @register_agent("independent_ddpg")
 class IndependentDDPG(JointLearner):
-    """DDPG (Lillicrap et al. 2016)."""
+    """DDPG (Lillicrap et al. 2016).
+
+    y = r + gamma Q_target(o', mu_target(o'))
+    actor_loss = -Q(o, mu(o))
+    """
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -35,7 +39,11 @@ class IndependentDDPG(JointLearner):
 
 @register_agent("independent_sac")
 class IndependentSAC(JointLearner):
-    """SAC (Haarnoja et al. 2018), with one critic and a set temperature."""
+    """SAC (Haarnoja et al. 2018), with one critic and a set temperature.
+
+    y = r + gamma (Q_target(o', a') - temperature log pi(a'|o')),  a' ~ pi(.|o')
+    actor_loss = temperature log pi(a|o) - Q(o, a),  a ~ pi(.|o)
+    """
 
     temperature: NonNegative | Schedule = 0.1
 

@@ -12,7 +12,13 @@ from agents.multi_agent.learners.parts import Batch, Part
 
 @register_agent("maddpg")
 class MADDPG(JointLearner):
-    """MADDPG (Lowe et al. 2017). Its target asks the other players' real target policies."""
+    """MADDPG (Lowe et al. 2017).
+
+        y = r + gamma Q_target(o', x', mu_target(o'), b')
+        actor_loss = -Q(o, x, mu(o), b)
+
+    Its target asks the other players' real target policies.
+    """
 
     sees_peers: ClassVar[bool] = True
 

@@ -10,7 +10,14 @@ from agents.multi_agent.learners.parts import Batch, Part
 
 @register_agent("ddpg_om")
 class DDPGOM(JointLearner):
-    """DDPG-OM (a baseline in Wen et al. 2019). Only the critic's target uses the model."""
+    """DDPG-OM (a baseline in Wen et al. 2019).
+
+        opponent_loss = (rho(o) - b)^2 / 2
+        y = r + gamma Q_target(o', mu_target(o'), rho(o'))
+        actor_loss = -Q(o, mu(o), b)
+
+    Only the critic's target uses the model.
+    """
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -37,7 +44,13 @@ class DDPGOM(JointLearner):
 
 @register_agent("ddpg_tom")
 class DDPGToM(DDPGOM):
-    """DDPG-ToM (a baseline in Wen et al. 2020). The actor answers the model's prediction."""
+    """DDPG-ToM (a baseline in Wen et al. 2020).
+
+        y = r + gamma Q_target(o', mu_target(o', rho(o')), rho(o'))
+        actor_loss = -Q(o, mu(o, rho(o)), rho(o))
+
+    The actor answers the model's prediction.
+    """
 
     @property
     def parts(self) -> dict[str, Part]:

@@ -20,6 +20,10 @@ from agents.settings import Fixed, Limit, Multiplier, Positive, Range
 class PR2(JointLearner):
     """PR2 (Wen et al. 2019).
 
+        rho(b|o, a) is drawn towards exp(Q(o, a, b) / temperature)
+        y = r + gamma temperature log integral_b exp(Q_target(o', mu_target(o'), b) / temperature)
+        actor_loss = -temperature log sum_b exp(Q(o, mu(o), b) / temperature),  b ~ rho
+
     With `variant` 'svgd', the published one, the model is a sampler that Stein's method draws
     towards the answers that pay this player. With 'regression' it is fitted to the newest answers,
     and has no optimism. The marginal critic cancels out of every gradient, so it is a diagnostic.

@@ -26,6 +26,11 @@ class Reasoning(NamedTuple):
 class PR2K(SoftLearner):
     """PR2-K, or GR2 (Wen et al. 2020).
 
+        a = the last move of a chain of k answers,  b ~ rho(.|o, a)
+        y = r + gamma (Q_target(o', a', b') - temperature log pi(a') - log rho(b'))
+        opponent_loss = log rho(b) - log prior(b) - Q(o, a, b)
+        actor_loss = temperature log pi(a) - Q(o, a, b) + each level's regret to the one two below
+
     With `mu` 0 it reasons to the depth `k`. Otherwise each move draws its depth, from 1 to `k`,
     from a Poisson distribution of that mean, and a greedy move takes the likeliest.
     """

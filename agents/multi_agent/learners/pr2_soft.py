@@ -11,7 +11,15 @@ from agents.multi_agent.learners.soft import SoftLearner
 
 @register_agent("pr2_soft")
 class PR2Soft(SoftLearner):
-    """A maximum-entropy form of PR2 (Wen et al. 2019). It has no published results."""
+    """A maximum-entropy form of PR2 (Wen et al. 2019).
+
+        a ~ pi(.|o),  b ~ rho(.|o, a),  D = log rho(b|o, a) - log prior(b|o, a)
+        y = r + gamma (Q_target(o', a', b') - temperature log pi(a'|o') - D')
+        opponent_loss = D - Q(o, a, b)
+        actor_loss = temperature log pi(a|o) - Q(o, a, b)
+
+    It has no published results.
+    """
 
     @property
     def parts(self) -> dict[str, Part]:

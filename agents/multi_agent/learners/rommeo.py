@@ -14,6 +14,11 @@ from agents.settings import NonNegative
 class ROMMEO(SoftLearner):
     """ROMMEO (Tian et al. 2019), for cooperative games.
 
+        b ~ rho(.|o),  a ~ pi(.|o, b),  D = log rho(b|o) - log prior(b|o)
+        y = r + gamma (Q_target(o', a', b') - temperature log pi(a'|o', b') - D')
+        actor_loss = temperature log pi(a|o, b) - Q(o, a, b)
+        opponent_loss = D + actor_loss
+
     `uniform` makes the prior flat. `custom_b` overrides that, and weighs the policy's entropy by
     `bi`, in place of the temperature, and the model's divergence by `bj`.
     """
