@@ -1,4 +1,4 @@
-"""Losses and target operators. Each takes one example; batch them with `jax.vmap`."""
+"""Losses and target operators. Each takes one example or trajectory; batch them with `jax.vmap`."""
 
 import jax
 import jax.numpy as jnp

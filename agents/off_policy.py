@@ -138,7 +138,7 @@ class Replay(Memory):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyAgent(Agent):
-    """After `min_replay_history` steps, takes `updates_per_period` every `update_period` steps.
+    """Takes `updates_per_period` updates every `update_period` steps, after `min_replay_history`.
 
     `data_augmentation` shifts and brightens replayed images at random.
     """

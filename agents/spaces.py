@@ -205,7 +205,7 @@ def image_size(leaf: Any) -> int | None:
 
 
 def to_environment(space: Space[Any], action: Tree) -> Tree:
-    """Maps an agent's actions, discrete from 0 and continuous in [-1, 1], to the environment's."""
+    """Maps an agent's actions, which count from 0 or lie in [-1, 1], to the environment's."""
 
     def convert(leaf: Any, value: jax.Array) -> jax.Array:
         if not isinstance(leaf, Box):

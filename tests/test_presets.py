@@ -104,5 +104,5 @@ def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, requ
     if "classic" in preset:
         rate = runner.agent.optimizer.learning_rate
         if dataclasses.is_dataclass(rate):
-            assert rate.steps == runner.num_iterations * runner.iteration_steps
+            assert rate.steps == runner.num_iterations * runner.as_experiment().iteration_steps
     runner.close()

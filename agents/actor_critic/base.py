@@ -31,7 +31,7 @@ class ActorCritic(Agent):
     """The parameters are two heads, "actor" and "critic", and the encoders below them.
 
     With `recurrent`, each encoder ends in a cell of `memory_size` units, which is trained on
-    sequences of `sequence_length` steps. `hidden_states` are those cells' states, by encoder.
+    sequences of `sequence_length` steps.
     """
 
     optimizer: Optimizer
@@ -85,6 +85,7 @@ class ActorCritic(Agent):
         return self.encoder.with_statistics(params)
 
     def initial_hidden_states(self, batch_size: int) -> dict[str, Tree]:
+        """Returns the recurrent cells' first states, by encoder."""
         return {
             self.encoder_of(role): self.encoder.initial_hidden_state(batch_size) for role in ROLES
         }

@@ -74,7 +74,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         loss = -min(ratio A, clip(ratio, 1 - clip_range, 1 + clip_range) A)
                + value_coefficient (V(s) - (A + V_old(s)))^2 - entropy_coefficient H(pi(.|s))
 
-    A is the generalized advantage estimate (GAE). Each rollout is learnt from for `num_epochs`.
+    A is the generalized advantage estimate (GAE), which `normalize_advantages` standardises in each
+    minibatch of the policy's loss. Each rollout is learnt from for `num_epochs`.
     A shared encoder, the default for images, is trained by the whole loss. Updates on a rollout
     stop once the KL divergence passes 1.5 times `target_kl`. `normalize_rewards` divides rewards by
     the deviation of the discounted return. Normalised observations are clipped at

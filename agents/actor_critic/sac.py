@@ -51,49 +51,50 @@ class SACAgent(ReplayActorCritic):
         _, for_actor = self.features(state.params, "actor", batch)
         _, for_critic = self.features(state.target_params, "critic", batch)
         policy = self.distribution(state.params, for_actor, batch.next_observation)
-        q = self.target_q(self.q_values(state.target_params, policy, for_critic, key))
+        action, log_prob = self.sample(policy, key)
+        q = self.target_q(self.q_values(state.target_params, for_critic, action))
         alpha = jnp.exp(state.params["log_temperature"])
-        return q - (alpha * self.log_prob(policy, key)).sum(-1, keepdims=True)
+        return q - (alpha * log_prob).sum(-1, keepdims=True)
 
     def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
-        """Eq. 5, summed over the critics."""
+        """Eq. 5 without its factor of a half, summed over the critics."""
         return critics_squared_error(q, target)
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         """Eq. 9."""
-        q = self.actor_q(self.q_values(params, policy, features, key))
+        action, log_prob = self.sample(policy, key)
+        q = self.actor_q(self.q_values(params, features, action))
         alpha = jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))
-        log_prob = self.log_prob(policy, key)
         metrics = {"entropy": -log_prob.sum(-1).mean(), "temperature": alpha.mean()}
         return (alpha * log_prob).sum(-1) - q, metrics
 
     def temperature_loss(
         self, params: Tree, policy: ActionDistribution, key: jax.Array
     ) -> jax.Array | float:
-        """Eq. 18, in log(alpha). The actor's optimizer takes this step together with its own."""
+        """Eq. 18 with log(alpha) for alpha. The actor's optimizer takes this step with its own."""
         if not self.learn_temperature:
             return 0.0
-        shortfall = self.log_prob(policy, key) + self.target_entropies(policy)
+        _, log_prob = self.sample(policy, key)
+        shortfall = log_prob + self.target_entropies(policy)
         return -(params["log_temperature"] * jax.lax.stop_gradient(shortfall)).sum(-1)
 
-    def log_prob(self, policy: ActionDistribution, key: jax.Array) -> jax.Array:
-        """Returns [batch, temperature] values of log pi: drawn if continuous, and else expected."""
-        of_branches = -policy.branch_entropies()
-        if not self.layout.num_continuous:
-            return of_branches
-        drawn = policy.squashed_log_density(policy.sample(key).continuous)
-        return jnp.column_stack([drawn, of_branches])
+    def sample(self, policy: ActionDistribution, key: jax.Array) -> tuple[Tree, jax.Array]:
+        """Returns an action as the critics read it, and its log pi as [batch, temperature].
 
-    def q_values(
-        self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
-    ) -> jax.Array:
-        """Returns [batch, critic, output] values of the action that `log_prob` draws by `key`."""
-        inputs = features, jnp.tanh(policy.sample(key).continuous), self.probabilities(policy)
+        The continuous part is drawn. Each branch has its probabilities and its expected log pi.
+        """
+        unsquashed, log_prob = policy.sample(key).continuous, -policy.branch_entropies()
+        if self.layout.num_continuous:
+            log_prob = jnp.column_stack([policy.squashed_log_density(unsquashed), log_prob])
+        return (jnp.tanh(unsquashed), self.probabilities(policy)), log_prob
+
+    def q_values(self, params: Tree, features: jax.Array, action: Tree) -> jax.Array:
+        """Returns [batch, critic, output] values."""
         # The minimum over critics comes before the expectation over discrete actions.
         options = {"lowest": True} if self.layout.branches else {}
-        return self.apply_critic(params, *inputs, **options)
+        return self.apply_critic(params, features, *action, **options)
 
     def target_q(self, q: jax.Array) -> jax.Array:
         """Turns `q_values` into the [batch, sample] values of a target."""

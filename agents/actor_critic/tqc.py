@@ -16,7 +16,7 @@ from agents.settings import Fixed, Limit, Multiplier, Natural
 class TQCAgent(SACAgent):
     """TQC (Kuznetsov et al. 2020).
 
-        z = the lowest of all the target critics' quantiles at (s', a'),  a' ~ pi(.|s')
+        z = the target critics' pooled quantiles at (s', a') without the top ones,  a' ~ pi(.|s')
         critic_loss = the mean quantile loss towards r + gamma (z - alpha log pi(a'|s'))
         actor_loss = alpha log pi(a|s) - the mean of all quantiles at (s, a),  a ~ pi(.|s)
 

@@ -94,7 +94,7 @@ class ActionLayout:
 
 
 class ActionDistribution(NamedTuple):
-    """A diagonal Gaussian, and an independent categorical [batch, branch, choice] a branch."""
+    """A diagonal Gaussian, and a categorical for each branch, shaped [batch, branch, choice]."""
 
     mean: jax.Array
     log_std: jax.Array

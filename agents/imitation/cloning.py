@@ -20,10 +20,10 @@ class Cloning(Settings):
         loss = (a - a_expert)^2 for a continuous a ~ pi(.|s), and -log pi(a_expert|s) if discrete
 
     Attributes:
-        strength: Its rate, as a multiple of the agent's first rate.
+        strength: Its learning rate, as a multiple of the agent's initial one.
         steps: The environment steps over which that rate falls to 0. With 0 it stays.
-        num_epochs: How many times the demonstrations' length it draws each time.
-        samples_per_update: Caps that length.
+        num_epochs: Passes over the demonstrations in each learner step.
+        samples_per_update: Caps the examples in a pass.
         batch_size: By default, the agent's.
     """
 

@@ -16,10 +16,10 @@ from replay_memory.records import Tree
 class Curiosity(NoveltySignal):
     """The intrinsic curiosity module (Pathak et al. 2017).
 
-        reward = |forward(phi(s), a) - phi(s')|^2 / 2
-        loss = 10 (0.2 reward + 0.8 the error of inverse(phi(s), phi(s')) in guessing a)
+        error = |forward(phi(s), a) - phi(s')|^2 / 2
+        loss = 10 (0.2 error + 0.8 the error of inverse(phi(s), phi(s')) in guessing a)
 
-    A step pays 1 at most.
+    The reward is the error, from the first update on. A step pays 1 at most.
     """
 
     def init(self, key: jax.Array, example: Experience) -> Tree:

@@ -44,29 +44,29 @@ class GAIL(LearntSignal):
         return Discriminator(self.hidden_sizes, self.variational)
 
     def init(self, key: jax.Array, example: Experience) -> Tree:
-        params = init_params(self.network, key, _flagged(self.evidence(example), 0.0))
+        params = init_params(self.network, key, _flagged(self.inputs(example), 0.0))
         return {**self.with_optimizer(params), "beta": jnp.zeros(())}
 
-    def evidence(self, batch: Experience) -> Tree:
+    def inputs(self, batch: Experience) -> Tree:
         ended = batch.terminated[:, None].astype(jnp.float32)
         return (batch.inputs, batch.action, ended) if self.use_actions else batch.inputs
 
-    def judge(self, params: Tree, evidence: Tree, key: jax.Array | None = None) -> Tree:
-        return self.network.apply({"params": params}, _flagged(evidence, 0.0), key)
+    def discriminate(self, params: Tree, inputs: Tree, key: jax.Array | None = None) -> Tree:
+        return self.network.apply({"params": params}, _flagged(inputs, 0.0), key)
 
-    def absorbing_logit(self, params: Tree, evidence: Tree, key: jax.Array | None = None) -> Tree:
-        blank = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), evidence)
+    def absorbing_logit(self, params: Tree, inputs: Tree, key: jax.Array | None = None) -> Tree:
+        blank = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), inputs)
         logits, _ = self.network.apply({"params": params}, _flagged(blank, 1.0), key)
         return jnp.asarray(logits)[0]
 
     def reward(self, state: Tree, batch: Experience) -> jax.Array:
-        logit: jax.Array = self.judge(state["params"], self.evidence(batch))[0]
+        logit: jax.Array = self.discriminate(state["params"], self.inputs(batch))[0]
         return logit if self.unbiased else -jnp.log1p(-jax.nn.sigmoid(logit) * (1 - _EPSILON))
 
     def reward_after_ending(self, state: Tree, batch: Experience, rewards: jax.Array) -> jax.Array:
         if not self.unbiased:
             return jnp.zeros(())
-        return jnp.asarray(self.absorbing_logit(state["params"], self.evidence(batch)))
+        return jnp.asarray(self.absorbing_logit(state["params"], self.inputs(batch)))
 
     def loss(
         self, params: Tree, beta: jax.Array, batch: Experience, expert: Experience, key: jax.Array
@@ -74,11 +74,11 @@ class GAIL(LearntSignal):
         keys = iter(jax.random.split(key, 6))
         loss, information, metrics = jnp.zeros(()), jnp.zeros(()), {}
         for name, steps, sign in (("policy", batch, 1.0), ("expert", expert, -1.0)):
-            evidence = self.evidence(steps)
-            logit, mu = self.judge(params, evidence, next(keys))
+            inputs = self.inputs(steps)
+            logit, mu = self.discriminate(params, inputs, next(keys))
             # Each termination adds one visit to the absorbing state.
             visits = steps.terminated.mean() * self.unbiased
-            absorbed = jax.nn.softplus(sign * self.absorbing_logit(params, evidence, next(keys)))
+            absorbed = jax.nn.softplus(sign * self.absorbing_logit(params, inputs, next(keys)))
             loss += (jax.nn.softplus(sign * logit).mean() + visits * absorbed) / (1 + visits)
             information += 0.5 * jnp.square(mu).sum(-1).mean()
             metrics[f"{name}_estimate"] = jax.nn.sigmoid(logit).mean()
@@ -86,11 +86,15 @@ class GAIL(LearntSignal):
             variance = jnp.square(params["sigma"])
             metrics["kl"] = information + (variance - jnp.log(variance) - 1).sum()
             loss += beta * (metrics["kl"] - _MOST_INFORMATION)
-        between = _mix(self.evidence(batch), self.evidence(expert), next(keys))
-        return loss + self.gradient_penalty * self.slope_error(params, between, next(keys)), metrics
+        between = _mix(self.inputs(batch), self.inputs(expert), next(keys))
+        return loss + self.gradient_penalty * self.gradient_penalty_loss(
+            params, between, next(keys)
+        ), metrics
 
-    def slope_error(self, params: Tree, evidence: Tree, key: jax.Array) -> jax.Array:
-        slopes = jax.grad(lambda x: jax.nn.sigmoid(self.judge(params, x, key)[0]).sum())(evidence)
+    def gradient_penalty_loss(self, params: Tree, inputs: Tree, key: jax.Array) -> jax.Array:
+        slopes = jax.grad(lambda x: jax.nn.sigmoid(self.discriminate(params, x, key)[0]).sum())(
+            inputs
+        )
         squares = sum(jnp.square(x).reshape(len(x), -1).sum(-1) for x in jax.tree.leaves(slopes))
         return jnp.square(jnp.sqrt(squares + _EPSILON) - 1).mean()
 
@@ -111,8 +115,8 @@ class GAIL(LearntSignal):
         return {**state, "beta": beta}, metrics
 
 
-def _flagged(evidence: Tree, is_absorbing: float) -> Tree:
-    return evidence, jnp.full((len(jax.tree.leaves(evidence)[0]), 1), is_absorbing)
+def _flagged(inputs: Tree, is_absorbing: float) -> Tree:
+    return inputs, jnp.full((len(jax.tree.leaves(inputs)[0]), 1), is_absorbing)
 
 
 def _mix(first: Tree, second: Tree, key: jax.Array) -> Tree:

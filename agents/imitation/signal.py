@@ -17,7 +17,7 @@ from replay_memory.records import Tree
 
 
 class Experience(NamedTuple):
-    """Single steps as networks read them. `action` is continuous, then one-hot discrete."""
+    """Single steps as networks read them. `action` has the continuous part, then one-hot ones."""
 
     inputs: Tree
     action: jax.Array

@@ -33,7 +33,8 @@ class ImplicitQuantileAgent(DQNAgent):
         loss = sum_i mean_j |tau_i - 1(u_ij < 0)| huber(u_ij) / kappa
 
     The paper's N, N' and K are `num_tau_samples`, `num_tau_prime_samples` and
-    `num_quantile_samples`. Outside training, the K fractions are evenly spaced.
+    `num_quantile_samples`. Outside training, the K fractions are evenly spaced. As in Dopamine, the
+    default is 3-step returns.
     """
 
     num_tau_samples: Multiplier = 64
@@ -76,8 +77,8 @@ class ImplicitQuantileAgent(DQNAgent):
     def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
         action_key, value_key = jax.random.split(key)
         after = batch.next_observation
-        chooser = state.params if self.double_dqn else state.target_params
-        action = self.mask(self.q_values(chooser, after, action_key), after).argmax(-1)
+        policy_params = state.params if self.double_dqn else state.target_params
+        action = self.mask(self.q_values(policy_params, after, action_key), after).argmax(-1)
         z = self.quantiles(state.target_params, after, value_key, self.num_tau_prime_samples).values
         return batch.reward[:, None] + batch.discount[:, None] * jnp.asarray(take(z, action))
 

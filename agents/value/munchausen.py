@@ -44,11 +44,11 @@ class MunchausenAgent(DQNAgent):
         return self.q_values(params, observation, key)[..., None]
 
     def target(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
-        judge = state.params if self.online_bonus else state.target_params
-        chooser = state.params if self.double_dqn else state.target_params
-        log_pi = take(self.log_policy(judge, batch.observation, key), batch.action)
+        bonus_params = state.params if self.online_bonus else state.target_params
+        policy_params = state.params if self.double_dqn else state.target_params
+        log_pi = take(self.log_policy(bonus_params, batch.observation, key), batch.action)
         bonus = self.alpha * jnp.clip(self.temperature * log_pi, self.log_clip, 0.0)
-        log_pi = self.log_policy(chooser, batch.next_observation, key)[..., None]
+        log_pi = self.log_policy(policy_params, batch.next_observation, key)[..., None]
         z = self.next_values(state.target_params, batch.next_observation, key)
         soft_value = (jnp.exp(log_pi) * (z - self.temperature * log_pi)).sum(1)
         return jnp.asarray((batch.reward + bonus)[:, None] + batch.discount[:, None] * soft_value)

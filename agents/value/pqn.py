@@ -34,7 +34,7 @@ class Examples(NamedTuple):
 
 @register_agent("pqn")
 class PQNAgent(OnPolicyAgent, ValueAgent):
-    """PQN (Gallici et al. 2025): Q(λ) whose trace exploration does not cut.
+    """PQN (Gallici et al. 2025): Peng's Q(λ), in which exploratory actions do not cut the trace.
 
         G[t] = r[t] + gamma ((1 - q_lambda) max_a Q(s[t + 1], a) + q_lambda G[t + 1])
         loss = (Q(s[t], a[t]) - G[t])^2 / 2

@@ -20,9 +20,11 @@ quantile_adam = with_defaults(Adam, learning_rate=5e-5, epsilon=3.125e-4)
 class QuantileAgent(DQNAgent):
     """QR-DQN (Dabney et al. 2018, "Distributional RL with Quantile Regression").
 
-    y_j = r + gamma theta_target_j(s', a'),  a' = argmax_a mean_j theta_target_j(s', a)
-    u_ij = y_j - theta_i(s, a),  tau_i = (i + 0.5) / num_atoms
-    loss = sum_i mean_j |tau_i - 1(u_ij < 0)| huber(u_ij) / kappa
+        y_j = r + gamma theta_target_j(s', a'),  a' = argmax_a mean_j theta_target_j(s', a)
+        u_ij = y_j - theta_i(s, a),  tau_i = (i + 0.5) / num_atoms
+        loss = sum_i mean_j |tau_i - 1(u_ij < 0)| huber(u_ij) / kappa
+
+    The division by `kappa` is IQN's. Dopamine's defaults add 3-step returns and priorities.
     """
 
     num_atoms: Fixed[Multiplier] = 200

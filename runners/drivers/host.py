@@ -122,14 +122,14 @@ class HostDriver(Driver):
         return episodes
 
     def _step_environments(self, keys: Tree, counter: Tree) -> tuple[TimeStep, list[Episode]]:
-        if (lessons := self._curricula_state) is None:
+        if (curricula_state := self._curricula_state) is None:
             return self.environments.step(self._action)
-        upcoming, cut = self._upcoming(keys, counter), bool(lessons.must_reset)
+        upcoming, cut = self._upcoming(keys, counter), bool(curricula_state.must_reset)
         timestep, episodes = self.environments.step(self._action, upcoming, cut)
         ended, returns = np.zeros(self.loop.num_envs, bool), np.zeros(self.loop.num_envs, "f4")
         for episode in episodes:
             ended[episode.env], returns[episode.env] = True, episode.total_reward
-        self._curricula_state = self._advance(lessons, ended, returns, counter)
+        self._curricula_state = self._advance(curricula_state, ended, returns, counter)
         return timestep, episodes
 
     def _upcoming(self, keys: Tree, counter: Tree) -> list[Values]:
@@ -148,9 +148,9 @@ class HostDriver(Driver):
         return {**self.environments.snapshot(), **tensor_file.flatten(own)}
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
-        lessons = self.curricula.init() if self.curricula else None
+        curricula_state = self.curricula.init() if self.curricula else None
         own = tensor_file.unflatten(
-            {"next_action": self.state.pending.action, "course": lessons}, saved
+            {"next_action": self.state.pending.action, "course": curricula_state}, saved
         )
         self._action, self._curricula_state = own["next_action"], own["course"]
         frame, restarted = self.environments.restore(seed, saved)

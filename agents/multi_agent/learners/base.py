@@ -48,6 +48,8 @@ Head = Literal["deterministic", "gaussian", "gumbel"]
 class JointLearner(Agent):
     """Takes a step for each of its `parts` in turn, then moves the targets by `tau`.
 
+    A critic's loss is (Q - y)^2 / 2, or its Huber form. The reward in y is times `reward_scale`.
+
     Attributes:
         head: How continuous actions are chosen. A deterministic head explores with `noise` times
             `noise_scale`. Discrete ones always have a Gumbel-softmax head, at `gumbel_temperature`.

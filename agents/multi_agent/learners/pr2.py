@@ -22,11 +22,12 @@ class PR2(JointLearner):
 
         rho(b|o, a) is drawn towards exp(Q(o, a, b) / temperature)
         y = r + gamma temperature log integral_b exp(Q_target(o', mu_target(o'), b) / temperature)
-        actor_loss = -temperature log sum_b exp(Q(o, mu(o), b) / temperature),  b ~ rho
+        actor_loss = -temperature log sum_b exp(Q(o, mu(o), b) / temperature),  b ~ rho(.|o, a)
 
     With `variant` 'svgd', the published one, the model is a sampler that Stein's method draws
     towards the answers that pay this player. With 'regression' it is fitted to the newest answers,
-    and has no optimism. The marginal critic cancels out of every gradient, so it is a diagnostic.
+    and has no optimism: y and the actor's loss then take a plain mean over rho. The marginal critic
+    cancels out of every gradient, so it is a diagnostic.
     """
 
     variant: Fixed[Literal["svgd", "regression"]] = "svgd"

@@ -32,7 +32,7 @@ class PR2K(SoftLearner):
         actor_loss = temperature log pi(a) - Q(o, a, b) + each level's regret to the one two below
 
     With `mu` 0 it reasons to the depth `k`. Otherwise each move draws its depth, from 1 to `k`,
-    from a Poisson distribution of that mean, and a greedy move takes the likeliest.
+    from a Poisson distribution of that rate, and a greedy move takes the likeliest.
     """
 
     k: Annotated[Count, Limit(16)] = 2

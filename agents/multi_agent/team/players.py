@@ -80,7 +80,7 @@ class Players:
             if peering and (agent.stack_size > 1 or getattr(agent, "recurrent", None)):
                 raise InputError(
                     f"{peering} asks what {name} would do at a single observation, but {name} "
-                    "stacks frames or is recurrent. Take that memory away, or use ddpg_om."
+                    "stacks frames or is recurrent. Unbind that, or use ddpg_om."
                 )
 
 

@@ -19,7 +19,7 @@ from runners.environments.curricula.curricula import Curricula, CurriculaState, 
 
 
 class World(NamedTuple):
-    """The state of the environments. `course`, the curricula's, has the name that is stored."""
+    """The state of the environments. `course` is the curricula's, under its stored name."""
 
     episodes: EpisodeState
     course: CurriculaState | None
@@ -44,22 +44,34 @@ class JaxEnvironments:
 
     def reset(self, keys: jax.Array) -> tuple[World, Tree]:
         """Returns the first state and the first observations."""
-        counter, lessons = clock.at_start(), self.curricula.init() if self.curricula else None
-        parameters = self._upcoming(lessons, keys, counter)
+        counter, curricula_state = (
+            clock.at_start(),
+            self.curricula.init() if self.curricula else None,
+        )
+        parameters = self._upcoming(curricula_state, keys, counter)
         episodes, frame = jax.vmap(self.environment.reset)(self._keys(keys, counter), parameters)
-        return World(episodes, lessons), frame
+        return World(episodes, curricula_state), frame
 
     def _step(
         self, keys: jax.Array, world: World, action: Tree, counter: StepCounter
     ) -> tuple[World, TimeStep, Ending]:
-        lessons, limit = world.course, self._max_steps
-        cut = jnp.where(lessons.must_reset, 1, limit or NO_TIME_LIMIT) if lessons else limit
+        curricula_state, limit = world.course, self._max_steps
+        cut = (
+            jnp.where(curricula_state.must_reset, 1, limit or NO_TIME_LIMIT)
+            if curricula_state
+            else limit
+        )
         step = jax.vmap(self.environment.step, (0, 0, 0, None, 0))
-        own_keys, upcoming = self._keys(keys, counter), self._upcoming(lessons, keys, counter)
+        own_keys, upcoming = (
+            self._keys(keys, counter),
+            self._upcoming(curricula_state, keys, counter),
+        )
         episodes, timestep, ending = step(own_keys, world.episodes, action, cut, upcoming)
-        if self.curricula and lessons:
-            lessons = self.curricula.advance(lessons, ending.ended, ending.total_reward, counter)
-        return cast_like(world, World(episodes, lessons)), timestep, ending
+        if self.curricula and curricula_state:
+            curricula_state = self.curricula.advance(
+                curricula_state, ending.ended, ending.total_reward, counter
+            )
+        return cast_like(world, World(episodes, curricula_state)), timestep, ending
 
     def _keys(self, keys: jax.Array, counter: StepCounter) -> jax.Array:
         def key_of(env: jax.Array) -> jax.Array:
@@ -68,8 +80,8 @@ class JaxEnvironments:
         return jax.vmap(key_of)(jnp.arange(self.num_envs))
 
     def _upcoming(
-        self, lessons: CurriculaState | None, keys: jax.Array, counter: StepCounter
+        self, curricula_state: CurriculaState | None, keys: jax.Array, counter: StepCounter
     ) -> Values:
-        if not (self.curricula and lessons):
+        if not (self.curricula and curricula_state):
             return {}
-        return self.curricula.draw(lessons, keys, counter, self.num_envs)
+        return self.curricula.draw(curricula_state, keys, counter, self.num_envs)

@@ -24,7 +24,7 @@ _FATAL_ONLY = 4
 
 
 def verify(session: Any, step: GreedyStep) -> float:
-    """Returns the largest difference in a real output, or raises if the two disagree."""
+    """Returns the largest difference in a continuous output, or raises if the two disagree."""
     random = np.random.default_rng(0)
     state = {name: leaf.repeat(_ROWS, 0) for name, leaf in step.initial_state.items()}
     differences = []

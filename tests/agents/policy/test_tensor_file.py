@@ -27,7 +27,7 @@ def test_an_array_comes_back_as_it_was(tmp_path, array):
     contents = tensor_file.read(tmp_path / "file", "test")
 
     np.testing.assert_array_equal(contents.arrays["a/b"], array, strict=True)
-    assert contents.header == {"kind": "test", "format_version": 1, "note": "é"}
+    assert contents.header == {"kind": "test", "format_version": 2, "note": "é"}
     assert contents.checksum == checksum
 
 
@@ -38,8 +38,9 @@ def test_no_cut_and_no_flipped_bit_goes_unnoticed(tmp_path):
     for index, byte in enumerate(whole):
         for damaged in (whole[:index], whole[:index] + bytes([byte ^ 1]) + whole[index + 1 :]):
             path.write_bytes(damaged)
-            with pytest.raises(DamagedFileError, match="file"):
+            with pytest.raises(InputError, match="file") as refusal:
                 tensor_file.read(path, "test")
+            assert refusal.type is DamagedFileError or "format version 3" in str(refusal.value)
 
 
 @pytest.mark.parametrize("metadata", [None, {"levodopa": "[]"}, {"levodopa": '{"kind": "other"}'}])

@@ -123,11 +123,11 @@ def with_all_switches(name):
 
 
 @each_agent
-def test_a_lesson_with_all_switches_on_traces(name):
+def test_a_learner_step_with_all_switches_on_traces(name):
     agent = with_all_switches(name)
     state, (ring, ring_state) = parts.random_state(agent), parts.stored_episode(agent, [1, 2, 4])
     assert ring.span == 3 and ring_state.priorities is not None
-    lesson = jax.eval_shape(
+    output = jax.eval_shape(
         lambda *states: agent.memory.learn(
             agent, states[0], ring, states[1], jax.random.key(0), jnp.zeros(())
         ),
@@ -136,14 +136,14 @@ def test_a_lesson_with_all_switches_on_traces(name):
     )
     before, after = (
         jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tuple(states))
-        for states in [(state, ring_state), lesson[:2]]
+        for states in [(state, ring_state), output[:2]]
     )
     assert after == before
 
 
 @pytest.mark.parametrize("name", ["rainbow", "munchausen_iqn"])
 def test_all_switches_work_together(name):
-    """One transition is stored, of three steps, so the lesson's metrics are those of that one."""
+    """One transition is stored, of three steps, so the output's metrics are those of that one."""
     agent = with_all_switches(name)
     state, (ring, ring_state) = parts.random_state(agent), parts.stored_episode(agent, [1, 2, 4])
     batches = []
@@ -160,18 +160,18 @@ def test_all_switches_work_together(name):
         key, step = jax.random.key(seed), jnp.zeros(())
         return agent.memory.learn(Witness(), state, ring, ring_state, key, step), batches[0]
 
-    (lesson, batch), (other_noise, _) = jax.device_get(
+    (output, batch), (other_noise, _) = jax.device_get(
         [learn(state, ring_state, s) for s in (0, 1)]
     )
     assert (batch.reward, batch.discount) == (3, 0.125)
-    loss = lesson.metrics["loss"]
-    assert lesson.buffer_state.priorities.levels[0][0, 0] == pytest.approx(
-        abs(loss) ** 0.5, rel=1e-5
+    loss = output.metrics["loss"]
+    assert output.buffer_state.priorities.levels[0][0, 0] == pytest.approx(
+        abs(loss.total) ** 0.5, rel=1e-5
     )
     assert loss != other_noise.metrics["loss"]
     assert {"value_head", "head"} <= state.params.keys()
     assert "kernel_sigma" in state.params["value_head"]
-    moved = jax.tree.map(lambda old, new: (old != new).any(), state.params, lesson.state.params)
+    moved = jax.tree.map(lambda old, new: (old != new).any(), state.params, output.state.params)
     assert jax.tree.all(moved), moved
 
 

@@ -156,17 +156,17 @@ def test_results_without_checkpoints_are_never_overwritten(copy, runner, also_de
 
 def test_a_checkpoint_of_a_newer_format_is_refused_and_kept(copy, runner):
     newest = disturbances.checkpoints(copy)[-1]
-    tensor_file.write(newest, "checkpoint", {"format_version": 2}, {"x": np.zeros(1)})
+    tensor_file.write(newest, "checkpoint", {"format_version": 99}, {"x": np.zeros(1)})
     before = disturbances.contents(copy)
-    with pytest.raises(InputError, match=f"{newest.name} has format version 2.*Upgrade"):
+    with pytest.raises(InputError, match=f"{newest.name} has format version 99.*Upgrade"):
         run_in(copy, runner)
     assert disturbances.contents(copy) == before
 
 
 def test_a_record_of_a_newer_format_is_refused(copy, runner):
     record = json.loads((copy / "run.json").read_text())
-    (copy / "run.json").write_text(json.dumps({"kind": record["kind"], "format_version": 2}))
-    with pytest.raises(InputError, match=r"run\.json has format version 2.*Upgrade"):
+    (copy / "run.json").write_text(json.dumps({"kind": record["kind"], "format_version": 99}))
+    with pytest.raises(InputError, match=r"run\.json has format version 99.*Upgrade"):
         run_in(copy, runner)
 
 

@@ -19,6 +19,7 @@ from agents.agent import AgentState
 from runners import run_experiment
 from runners.convert import convert, describe
 from runners.environments.tasks.games import Game
+from runners.experiment.building.team import seat_frozen_players
 from runners.formats import competition
 from tests import support
 
@@ -235,7 +236,7 @@ def test_it_plays_as_a_frozen_opponent_in_the_simulators_units(tmp_path):
     shapes = jax.eval_shape(team.init_params, jax.random.key(0))
     blank = AgentState(jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes))
     # A plain Policy acts as a run does: through the team, onto the game's bounds.
-    policy = Policy(team, team.seat_frozen_players(team, blank).params)
+    policy = Policy(team, seat_frozen_players(team, blank).params)
     action = policy.act(game.reset(None, None)[0])["player_1"]
     assert action[0] == pytest.approx(first_action(HUMANS), rel=1e-3)
 

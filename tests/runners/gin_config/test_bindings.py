@@ -157,12 +157,16 @@ def test_the_saved_config_alone_repeats_the_run(tmp_path, capsys):
     saved = tmp_path / "first/config.gin"
     second = support.train(tmp_path / "second", files=[saved])
     assert second.agent == first.agent and second.agent.gamma == 0.5
-    assert second.origin == first.origin
+    assert second.as_experiment().origin == first.as_experiment().origin
     assert (tmp_path / "second/config.gin").read_text() == saved.read_text()
     assert capsys.readouterr().err == ""
 
     other = "create_gym_environment.environment_name = 'Acrobot-v1'"
-    evaluated_on = support.build(tmp_path / "third", other, files=[saved]).origin["environment"]
+    evaluated_on = (
+        support.build(tmp_path / "third", other, files=[saved])
+        .as_experiment()
+        .origin["environment"]
+    )
     assert evaluated_on["create_gym_environment.environment_name"] == "'Acrobot-v1'"
     assert evaluated_on["create_gym_environment.max_episode_steps"] == "7"
 

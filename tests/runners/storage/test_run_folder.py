@@ -126,7 +126,7 @@ def test_the_record_holds_settings_and_versions(folder):
     record = json.loads((folder / "run.json").read_text())
     settings = record["settings"]
 
-    assert (record["format_version"], record["device"], record["changes"]) == (1, "cpu", [])
+    assert (record["format_version"], record["device"], record["changes"]) == (2, "cpu", [])
     assert record["versions"]["jax"] == jax.__version__ and "git_commit" in record
     assert settings["runner"]["fields"]["training_steps"] == 48
     assert settings["agent"]["fields"]["optimizer"]["fields"]["learning_rate"] == 2.5e-4

@@ -52,7 +52,7 @@ def test_workers_see_the_bindings_and_repeat_a_run_in_one_process(tmp_path):
     assert {(line["phase"], line["length"]) for line in episodes} == {("train", 3), ("eval", 7)}
     assert episodes == support.read_log(tmp_path / "together", "episodes")
     assert support.trees_equal(apart.driver.agent_state, together.driver.agent_state)
-    assert apart.origin == together.origin
+    assert apart.as_experiment().origin == together.as_experiment().origin
     configs = [(tmp_path / run / "config.gin").read_text() for run in ("apart", "together")]
     assert configs[0].replace("processes = True", "processes = False") == configs[1]
 
@@ -91,7 +91,7 @@ def test_a_simulator_that_allows_one_instance_in_a_process_gets_its_cure(tmp_pat
 
 def test_a_binding_that_a_worker_cannot_see_is_refused(tmp_path):
     gin.parse_config(simulated(tmp_path))
-    _, calls = worker_config.follow(worker_config.pack(toys.Simulator))
+    _, calls = worker_config.build_environment(worker_config.pack(toys.Simulator))
     gin.bind_parameter("Simulator.length", object())
     with pytest.raises(InputError, match=r"Simulator\.length is bound to a Python object"):
         worker_config.record(calls)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from agents import InputError
+from runners.core.time_step import PLAYER_REWARDS
 from runners.environments.tasks.games import BeautyContest, MatrixGame, TwoQuadratics, create_game
 
 
@@ -49,7 +50,7 @@ def test_rewards_reach_the_right_player_past_ten():
     action = {name: np.float32([(-1) ** i]) for i, name in enumerate(game.players)}
     action["player_10"] = np.float32([0])
     final = jax.jit(game.step)(None, game.reset(None, None)[1], action, None)[-1]
-    assert sorted(game.players)[final["final_observation"]["rewards"].argmax()] == "player_10"
+    assert sorted(game.players)[final[PLAYER_REWARDS].argmax()] == "player_10"
 
 
 def test_an_unknown_game_is_refused():
