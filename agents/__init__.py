@@ -6,6 +6,7 @@ from agents.actor_critic.sac import SACAgent
 from agents.actor_critic.td3 import DDPGAgent, TD3Agent
 from agents.actor_critic.tqc import TQCAgent
 from agents.agent import Agent, AgentState, Mode, register_agent
+from agents.components.metrics import Histogram, Max, Min
 from agents.components.noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from agents.components.optimizers import Adam, Optimizer, RAdam, RMSProp
 from agents.components.schedules import ExponentialSchedule, LinearSchedule, Schedule, StepSchedule
@@ -86,6 +87,7 @@ __all__ = [
     "Fixed",
     "FourierBasis",
     "GaussianNoise",
+    "Histogram",
     "ImpalaCNN",
     "ImplicitQuantileAgent",
     "IndependentDDPG",
@@ -93,6 +95,8 @@ __all__ = [
     "InputError",
     "JointLearner",
     "LinearSchedule",
+    "Max",
+    "Min",
     "Mode",
     "Model",
     "MultiInput",

@@ -22,7 +22,8 @@ from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, T
 from replay_memory.buffer import Buffer, BufferState
 from replay_memory.records import Tree
 
-Metrics = dict[str, jax.Array]
+# Numbers, which are averaged, or a `Max`, `Min` or `Histogram`.
+Metrics = dict[str, Any]
 
 
 class Mode(enum.Enum):
@@ -230,6 +231,12 @@ class Memory(abc.ABC):
         /,
     ) -> LearnerOutput:
         """Takes one learner step. `buffer` is the one that this memory made."""
+
+    @abc.abstractmethod
+    def sample(
+        self, agent: Agent, buffer: Any, buffer_state: BufferState, key: jax.Array, size: int, /
+    ) -> Tree:
+        """Returns a uniform batch for a user to look at. It is not traced."""
 
 
 AGENTS: dict[str, type[Agent]] = {}

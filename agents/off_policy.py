@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Memory
 from agents.components.augmentation import augment_batch
-from agents.components.metrics import means
+from agents.components.metrics import collect
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
 from agents.settings import (
@@ -26,7 +26,7 @@ from agents.settings import (
     Size,
     configurable,
 )
-from replay_memory import Ring, RingState, sampling, views
+from replay_memory import Ring, RingState, Transitions, sampling, views
 
 # Keeps a step with zero loss in the draw, and its importance weight finite.
 _SMALLEST_PRIORITY = 1e-10
@@ -132,8 +132,15 @@ class Replay(Memory):
             size = jnp.abs(losses).reshape(batch_size, -1).mean(-1)
             priority = jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
             ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
-        one = jnp.ones((), jnp.int32)
-        return LearnerOutput(state, ring_state, means(metrics, one), updates=one)
+        return LearnerOutput(state, ring_state, collect(metrics), updates=jnp.ones((), jnp.int32))
+
+    def sample(
+        self, agent: Agent, ring: Ring, state: RingState, key: jax.Array, size: int
+    ) -> Transitions:
+        ring = dataclasses.replace(ring, span=self.horizon)
+        if not (state.size >= ring.span).any():
+            raise InputError("The replay holds no whole transition yet. Train for longer first.")
+        return views.transitions(ring, state, sampling.uniform(ring, state, key, size), agent.gamma)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
-from agents.components.metrics import means
+from agents.components.metrics import Metric, collect, merge
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
@@ -90,8 +90,14 @@ class Rollout(Memory):
         shuffle_key, update_key = jax.random.split(key)
         minibatches = self._minibatches(agent, examples, ring, shuffle_key)
 
-        state, sums, updates = run_epochs(agent, state, examples, minibatches, update_key, step)
-        return LearnerOutput(state, ring_state, means(sums, updates), updates)
+        end = run_epochs(agent, state, examples, minibatches, update_key, step)
+        return LearnerOutput(end.state, ring_state, end.metrics, end.updates)
+
+    def sample(self, agent: Agent, ring: Ring, state: RingState, key: jax.Array, size: int) -> Step:
+        if not state.size.any():
+            raise InputError("The rollout holds no step yet. Train for longer first.")
+        chosen = self.draw(ring, state, key, size)
+        return views.steps(ring, state, chosen.row, chosen.column)
 
     def _minibatches(
         self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array
@@ -116,7 +122,7 @@ class Epochs(NamedTuple):
     """How far the updates on one rollout have come."""
 
     state: AgentState
-    metric_sums: Metrics
+    metrics: dict[str, Metric]
     updates: jax.Array
 
 
@@ -140,8 +146,7 @@ def run_epochs(
     def next_minibatch(carry: tuple[Epochs, jax.Array]) -> tuple[Epochs, jax.Array]:
         before, _ = carry
         state, metrics = update(before.state, before.updates)
-        sums = jax.tree.map(jnp.add, before.metric_sums, metrics)
-        after = Epochs(state, sums, before.updates + 1)
+        after = Epochs(state, merge(before.metrics, collect(metrics)), before.updates + 1)
         has_more = after.updates < len(minibatches)
         if (stop := agent.should_stop_early(metrics)) is None:
             return after, has_more
@@ -152,7 +157,7 @@ def run_epochs(
         return has_more
 
     none = jnp.zeros((), jnp.int32)
-    _, metrics = update.eval_shape(state, none)
+    metrics = jax.eval_shape(lambda: collect(update(state, none)[1]))
     start = Epochs(state, jax.tree.map(jnp.zeros_like, metrics), none)
     end, _ = jax.lax.while_loop(goes_on, next_minibatch, (start, jnp.array(True)))
     return end

@@ -12,6 +12,7 @@ from gymnasium.spaces import Discrete, Space
 from agents.actor_critic.base import ActorCritic, Role
 from agents.agent import AgentState, Memory, Metrics, Mode
 from agents.components.actions import Action, ActionDistribution, ActionLayout
+from agents.components.metrics import is_metric
 from agents.components.noise import Noise
 from agents.components.optimizers import Adam, Optimizer
 from agents.networks import MLP, Network, ValueNetwork, choose_network
@@ -274,8 +275,11 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         @jax.jit(inline=True)
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
             state, _, metrics, _ = self._gradient_step(state, "actor", objective, step)
-            # Logs average over all updates, including those that skip the actor.
-            metrics = jax.tree.map(lambda x: x * self.policy_delay, metrics)
+            # Means are over all updates, including those that skip the actor.
+            metrics = {
+                name: value if is_metric(value) else value * self.policy_delay
+                for name, value in metrics.items()
+            }
             return state.with_targets_moved(self.tau), metrics
 
         if self.policy_delay == 1:

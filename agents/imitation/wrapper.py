@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.actor_critic.base import ActorCritic
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
-from agents.components.metrics import means, repeat
+from agents.components.metrics import Mean, Metric, collect, repeat
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
 from agents.imitation.demonstrations import Demonstrations
@@ -216,6 +216,9 @@ class WrapperMemory(Memory):
     def iteration_unit(self, num_envs: int) -> int:
         return self.inner.iteration_unit(num_envs)
 
+    def sample(self, agent: Any, ring: Ring, state: RingState, key: jax.Array, size: int) -> Tree:
+        return self.inner.sample(agent.agent, ring, state, key, size)
+
     def learn(
         self,
         agent: Any,
@@ -234,21 +237,21 @@ class WrapperMemory(Memory):
                 agent.agent, state.inner, ring, ring_state, own_key, step, rewards
             )
 
-            def train(signals: Tree, key: jax.Array) -> tuple[Tree, Metrics]:
+            def train(signals: Tree, key: jax.Array) -> tuple[Tree, dict[str, Metric]]:
                 draw_key, key = jax.random.split(key)
                 chosen = self.inner.draw(ring, ring_state, draw_key, batch_size)
                 steps = views.steps(ring, ring_state, chosen.row, chosen.column)
                 return _train_signals(agent, state, signals, steps, key)
 
-            signals, sums = repeat(train, own.updates, state.signals, signal_key)
+            signals, of_signals = repeat(train, own.updates, state.signals, signal_key)
             learnt = state.with_inner(own.state)._replace(signals=signals)
-            output = own._replace(state=learnt, metrics=own.metrics | means(sums, own.updates))
+            output = own._replace(state=learnt, metrics=own.metrics | of_signals)
         return _clone(agent, output, batch_size, cloning_key, step) if agent.cloning else output
 
 
 def _train_signals(
     agent: Wrapper, state: WrapperState, signals: Tree, steps: Step, key: jax.Array
-) -> tuple[Tree, Metrics]:
+) -> tuple[Tree, dict[str, Metric]]:
     draw_key, key = jax.random.split(key)
     batch = expert = agent.experience(state.params, steps)
     if rows := state.demonstrations:
@@ -260,7 +263,7 @@ def _train_signals(
         updated[name], numbers = signal.update(own, batch, expert, agent.layout, key)
         numbers["reward"] = signal.strength * signal.reward(own, batch).mean()
         metrics |= {f"{name}_{label}": value for label, value in numbers.items()}
-    return updated, metrics
+    return updated, collect(metrics)
 
 
 def _clone(
@@ -274,9 +277,9 @@ def _clone(
     updates = output.updates if agent.reward_signals else count
     numbers = {"cloning_loss": loss, "cloning_rate": agent.cloning.rate(agent.agent, step)}
     # Each counts once for every update, as the agent's own metrics do.
-    totals = {name: updates * value for name, value in numbers.items()}
+    means = {name: Mean(updates * value, updates) for name, value in numbers.items()}
     return output._replace(
         state=state._replace(params=params, cloning_optimizer=own),
-        metrics=output.metrics | means(totals, updates),
+        metrics=output.metrics | means,
         updates=updates,
     )

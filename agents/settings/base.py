@@ -5,7 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import gin
 
@@ -29,6 +29,12 @@ _FROM_THE_ENVIRONMENT = (
 
 class Settings:
     """Base of every dataclass of hyperparameters. It checks and normalises the fields."""
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """Notes which fields the caller gives, before gin adds its own."""
+        instance = super().__new__(cls)
+        object.__setattr__(instance, "_given_fields", None if arguments else tuple(keywords))
+        return instance
 
     def __post_init__(self) -> None:
         for name, annotation in annotations(type(self)).items():
@@ -82,3 +88,18 @@ def is_traced(cls: type, name: str) -> bool:
     return issubclass(cls, Settings) and TRACED in getattr(
         annotations(cls)[name], "__metadata__", ()
     )
+
+
+def given_fields(settings: Settings) -> dict[str, Any]:
+    """Returns the fields that Python code passed, and that gin therefore did not see."""
+    known, given = annotations(type(settings)), vars(settings).get("_given_fields")
+    return {name: getattr(settings, name) for name in known if given is None or name in given}
+
+
+def without_bindings(value: Any) -> Any:
+    """Builds settings again from what their callers passed. Call it under an empty gin config."""
+    if type(value) in (list, tuple):
+        return type(value)(map(without_bindings, value))
+    if not (isinstance(value, Settings) and dataclasses.is_dataclass(value)):
+        return value
+    return type(value)(**{name: without_bindings(own) for name, own in given_fields(value).items()})

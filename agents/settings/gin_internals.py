@@ -57,6 +57,22 @@ def parsing_with(
         config._FILE_READERS, config._FINALIZE_HOOKS, config_parser.ConfigParser = before
 
 
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Gives the block an empty config and no scope, and then puts back what was there."""
+    stores: list[Any] = [BINDINGS, OPERATIVE_BINDINGS, config._SINGLETONS, config._IMPORTS]
+    saved, was_locked = [store.copy() for store in stores], config.config_is_locked()
+    config.clear_config()
+    try:
+        with config.config_scope(None):
+            yield
+    finally:
+        config.clear_config()
+        for store, contents in zip(stores, saved, strict=True):
+            store.update(contents)
+        config._set_config_is_locked(was_locked)
+
+
 class TokenParser(config_parser.ConfigParser):  # type: ignore[misc]
     """Gin's parser on given tokens. The subclass builds the references and macros."""
 

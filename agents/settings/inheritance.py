@@ -91,3 +91,16 @@ def recording() -> Iterator[set[Target]]:
         yield called
     finally:
         _recordings.pop()
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """The block neither sees nor changes the config that is loaded."""
+    noted, recordings = dict(_noted), list(_recordings)
+    _recordings.clear()
+    try:
+        with gin_internals.isolated():
+            yield
+    finally:
+        _noted.update(noted)
+        _recordings[:] = recordings

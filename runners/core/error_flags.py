@@ -45,6 +45,10 @@ def note(flag: jax.Array, errors: jax.Array, counter: StepCounter, offset: int =
     return jnp.where((flag[_POSITION] == 0) & (found > 0), new, flag)
 
 
+def is_set(flag: jax.Array) -> bool:
+    return bool(flag[_POSITION])
+
+
 def report(flag: jax.Array, names: Sequence[str], phase: str) -> None:
     position, high, low = np.array(flag).tolist()
     if not position:

@@ -27,7 +27,7 @@ from runners.core.clock import (
     StepCounter,
     Stream,
 )
-from runners.core.metric_sums import NOTHING, MetricSums
+from runners.core.metric_sums import NOTHING, MetricSums, name_of_each_total
 from runners.core.time_step import TimeStep
 
 
@@ -77,7 +77,7 @@ class Loop:
         """Returns the first state, and the first action in the environments' units."""
         state = self._begin(params, keys, frame)
         if self.learns:
-            state = state._replace(metric_sums=MetricSums.from_host(self.metric_names, NOTHING))
+            state = state._replace(metric_sums=MetricSums.from_host(self.reductions, NOTHING))
         return state, self.action(state)
 
     def action(self, state: LoopState) -> Tree:
@@ -110,14 +110,17 @@ class Loop:
             # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
             _, buffer_state = jax.lax.optimization_barrier((index, buffer_state))
             output = self._learner_step(agent_state, buffer_state, key, clock.step_at(counter))
-            sums = sums.add(self.metric_names, output)
+            sums = sums.add(self.reductions, output)
             return cast_like(carry, (output.state, output.buffer_state.priorities, sums))
 
         carry = agent_state, state.ring.priorities, state.metric_sums
         agent_state, priorities, sums = jax.lax.fori_loop(
             jnp.uint32(0), counter[LEARNER_STEPS], learner_step, carry
         )
-        diverged, offset = ~jnp.isfinite(sums.totals), len(error_flags.input_names(self.agent))
+        # Any other metric is a diagnostic, which may be NaN while learning goes well.
+        is_loss = np.array(["loss" in name for name in name_of_each_total(self.reductions)], bool)
+        diverged = ~jnp.isfinite(sums.totals) & is_loss
+        offset = len(error_flags.input_names(self.agent))
         new = state._replace(
             ring=state.ring._replace(priorities=priorities),
             metric_sums=sums,
@@ -198,7 +201,6 @@ class Loop:
         agent_state, state = self.shapes
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
         metrics = self._learner_step.eval_shape(agent_state, state.ring, key, step).metrics
-        # An error names the first that is not finite, and a loss explains the others.
         names = sorted(metrics, key=lambda name: ("loss" not in name, name))
         return {name: type(metrics[name]) for name in names}
 
@@ -208,7 +210,7 @@ class Loop:
 
     @property
     def error_names(self) -> Sequence[str]:
-        return [*error_flags.input_names(self.agent), *self.metric_names]
+        return [*error_flags.input_names(self.agent), *name_of_each_total(self.reductions)]
 
     def first_timestep(self, frame: Tree) -> TimeStep:
         """Returns what the environments would give had they just ended, with no reward."""

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agents.agent import AgentState
 from agents.components.unknown_categories import UnknownCategories
@@ -63,12 +63,13 @@ class Driver(abc.ABC):
         phase = "training" if self.loop.learns else "evaluation"
         error_flags.report(self.state.fault, self.loop.error_names, phase)
 
-    def take_metrics(self) -> tuple[dict[str, float | None], int]:
-        """Returns the metrics and the number of updates since the last call."""
-        totals, updates, counts = self._metric_sums()
+    def metrics(self) -> tuple[dict[str, Any], int]:
+        """Returns the metrics and the number of updates since `clear_metrics`."""
+        sums = self._metric_sums()
+        return sums.results(self.loop.reductions), sums.updates
+
+    def clear_metrics(self) -> None:
         self._set_metric_sums(metric_sums.NOTHING)
-        kinds = self.loop.reductions.items()
-        return {name: kind(totals[name], counts[name]).result() for name, kind in kinds}, updates
 
     def lessons(self) -> dict[str, int]:
         """Returns the number of each curriculum's lesson."""
@@ -109,8 +110,8 @@ class Driver(abc.ABC):
 
     def _metric_sums(self) -> metric_sums.Saved:
         assert self.state.metric_sums is not None
-        return self.state.metric_sums.to_host(self.loop.metric_names)
+        return self.state.metric_sums.to_host(self.loop.reductions)
 
     def _set_metric_sums(self, saved: metric_sums.Saved) -> None:
-        sums = MetricSums.from_host(self.loop.metric_names, saved)
+        sums = MetricSums.from_host(self.loop.reductions, saved)
         self.state = self.state._replace(metric_sums=sums)

@@ -45,7 +45,7 @@ class Programs:
         self.packing = packing = Packing(jax.eval_shape(example))
         agent_like, state_like = loop.shapes
         if loop.learns:
-            sums = jax.eval_shape(lambda: MetricSums.from_host(loop.metric_names, NOTHING))
+            sums = jax.eval_shape(lambda: MetricSums.from_host(loop.reductions, NOTHING))
             state_like = state_like._replace(metric_sums=sums)
 
         def act(params: Leaves, own: Leaves, inputs: Tree) -> Tree:

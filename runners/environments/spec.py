@@ -1,11 +1,13 @@
 """What every adapter tells of its environment, and of each finished episode."""
 
+import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Space
 
 from agents import spaces
-from agents.errors import InputError
+from agents.errors import InputError, shorten
 
 Spaces = tuple[Space[Any], Space[Any]]  # Of observations, and of actions.
 
@@ -24,6 +26,7 @@ class EnvironmentSpec(NamedTuple):
             and with huge bounds as the environment wrote them. An agent may be built on those.
         wrapper_hiding_bounds: The name of one, such as ClipAction, that unbounds the actions.
         wrappers_with_statistics: Those whose state no checkpoint holds.
+        identity: Its name and arguments, as far as they can be read off it, each as text.
         notices: What else the user should know.
     """
 
@@ -36,6 +39,7 @@ class EnvironmentSpec(NamedTuple):
     declared_spaces: Spaces | None = None
     wrapper_hiding_bounds: str | None = None
     wrappers_with_statistics: tuple[StatefulWrapper, ...] = ()
+    identity: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()
 
     def check_fit(self, wanted: Spaces, name: str) -> None:
@@ -49,6 +53,19 @@ class EnvironmentSpec(NamedTuple):
                     f"The {name}'s {role}_space is {given}, but the agent's is {known}. Bind an "
                     "environment with the same spaces."
                 )
+
+
+def identity_of(name: str, arguments: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    """An argument that is no plain data counts by its type, since its text may hold an address."""
+
+    def as_text(value: Any) -> str:
+        try:
+            return shorten(json.dumps(value, default=lambda array: array.tolist(), sort_keys=True))
+        except (AttributeError, TypeError, ValueError):
+            return type(value).__name__
+
+    own = {key: as_text(value) for key, value in arguments.items() if key != "render_mode"}
+    return ("name", name), *((f"argument {key}", text) for key, text in own.items())
 
 
 class Episode(NamedTuple):

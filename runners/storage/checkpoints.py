@@ -21,6 +21,7 @@ from runners.storage import tracks, version_1
 from runners.storage.tracks import Chunk
 
 T = TypeVar("T")
+CHECKPOINTS = "checkpoints"
 _KIND = "checkpoint"
 _OWN_FILE = re.compile(r"\d{8}(-\d+-\d+)?\.safetensors(\.partial)?")
 

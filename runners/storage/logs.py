@@ -128,11 +128,30 @@ class Logs:
             except ValueError:
                 notice(f"a line of {self.metrics.path} is damaged, and left out of TensorBoard.")
                 continue
-            values = [
-                Summary.Value(tag=k, simple_value=v) for k, v in record.items() if v is not None
-            ]
+            values = [_board_value(name, own) for name, own in record.items() if own is not None]
             when, summary = self.began + record["wall_seconds"], Summary(value=values)
             self._board.write_event(
                 Event(wall_time=when, step=record["env_steps"], summary=summary)
             )
         self._board.flush()
+
+
+def _board_value(name: str, value: Any) -> Any:
+    from tensorboardX.proto.summary_pb2 import HistogramProto, Summary
+
+    if not isinstance(value, dict):
+        return Summary.Value(tag=name, simple_value=value)
+    edges, counts = value["edges"], value["counts"]
+    histogram = HistogramProto(
+        min=edges[0], max=edges[-1], num=sum(counts), bucket_limit=edges, bucket=[0, *counts]
+    )
+    return Summary.Value(tag=name, histo=histogram)
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """Returns a log's whole lines. A running process may be writing the last."""
+    lines = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):
+            lines.append(json.loads(line))
+    return lines

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, LearnerOutput, Memory
-from agents.components.metrics import Metric, Sum, means, repeat
+from agents.components.metrics import Metric, Sum, collect, repeat
 from agents.multi_agent import game
 from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
@@ -79,9 +79,21 @@ class TeamMemory(Memory):
             for name, value in own.items()
         }
         updates = jnp.array(
-            [own[OWN_UPDATES].total for own in by_learner.values()], jnp.int32
+            [own[OWN_UPDATES].value for own in by_learner.values()], jnp.int32
         ).sum()
         return LearnerOutput(state, buffer_state, metrics, updates)
+
+    def sample(
+        self, agent: Agent, buffer: TeamBuffer, state: TeamBufferState, key: jax.Array, size: int
+    ) -> dict[str, Tree]:
+        """Returns each learner's batch. Joint learners get steps of the whole game."""
+
+        def of_learner(name: str, learner: Agent) -> Tree:
+            if name in buffer.solo:
+                return learner.memory.sample(learner, buffer.solo[name], state.of(name), key, size)
+            return learner.memory.sample(learner, buffer.joint, state.joint, key, size)
+
+        return {name: of_learner(name, own) for name, own in self.players.learners.items()}
 
     def _learn_jointly(
         self,
@@ -104,12 +116,12 @@ class TeamMemory(Memory):
             )
             batch = tuple(views.transitions(ring, rows, selection, 1.0) for selection in chosen)
             state, _, metrics = team.update(state, batch, update_key, step)
-            return state, metrics
+            return state, {name: collect(own) for name, own in metrics.items()}
 
         first = next(iter(self.players.joint_learners))
         clock, due = _replay_due(memory, state.counters["clocks"][first], step, buffer.num_envs)
         state, sums = repeat(update, due, _with_clock(state, first, clock), key)
-        return state, {name: _counted(means(own, due), due) for name, own in sums.items()}
+        return state, {name: _counted(own, due) for name, own in sums.items()}
 
     def _learn_alone(
         self,

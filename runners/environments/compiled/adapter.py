@@ -18,7 +18,8 @@ from replay_memory.records import Tree, cast_like
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments.compiled.spaces import as_gymnasium
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
-from runners.environments.spec import EnvironmentSpec
+from runners.environments.info import flatten
+from runners.environments.spec import EnvironmentSpec, identity_of
 
 NO_TIME_LIMIT = 2**31 - 1
 _NOT_LOGGED = ("discount", "terminated", "truncated", "final_observation", PLAYER_REWARDS)
@@ -65,12 +66,14 @@ class JaxEnvironment:
 
     @property
     def spec(self) -> EnvironmentSpec:
+        name = str(getattr(self.env, "name", type(self.env).__name__))
         return EnvironmentSpec(
             observation_space=self.observation_space,
             action_space=spaces.without_huge_bounds(self.action_space),
             stack_size=1,
             time_limit=self._time_limit,
             declared_spaces=(self.observation_space, self.action_space),
+            identity=identity_of(name, tensor_file.flatten(self.params)),
             notices=(self._one_flag_notice(),) if self._has_one_flag else (),
         )
 
@@ -122,10 +125,11 @@ class JaxEnvironment:
                 (env, observation, parameters),
             )
         successor = self._read(info["final_observation"])
+        logged = {name: value for name, value in info.items() if name not in _NOT_LOGGED}
         numbers = {
             name: jnp.float32(value).reshape(())
-            for name, value in {**info, **as_info(state.parameters)}.items()
-            if name not in _NOT_LOGGED and isinstance(value, jax.Array) and value.size == 1
+            for name, value in flatten({**logged, **as_info(state.parameters)}).items()
+            if isinstance(value, jax.Array) and value.size == 1
         }
         learnt_from = jnp.float32(info.get(PLAYER_REWARDS, reward))
         totals = jnp.where(ended, 0.0, total_reward), jnp.where(ended, 0, length)

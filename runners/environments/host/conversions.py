@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.errors import InputError
 from replay_memory.records import Tree
+from runners.environments.info import flatten
 
 
 def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
@@ -81,8 +82,8 @@ def read_number(name: str, value: Any) -> float:
 
 def info_numbers(info: Mapping[str, Any]) -> dict[str, float]:
     return {
-        str(name): read_number(name, value)
-        for name, value in info.items()
+        name: read_number(name, value)
+        for name, value in flatten(info).items()
         if isinstance(value, numbers.Real)
         or (
             isinstance(value, np.ndarray | np.bool_ | jax.Array)

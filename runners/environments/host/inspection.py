@@ -7,16 +7,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Dict, Space
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from agents import spaces
 from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from replay_memory.records import Tree
 from runners.environments.host import conventions, conversions, masks, wrappers
-from runners.environments.spec import EnvironmentSpec, StatefulWrapper
+from runners.environments.spec import EnvironmentSpec, StatefulWrapper, identity_of
 
 _LIKE_A_MASK = re.compile(r"(?i).*(action.?mask|(legal|valid|avail\w*).?actions).*")
+
+_CHECKING_WRAPPERS = (OrderEnforcing, PassiveEnvChecker)
 
 
 def is_environment(env: Any) -> bool:
@@ -52,8 +56,20 @@ def read_spec(env: Any) -> EnvironmentSpec:
         declared_spaces=(declared, action_space),
         wrapper_hiding_bounds=wrappers.hiding_bounds(env),
         wrappers_with_statistics=wrappers.with_statistics(env),
+        identity=_identity(env, limit),
         notices=tuple(notices),
     )
+
+
+def _identity(env: Any, time_limit: int | None) -> tuple[tuple[str, str], ...]:
+    *outer, core = wrappers.layers(env)
+    added = [type(own).__name__ for own in outer if not isinstance(own, _CHECKING_WRAPPERS)]
+    around = {"wrappers": added, "max_episode_steps": time_limit}
+    if isinstance(registered := getattr(core, "spec", None), EnvSpec):
+        return identity_of(registered.id, {**registered.kwargs, **around})
+    # A PettingZoo game has its name there.
+    metadata = getattr(core, "metadata", None) or {}
+    return identity_of(str(metadata.get("name") or type(core).__name__), around)
 
 
 def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:

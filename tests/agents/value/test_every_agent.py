@@ -166,7 +166,7 @@ def test_all_switches_work_together(name):
     assert (batch.reward, batch.discount) == (3, 0.125)
     loss = output.metrics["loss"]
     assert output.buffer_state.priorities.levels[0][0, 0] == pytest.approx(
-        abs(loss.total) ** 0.5, rel=1e-5
+        abs(loss.value) ** 0.5, rel=1e-5
     )
     assert loss != other_noise.metrics["loss"]
     assert {"value_head", "head"} <= state.params.keys()

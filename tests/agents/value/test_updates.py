@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from agents.components.metrics import Mean
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
 from agents.errors import InputError
@@ -97,7 +98,7 @@ def test_both_exponents_of_priority_follow_their_schedules():
         gamma = 0.5
 
         def update(self, state, batch, key, step):
-            return state, batch.reward, {"reward": batch.reward, "weight": batch.weight}
+            return state, batch.reward, {"reward": Mean(batch.reward), "weight": Mean(batch.weight)}
 
     replay = ReplayBuffer(
         replay_capacity=8,
@@ -115,7 +116,7 @@ def test_both_exponents_of_priority_follow_their_schedules():
     # At step 50 the exponents are 0.5 and 1. A step with no loss keeps a small chance.
     state = learn(state, 50).buffer_state
     assert state.priorities.levels[0].tolist()[0][:3] == pytest.approx([1, 3, 1e-5])
-    drawn = {name: np.array(mean.total) for name, mean in learn(state, 50).metrics.items()}
+    drawn = {name: np.array(mean.value) for name, mean in learn(state, 50).metrics.items()}
     assert (drawn["reward"] == -9).sum() == pytest.approx(900, abs=2)
     weights = dict(zip(drawn["reward"], drawn["weight"], strict=True))
     assert weights[1] / weights[-9] == pytest.approx(3)
@@ -124,7 +125,7 @@ def test_both_exponents_of_priority_follow_their_schedules():
     drawn = jax.device_get(
         learn(learn(learn(state, 100).buffer_state, 100).buffer_state, 100).metrics
     )
-    assert (drawn["weight"].total == 1).all()
+    assert (drawn["weight"].value == 1).all()
     assert (drawn["reward"] == -9).sum() == pytest.approx((drawn["reward"] == 1).sum(), abs=2)
 
 
