@@ -11,7 +11,10 @@ EXTRAS = {
     ],
     "pettingzoo": ["pettingzoo>=1.28", "mpe2>=1.2", "pygame-ce>=2.5.8"],
     "imitation": ["minari[hdf5]>=0.5.4", "pillow>=11", "protobuf>=6"],
-    "report": ["plotly>=7"],
+    "report": ["plotly>=7", "matplotlib>=3.10"],
+    "wandb": ["wandb>=0.32"],
+    # MLflow's default store is SQLite, which needs the other two.
+    "mlflow": ["mlflow-skinny>=3.19", "alembic>=1.20", "sqlalchemy>=2.1"],
     # The exporter needs flax.nnx, which does not import on jax 0.12.
     "onnx": ["jax<0.12", "jax2onnx>=0.17.1", "onnxruntime>=1.30"],
     "ray": ["ray>=2.61"],

@@ -44,6 +44,8 @@ _EXTRAS = {
     "report": ["-m runners.report stored"],
     "onnx": ["-m runners.export --policy=stored --output=stored.onnx"],
     "video": ["-m runners.evaluate --policy=stored --episodes=1 --video=stored.mp4"],
+    "wandb": [train("classic/a2c_cartpole", "Runner.hooks=[@WandB()]", "WandB.mode='offline'")],
+    "mlflow": [train("classic/ppo_cartpole", "Runner.hooks=[@MLflow()]")],
     # Starting a cluster needs a network of its own, which the test suite gives it.
     "ray": ["-c 'import ray, runners.sweeps.cluster'"],
 }

@@ -8,6 +8,7 @@ __all__ = [
     "errors",
     "evaluate",
     "export",
+    "hooks",
     "record",
     "report",
     "run_experiment",

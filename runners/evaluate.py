@@ -13,18 +13,12 @@ from typing import Any
 
 from absl import flags
 
-from agents.multi_agent import game
-from agents.settings import Count, Seed, normalise
-from runners.experiment import cameras, policy_environment
-from runners.experiment.evaluation import Evaluation
-from runners.formats.video import Video
+import runners.run_experiment  # noqa: F401 (It registers what a policy's bindings name.)
+from runners.experiment import playing
+from runners.experiment.evaluation import EvaluationMode
 from runners.support import command
-from runners.support.process_settings import tune_process
 
 __all__ = ["evaluate"]
-
-# A run's own seeds have other second words, so these episodes are new ones.
-_STREAM = 3
 
 
 def evaluate(
@@ -34,35 +28,18 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     gin_bindings: Sequence[str] = (),
     imports: Sequence[str] = (),
+    evaluation_mode: EvaluationMode = "greedy",
 ) -> dict[str, Any]:
-    """Returns what `--json` prints. It replaces gin's config."""
-    episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
-    film = None if video is None else Video(video)
-    tune_process()
-    with policy_environment.reopen(policy, gin_bindings, imports, film is not None) as reopened:
-        loaded, builder, max_steps = reopened
-        evaluation = Evaluation(loaded.agent, builder, episodes=episodes, max_steps=max_steps)
-        with contextlib.ExitStack() as filming:
-            if film is not None:
-                camera = cameras.choose(evaluation.environment, evaluation.driver)
-                add_frame = filming.enter_context(film.writing(camera.frames_per_second))
-
-            def before_steps() -> int | None:
-                if film is None:
-                    return None
-                add_frame(camera.shoot())
-                return 1
-
-            played = evaluation.run(loaded.params, [seed, _STREAM], before_steps)
-    returns = [episode.total_reward for episode in played]
-    by_player = game.by_player("return", (episode.info for episode in played))
-    return {
-        **({"player_returns": by_player} if by_player else {}),
-        "returns": returns,
-        "lengths": [episode.length for episode in played],
-        "mean_return": statistics.fmean(returns),
-        "std_return": statistics.stdev(returns) if len(returns) > 1 else None,
-    }
+    """Returns what `--json` prints. It leaves gin's config as it is."""
+    return playing.play(
+        policy,
+        episodes,
+        seed,
+        mode=evaluation_mode,
+        video=video,
+        gin_bindings=gin_bindings,
+        imports=imports,
+    )
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -90,7 +67,13 @@ def _main() -> None:
     # An environment's own prints would spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr if given.json else sys.stdout):
         result = evaluate(
-            policy, given.episodes, given.seed, given.video, given.gin_bindings, imports
+            policy,
+            given.episodes,
+            given.seed,
+            given.video,
+            given.gin_bindings,
+            imports,
+            given.evaluation_mode,
         )
     print(json.dumps(result) if given.json else describe(result))
 
@@ -101,5 +84,6 @@ if __name__ == "__main__":
     flags.DEFINE_integer("episodes", 10, "How many to play. Default: 10.")
     flags.DEFINE_integer("seed", 0, "Decides the episodes. Default: 0.")
     flags.DEFINE_string("video", None, "An .mp4 or .gif file to write, of all the episodes.")
+    flags.DEFINE_string("evaluation_mode", "greedy", "'sample' draws actions from the policy.")
     flags.DEFINE_bool("json", False, "Print one JSON object.")
     command.run(_main, __doc__)

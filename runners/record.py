@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from absl import flags
 
+import runners.run_experiment  # noqa: F401 (It registers what a policy's bindings name.)
 from agents import spaces
 from agents.agent import Agent
 from agents.errors import InputError
@@ -38,7 +39,7 @@ def record(
     gin_bindings: Sequence[str] = (),
     imports: Sequence[str] = (),
 ) -> tuple[Path, list[float]]:
-    """Returns the dataset's folder and the episodes' returns. It replaces gin's config."""
+    """Returns the dataset's folder and the episodes' returns."""
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
     if not minari_files.is_id(dataset_id):
         raise InputError(

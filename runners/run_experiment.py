@@ -1,5 +1,6 @@
 """The Python entry points: load gin configs, then build a runner and run it."""
 
+import runners.hooks  # noqa: F401 (It registers them with gin.)
 from runners.environments.atari import create_atari_environment
 from runners.environments.gym import create_gym_environment
 from runners.environments.petting_zoo import create_pettingzoo_environment

@@ -4,15 +4,27 @@
       --gin_bindings='DQNAgent.gamma=0.995' --base_dir=runs/first
 """
 
+import contextlib
+import os
+import sys
+
+if __name__ == "__main__" and not {"-h", "--help", "--dry_run"} & set(sys.argv):
+    # The imports below take seconds.
+    with contextlib.suppress(OSError, AttributeError):
+        os.write(sys.stdout.fileno(), b"Starting: loading JAX and building the run.\n")
+
 from collections.abc import Callable
 from typing import Any
 
 from absl import flags
 
 from runners import run_experiment
+from runners.experiment.python.new_run import train
+from runners.experiment.python.stored_run import load_run
+from runners.experiment.run import Run
 from runners.support import command
 
-__all__ = ["launch_experiment"]
+__all__ = ["Run", "launch_experiment", "load_run", "train"]
 
 _GIN_FILES = flags.DEFINE_multi_string("gin_files", [], "A gin file. Repeatable; later wins.")
 _GIN_BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "A binding, over files. Repeatable.")

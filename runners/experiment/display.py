@@ -1,72 +1,160 @@
-"""Shows a run's progress: a bar on a terminal, and plain lines in a pipe."""
+"""Shows a run's progress: a bar on a terminal or in a notebook, and plain lines in a pipe."""
 
 import datetime
 import sys
 import time
 from typing import Any
 
+import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-_SECONDS_BETWEEN_LINES = 60.0
+from runners.support import notebook
+
+_SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 5.0, 60.0
 _LONGEST_WAIT_SECONDS = 9_999 * 86_400
+_LOSSES = ("loss", "critic_loss")
+_SUCCESSES = ("eval_is_success", "eval_success", "train_is_success", "train_success")
 
 
-class Display:
-    def __init__(self, step: int, last_step: int) -> None:
-        self._first_step, self._last_step = step, last_step
-        self._began = self._last_line = time.monotonic()
+class Rate:
+    """Steps a second, over the intervals in which JAX compiled nothing."""
+
+    _compilations = 0
+
+    def __init__(self, step: int) -> None:
+        self.restart(step)
+
+    @classmethod
+    def note_event(cls, event: str, duration_secs: float, **details: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            cls._compilations += 1
+
+    def restart(self, step: int) -> None:
+        self._steps, self._seconds = 0, 0.0
+        self._last = step, time.monotonic(), Rate._compilations
+
+    def update(self, step: int) -> float | None:
+        """Returns the rate, or None until there is one."""
+        last_step, last_time, compilations = self._last
+        self._last = step, time.monotonic(), Rate._compilations
+        if compilations == Rate._compilations:
+            self._steps += step - last_step
+            self._seconds += time.monotonic() - last_time
+        return self._steps / self._seconds if self._steps else None
+
+
+jax.monitoring.register_event_duration_secs_listener(Rate.note_event)
+
+
+class _TerminalBar:
+    def __init__(self, total: int) -> None:
         self._bar = Progress(
             BarColumn(bar_width=10),
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
-            console=Console(force_terminal=sys.stdout.isatty(), soft_wrap=True),
-            disable=not sys.stdout.isatty(),
+            console=Console(force_terminal=True, soft_wrap=True),
             transient=True,
             redirect_stderr=sys.stderr.isatty(),
             refresh_per_second=2,
         )
-        self._text = "compiling"
-        self._task = self._bar.add_task(self._text, total=last_step, completed=step)
+        self._task = self._bar.add_task("", total=total)
+        self._bar.start()
+
+    def show(self, step: int, text: str) -> None:
+        self._bar.update(self._task, completed=step, description=text)
+
+    def close(self) -> None:
+        self._bar.stop()
+
+
+class Display:
+    def __init__(self, step: int, last_step: int) -> None:
+        self._step, self._last_step, self._rate = step, last_step, Rate(step)
+        self._bar: _TerminalBar | notebook.Bar | None = None
+        self._text, self._phase, self._was_warm = "starting", "", True
+        self._next_line: float | None = None
 
     def __enter__(self) -> "Display":
-        self._bar.start()
+        if notebook.is_running():
+            self._bar = notebook.Bar(self._last_step)
+        elif sys.stdout.isatty():
+            self._bar = _TerminalBar(self._last_step)
+        self._show(self._text)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        if self._bar:
+            self._bar.close()
+
+    def phase(self, name: str) -> None:
+        """Says what the run is doing before it learns."""
+        if name != self._phase and not self._bar:
+            print(f"{name.capitalize()}.", flush=True)
+        self._phase = self._text = name
+        self._show(name)
 
     def count_from(self, step: int) -> None:
         """Leaves the time so far out of the rate."""
-        self._first_step, self._began = step, time.monotonic()
+        self._rate.restart(step)
 
-    def update(self, step: int, latest: float | None = None) -> None:
-        """`latest` is the return of the last episode to end."""
-        rate = (step - self._first_step) / (time.monotonic() - self._began)
-        seconds = min((self._last_step - step) / rate, _LONGEST_WAIT_SECONDS)
-        left = datetime.timedelta(seconds=round(seconds))
-        self._text = f"step {step:,}  {rate:,.0f} steps/s  {left} left"
-        if latest is not None:
-            self._text += f"  return {_number(latest)}"
-        self._bar.update(self._task, completed=step, description=self._text)
-        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+    def update(
+        self, step: int, numbers: dict[str, Any] | None = None, is_warm: bool = True
+    ) -> None:
+        """`numbers` are the agent's metrics so far, and the last episode's 'return'."""
+        self._step, numbers = step, numbers or {}
+        if not is_warm:
+            self.phase("warming up")
+        elif not self._was_warm:
+            # The speed of the warm-up says nothing about that of learning.
+            self._rate.restart(step)
+        self._was_warm, rate = is_warm, self._rate.update(step)
+        parts = [f"step {step:,}"]
+        if not is_warm:
+            parts.append("warming up")
+        elif rate:
+            seconds = min((self._last_step - step) / rate, _LONGEST_WAIT_SECONDS)
+            parts += [f"{rate:,.0f} steps/s", f"{datetime.timedelta(seconds=round(seconds))} left"]
+        if numbers.get("return") is not None:
+            parts.append(f"return {_number(numbers['return'])}")
+        self._text = "  ".join([*parts, *_loss(numbers)])
+        self._show(self._text)
+        if self._next_line is None:
+            self._next_line = time.monotonic() + _SECONDS_TO_FIRST_LINE
+        elif not self._bar and time.monotonic() > self._next_line:
             self.say(self._text)
 
     def evaluating(self) -> None:
-        self._bar.update(self._task, description=f"{self._text}  evaluating and saving")
+        self._show(f"{self._text}  evaluating and saving")
 
     def iteration(self, metrics: dict[str, Any]) -> None:
-        evaluation = f"  eval {_number(metrics['eval_return'])}" if metrics["eval_episodes"] else ""
+        parts = [
+            f"iteration {metrics['iteration']}",
+            f"step {metrics['env_steps']:,}",
+            f"train {_number(metrics['train_return'])}",
+        ]
+        if metrics["eval_episodes"]:
+            parts.append(f"eval {_number(metrics['eval_return'])}")
+        if successes := [metrics[key] for key in _SUCCESSES if metrics.get(key) is not None]:
+            parts.append(f"success {successes[0]:.0%}")
         self.say(
-            f"iteration {metrics['iteration']}  step {metrics['env_steps']:,}  "
-            f"train {_number(metrics['train_return'])}{evaluation}  "
-            f"{metrics['steps_per_second']:,.0f} steps/s"
+            "  ".join([*parts, *_loss(metrics), f"{metrics['steps_per_second']:,.0f} steps/s"])
         )
 
     def say(self, text: str) -> None:
         print(text, flush=True)
-        self._last_line = time.monotonic()
+        self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def _show(self, text: str) -> None:
+        if self._bar:
+            self._bar.show(self._step, text)
+
+
+def _loss(metrics: dict[str, Any]) -> list[str]:
+    """Returns the text of the main loss, if there is one."""
+    names = [*_LOSSES, *(name for name in metrics if "loss" in name)]
+    known = [name for name in names if isinstance(metrics.get(name), float)]
+    return [f"{name} {metrics[name]:.3g}" for name in known[:1]]
 
 
 def _number(value: float | None) -> str:

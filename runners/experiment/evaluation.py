@@ -1,6 +1,7 @@
 """Measures a policy on whole episodes, with environments and random numbers of its own."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import jax
 import numpy as np
@@ -17,6 +18,9 @@ from runners.environments.spec import Episode
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000
+
+EvaluationMode = Literal["greedy", "sample"]
+_MODES = {"greedy": Mode.EVALUATE, "sample": Mode.SAMPLE}
 
 
 class Evaluation:
@@ -36,13 +40,14 @@ class Evaluation:
         num_envs: int = 1,
         max_steps: int | None = None,
         watched: bool = False,
+        mode: EvaluationMode = "greedy",
     ) -> None:
         self.environment = builder.open()
         self.spec = spec = builder.spec_of(self.environment)
         spec.check_fit((agent.observation_space, agent.action_space), "evaluation environment")
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and spec.time_limit is None
-        loop = Loop(agent, min(num_envs, episodes or num_envs), Mode.EVALUATE, watched=watched)
+        loop = Loop(agent, min(num_envs, episodes or num_envs), _MODES[mode], watched=watched)
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
         self.driver = create_driver(
             loop,

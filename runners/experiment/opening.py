@@ -33,6 +33,8 @@ def opened(
         training = Training(experiment, signals, claim)
         record, changed = folder.read_record(path), pending_changes(experiment)
         is_resumed = bool(training.checkpoints.files())
+        if settings.num_iterations:
+            print(training.introduction(), flush=True)
         if is_resumed:
             training.resume()
             print(f"Resuming {path} at step {training.step:,}.", flush=True)
@@ -46,7 +48,12 @@ def opened(
             conditions.announce_changes(record, present, packages, settings.worker_processes)
         if changed:
             notice(f"this run now changes {', '.join(map(str, changed))}.")
-        config = experiment.config
+        config, preset = experiment.config, experiment.preset or (record or {}).get("preset")
+        if preset:
+            config, present = (
+                f"# It began from the preset {preset}\n{config}",
+                {**present, "preset": preset},
+            )
         folder.write_record(claim, record, description, config, changed, training.step, present)
         if settings.num_iterations and not is_resumed:
             training.start(initial_params)
@@ -80,7 +87,10 @@ def pending_changes(experiment: Experiment) -> list[changes.Change]:
     old, new = record["settings"], experiment.description
     if record["format_version"] == 1:
         old = {**old, "agent": version_1.described(old["agent"])}
+    # A run from before these were recorded has nothing to compare.
+    made_before, made_now = (_labelled(own.get("made_by_factory", {})) for own in (old, new))
     found = [
+        *(changes.in_bindings(made_before, made_now, is_allowed=False) if made_before else ()),
         *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
         *changes.in_object("Runner", old["runner"], new["runner"], experiment.settings),
         *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], experiment.agent),
@@ -91,3 +101,7 @@ def pending_changes(experiment: Experiment) -> list[changes.Change]:
         cure = "\nUndo that, or train in a new --base_dir."
         raise InputError("\n  ".join([problem, *refused[:8]]) + cure)
     return found
+
+
+def _labelled(made_by_factory: dict[str, str]) -> dict[str, str]:
+    return {f"the environment's {key}": text for key, text in made_by_factory.items()}

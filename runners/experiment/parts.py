@@ -10,7 +10,9 @@ from agents.agent import Agent
 from agents.settings import Count, Fixed, Limit, Natural, Seed, Settings, Size
 from runners.core.clock import MOST_ENVIRONMENTS
 from runners.drivers import Driver
-from runners.experiment.evaluation import Evaluation
+from runners.experiment.evaluation import Evaluation, EvaluationMode
+from runners.experiment.hooks.base import Hook
+from runners.gin_config import bindings
 from runners.storage import folder
 
 Location = str | os.PathLike  # type: ignore[type-arg]
@@ -35,6 +37,7 @@ class RunSettings(Settings):
         evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
             turns it off.
         evaluation_episodes: If set, evaluation plays this many episodes instead.
+        evaluation_mode: Whether evaluation takes the best actions, or draws them from the policy.
         max_steps_per_episode: Truncates episodes, beside the environment's own limit.
         clip_rewards: Whether the learner sees rewards clipped to [-1, 1]. Logs never do.
         log_every_n: Iterations between writes of the logs. No line is dropped.
@@ -44,6 +47,7 @@ class RunSettings(Settings):
             the training return if there is no evaluation.
         patience: Stops after this many iterations without a better score.
         callbacks: Each is called with each iteration's metrics.
+        hooks: Each can look at the run, log numbers and stop it.
     """
 
     base_dir: Location | None = None
@@ -59,6 +63,7 @@ class RunSettings(Settings):
     training_steps: Count = 250_000
     evaluation_steps: Natural = 125_000
     evaluation_episodes: Natural | None = None
+    evaluation_mode: EvaluationMode = "greedy"
     max_steps_per_episode: Count | None = None
     clip_rewards: bool = False
     log_every_n: Count = 1
@@ -67,8 +72,15 @@ class RunSettings(Settings):
     target_return: float | None = None
     patience: Count | None = None
     callbacks: tuple[Callable[..., Any], ...] = ()
+    hooks: tuple[Hook, ...] = ()
 
     evaluates: ClassVar[bool] = True
+
+    @property
+    def unnamed_factory(self) -> Callable[..., Any] | None:
+        """The `create_environment_fn`, if it is one that gin cannot name, such as a lambda."""
+        factory = self.create_environment_fn
+        return factory if factory and not bindings.reference_to(factory) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +91,8 @@ class Experiment:
         description: The settings of the run, its agent and its environments, for run.json.
         config: The text of config.gin.
         origin: What a policy file needs to open its environment again.
+        preset: The one that `train` chose.
+        lifts_stop: Whether it goes on even if a hook has stopped it.
     """
 
     settings: RunSettings
@@ -88,6 +102,8 @@ class Experiment:
     description: dict[str, Any]
     config: str
     origin: dict[str, Any]
+    preset: str | None = None
+    lifts_stop: bool = False
 
     @property
     def folder(self) -> Path:

@@ -3,23 +3,29 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gin
 
 from agents import Policy, load_policy
 from agents.errors import InputError, notice
-from agents.settings import annotations, gin_internals, inheritance, normalise
+from agents.settings import Count, gin_internals, inheritance, normalise
 from runners.environments import factories
 from runners.environments.builder import EnvironmentBuilder
-from runners.experiment.runner import Runner
 from runners.gin_config import bindings, parsing
 from runners.gin_config.parsing import load_gin_configs
+from runners.gin_config.statements import selector_of
 
-_RUNNER_SETTINGS = ("create_environment_fn", "max_steps_per_episode")
+_RUNNER_SETTINGS = {
+    "create_environment_fn": Callable[..., Any] | None,
+    "max_steps_per_episode": Count | None,
+}
 _CHOICES = {"create_environment_fn", "environment_name", "game_name"}
-_HOW_TO_CHOOSE = "Bind Runner.create_environment_fn or create_gym_environment.environment_name."
+_HOW_TO_CHOOSE = (
+    "Bind Runner.create_environment_fn or create_gym_environment.environment_name, or use "
+    "load_run(folder, environment=factory).evaluate()."
+)
 
 
 class Reopened(NamedTuple):
@@ -30,22 +36,35 @@ class Reopened(NamedTuple):
 
 @contextlib.contextmanager
 def reopen(
-    path: str | os.PathLike[str],
+    path: Policy | str | os.PathLike[str],
     gin_bindings: Sequence[str] = (),
     imports: Sequence[str] = (),
     renders: bool = False,
+    factory: factories.Factory | None = None,
 ) -> Iterator[Reopened]:
-    """Replaces gin's config with the policy's bindings, and then the user's.
+    """Inside the block, gin's config is the policy's bindings, and then the user's.
 
-    Only modules that the user names are imported, also while the block opens environments.
+    `factory` stands for the policy's own, if gin cannot name that. Only modules that the user names
+    are imported, also while the block opens environments.
     """
     for module in imports:
         parsing.import_module(module.removesuffix(".py"))
+    with inheritance.isolated():
+        yield from _reopen(path, gin_bindings, renders, factory)
+
+
+def _reopen(
+    path: Policy | str | os.PathLike[str],
+    gin_bindings: Sequence[str],
+    renders: bool,
+    factory: factories.Factory | None,
+) -> Iterator[Reopened]:
     # The user's bindings may import what the stored ones name.
     load_gin_configs([], gin_bindings)
     own = [(target, name) for target, values in gin_internals.BINDINGS.items() for name in values]
-    policy = load_policy(path)
-    stored = _statements(policy, is_replaced=any(name in _CHOICES for _, name in own))
+    policy = path if isinstance(path, Policy) else load_policy(path)
+    is_replaced = factory is not None or any(name in _CHOICES for _, name in own)
+    stored = _statements(policy, is_replaced)
     if renders:
         owners = "create_gym_environment", "create_pettingzoo_environment"
         stored += [f"{owner}.render_mode = 'rgb_array'" for owner in owners]
@@ -55,8 +74,8 @@ def reopen(
         except InputError as error:
             raise InputError(f"The policy's environment has changed. {error.message}") from None
         with gin.config_scope(bindings.EVALUATION_SCOPE):
-            factory, max_steps = map(_runner_setting, _RUNNER_SETTINGS)
-            builder = EnvironmentBuilder(factory or factories.default_factory())
+            bound, max_steps = map(_runner_setting, _RUNNER_SETTINGS)
+            builder = EnvironmentBuilder(factory or bound or factories.default_factory())
             with contextlib.closing(builder), inheritance.recording() as called:
                 yield Reopened(policy, builder, max_steps)
     if unused := [bindings.key(*binding) for binding in own if not _is_used(*binding, called)]:
@@ -102,8 +121,8 @@ def _statement(key: str, text: str) -> str:
 
 
 def _runner_setting(name: str) -> Any:
-    value = gin.get_bindings(Runner).get(name)
-    return normalise(f"Runner.{name}", annotations(Runner)[name], value)
+    value = gin.get_bindings(selector_of("Runner")).get(name)
+    return normalise(f"Runner.{name}", _RUNNER_SETTINGS[name], value)
 
 
 def _is_used(target: gin_internals.Target, name: str, called: set[gin_internals.Target]) -> bool:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
+from agents.errors import InputError
 from runners.environments.spec import Episode
 
 Means = dict[str, list[float]]  # Each is a sum and a count.
@@ -28,6 +29,8 @@ class Progress:
     training_means: Means = dataclasses.field(default_factory=dict)
     standings: dict[str, Standing] = dataclasses.field(default_factory=dict)
     evaluated_on: dict[str, str] | None = None
+    # The `num_iterations` under which a hook stopped the run. Another number lets it go on.
+    stopped_under: int | None = None
 
     def evaluate_on(self, environment: dict[str, str]) -> None:
         """Forgets the evaluations so far if they were of another environment."""
@@ -51,7 +54,9 @@ class Progress:
 
 def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
     for episode in episodes:
-        for name, value in {**episode.info, "return": episode.total_reward}.items():
+        info = {"info/length" if name == "length" else name: v for name, v in episode.info.items()}
+        numbers = {**info, "return": episode.total_reward, "length": episode.length}
+        for name, value in numbers.items():
             total, count = means.get(name, (0.0, 0))
             if math.isfinite(total + value):
                 means[name] = [total + value, count + 1]
@@ -59,7 +64,17 @@ def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
 
 
 def summarise(means: Means, phase: str) -> dict[str, Any]:
-    """Returns the phase's return, its number of episodes, and the means of its `info` numbers."""
+    """Returns the means of a phase's returns, lengths and `info` numbers, and its episodes."""
     averages = {f"{phase}_{name}": total / count for name, (total, count) in sorted(means.items())}
-    episodes = int(means.get("return", (0, 0))[1])
-    return {f"{phase}_return": None, **averages, f"{phase}_episodes": episodes}
+    _, episodes = means.get("return", (0, 0))
+    unknown = {f"{phase}_return": None, f"{phase}_length": None}
+    return {**unknown, **averages, f"{phase}_episodes": int(episodes)}
+
+
+def check_metric_names(names: Iterable[str]) -> None:
+    built_in = {"iteration", "env_steps", "updates", "steps_per_second", "wall_seconds"}
+    built_in |= {*summarise({}, "train"), *summarise({}, "eval")}
+    if taken := sorted(built_in.intersection(names)):
+        raise InputError(
+            f"The metric {taken[0]!r} has the name of one that every run logs. Rename it."
+        )

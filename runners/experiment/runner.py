@@ -19,7 +19,9 @@ from agents.settings import (
     annotations,
     checked,
     inheritance,
+    normalise,
 )
+from agents.settings.gin_internals import Config
 from runners.core.loop import Loop
 from runners.drivers import Driver
 from runners.drivers.choosing import create_driver
@@ -30,11 +32,13 @@ from runners.environments.curricula import parameters
 from runners.environments.curricula.curricula import Curricula
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks, opening
-from runners.experiment.building import as_begun, imitation
+from runners.experiment.building import as_begun, descriptions, from_python, imitation
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
+from runners.experiment.hooks.base import Hook
 from runners.experiment.parts import Experiment, Location, RunSettings
-from runners.gin_config import bindings, operative
+from runners.experiment.progress import check_metric_names
+from runners.gin_config import bindings, operative, python_values
 from runners.storage import folder
 from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
@@ -67,8 +71,8 @@ class Runner(RunSettings):
             self._evaluation_environment = bindings.literals(called)
             self._tell_cautions(builder.spec_of(env))
             self._description = self._describe()
-            self._bindings = operative.resolve(self, self.agent.player_names)
-            self.config = operative.text(self._bindings)
+            self._bindings = self._resolve_bindings()
+            self.config = python_values.text(self._bindings)
             self.close = weakref.finalize(self, opened.pop_all().close)
         self.base_dir = os.path.expanduser(self.base_dir or self._default_folder())
 
@@ -97,11 +101,26 @@ class Runner(RunSettings):
 
     def for_seed(self, seed: int, base_dir: Location) -> "Runner":
         """Returns the runner of another seed, which shares this one's compiled programs."""
-        twin = copy.copy(self)
-        twin.seed, twin.base_dir, twin.driver = seed, base_dir, copy.copy(self.driver)
-        twin._description = twin._describe()
-        twin.config = operative.text(operative.with_seed(self._bindings, seed))
+        twin = self.with_settings(seed=seed)
+        twin.base_dir, twin.driver = base_dir, copy.copy(self.driver)
+        if self.hooks and (own := gin.get_bindings(type(self)).get("hooks")):
+            # Gin builds new ones, so that no two runs share a hook's state.
+            twin.hooks = normalise("Runner.hooks", annotations(Runner)["hooks"], own)
         return twin
+
+    def with_settings(self, **settings: Any) -> "Runner":
+        """Returns a twin with other values of settings that no built part depends on."""
+        twin = copy.copy(self)
+        vars(twin).update(settings)
+        twin._description = twin._describe()
+        twin._bindings = operative.with_runner_values(self._bindings, settings)
+        twin.config = python_values.text(twin._bindings)
+        return twin
+
+    def _resolve_bindings(self) -> Config:
+        is_unnamed = self.create_agent_fn and not bindings.reference_to(self.create_agent_fn)
+        of_agent = from_python.bindings_for(self.agent) if is_unnamed else None
+        return operative.resolve(self, self.agent.player_names, of_agent)
 
     def _origin(self) -> dict[str, Any]:
         scope = f"{bindings.EVALUATION_SCOPE}/"
@@ -152,6 +171,7 @@ class Runner(RunSettings):
         driver = create_driver(loop, builder, env, self.max_steps_per_episode, curricula)
         imitation.check_room(self.agent, self.num_envs)
         driver.trace()
+        check_metric_names(loop.metric_names)
         return driver
 
     def _open_evaluation(self, builder: EnvironmentBuilder) -> Evaluation | None:
@@ -165,6 +185,7 @@ class Runner(RunSettings):
             steps=self.evaluation_steps,
             num_envs=self.num_envs,
             max_steps=self.max_steps_per_episode,
+            mode=self.evaluation_mode,
         )
 
     def _describe(self) -> dict[str, Any]:
@@ -175,14 +196,13 @@ class Runner(RunSettings):
             "agent": description.describe(self.agent),
             "environment": self._environment,
             "evaluation": self._evaluation_environment,
+            **({"made_by_factory": dict(self._spec.identity)} if self.unnamed_factory else {}),
         }
 
     def _default_folder(self) -> Location:
         bound: Location | None = gin.get_bindings(type(self), False).get("base_dir")
-        names = [value for key, value in self._environment.items() if key.endswith("_name")]
-        label = "_".join(
-            [type(self.agent.unwrapped).__name__, *(name.strip("'") for name in names)]
-        )
+        task = descriptions.environment_name(self._description)
+        label = f"{type(self.agent.unwrapped).__name__}_{task}"
         return bound or folder.new_folder(label)
 
 
@@ -205,6 +225,8 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Hook):
+        return type(value).__name__
     return _name(value) if callable(value) else value
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -17,18 +18,18 @@ from runners.core import error_flags, metric_sums
 from runners.core.clock import Stream, stream_keys
 from runners.drivers.base import Snapshot
 from runners.environments.spec import Episode
-from runners.experiment.building import imitation, team
+from runners.experiment.building import descriptions, imitation, team
 from runners.experiment.display import Display
+from runners.experiment.hooks.live_run import LiveRun, Outcome
 from runners.experiment.parts import Experiment
 from runners.experiment.progress import Progress, add_episodes, summarise
-from runners.storage.checkpoints import Checkpoints
+from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
 from runners.storage.folder import Claim
 from runners.storage.logs import Logs
 from runners.support.errors import Interrupted
 from runners.support.signals import Signalled, Signals
 
 BEST_POLICY_FILE = "best_policy.safetensors"
-_CHECKPOINTS = "checkpoints"
 _TRAINING, _EVALUATION = 1, 2
 
 
@@ -42,18 +43,28 @@ class Training:
         self.experiment, self.claim = experiment, claim or Claim(experiment.folder)
         self.settings, self.driver = experiment.settings, experiment.driver
         self.progress = Progress()
-        self.checkpoints, self.logs = Checkpoints(self.claim.path / _CHECKPOINTS), Logs(self.claim)
+        self.checkpoints, self.logs = Checkpoints(self.claim.path / CHECKPOINTS), Logs(self.claim)
         self._seed = [self.settings.seed, _TRAINING]
         self._signals = signals or Signals()
         self._clock_start = time.monotonic()
         self._latest_return: float | None = None
         self._scored_phase = "eval" if experiment.evaluation else "train"
-        # A run that is already finished is never loaded into its driver.
+        # A run that is already finished is loaded into its driver only for hooks.
         self._is_loaded, self._saved_step = False, 0
+        self._live_run: LiveRun | None = None
 
     @property
     def step(self) -> int:
         return self.driver.step if self._is_loaded else self._saved_step
+
+    def introduction(self) -> str:
+        description, device = self.experiment.description, jax.devices()[0].device_kind
+        steps = self.settings.num_iterations * self.experiment.iteration_steps
+        return (
+            f"Training {descriptions.agent_name(description['agent'])} on "
+            f"{descriptions.environment_name(description)} for {steps:,} steps, on the {device}, "
+            f"in {self.experiment.folder}"
+        )
 
     def start(self, params: Tree | None) -> None:
         """Starts from these parameters, or from fresh ones."""
@@ -82,6 +93,8 @@ class Training:
         settings, progress = self.settings, self.progress
         if progress.iteration >= settings.num_iterations:
             return f"Finished {progress.iteration} iterations."
+        if progress.stopped_under == settings.num_iterations:
+            return f"A hook stopped the run after {progress.iteration} iterations."
         if (standing := progress.standings.get(self._scored_phase)) is None:
             return None
         if settings.target_return is not None and standing["latest"] >= settings.target_return:
@@ -101,17 +114,51 @@ class Training:
             contextlib.closing(self.logs),
         ):
             try:
-                self.logs.flush()
-                while not (reason := self.reason_to_stop()) and not self._signals.received:
-                    self._train(display)
-                    display.evaluating()
-                    self.finish_iteration(display.iteration)
-            except Signalled:
-                self.pause()
-            self.logs.flush()
+                self.begin()
+                reason = self._iterate(display)
+            except BaseException:
+                self.fail()
+                raise
+            self.end("stopped" if self._signals.received else "finished")
         if self._signals.received:
             raise Interrupted(self._signals.received, self.step)
         display.say(f"{reason} The run is in {self.experiment.folder}")
+
+    def begin(self) -> None:
+        self.logs.flush()
+        if self.settings.hooks:
+            self._live_run = LiveRun(self.experiment, self.claim)
+            self._live_run.call_on_start()
+
+    def end(self, outcome: Outcome) -> None:
+        """A second call does nothing new."""
+        self.logs.flush()
+        if run := self._live_run:
+            self._live_run = None
+            run.call_on_end(outcome)
+
+    def fail(self) -> None:
+        """Ends the hooks after an error, which their own errors must not hide."""
+        run, self._live_run = self._live_run, None
+        try:
+            if run and self.claim.is_held():
+                run.call_on_end("failed")
+        except Exception:
+            traceback.print_exc()
+
+    def _iterate(self, display: Display) -> str | None:
+        """Returns the reason to stop, unless a signal came first."""
+        try:
+            if not self.reason_to_stop():
+                display.phase("compiling")
+            while not (reason := self.reason_to_stop()) and not self._signals.received:
+                self._train(display)
+                display.evaluating()
+                self.finish_iteration(display.iteration)
+        except Signalled:
+            self.pause()
+            return None
+        return reason
 
     @property
     def iteration_end(self) -> int:
@@ -130,9 +177,24 @@ class Training:
 
     def finish_iteration(self, show: Callable[[dict[str, Any]], object]) -> None:
         """Evaluates, logs and saves."""
-        settings, progress = self.settings, self.progress
         error_flags.check_params(self.driver.agent_state.params, self.step)
         metrics = self._metrics(self._evaluate())
+        try:
+            if self._live_run:
+                self._live_run.call_on_iteration(metrics)
+        except Exception:
+            # A hook's mistake should not cost the iteration.
+            self._save_iteration(metrics)
+            raise
+        self._save_iteration(metrics)
+        show(metrics)
+        for callback in self.settings.callbacks:
+            callback(dict(metrics))
+
+    def _save_iteration(self, metrics: dict[str, Any]) -> None:
+        settings, progress = self.settings, self.progress
+        if self._live_run and self._live_run.wants_to_stop:
+            progress.stopped_under = settings.num_iterations
         self.logs.metrics.add(metrics)
         phase = self._scored_phase
         is_best = progress.finish_iteration(self.step, phase, metrics[f"{phase}_return"])
@@ -146,9 +208,8 @@ class Training:
         self.save()
         if progress.iteration % settings.log_every_n == 0:
             self.logs.flush()
-        show(metrics)
-        for callback in settings.callbacks:
-            callback(dict(metrics))
+        if self._live_run:
+            self._live_run.call_on_saved(metrics)
 
     def _heed(self) -> None:
         self.claim.check()
@@ -163,7 +224,9 @@ class Training:
             error_flags.check_params(driver.agent_state.params, driver.step)
             self.take_in(episodes, time.monotonic() - began)
             self._latest_return = episodes[-1].total_reward if episodes else self._latest_return
-            display.update(driver.step, self._latest_return)
+            of_learning, updates = driver.metrics()
+            is_warm = bool(self.progress.updates or updates)
+            display.update(driver.step, {**of_learning, "return": self._latest_return}, is_warm)
 
     def _evaluate(self) -> list[Episode]:
         if self.experiment.evaluation is None:
@@ -181,7 +244,8 @@ class Training:
     def _metrics(self, evaluated: list[Episode]) -> dict[str, Any]:
         """Returns the iteration's line, and starts the driver's metrics afresh."""
         progress, step = self.progress, self.step
-        of_learning, updates = self.driver.take_metrics()
+        of_learning, updates = self.driver.metrics()
+        self.driver.clear_metrics()
         progress.updates += updates
         seconds = progress.training_seconds
         return {
@@ -211,19 +275,24 @@ class Training:
             "tally": snapshot.metric_sums,
         }
         others = {"environments": snapshot.environments, "logs": self.logs.snapshot()}
-        with self.claim.writing(_CHECKPOINTS):
+        with self.claim.writing(CHECKPOINTS):
             self.checkpoints.save(self.driver.states(), header, tensor_file.flatten(others))
         self.logs.mark_saved()
 
     def _adopt(self, progress: Progress) -> None:
         self.progress = progress
+        if self.experiment.lifts_stop or progress.stopped_under != self.settings.num_iterations:
+            progress.stopped_under = None
         if self.experiment.evaluation:
-            progress.evaluate_on(self.experiment.origin["environment"])
+            # Greedy is left out, as it is in checkpoints from before there was a choice.
+            is_greedy = self.settings.evaluation_mode == "greedy"
+            mode = {} if is_greedy else {"Runner.evaluation_mode": self.settings.evaluation_mode}
+            progress.evaluate_on({**self.experiment.origin["environment"], **mode})
 
     def _restore(self, saved: Contents) -> Contents:
         self._saved_step = saved.header["env_steps"]
         self._adopt(Progress(**saved.header["progress"]))
-        if not self.reason_to_stop():
+        if self.settings.hooks or not self.reason_to_stop():
             sums = metric_sums.Saved(*saved.header["tally"])
             environments = tensor_file.section(saved.arrays, "environments")
             load = functools.partial(self.checkpoints.restore, contents=saved)

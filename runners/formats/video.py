@@ -20,6 +20,10 @@ _CODECS = {"mp4": ("libx264", "yuv420p"), "gif": ("gif", "pal8")}
 _FASTEST_GIF = 50
 
 
+def require_libraries(feature: str) -> tuple[Any, Any]:
+    return extras.require("av", "video", feature), extras.require("PIL.Image", "video", feature)
+
+
 class Video:
     """Building one checks the name and the extra, and writes nothing."""
 
@@ -28,8 +32,7 @@ class Video:
         self._format = self._path.suffix.lower().removeprefix(".")
         if self._format not in _CODECS or self._path.is_dir():
             raise InputError(f"--video must name an .mp4 or a .gif file, not {str(path)!r}.")
-        self._av = extras.require("av", "video", "--video")
-        self._pillow = extras.require("PIL.Image", "video", "--video")
+        self._av, self._pillow = require_libraries("--video")
 
     @contextlib.contextmanager
     def writing(self, frames_per_second: float) -> Iterator[Callable[[Picture], None]]:

@@ -1,6 +1,5 @@
 """The bindings that a run uses: the config that repeats it, and a notice of all others."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +14,21 @@ from runners.gin_config.bindings import CONSTANT, MACRO
 from runners.gin_config.statements import selector_of
 
 
-def resolve(runner: Any = None, player_names: Sequence[str] = ()) -> Config:
-    """Reports unused bindings, and returns those that repeat the run in any folder."""
+def resolve(
+    runner: Any = None, player_names: Sequence[str] = (), of_agent: Config | None = None
+) -> Config:
+    """Reports unused bindings, and returns those that repeat the run in any folder.
+
+    `of_agent` stands for a `create_agent_fn` that gin cannot name.
+    """
     config = _called()
     if runner is not None:
         _add_runner(config, runner)
     _report_unused(config, player_names)
+    if of_agent:
+        for target, values in of_agent.items():
+            config.setdefault(target, {}).update(values)
+        config = with_runner_values(config, {"create_agent_fn": None})
     _lift_common_values(config)
     # Left in, an inherited value would outrank a later binding without the scope.
     for (scope, selector), values in config.items():
@@ -33,16 +41,11 @@ def resolve(runner: Any = None, player_names: Sequence[str] = ()) -> Config:
     return {target: kept for target, kept in config.items() if kept}
 
 
-def with_seed(config: Config, seed: int) -> Config:
-    return {
-        target: {**values, "seed": seed} if _is_runner(target) and "seed" in values else values
-        for target, values in config.items()
-    }
+def with_runner_values(config: Config, new: dict[str, Any]) -> Config:
+    def replaced(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: new.get(name, value) for name, value in values.items()}
 
-
-def text(config: Config) -> str:
-    """Returns a gin file. Call it before another config is loaded, as it has gin's imports."""
-    return gin_internals.config_text(config)
+    return {t: replaced(values) if _is_runner(t) else values for t, values in config.items()}
 
 
 def _is_runner(target: Target) -> bool:
@@ -90,10 +93,8 @@ def _add_runner(config: Config, runner: Any) -> None:
     values = config.setdefault(("", owner), {})
     for name in annotations(gin_internals.CONFIGURABLES[owner].wrapped):
         value = getattr(runner, name)
-        if callable(value) and (known := bindings.reference_to(value)):
-            value = gin.config.parse_value(known)
         if not any(gin.config.iterate_references(values.get(name))):
-            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            values[name] = value
     for target, values in config.items():
         if _is_runner(target):
             values.pop("base_dir", None)

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gin
@@ -31,15 +31,24 @@ def load_gin_configs(
     gin_files: Sequence[str | os.PathLike[str]], gin_bindings: Sequence[str] = ()
 ) -> None:
     """Replaces gin's config with these files, and then these bindings. Later ones win."""
+    load(gin_files, gin_bindings)
+
+
+def load(
+    gin_files: Sequence[str | os.PathLike[str]],
+    gin_bindings: Sequence[str],
+    adjust: Callable[[list[Binding]], list[Binding]] = list,
+) -> None:
+    """Does the same. `adjust` may change the bindings, once all have been read."""
     if isinstance(gin_files, str | os.PathLike):
         gin_files = [gin_files]
     files = [os.fspath(file) for file in gin_files or ()]
-    with _fresh_config():
+    with _fresh_config(adjust):
         gin.parse_config_files_and_bindings(files, bindings=gin_bindings, skip_unknown=False)
 
 
 @contextlib.contextmanager
-def _fresh_config() -> Iterator[None]:
+def _fresh_config(adjust: Callable[[list[Binding]], list[Binding]]) -> Iterator[None]:
     """Empties gin's config, and fills it with whatever gin parses inside the block."""
     gin.clear_config()
     read: list[Binding] = []
@@ -62,7 +71,7 @@ def _fresh_config() -> Iterator[None]:
         yield
     # Gin locks its config once parsed, but a notebook goes on defining classes.
     gin_internals.unlock()
-    translated = dopamine.translate(read)
+    translated = adjust(list(dopamine.translate(read)))
     for order, binding in enumerate(translated):
         _bind(binding, order)
     checks.check_values(translated)

@@ -19,6 +19,7 @@ _INCIDENTAL = {
     "log_every_n",
     "keep_policy_every",
     "callbacks",
+    "hooks",
     "worker_processes",
     "envs_per_worker",
     "replay_on_host",
@@ -45,14 +46,15 @@ def task_name(settings: Described) -> str:
                 return atari.game_name(name)
             version = _text(environment.get(_VERSION, "None"))
             return f"{name}-{version}" if version and not name.endswith(version) else name
-    factory = settings["runner"]["fields"].get("create_environment_fn")
-    return str(factory or "unnamed").strip("@'")
+    return descriptions.environment_name(settings)
 
 
 def flatten(settings: Described) -> dict[Place, Binding]:
     """Returns the settings that can change what is learnt, each object before its own fields."""
-    runner = settings["runner"]["fields"]
+    runner = {"evaluation_mode": "greedy", **settings["runner"]["fields"]}
+    made = {k: v for k, v in settings.get("made_by_factory", {}).items() if k != "name"}
     found = [
+        *((("environment", key), Binding(key, text)) for key, text in made.items()),
         *_in_agent(settings["agent"]),
         *_in_fields(("runner",), "Runner", {k: runner[k] for k in runner if k not in _INCIDENTAL}),
         *_in_environments(settings["environment"], settings["evaluation"]),

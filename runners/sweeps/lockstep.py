@@ -31,6 +31,7 @@ class Lockstep:
         )
         self._drivers: list[Any] = [experiment.driver for experiment in experiments]
         self._batch = VmappedRuns(self._drivers)
+        self._opened: dict[int, Training] = {}
         self._waiting: dict[int, Training] = {}
         self._running: dict[int, Training] = {}
         self._failures: dict[int, BaseException] = {}
@@ -50,7 +51,10 @@ class Lockstep:
                 for index, training in list(self._running.items()):
                     with self._alone(index):
                         training.pause()
-                        training.logs.flush()
+                        training.end("stopped")
+                for index, training in self._waiting.items():
+                    with self._contained(index):
+                        training.end("stopped")
         if self._signals.received:
             raise Interrupted(self._signals.received, self._batch.step)
         return self._failures
@@ -61,8 +65,12 @@ class Lockstep:
             run = opening.opened(self._experiments[index], self._signals, len(self._experiments))
             if training := opened.enter_context(run):
                 opened.callback(training.logs.close)
-                training.logs.flush()
-                if not training.reason_to_stop():
+                opened.callback(training.fail)
+                self._opened[index] = training
+                training.begin()
+                if training.reason_to_stop():
+                    training.end("finished")
+                else:
                     self._waiting[index] = training
 
     def _join(self) -> None:
@@ -83,7 +91,9 @@ class Lockstep:
             episodes, found = batch.run(end - batch.step), batch.error_flags()
             seconds, names = time.monotonic() - began, batch.loop.error_names
             for index, training in list(self._running.items()):
-                with self._contained(index):
+                # The hooks of a run that fails may want its state.
+                is_failing = error_flags.is_set(found[index])
+                with self._alone(index) if is_failing else self._contained(index):
                     training.claim.check()
                     error_flags.report(found[index], names, "training")
                     training.take_in(episodes[index], seconds)
@@ -94,7 +104,7 @@ class Lockstep:
                 with self._alone(index):
                     training.finish_iteration(show=print)
                     if training.reason_to_stop():
-                        training.logs.flush()
+                        training.end("finished")
                         del self._running[index]
 
     @contextlib.contextmanager
@@ -116,3 +126,5 @@ class Lockstep:
             traceback.print_exc()
             self._failures[index] = error
             self._running.pop(index, None)
+            if training := self._opened.get(index):
+                training.fail()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from runners.experiment.display import Display
+from runners.experiment.hooks.live_run import has_unfinished_hooks
 from runners.storage import folder
 from runners.storage.logs import METRICS
 from runners.support.errors import Interrupted, RunError
@@ -56,9 +57,9 @@ def _follow(
     with (
         signals.deferred(),
         Display(first, last) as display,
-        contextlib.closing(place.run(jobs, share)) as news,
+        contextlib.closing(place.run(jobs, share)) as reports,
     ):
-        for failed in news:
+        for failed in reports:
             claim.check()
             if signals.received:
                 break
@@ -92,4 +93,6 @@ def _iterations(plan: Plan, run: Run) -> int:
 
 
 def _is_done(plan: Plan, job: Job) -> bool:
+    if any(has_unfinished_hooks(plan.config.base_dir / run.name) for run in job.runs):
+        return False
     return all(0 < _iterations(plan, run) == plan.needs[run.point].iterations for run in job.runs)

@@ -30,6 +30,7 @@ MEMBERS = {
     "readouts target_policy update",
     "DQNAgent": "expectation loss mask predict q_values target",
     "Game": "numbers player_action_space rewards see",
+    "Hook": "on_end on_iteration on_start",
     "JointLearner": "choose parts",
     "Model": "__call__ clone create save",
     "OnPolicyAgent": "prepare",
@@ -37,6 +38,7 @@ MEMBERS = {
     "Policy": "act network params probabilities q_values reset save value",
     "PPOAgent": "loss policy_loss",
     "RewardSignal": "init reward reward_after_ending update",
+    "Run": "agent env_steps evaluate log metrics plot policy sample seed settings state stop train",
     "Runner": "dry_run run_experiment",
     "SACAgent": "actor_loss critic_loss next_value",
     "Schedule": "__call__",
@@ -94,12 +96,16 @@ def gin_names():
 
 
 def command_flags():
-    for name in set(runners.__all__) - {"errors", "run_experiment"}:
+    for name in set(runners.__all__) - {"errors", "hooks", "run_experiment"}:
         sys.modules.pop("runners.train", None)
         vars(runners).pop("train", None)
         for flag in list(flags.FLAGS):
             delattr(flags.FLAGS, flag)
-        with mock.patch.object(command, "run"), warnings.catch_warnings(action="ignore"):
+        with (
+            mock.patch.object(command, "run"),
+            warnings.catch_warnings(action="ignore"),
+            mock.patch.object(sys, "argv", ["", "--help"]),
+        ):
             runpy.run_module(f"runners.{name}", run_name="__main__", alter_sys=True)
         yield from (f"flag {name} --{flag} {flags.FLAGS[flag].flag_type()}" for flag in flags.FLAGS)
 

@@ -47,7 +47,8 @@ def test_a_run_finishes_its_iteration_alike(version, name, tmp_path, cartpole_ex
     run = shutil.copytree(FAMILIES / version / name, tmp_path / name)
     support.train(run, *families.bindings(name))
     last_line = expected(version, name)["last_line"]
-    assert support.read_log(run)[-1] == pytest.approx(last_line, rel=1e-3, abs=1e-4)
+    found = support.read_log(run)[-1]
+    assert {key: found[key] for key in last_line} == pytest.approx(last_line, rel=1e-3, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["imitation", "own_trunk"])

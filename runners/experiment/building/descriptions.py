@@ -1,5 +1,7 @@
 """Reads a described agent, which may be a team or a wrapper, back into what was bound for it."""
 
+import ast
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -41,3 +43,41 @@ def _of_seat(fields: Described) -> Iterator[Bound]:
         yield Bound(player, "create_agent.agent_name", agent_name(agent))
         yield from bindings_of(agent, player)
     yield Bound(player, "Player", fields)
+
+
+def environment_name(run: Described) -> str:
+    """Takes the description of a whole run."""
+    if made := run.get("made_by_factory"):
+        return str(made["name"])
+    for key, literal in run["environment"].items():
+        if key.endswith((".environment_name", ".game_name")) and literal != "None":
+            return str(literal.strip("'\""))
+    return str(run["runner"]["fields"].get("create_environment_fn") or "unnamed").strip("@'")
+
+
+def flat_settings(run: Described) -> dict[str, Any]:
+    """Returns a run's settings by the names that `train` takes, as in 'optimizer.epsilon'."""
+    found = {"agent": agent_name(run["agent"]), "environment": environment_name(run)}
+    for player, _, values in bindings_of(run["agent"]):
+        prefix = f"{player}/" if player else ""
+        found |= {prefix + "agent": values} if isinstance(values, str) else _flat(prefix, values)
+    found |= _flat("", run["runner"]["fields"])
+    for key, literal in run["environment"].items():
+        found[key] = literal
+        with contextlib.suppress(SyntaxError, ValueError):
+            found[key] = ast.literal_eval(literal)
+    return found
+
+
+def _flat(prefix: str, fields: Described) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in fields.items():
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            found |= _flat(f"{prefix}{name}.", {str(i): item for i, item in enumerate(value)})
+        elif not isinstance(value, dict):
+            found[prefix + name] = value
+        elif "class" in value:
+            found |= {prefix + name: value["class"], **_flat(f"{prefix}{name}.", value["fields"])}
+        elif "constant" in value:
+            found[prefix + name] = value["constant"]
+    return found

@@ -13,7 +13,7 @@ from agents import Adam, DQNAgent, LinearSchedule, RainbowAgent, RMSProp
 from agents.agent import AGENTS
 from runners import run_experiment, train
 from runners.environments import factories
-from runners.gin_config import operative
+from runners.gin_config import operative, python_values
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train, screens, vectors, write
 
@@ -197,7 +197,7 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
     agent = run_experiment.create_agent(env)
     assert (
         agent_of(
-            files=[write(tmp_path / "config.gin", operative.text(operative.resolve()))], env=env
+            files=[write(tmp_path / "config.gin", python_values.text(operative.resolve()))], env=env
         )
         == agent
     )

@@ -1,10 +1,12 @@
-"""Callbacks that stall or crash a run while a marker file exists in the working directory."""
+"""Callbacks that stall or crash a run while a marker file exists, and a hook that signs lines."""
 
 import os
 import time
 from pathlib import Path
 
 import gin
+
+from runners.hooks import Hook
 
 
 @gin.configurable
@@ -24,3 +26,9 @@ def crash(metrics):
     if Path("crash").exists():
         Path("crash").unlink()
         os._exit(3)
+
+
+@gin.configurable
+class Signing(Hook):
+    def on_iteration(self, run):
+        run.log("own_seed", run.seed)

@@ -17,6 +17,7 @@ BINDINGS = (
     *support.TINY_DQN,
     "import tests.runners.sweeps.stalling",
     "Runner.callbacks = [@stall, @crash]",
+    "Runner.hooks = [@Signing()]",
 )
 COMMAND = ["-m", "runners.sweep", "--base_dir=sweep", *support.binding_flags(*BINDINGS)]
 
@@ -32,7 +33,9 @@ def alone(tmp_path_factory):
 def assert_same_runs(sweep, alone):
     for seed, whole in enumerate(alone):
         ours = sweep / "base" / f"seed_{seed}"
-        assert support.read_log(ours) == support.read_log(whole)
+        assert support.read_log(ours) == [
+            {**own, "own_seed": seed} for own in support.read_log(whole)
+        ]
         assert support.trees_equal(load_policy(ours).params, load_policy(whole).params)
 
 

@@ -1,0 +1,1 @@
+"""Code that watches a run: the protocol, trackers and videos."""

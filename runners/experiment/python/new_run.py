@@ -1,0 +1,106 @@
+"""Starts a run from Python's arguments."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gin
+
+from agents import Agent
+from agents.settings import Count, inheritance, normalise
+from runners.environments.factories import Factory
+from runners.experiment.python import arguments, presets
+from runners.experiment.python.stored_run import StoredRun, run_until_ctrl_c, until
+from runners.experiment.run import Run
+from runners.experiment.runner import Runner, TrainRunner
+from runners.gin_config import parsing
+from runners.gin_config.files import PRESETS
+from runners.gin_config.statements import selector_of
+from runners.storage import folder
+
+_ITERATIONS = 10
+_KEPT_AS_OBJECTS = ("hooks", "callbacks")
+
+
+def train(
+    agent: type[Agent] | str,
+    environment: str | Factory,
+    *,
+    steps: int,
+    base_dir: str | os.PathLike[str] | None = None,
+    backend: str | None = None,
+    environment_options: Mapping[str, Any] | None = None,
+    gin_files: Sequence[str | os.PathLike[str]] = (),
+    gin_bindings: Sequence[str] = (),
+    **settings: Any,
+) -> Run:
+    """Trains an agent, and returns its run. Whatever gin config is loaded plays no part.
+
+    Args:
+        agent: A class such as `PPOAgent`, or a name such as 'ppo'.
+        environment: An id such as 'CartPole-v1', or a function that makes a new environment.
+        steps: Environment steps in all, rounded up to whole iterations.
+        base_dir: The run's folder. By default, a new one under runs/. A run there resumes.
+        backend: 'gymnax' runs the environment inside the compiled loop.
+        environment_options: The environment's own arguments.
+        gin_files: What to start from. By default, the preset for this agent and kind of task.
+        gin_bindings: Bindings over those files.
+        **settings: Fields of `Runner` or of the agent, which outrank all bindings.
+    """
+    cls, steps = arguments.agent_class(agent), normalise("steps", Count, steps)
+    arguments.check_environment(environment)
+    gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
+    with inheritance.isolated():
+        of_runner, of_agent = arguments.split(cls, settings)
+        preset = None
+        if gin_files:
+            parsing.load(gin_files, gin_bindings)
+        else:
+            preset = presets.choose(cls, environment if isinstance(environment, str) else "")
+            parsing.load([PRESETS.parent / preset.path], gin_bindings, preset.adjust)
+        arguments.bind_agent(cls, of_agent)
+        factory = arguments.bind_environment(environment, backend, environment_options or {})
+        schedule = gin.get_bindings(selector_of("create_runner")).get("schedule")
+        runner_class = TrainRunner if schedule == "continuous_train" else Runner
+        runner = runner_class(base_dir, create_environment_fn=factory, **of_runner)
+        runner = _divided(runner, steps, given=settings.keys() | _bound_by_user())
+        if preset:
+            print(f"Starting from the preset {preset.path}", flush=True)
+        run_until_ctrl_c(runner, preset=preset.path if preset else None)
+    objects = {name: getattr(runner, name) for name in _KEPT_AS_OBJECTS if name in of_runner}
+    if runner.unnamed_factory:
+        objects["create_environment_fn"] = runner.unnamed_factory
+    return StoredRun(runner.as_experiment().folder, objects)
+
+
+def _bound_by_user() -> set[str]:
+    """Returns the runner's settings in `gin_bindings`."""
+    found = inheritance.candidates(("", selector_of("TrainRunner")))
+    return {
+        name for target, name in found if inheritance.origin_of(target, name).is_on_command_line
+    }
+
+
+def _divided(runner: Runner, steps: int, given: set[str]) -> Runner:
+    """Returns the runner with iterations that add up to `steps`. A stored run keeps its length."""
+    experiment = runner.as_experiment()
+    if "training_steps" not in given:
+        if record := folder.read_record(experiment.folder):
+            length = record["settings"]["runner"]["fields"]["training_steps"]
+        else:
+            unit = runner.agent.memory.iteration_unit(runner.num_envs)
+            count = max(runner.num_iterations, 1) if "num_iterations" in given else None
+            length = unit * _units_in_iteration(-(-steps // unit), count)
+        runner = runner.with_settings(training_steps=length)
+    return until(runner, steps)
+
+
+def _units_in_iteration(units: int, count: int | None) -> int:
+    """Without a `count` of iterations, prefers one near ten that leaves no steps over."""
+    counts = [count] if count else range(_ITERATIONS // 2, 2 * _ITERATIONS + 1)
+
+    def cost(count: int) -> tuple[int, int]:
+        length = -(-units // count)
+        return -units % length, abs(-(-units // length) - _ITERATIONS)
+
+    return -(-units // min(counts, key=cost))
