@@ -23,6 +23,7 @@ beside it has [that of its type](configuration.md#limits).
 # A configurable goes under the first heading that has a prefix of its module.
 _HEADINGS = {
     "Running": ("runners.experiment.runner", "runners.experiment.building.agent"),
+    "Hooks": ("runners.experiment.hooks",),
     "Environments": ("runners.environments",),
     "Value agents": ("agents.value",),
     "Actor-critics": ("agents.actor_critic",),

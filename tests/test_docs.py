@@ -126,3 +126,18 @@ def test_the_multi_agent_examples_build(workspace):
     kinds = [type(runner.agent.players.agent(f"player_{i}")).__name__ for i in range(4)]
     assert kinds == ["Cautious", "PR2K", "PPOAgent", "Cautious"]
     assert "actor_loss/player_0" in runner.driver.loop.metric_names
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    pages = "README.md", "docs/hooks.md", "docs/python.md"
+    try:
+        for block in (block for page in pages for block in blocks(page, "python")):
+            exec(re.sub(r"steps=\d+_000", "steps=256", block), names)
+        own = {"min_replay_history": 16, "training_steps": 32, "evaluation_episodes": 0}
+        watched = names["train"]("watched_dqn", "CartPole-v1", steps=32, **own)
+    finally:
+        AGENTS.pop("watched_dqn", None)
+    assert names["run"].env_steps == 512
+    assert watched.metrics[-1]["largest_reward"] > 1
