@@ -1,14 +1,15 @@
 """Pure learning rules, and the policy file that stores what they learnt."""
 
 from agents.actor_critic.a2c import A2CAgent
+from agents.actor_critic.crossq import CrossQAgent
 from agents.actor_critic.ppo import PPOAgent
 from agents.actor_critic.sac import SACAgent
 from agents.actor_critic.td3 import DDPGAgent, TD3Agent
 from agents.actor_critic.tqc import TQCAgent
-from agents.agent import Agent, AgentState, Mode, register_agent
+from agents.agent import Agent, AgentState, Lookahead, Mode, register_agent
 from agents.components.metrics import Histogram, Max, Min
 from agents.components.noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from agents.components.optimizers import Adam, Optimizer, RAdam, RMSProp
+from agents.components.optimizers import Adam, AdamW, Optimizer, RAdam, RMSProp
 from agents.components.schedules import ExponentialSchedule, LinearSchedule, Schedule, StepSchedule
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
@@ -35,28 +36,40 @@ from agents.multi_agent.learners.rommeo import ROMMEO
 from agents.multi_agent.team.policy import TeamPolicy
 from agents.networks import (
     MLP,
+    BatchRenormMLP,
     FourierBasis,
     ImpalaCNN,
     MultiInput,
     NatureCNN,
+    QNetwork,
+    SimBa,
     SmallCNN,
     ValueNetwork,
 )
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
-from agents.off_policy import OffPolicyAgent, ReplayBuffer
-from agents.on_policy import OnPolicyAgent
+from agents.networks.modes import differentiate
+from agents.networks.torsos import run_network
+from agents.off_policy import OffPolicyAgent, Replay, ReplayBuffer
+from agents.on_policy import OnPolicyAgent, Rollout
 from agents.policy.loading import load_policy
 from agents.policy.model import Model, load_model
 from agents.policy.policy import Policy
-from agents.settings import Fixed, Traced, configurable
+from agents.resets.base import Resets
+from agents.resets.redo import ReDo
+from agents.resets.shrink_and_perturb import ShrinkAndPerturb
+from agents.settings import Fixed, Stateful, Traced, configurable, with_defaults
+from agents.value.bbf import BBFAgent
 from agents.value.dqn import DQNAgent
+from agents.value.hl_gauss import HLGaussAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
 from agents.value.munchausen import MunchausenAgent, MunchausenIQNAgent
 from agents.value.pqn import PQNAgent
 from agents.value.quantile import QuantileAgent
+from agents.value.r2d2 import R2D2Agent
 from agents.value.rainbow import RainbowAgent
 from agents.value.regularized import DQNClippedAgent, DQNRegAgent
+from agents.value.spr import SPRAgent
 
 __all__ = [
     "DDPGOM",
@@ -69,10 +82,14 @@ __all__ = [
     "ROMMEO",
     "A2CAgent",
     "Adam",
+    "AdamW",
     "Agent",
     "AgentState",
+    "BBFAgent",
+    "BatchRenormMLP",
     "Cloning",
     "Conv",
+    "CrossQAgent",
     "Curiosity",
     "DDPGAgent",
     "DDPGToM",
@@ -87,6 +104,7 @@ __all__ = [
     "Fixed",
     "FourierBasis",
     "GaussianNoise",
+    "HLGaussAgent",
     "Histogram",
     "ImpalaCNN",
     "ImplicitQuantileAgent",
@@ -95,6 +113,7 @@ __all__ = [
     "InputError",
     "JointLearner",
     "LinearSchedule",
+    "Lookahead",
     "Max",
     "Min",
     "Mode",
@@ -112,15 +131,25 @@ __all__ = [
     "PR2Soft",
     "Part",
     "Policy",
+    "QNetwork",
     "QuantileAgent",
+    "R2D2Agent",
     "RAdam",
     "RMSProp",
     "RainbowAgent",
+    "ReDo",
+    "Replay",
     "ReplayBuffer",
+    "Resets",
     "RewardSignal",
+    "Rollout",
     "SACAgent",
+    "SPRAgent",
     "Schedule",
+    "ShrinkAndPerturb",
+    "SimBa",
     "SmallCNN",
+    "Stateful",
     "StepSchedule",
     "TD3Agent",
     "TQCAgent",
@@ -129,10 +158,13 @@ __all__ = [
     "ValueNetwork",
     "clipped_surrogate_loss",
     "configurable",
+    "differentiate",
     "lambda_returns",
     "load_model",
     "load_policy",
     "project_distribution",
     "quantile_loss",
     "register_agent",
+    "run_network",
+    "with_defaults",
 ]

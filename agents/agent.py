@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,14 @@ from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from agents import spaces
+from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.metrics import Metric
+from agents.components.schedules import Schedule, check_range, value_at
+from agents.components.statistics import STATISTICS
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
+from agents.settings.traced import with_numbers
 from replay_memory.buffer import Buffer, BufferState
 from replay_memory.records import Tree
 
@@ -44,11 +48,23 @@ class AgentState(NamedTuple):
     counters: Tree = None
 
     def with_targets_moved(self, tau: float) -> "AgentState":
-        """Moves each target network the share `tau` of the way to its online one."""
-        online = {name: self.params[name] for name in self.target_params if name in self.params}
-        targets = {name: self.target_params[name] for name in online}
-        moved = optax.incremental_update(online, targets, tau)
-        return self._replace(target_params={**self.target_params, **moved})
+        """Moves each target network the share `tau` of the way to its online one.
+
+        Statistics are averages already, so they are copied.
+        """
+        names = self.params.keys() & self.target_params.keys() - {STATISTICS}
+        online, targets = ({n: own[n] for n in names} for own in (self.params, self.target_params))
+        moved = {**self.target_params, **optax.incremental_update(online, targets, tau)}
+        for name in self.target_params.get(STATISTICS, ()):
+            moved = statistics.put(moved, name, statistics.get(self.params, name))
+        return self._replace(target_params=moved)
+
+
+class Lookahead(NamedTuple):
+    """The discount and the n of n-step returns. A `horizon` of None is the replay's whole one."""
+
+    gamma: jax.Array | float
+    horizon: jax.Array | int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,13 +77,16 @@ class Agent(Settings, abc.ABC):
     observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
     action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
     stack_size: Fixed[Annotated[Count, Limit(1_024)]] = 1
-    gamma: Traced[Fraction] = 0.99
+    gamma: Traced[Fraction | Schedule] = 0.99
     max_gradient_norm: Traced[Positive | None] = None
 
     needs_others: ClassVar[bool] = False
+    # The entries of `params` that lie below the heads. A reset may keep more of them.
+    encoder_names: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_range(f"{type(self).__name__}.gamma", self.gamma, 0, 1)
         spaces.check_supported(self.observation_space, "observation")
         spaces.check_supported(self.action_space, "action")
         if misfit := self.misfit(self.action_space):
@@ -100,6 +119,16 @@ class Agent(Settings, abc.ABC):
         return (len(self.player_names),) if self.player_names else ()
 
     @property
+    def reads_rewards(self) -> bool:
+        """Whether its actions depend on what `observe` is given."""
+        return False
+
+    @property
+    def actor_observation_space(self) -> Space[Any]:
+        """The part of the observation that its actions depend on."""
+        return self.observation_space
+
+    @property
     def layout(self) -> ActionLayout:
         return ActionLayout(self.action_space)
 
@@ -107,6 +136,10 @@ class Agent(Settings, abc.ABC):
     @abc.abstractmethod
     def memory(self) -> "Memory":
         """What the agent learns from, and how often."""
+
+    def blank_observation(self) -> Tree:
+        """Returns a batch of one observation of zeros, to initialise networks on."""
+        return spaces.zeros(self.observation_space, 1, self.stack_size)
 
     @abc.abstractmethod
     def init_params(self, key: jax.Array) -> Tree: ...
@@ -116,7 +149,17 @@ class Agent(Settings, abc.ABC):
         """Returns the state in which learning starts from these parameters."""
 
     def init(self, key: jax.Array, params: Tree = None) -> AgentState:
-        return self.init_state(self.init_params(key) if params is None else params)
+        state = self.init_state(self.init_params(key) if params is None else params)
+        added = self.memory.init_counters(state.params)
+        return state._replace(counters={**(state.counters or {}), **added}) if added else state
+
+    def lookahead(self, state: AgentState, step: jax.Array) -> Lookahead:
+        """Returns how far the returns of this learner step look ahead."""
+        return Lookahead(value_at(self.gamma, step))
+
+    def with_gamma(self, gamma: jax.Array | float) -> Self:
+        """Returns the agent as a learner step uses it, with a number in the place of a schedule."""
+        return self if gamma is self.gamma else with_numbers(self, {"gamma": gamma})
 
     @property
     def unwrapped(self) -> "Agent":
@@ -145,7 +188,10 @@ class Agent(Settings, abc.ABC):
         return observation
 
     def observe(self, carry: Tree, reward: jax.Array) -> Tree:
-        """Returns the carry once the action's reward is known. Only training calls it."""
+        """Returns the carry once the action's reward is known.
+
+        Only training calls it, unless the agent `reads_rewards`.
+        """
         return carry
 
     @abc.abstractmethod
@@ -161,6 +207,11 @@ class Agent(Settings, abc.ABC):
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
         """Returns those of `q_values`, `value` and `probabilities` that the agent has."""
         return {}
+
+    def run_networks(self, params: Tree, batch: Any) -> Tree:
+        """Runs each online network on a batch, so that `ReDo` can see its layers."""
+        carry = self.init_carry(spaces.batch_size(batch.observation))
+        return self.readouts(params, carry, batch.observation)
 
     def networks(self, params: Tree) -> dict[str, tuple[Any, Tree]]:
         """Returns the Flax modules that can be used alone, each with its parameters."""
@@ -214,6 +265,10 @@ class Memory(abc.ABC):
     @abc.abstractmethod
     def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         """Returns how many learner steps are due within the first `steps` environment steps."""
+
+    def init_counters(self, params: Tree) -> dict[str, Tree]:
+        """Returns the entries that its learner steps keep in the agent's `counters`."""
+        return {}
 
     def iteration_unit(self, num_envs: int) -> int:
         """Returns the number of steps of which an iteration is a multiple."""

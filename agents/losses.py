@@ -57,7 +57,11 @@ def clipped_surrogate_loss(
 
 
 def lambda_returns(
-    reward: jax.Array, next_value: jax.Array, ended: jax.Array, gamma: float, lambda_: float
+    reward: jax.Array,
+    next_value: jax.Array,
+    ended: jax.Array,
+    gamma: jax.Array | float,
+    lambda_: float,
 ) -> jax.Array:
     """TD(lambda) targets along a first axis of time (Sutton 1988).
 

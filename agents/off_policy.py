@@ -9,27 +9,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents import spaces
-from agents.agent import Agent, AgentState, LearnerOutput, Memory
+from agents.agent import Agent, AgentState, LearnerOutput, Lookahead, Memory
+from agents.components import statistics
 from agents.components.augmentation import augment_batch
 from agents.components.metrics import collect
-from agents.components.schedules import Schedule, value_at
+from agents.components.schedules import Schedule, check_range, final_value, value_at
+from agents.components.statistics import OBSERVATIONS
 from agents.errors import InputError
+from agents.networks.normalizers import VectorNormalizer
+from agents.resets.base import UPDATES_SINCE_RESET, Resets
 from agents.settings import (
     Count,
     Count32,
     Fixed,
+    Fraction,
     Limit,
     Multiplier,
     Natural,
     NonNegative,
     Settings,
     Size,
+    Stateful,
     configurable,
 )
 from replay_memory import Ring, RingState, Transitions, sampling, views
+from replay_memory.records import Tree
 
 # Keeps a step with zero loss in the draw, and its importance weight finite.
 _SMALLEST_PRIORITY = 1e-10
+_LONGEST_HORIZON = 100_000
+# The observations' statistics as the run began, such as those of an initial policy.
+_FIRST_MOMENTS = "first_moments"
+
+Horizon = Fixed[Multiplier | Schedule]
 
 
 @configurable
@@ -42,38 +54,61 @@ class ReplayBuffer(Settings):
         batch_size: Examples in one update.
         priority_exponent: A prioritized step is drawn in proportion to its loss to this power.
         importance_exponent: Its weight is its probability to minus this power.
+        max_priority_weight: A sequence's loss is this share of its steps' largest, plus the rest
+            of their mean.
+        sequence_period: With priorities, a sequence starts only every so many steps, or every
+            `sequence_length` if that is fewer.
     """
 
     replay_capacity: Fixed[Count32] = 1_000_000
     batch_size: Size = 32
     priority_exponent: NonNegative | Schedule = 0.5
     importance_exponent: NonNegative | Schedule = 0.5
+    max_priority_weight: Fraction = 0.0
+    sequence_period: Fixed[Annotated[Count, Limit(10_000)]] = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Replay(Memory):
     """Learns from n-step `Transitions`, drawn from all the steps that are still stored.
 
-    With `sequence_length`, a batch is made of sequences, which together hold `batch_size` steps.
+    Attributes:
+        settings: The sizes of the replay and of its batches.
+        horizon: The largest n.
+        prioritized: Whether steps are drawn by the priorities that `Agent.update` returns.
+        warm_up: The environment steps before the first period starts.
+        period: The environment steps from one round of updates to the next.
+        repeats: The updates in a round.
+        augments: Whether replayed images are shifted and brightened at random.
+        sequence_length: Makes a batch of sequences, which together hold `batch_size` steps.
+        burn_in: The steps before a sequence that its `history` holds too.
+        future_steps: The length of a batch's `future`.
+        measured: The leaves of the observation whose running statistics the agent needs.
+        resets: What redraws the agent's weights from time to time.
     """
 
     settings: ReplayBuffer
-    horizon: int
-    prioritized: bool
+    horizon: int = 1
+    prioritized: bool = False
     warm_up: int
-    period: int
-    repeats: int
+    period: int = 1
+    repeats: int = 1
     augments: bool = False
     sequence_length: int | None = None
     burn_in: int = 0
+    future_steps: int = 0
+    measured: tuple[int, ...] = ()
+    resets: Resets | None = None
 
     @property
     def span(self) -> int:
-        return self.burn_in + (self.sequence_length or 1) + self.horizon - 1
+        return self.burn_in + (self.sequence_length or 1) + max(self.horizon, self.future_steps) - 1
 
     def buffer(self, num_envs: int, stack_size: int) -> Ring:
+        period = min(self.settings.sequence_period, self.sequence_length or 1)
+        stride = period if self.prioritized else 1
         # In the worst case every step ends an episode, and so takes two observations.
-        if self.settings.replay_capacity < (least := 2 * self.span * num_envs):
+        if self.settings.replay_capacity < (least := 2 * (self.span + stride - 1) * num_envs):
             raise InputError(
                 f"ReplayBuffer.replay_capacity = {self.settings.replay_capacity} is too small for "
                 f"samples of {self.span} steps from {num_envs} environments. Make it {least} or "
@@ -85,7 +120,15 @@ class Replay(Memory):
             span=self.span,
             stack_size=stack_size,
             prioritized=self.prioritized,
+            stride=stride,
+            measured=self.measured,
         )
+
+    def init_counters(self, params: Tree) -> dict[str, Tree]:
+        counters = {UPDATES_SINCE_RESET: jnp.zeros((), jnp.int32)} if self.resets else {}
+        if self.measured:
+            counters[_FIRST_MOMENTS] = jax.tree.map(jnp.copy, statistics.get(params, OBSERVATIONS))
+        return counters
 
     def start(self, num_envs: int) -> int:
         """Returns the step from which periods count."""
@@ -118,48 +161,101 @@ class Replay(Memory):
             selection = sampling.prioritized(ring, ring_state, sample_key, batch_size, exponent)
         else:
             selection = sampling.uniform(ring, ring_state, sample_key, batch_size)
-        if self.sequence_length is None:
-            batch = views.transitions(ring, ring_state, selection, agent.gamma, rewards)
-        else:
-            window = self.sequence_length, self.burn_in
-            batch = views.sequences(ring, ring_state, selection, agent.gamma, *window, rewards)
+        gamma, horizon = agent.lookahead(state, step)
+        agent = agent.with_gamma(gamma)
+        batch = self._read(ring, ring_state, selection, Lookahead(gamma, horizon), rewards)
         if self.augments:
             update_key, augment_key = jax.random.split(update_key)
             batch = augment_batch(agent.observation_space, batch, augment_key)
+        if self.measured:
+            state = _with_moments(agent, state, ring_state)
         state, losses, metrics = agent.update(state, batch, update_key, step)
+        if self.resets:
+            state, of_resets = self.resets.after_update(agent, state, batch, update_key, step)
+            metrics = {**metrics, **of_resets}
         if self.prioritized and losses is not None:
-            exponent = value_at(self.settings.priority_exponent, step)
-            size = jnp.abs(losses).reshape(batch_size, -1).mean(-1)
-            priority = jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
+            priority = self._priority(jnp.abs(losses).reshape(batch_size, -1), step)
             ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
         return LearnerOutput(state, ring_state, collect(metrics), updates=jnp.ones((), jnp.int32))
 
     def sample(
         self, agent: Agent, ring: Ring, state: RingState, key: jax.Array, size: int
     ) -> Transitions:
-        ring = dataclasses.replace(ring, span=self.horizon)
+        """A schedule of `gamma` counts at its last value, and one of the horizon at its most."""
+        single = dataclasses.replace(self, sequence_length=None, burn_in=0)
+        ring = dataclasses.replace(ring, span=single.span)
         if not (state.size >= ring.span).any():
             raise InputError("The replay holds no whole transition yet. Train for longer first.")
-        return views.transitions(ring, state, sampling.uniform(ring, state, key, size), agent.gamma)
+        selection = sampling.uniform(ring, state, key, size)
+        return single._read(ring, state, selection, Lookahead(final_value(agent.gamma)), None)
+
+    def _read(
+        self,
+        ring: Ring,
+        state: RingState,
+        selection: sampling.Selection,
+        lookahead: Lookahead,
+        rewards: views.Rewards | None,
+    ) -> Transitions:
+        gamma, horizon = lookahead
+        if horizon is None and self.future_steps > self.horizon:
+            horizon = self.horizon
+        options = rewards, horizon, self.future_steps
+        if self.sequence_length is None:
+            return views.transitions(ring, state, selection, gamma, *options)
+        length, burn_in = self.sequence_length, self.burn_in
+        return views.sequences(ring, state, selection, gamma, length, burn_in, *options)
+
+    def _priority(self, losses: jax.Array, step: jax.Array) -> jax.Array:
+        """`losses` are [sample, step]."""
+        size = losses.mean(-1)
+        if weight := self.settings.max_priority_weight:
+            size += weight * (losses.max(-1) - size)
+        exponent = value_at(self.settings.priority_exponent, step)
+        return jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
+
+
+def _with_moments(agent: Agent, state: AgentState, ring_state: RingState) -> AgentState:
+    """Gives the online and the target networks the statistics of all the steps so far."""
+    moments = VectorNormalizer().merge(
+        agent.observation_space,
+        agent.stack_size,
+        state.counters[_FIRST_MOMENTS],
+        ring_state.moments,
+    )
+    params, targets = (
+        own and statistics.put(own, OBSERVATIONS, moments)
+        for own in (state.params, state.target_params)
+    )
+    return state._replace(params=params, target_params=targets)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyAgent(Agent):
     """Takes `updates_per_period` updates every `update_period` steps, after `min_replay_history`.
 
-    `data_augmentation` shifts and brightens replayed images at random.
+    `data_augmentation` shifts and brightens replayed images at random. A schedule of
+    `update_horizon` is rounded.
     """
 
     replay: ReplayBuffer = dataclasses.field(default_factory=ReplayBuffer)
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "uniform"
-    update_horizon: Fixed[Multiplier] = 1
+    update_horizon: Horizon = 1
     min_replay_history: Natural = 20_000
     update_period: Count = 4
     updates_per_period: Annotated[Count, Limit(1_000_000)] = 1
     data_augmentation: bool = False
+    resets: Stateful[Resets | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        name, horizon = f"{type(self).__name__}.update_horizon", self.update_horizon
+        check_range(name, horizon, 1, _LONGEST_HORIZON)
+        if isinstance(horizon, Schedule) and horizon.extremes is None:
+            raise InputError(
+                f"{name} needs to know the largest value of its schedule. Give "
+                f"{type(horizon).__name__} a property `extremes`: its smallest and largest value."
+            )
         if self.data_augmentation and not spaces.has_image(self.observation_space):
             raise InputError(
                 f"{type(self).__name__}.data_augmentation changes images, but the observation "
@@ -167,13 +263,27 @@ class OffPolicyAgent(Agent):
             )
 
     @property
+    def longest_horizon(self) -> int:
+        """The most that `lookahead` gives."""
+        if not isinstance(self.update_horizon, Schedule):
+            return self.update_horizon
+        return round(max(self.update_horizon.extremes or ()))
+
+    def lookahead(self, state: AgentState, step: jax.Array) -> Lookahead:
+        gamma, _ = super().lookahead(state, step)
+        if not isinstance(self.update_horizon, Schedule):
+            return Lookahead(gamma)
+        return Lookahead(gamma, jnp.round(self.update_horizon(step)).astype(jnp.int32))
+
+    @property
     def memory(self) -> Memory:
         return Replay(
             settings=self.replay,
-            horizon=self.update_horizon,
+            horizon=self.longest_horizon,
             prioritized=self.replay_scheme == "prioritized",
             warm_up=self.min_replay_history,
             period=self.update_period,
             repeats=self.updates_per_period,
             augments=self.data_augmentation,
+            resets=self.resets,
         )

@@ -83,6 +83,7 @@ class Rollout(Memory):
         rewards: views.Rewards | None = None,
     ) -> LearnerOutput:
         assert isinstance(agent, OnPolicyAgent)
+        agent = agent.with_gamma(agent.lookahead(state, step).gamma)
         rollout = views.newest(ring, ring_state, self.length)
         if rewards is not None:
             rollout = rollout._replace(reward=views.relabel(rollout, rewards))
@@ -181,3 +182,13 @@ def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], 
 
     filled = jax.lax.map(fill, (rollout, unknown, jnp.roll(values, -1, 0)))
     return jnp.where(rollout.terminated, 0.0, filled)
+
+
+def starts_episode(rollout: Step) -> jax.Array:
+    """Marks the steps that follow an ending. The first row's stored carry is already fresh."""
+    return jnp.roll(rollout.ended, 1, 0).at[0].set(False)
+
+
+def steps_of(tree: Tree) -> Tree:
+    """Joins the two leading axes of every leaf."""
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)

@@ -1,7 +1,20 @@
 """Pure storage: one ring of steps, the ways to pick from it, and the views built on it."""
 
-from replay_memory.records import Step, Transitions
+from replay_memory.records import Future, History, Step, Transitions
 from replay_memory.ring import Ring as Ring
 from replay_memory.ring import RingState as RingState
+from replay_memory.sampling import Selection, prioritized, set_priorities, uniform
+from replay_memory.views import sequences, transitions
 
-__all__ = ["Step", "Transitions"]
+__all__ = [
+    "Future",
+    "History",
+    "Selection",
+    "Step",
+    "Transitions",
+    "prioritized",
+    "sequences",
+    "set_priorities",
+    "transitions",
+    "uniform",
+]

@@ -39,6 +39,21 @@ class History(NamedTuple):
     extras: Tree
     first: jax.Array
     last: jax.Array
+    action: Tree = None
+    reward: Any = None
+
+
+class Future(NamedTuple):
+    """The [batch, k] steps from each sampled one on.
+
+    `action[:, 0]` is the sampled step's own. `action[:, k]` earns `reward[:, k]` and leads to
+    `observation[:, k]`. `valid` is false for steps beyond the episode or the rollout.
+    """
+
+    observation: Tree
+    action: Tree
+    reward: jax.Array
+    valid: jax.Array
 
 
 class Transitions(NamedTuple):
@@ -56,6 +71,7 @@ class Transitions(NamedTuple):
     weight: jax.Array
     extras: Tree = ()
     history: History | None = None
+    future: Future | None = None
 
 
 def cast_like(old: Tree, new: Tree) -> Tree:

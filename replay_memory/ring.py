@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from replay_memory import moments
 from replay_memory.host_rows import HostStore
 from replay_memory.records import Step, Tree
 from replay_memory.sum_tree import SumTree
@@ -31,12 +32,16 @@ class Entry(NamedTuple):
 
 
 class RingState(NamedTuple):
-    """`size` counts, for each column, the newest steps whose observations are all still held."""
+    """`size` counts, for each column, the newest steps whose observations are all still held.
+
+    `moments` has those of each measured leaf, over all the steps that were ever added.
+    """
 
     steps: Track
     observations: Track
     size: jax.Array
     priorities: SumTree | None
+    moments: tuple[Tree, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,8 @@ class Ring:
         span: Steps that a sample covers. A step can start one once `span - 1` more follow it.
         stack_size: Frames that make up a sampled observation.
         prioritized: Whether to keep a priority for each step.
+        stride: With priorities, only every so many steps of a column can start a sample.
+        measured: The positions, among an observation's leaves, of those to keep moments of.
         host_store: Holds the observations, if they are not to lie on the device.
     """
 
@@ -57,6 +64,8 @@ class Ring:
     span: int = 1
     stack_size: int = 1
     prioritized: bool = False
+    stride: int = 1
+    measured: tuple[int, ...] = ()
     host_store: HostStore | None = None
 
     can_use_host_memory: ClassVar[bool] = True
@@ -77,6 +86,7 @@ class Ring:
             observations=Track.empty(example.observation, self.rows, self.host_store),
             size=size,
             priorities=SumTree.empty(self.rows * self.columns) if self.prioritized else None,
+            moments=tuple(moments.no_moments(x.shape[1:]) for x in self._measured_leaves(example)),
         )
 
     def add(self, state: RingState, step: Step, mask: jax.Array | None = None) -> RingState:
@@ -90,8 +100,16 @@ class Ring:
             steps=steps.advance(mask.astype(jnp.int32)),
             observations=observations.advance(mask * (1 + (step.terminated | step.truncated))),
             size=state.size + mask,
+            moments=tuple(
+                moments.merge(before, moments.of_rows(leaf, mask))
+                for before, leaf in zip(state.moments, self._measured_leaves(step), strict=True)
+            ),
         )
-        return self._expire(state, admit=mask & (state.size >= self.span))
+        admit = mask & (state.size >= self.span)
+        if self.stride > 1:
+            laps, cursor = state.steps.laps % self.stride, state.steps.cursor
+            admit &= (laps * (self.rows % self.stride) + cursor - self.span) % self.stride == 0
+        return self._expire(state, admit)
 
     def extend(self, state: RingState, steps: Step, mask: jax.Array) -> RingState:
         """Appends the steps of a [time, column] batch where `mask` is true."""
@@ -112,6 +130,10 @@ class Ring:
     def leaf(self, row: jax.Array, column: jax.Array) -> jax.Array:
         """Returns where a step's priority lies in the sum tree."""
         return row % self.rows * self.columns + column
+
+    def _measured_leaves(self, step: Step) -> list[jax.Array]:
+        leaves = jax.tree.leaves(step.observation)
+        return [leaves[position] for position in self.measured]
 
     def _expire(self, state: RingState, admit: jax.Array) -> RingState:
         """Drops the steps that no longer fit, and gives priority to newly complete ones."""

@@ -4,12 +4,13 @@ A stack lies on a new last axis, oldest frame first, with zeros before the episo
 `stack_size` 1 there is no such axis.
 """
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from replay_memory.records import History, Step, Transitions, Tree
+from replay_memory.records import Future, History, Step, Transitions, Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Ring, RingState
 from replay_memory.sampling import Selection
 
@@ -23,9 +24,14 @@ def transitions(
     selection: Selection,
     gamma: jax.Array | float,
     rewards: Rewards | None = None,
+    horizon: jax.Array | int | None = None,
+    future_steps: int = 0,
 ) -> Transitions:
-    """Returns transitions of `ring.span` steps, or fewer where an episode ends first."""
-    return _transitions(ring, state, selection, gamma, ring.span, rewards)[0]
+    """Returns transitions of `horizon` steps, or fewer where an episode ends first.
+
+    `horizon` may be traced. It and `future_steps` are at most `ring.span`, its default.
+    """
+    return _transitions(ring, state, selection, gamma, rewards, horizon, future_steps)[0]
 
 
 def sequences(
@@ -36,26 +42,57 @@ def sequences(
     length: int,
     burn_in: int,
     rewards: Rewards | None = None,
+    horizon: jax.Array | int | None = None,
+    future_steps: int = 0,
 ) -> Transitions:
     """Returns `length` consecutive transitions for each selected step, with their history.
 
-    They begin `burn_in` steps after it, and the last one ends where `ring.span` does. A sequence
-    runs on through the ends of episodes, so none of its steps is padding.
+    They begin `burn_in` steps after it, and the last one ends where `ring.span` does, unless
+    `horizon` is shorter. A sequence runs on through the ends of episodes, so none of its steps is
+    padding.
     """
     row, column, weight = selection
     rows, learnt = row[:, None] + jnp.arange(ring.span), jnp.arange(burn_in, burn_in + length)
     starts = Selection(rows[:, learnt].ravel(), column.repeat(length), weight.repeat(length))
-    horizon = ring.span - burn_in - length + 1
-    batch, reach = _transitions(ring, state, starts, gamma, horizon, rewards)
+    of_one = dataclasses.replace(ring, span=ring.span - burn_in - length + 1)
+    batch, reach = _transitions(of_one, state, starts, gamma, rewards, horizon, future_steps)
     first = (ring.span * jnp.arange(len(row))[:, None] + learnt).ravel()
+    entries = state.steps.read(rows, column[:, None])
     history = History(
         observation=_observation(ring, state, rows, column[:, None], after=0),
         is_first=state.steps.read(rows - 1, column[:, None]).outcome != CONTINUED,
         extras=state.steps.read(row, column).extras,
         first=first,
         last=first + reach,
+        action=entries.action,
+        reward=entries.reward,
     )
     return batch._replace(history=history)
+
+
+def of_rollout(rollout: Step, gamma: jax.Array | float, future_steps: int) -> Transitions:
+    """Returns a rollout's steps as transitions of one step, still shaped [time, env]."""
+    length, envs = rollout.reward.shape
+    batch = Transitions(
+        observation=rollout.observation,
+        action=rollout.action,
+        reward=rollout.reward,
+        discount=jnp.where(rollout.terminated, 0.0, gamma),
+        next_observation=rollout.next_observation,
+        weight=jnp.ones((length, envs)),
+    )
+    if not future_steps:
+        return batch
+    rows = jnp.arange(length)[:, None, None] + jnp.arange(future_steps)
+    index = jnp.minimum(rows, length - 1), jnp.arange(envs)[:, None]
+    ahead = _future(jax.tree.map(lambda leaf: leaf[index], rollout))
+    return batch._replace(future=ahead._replace(valid=ahead.valid & (rows < length)))
+
+
+def _future(window: Step) -> Future:
+    """Reads [..., k] consecutive steps as the future of the first."""
+    endings_before = jnp.cumsum(window.ended, -1) - window.ended
+    return Future(window.next_observation, window.action, window.reward, endings_before == 0)
 
 
 def newest(ring: Ring, state: RingState, length: int) -> Step:
@@ -88,16 +125,19 @@ def _transitions(
     state: RingState,
     selection: Selection,
     gamma: jax.Array | float,
-    horizon: int,
     rewards: Rewards | None,
+    horizon: jax.Array | int | None,
+    future_steps: int,
 ) -> tuple[Transitions, jax.Array]:
     """Also returns how far each transition's last step lies from its first."""
     row, column, weight = selection
-    ahead = jnp.arange(horizon)[:, None]
+    ahead = jnp.arange(ring.span)[:, None]
     _, _, reward, outcome, _ = state.steps.read(row + ahead, column)
     if rewards is not None:
         reward = relabel(steps(ring, state, row + ahead, column), rewards)
-    last = jnp.where(outcome == CONTINUED, horizon - 1, ahead).min(0)
+    last = jnp.where(outcome == CONTINUED, ring.span - 1, ahead).min(0)
+    if horizon is not None:
+        last = jnp.minimum(last, horizon - 1)
     terminated = ((outcome == TERMINATED) & (ahead == last)).any(0)
     first = state.steps.read(row, column)
     batch = Transitions(
@@ -109,6 +149,9 @@ def _transitions(
         weight=weight,
         extras=first.extras,
     )
+    if future_steps:
+        window = steps(ring, state, row[:, None] + jnp.arange(future_steps), column[:, None])
+        batch = batch._replace(future=_future(window))
     return batch, last
 
 

@@ -139,5 +139,5 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
         watched = names["train"]("watched_dqn", "CartPole-v1", steps=32, **own)
     finally:
         AGENTS.pop("watched_dqn", None)
-    assert names["run"].env_steps == 512
+    assert names["run"].env_steps == 2 * 1_024  # Each call takes one whole rollout.
     assert watched.metrics[-1]["largest_reward"] > 1

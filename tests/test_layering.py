@@ -16,13 +16,14 @@ ALLOWED = {
     "replay_memory": {"replay_memory", *NUMERIC, *PLAIN},
     "agents": {
         *("agents", "replay_memory", "gin", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
-        *("contextlib", "copy", "difflib", "inspect", "numbers", "re", "types"),
+        *("contextlib", "contextvars", "copy", "difflib", "inspect", "numbers", "re", "types"),
         *("os.fspath", "os.PathLike", "sys.modules"),
         *("ast.literal_eval", "decimal.Decimal", "heapq.nlargest", "sys.float_info"),
     },
 }
 FILE_SYSTEM = {"hashlib", "json", "os", "pathlib", "safetensors"}
 POLICY_FILE = {"loading.py", "model.py", "policy.py", "tensor_file.py"}
+WITH_LAYERS = {"spr.py", "layers.py"}
 
 # Each may import only those after it.
 RUNNERS = "sweeps reports experiment formats storage drivers environments core gin_config support"
@@ -74,7 +75,7 @@ def test_a_pure_package_uses_nothing_above_it_and_has_no_side_effects(package):
     for path in (support.ROOT / package).rglob("*.py"):
         allowed = ALLOWED[package] | (FILE_SYSTEM if path.name in POLICY_FILE else set())
         allowed |= {"print", "sys.stderr"} if path.name == "errors.py" else set()
-        allowed |= {"flax"} if path.parent.name == "networks" else set()
+        allowed |= {"flax"} if path.parent.name == "networks" or path.name in WITH_LAYERS else set()
         if names := outside(allowed, path.read_text(encoding="utf-8")):
             found[path.name] = names
     assert found == {}

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actor_critic.base import ActorCritic
+from agents.actor_critic.base import ActorCritic, Role
 from agents.agent import AgentState, Metrics, Mode, register_agent
 from agents.components import normalization, statistics
-from agents.components.optimizers import Adam, Optimizer
-from agents.components.schedules import Schedule, value_at
+from agents.components.optimizers import Adam, Optimizer, partition
+from agents.components.schedules import Schedule, final_value, value_at
 from agents.components.statistics import OBSERVATIONS, RETURNS
-from agents.errors import InputError
 from agents.losses import clipped_surrogate_loss, lambda_returns
+from agents.network_agent import RolloutNetworkAgent
 from agents.networks import MLP, Network, ValueNetwork, choose_network
 from agents.networks.heads import PolicyHead
-from agents.networks.normalizers import VectorNormalizer
-from agents.on_policy import OnPolicyAgent, next_values
+from agents.networks.modes import differentiate
+from agents.networks.torsos import has_own_layers
+from agents.on_policy import next_values, starts_episode, steps_of
 from agents.settings import (
     Count,
     Fixed,
@@ -31,7 +32,7 @@ from agents.settings import (
     Traced,
     with_defaults,
 )
-from replay_memory.records import Step, Tree
+from replay_memory.records import Step, Transitions, Tree
 from replay_memory.views import zero_where
 
 
@@ -54,6 +55,7 @@ class Examples(NamedTuple):
     action: Tree
     extras: Extras
     target: jax.Array
+    transitions: Transitions | None = None
 
     @property
     def advantage(self) -> jax.Array:
@@ -67,7 +69,7 @@ def _default_torso(cls: type[Network]) -> Network:
 
 
 @register_agent("ppo")
-class PPOAgent(OnPolicyAgent, ActorCritic):
+class PPOAgent(RolloutNetworkAgent, ActorCritic):
     """PPO (Schulman et al. 2017) with the clipped objective, and linear heads on `network`.
 
         ratio = pi(a|s) / pi_old(a|s)
@@ -78,8 +80,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     minibatch of the policy's loss. Each rollout is learnt from for `num_epochs`.
     A shared encoder, the default for images, is trained by the whole loss. Updates on a rollout
     stop once the KL divergence passes 1.5 times `target_kl`. `normalize_rewards` divides rewards by
-    the deviation of the discounted return. Normalised observations are clipped at
-    `observation_clip` deviations.
+    the deviation of the discounted return. With `value_clip_range`, the value's loss is the larger
+    of its own and that of V clipped to within this range of V_old.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=with_defaults(Adam, epsilon=1e-5))
@@ -91,11 +93,10 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
     clip_range: Traced[NonNegative | Schedule] = 0.2
     entropy_coefficient: Traced[NonNegative | Schedule] = 0.0
     value_coefficient: Traced[NonNegative] = 0.5
+    value_clip_range: Traced[NonNegative | None] = None
     target_kl: Positive | None = None
     initial_log_std: Fixed[Real] = 0.0
     normalize_advantages: bool = True
-    normalize_observations: Fixed[bool] = False
-    observation_clip: Fixed[Positive] = normalization.DEFAULT_CLIP
     normalize_rewards: Fixed[bool] = False
 
     def __post_init__(self) -> None:
@@ -104,22 +105,25 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             "network", choose_network(self.network, self.observation_space, _default_torso)
         )
         if self.share_features_extractor is None:
-            self._resolve("share_features_extractor", spaces.has_image(self.observation_space))
-        if self.recurrent and self.rollout_length % self.sequence_length:
-            raise InputError(
-                f"PPOAgent.rollout_length = {self.rollout_length} must be a multiple of "
-                f"PPOAgent.sequence_length = {self.sequence_length} in a recurrent agent."
-            )
+            has_image = spaces.has_image(self.observation_space)
+            self._resolve("share_features_extractor", has_image and not self.why_not_shared)
 
     @property
     def torso(self) -> Network:
         assert self.network is not None
         return self.network
 
+    def torso_of(self, role: Role) -> Network:
+        """A role's own layers take the place of a plain MLP's, unless those are shared."""
+        torso = super().torso_of(role)
+        is_plain = isinstance(torso, MLP) and not has_own_layers(torso)
+        is_replaced = is_plain and self.own_layers(role) and not self.share_features_extractor
+        return torso.clone(hidden_sizes=()) if is_replaced else torso
+
     @property
     def actor(self) -> PolicyHead:
         return PolicyHead(
-            layers=ValueNetwork(hidden_sizes=(), output_gain=0.01),
+            layers=self.layers_of("actor", ValueNetwork(hidden_sizes=())).clone(output_gain=0.01),
             action_space=self.action_space,
             std="free",
             initial_log_std=self.initial_log_std,
@@ -127,11 +131,11 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
 
     @property
     def critic(self) -> Network:
-        return ValueNetwork(hidden_sizes=(), output_gain=1.0)
+        return self.layers_of("critic", ValueNetwork(hidden_sizes=())).clone(output_gain=1.0)
 
     @property
-    def normalizer(self) -> VectorNormalizer | None:
-        return VectorNormalizer(clip=self.observation_clip) if self.normalize_observations else None
+    def joint_optimizer(self) -> Optimizer:
+        return partition(self.optimizer, self.actor_optimizer, "actor", "actor_encoder")
 
     def init_params(self, key: jax.Array) -> Tree:
         params = self.init_networks(key)
@@ -140,16 +144,10 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         return params
 
     def init_state(self, params: Tree) -> AgentState:
-        return AgentState(params, optimizer_state=self.optimizer.init(params), counters={})
+        return AgentState(params, optimizer_state=self.joint_optimizer.init(params), counters={})
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(self.initial_hidden_states(num_envs), jnp.zeros(num_envs))
-
-    def normalize(self, params: Tree, observation: Tree) -> Tree:
-        if self.normalizer is None:
-            return observation
-        moments = statistics.get(params, OBSERVATIONS)
-        return self.normalizer.normalize(self.observation_space, moments, observation)
 
     def evaluate(self, params: Tree, observation: Tree, hidden_states: Tree) -> tuple[Tree, ...]:
         """Returns the action distribution, the value and the next hidden states."""
@@ -174,7 +172,8 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         return self.layout.join(action), carry._replace(memories=hidden_states), extras
 
     def observe(self, carry: Carry, reward: jax.Array) -> Carry:
-        return carry._replace(discounted_return=self.gamma * carry.discounted_return + reward)
+        discounted = final_value(self.gamma) * carry.discounted_return
+        return carry._replace(discounted_return=discounted + reward)
 
     def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
         policy, value, _ = self.evaluate(params, observation, carry.memories)
@@ -194,16 +193,13 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             rollout = rollout._replace(reward=normalization.scale(moments, rollout.reward))
         examples = Examples(
             observation=self.normalize(old, rollout.observation),
-            is_first=jnp.roll(rollout.ended, 1, 0).at[0].set(False),
+            is_first=starts_episode(rollout),
             action=rollout.action,
             extras=rollout.extras,
             target=self.gae_targets(old, rollout),
+            transitions=self.auxiliary_batch(rollout),
         )
-        length = self.sequence_length if self.recurrent else 1
-        examples = jax.tree.map(
-            lambda x: x.swapaxes(0, 1).reshape(-1, length, *x.shape[2:]), examples
-        )
-        return state._replace(params=new), examples
+        return state._replace(params=new), self.as_sequences(examples)
 
     def gae_targets(self, params: Tree, rollout: Step) -> jax.Array:
         """Generalized advantage estimation (Schulman et al. 2016). Returns A[t] + V(s[t]).
@@ -220,20 +216,26 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             return jnp.asarray(value)
 
         after = next_values(rollout, rollout.extras.value, value_after)
-        return lambda_returns(rollout.reward, after, rollout.ended, self.gamma, self.gae_lambda)
+        gamma = final_value(self.gamma)
+        return lambda_returns(rollout.reward, after, rollout.ended, gamma, self.gae_lambda)
 
     def policy_loss(self, log_ratio: jax.Array, advantage: jax.Array, step: jax.Array) -> jax.Array:
         clip_range = value_at(self.clip_range, step)
         return clipped_surrogate_loss(jnp.exp(log_ratio), advantage, clip_range)
 
+    def value_loss(self, value: jax.Array, batch: Examples) -> jax.Array:
+        loss = (value - batch.target) ** 2
+        if (most := self.value_clip_range) is None:
+            return loss
+        clipped = batch.extras.value + jnp.clip(value - batch.extras.value, -most, most)
+        return jnp.maximum(loss, (clipped - batch.target) ** 2)
+
     def loss(self, params: Tree, batch: Examples, step: jax.Array) -> tuple[jax.Array, Metrics]:
         # The examples are normalised already.
-        params = statistics.weights_of(params)
+        params = statistics.without(params, OBSERVATIONS)
         hidden = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
         *features, _ = self.encode_both(params, batch.observation, hidden, batch.is_first)
-        (for_actor, for_critic), batch = jax.tree.map(
-            lambda leaf: jax.lax.collapse(leaf, 0, 2), (features, batch)
-        )
+        (for_actor, for_critic), batch = steps_of((features, batch))
         policy = self.distribution(params, for_actor, batch.observation)
         log_ratio = policy.log_prob(self.layout.split(batch.action)) - batch.extras.log_prob
         advantage = batch.advantage
@@ -242,7 +244,7 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         each = {
             "policy_loss": self.policy_loss(log_ratio, advantage, step),
-            "value_loss": (self.apply_critic(params, for_critic)[:, 0] - batch.target) ** 2,
+            "value_loss": self.value_loss(self.apply_critic(params, for_critic)[:, 0], batch),
             "entropy": policy.entropy(),
             "kl": jnp.expm1(log_ratio) - log_ratio,
             "clip_fraction": jnp.abs(jnp.expm1(log_ratio)) > value_at(self.clip_range, step),
@@ -256,9 +258,16 @@ class PPOAgent(OnPolicyAgent, ActorCritic):
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
         """Takes one minibatch's step. `on_policy.run_epochs` calls it through all the epochs."""
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, batch, step)
-        params, optimizer_state, norm = self.optimizer.apply(
-            state.params, gradients, state.optimizer_state, step, self.max_gradient_norm
+
+        def objective(params: Tree) -> tuple[jax.Array, Metrics]:
+            loss, metrics = self.loss(params, batch, step)
+            steps = steps_of(batch.transitions)
+            auxiliary, own = self.weighted_auxiliary_loss(params, state, steps, key)
+            return loss + auxiliary, {**metrics, **own}
+
+        (_, metrics), gradients, params = differentiate(objective, state.params, key)
+        params, optimizer_state, norm = self.joint_optimizer.apply(
+            params, gradients, state.optimizer_state, step, self.max_gradient_norm
         )
         state = state._replace(params=params, optimizer_state=optimizer_state)
         return state, None, {**metrics, "gradient_norm": norm}

@@ -9,17 +9,31 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete, Space
 
-from agents.actor_critic.base import ActorCritic, Role
-from agents.agent import AgentState, Memory, Metrics, Mode
+from agents.actor_critic.base import ROLES, ActorCritic, Role
+from agents.agent import AgentState, Metrics, Mode
+from agents.components import statistics
 from agents.components.actions import Action, ActionDistribution, ActionLayout
 from agents.components.metrics import is_metric
 from agents.components.noise import Noise
 from agents.components.optimizers import Adam, Optimizer
+from agents.network_agent import ReplayNetworkAgent
 from agents.networks import MLP, Network, ValueNetwork, choose_network
-from agents.networks.heads import Critics, ignored_bounds
+from agents.networks.encoder import unroll
+from agents.networks.heads import Critics
+from agents.networks.modes import differentiate
 from agents.networks.torsos import has_own_layers, layer_fields
-from agents.off_policy import OffPolicyAgent, Replay, ReplayBuffer
-from agents.settings import Count, Count32, Fixed, Fraction, Limit, Natural, Traced, with_defaults
+from agents.off_policy import ReplayBuffer
+from agents.settings import (
+    Count,
+    Count32,
+    Fixed,
+    Fraction,
+    Limit,
+    Natural,
+    Positive,
+    Traced,
+    with_defaults,
+)
 from replay_memory.records import History, Transitions, Tree
 from replay_memory.views import zero_where
 
@@ -35,14 +49,14 @@ def critics_squared_error(q: jax.Array, target: jax.Array) -> jax.Array:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ReplayActorCritic(OffPolicyAgent, ActorCritic):
+class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
     """Fits an ensemble of critics to `next_value`, then moves the actor down `actor_loss`.
 
     `trunk` is the dense layers of the actor and of each critic. It is `network` itself if that is
     an MLP; any other `network` is the encoder below it. Only the critics' loss trains a shared
-    encoder (Yarats et al. 2021). The actor and the targets move every `policy_delay` updates. A
-    sequence follows `burn_in` steps that only refresh the hidden state.
-    Warm-up actions are uniform.
+    encoder (Yarats et al. 2021). The actor moves every `policy_delay` updates, and so do the
+    targets with `delay_targets`. The critics learn rewards times `reward_scale`. Warm-up actions
+    are uniform.
     """
 
     trunk: Fixed[MLP | None] = None
@@ -56,7 +70,8 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
     num_critics: Fixed[Annotated[Count, Limit(100)]] = 2
     policy_delay: Count32 = 1
     noise: Noise | None = None
-    burn_in: Fixed[Annotated[Natural, Limit(100_000)]] = 0
+    delay_targets: bool = True
+    reward_scale: Traced[Positive] = 1.0
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
     takes_discrete_actions: ClassVar[bool] = False
@@ -83,20 +98,7 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
     @property
     def notices(self) -> list[str]:
-        # A binding on `MLP` reaches `network` as well, where the bounds do apply.
-        if not self.trunk or self.trunk.input_low == getattr(self.network, "input_low", ()):
-            return []
-        return ignored_bounds(f"{type(self).__name__}.trunk", self.trunk)
-
-    @property
-    def memory(self) -> Memory:
-        memory = super().memory
-        assert isinstance(memory, Replay)
-        if not self.recurrent:
-            return memory
-        return dataclasses.replace(
-            memory, sequence_length=self.sequence_length, burn_in=self.burn_in
-        )
+        return [*super().notices, *self.unused_bounds("trunk", self.trunk)]
 
     @property
     def torso(self) -> Network:
@@ -114,11 +116,25 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
     @property
     def critic(self) -> Critics:
-        return Critics(layers=self.layers, action_space=self.action_space, count=self.num_critics)
+        layers = self.layers_of("critic", self.layers)
+        return Critics(layers=layers, action_space=self.action_space, count=self.num_critics)
 
     @abc.abstractmethod
     def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
         """Returns [batch, sample] values of the next observations."""
+
+    def critic_values(
+        self, params: Tree, state: AgentState, batch: Transitions, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the [batch, critic, output] values that are trained, and the `next_value`."""
+        features, _ = self.features(params, "critic", batch)
+        q = self.apply_critic(params, features, *self.critic_action(batch.action))
+        return q, self.next_value(state, batch, key)
+
+    def critic_action(self, action: Tree) -> tuple[jax.Array, jax.Array]:
+        """Returns a stored action as the critics read it."""
+        continuous, discrete = self.layout.split(action)
+        return continuous, self.layout.one_hot(discrete)
 
     @abc.abstractmethod
     def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
@@ -143,19 +159,20 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
 
     def weights_of(self, role: Role, params: Tree) -> Tree:
         """Returns what a role's optimizer trains. The actor's has any temperature too."""
-        of_critic = ("critic", self.encoder_of("critic"))
-        return {n: part for n, part in params.items() if (n in of_critic) == (role == "critic")}
+        of_critic = "critic", self.encoder_of("critic"), "auxiliary"
+        weights = statistics.weights_of(params)
+        return {n: part for n, part in weights.items() if (n in of_critic) == (role == "critic")}
+
+    def optimizer_of(self, role: Role) -> Optimizer:
+        return self.actor_optimizer if role == "actor" and self.actor_optimizer else self.optimizer
 
     def init_state(self, params: Tree) -> AgentState:
-        weights = {
-            "actor": self.weights_of("actor", params),
-            "critic": self.weights_of("critic", params),
-        }
+        weights = {role: self.weights_of(role, params) for role in ROLES}
         targets = {n: part for r in self.roles_with_targets for n, part in weights[r].items()}
         return AgentState(
             params=params,
-            target_params=jax.tree.map(jnp.copy, targets),
-            optimizer_state={role: self.optimizer.init(own) for role, own in weights.items()},
+            target_params=jax.tree.map(jnp.copy, targets and targets | statistics.part_of(params)),
+            optimizer_state={r: self.optimizer_of(r).init(own) for r, own in weights.items()},
             counters={"actor_age": jnp.zeros((), jnp.int32)},
         )
 
@@ -219,68 +236,64 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
             no_hidden_states = self.initial_hidden_states(0)
             now, hidden = self.encode(params, role, batch.observation, no_hidden_states)
         else:
-            sequences = self._unroll(params, role, history)
-            features, hidden_states = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
-            now, hidden = features[history.first], hidden_states[history.last]
+            now, hidden = self._unroll(params, role, history)
         name = self.encoder_of(role)
         after, _ = self.encode(params, role, batch.next_observation, {name: hidden})
         return now, after
 
     def _unroll(self, params: Tree, role: Role, history: History) -> Tree:
-        """Returns each step's features and hidden state. No gradient flows through the burn-in."""
+        name = self.encoder_of(role)
 
-        def encode(steps: slice, hidden_states: Tree) -> Tree:
+        def encode(steps: slice, hidden: jax.Array) -> Tree:
             observation = jax.tree.map(lambda leaf: leaf[:, steps], history.observation)
-            return self.encode(params, role, observation, hidden_states, history.is_first[:, steps])
+            return self.encode(
+                params, role, observation, {name: hidden}, history.is_first[:, steps]
+            )
 
-        if not self.burn_in:
-            return encode(slice(None), history.extras)
-        features, hidden_states = jax.lax.stop_gradient(encode(slice(self.burn_in), history.extras))
-        learnt = encode(slice(self.burn_in, None), {self.encoder_of(role): hidden_states[:, -1]})
-        return jax.tree.map(
-            lambda *parts: jnp.concatenate(parts, 1), (features, hidden_states), learnt
-        )
+        return unroll(encode, history, history.extras[name], self.burn_in)
 
     def update(
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, jax.Array, Metrics]:
         target_key, actor_key = jax.random.split(key)
-        after = self.next_value(state, batch, target_key)
         discount = self.zero_if_stuck(batch.discount, batch.next_observation)
-        target = batch.reward[:, None] + discount[:, None] * after
-        continuous, discrete = self.layout.split(batch.action)
 
-        def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-            features, _ = self.features(params, "critic", batch)
-            q = self.apply_critic(params, features, continuous, self.layout.one_hot(discrete))
-            losses = jax.vmap(self.critic_loss)(q, target)
-            return (batch.weight * losses).mean(), (losses, q.mean())
+        def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+            q, after = self.critic_values(params, state, batch, target_key)
+            target = self.reward_scale * batch.reward[:, None] + discount[:, None] * after
+            losses = jax.vmap(self.critic_loss)(q, jax.lax.stop_gradient(target))
+            loss = (batch.weight * losses).mean()
+            auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
+            return loss + auxiliary, (losses, {"critic_loss": loss, "mean_q": q.mean(), **metrics})
 
-        state, loss, (losses, q), norm = self._gradient_step(state, "critic", objective, step)
-        state, metrics = self._update_actor_if_due(state, batch, actor_key, step)
-        return state, losses, {"critic_loss": loss, "mean_q": q, "gradient_norm": norm, **metrics}
+        moved, (losses, metrics), norm = self._gradient_step(state, "critic", objective, key, step)
+        if not self.delay_targets:
+            moved = moved.with_targets_moved(self.tau)
+        moved, of_actor = self._update_actor_if_due(moved, batch, actor_key, step)
+        return moved, losses, {**metrics, "gradient_norm": norm, **of_actor}
 
     def _update_actor_if_due(
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, Metrics]:
-        def objective(params: Tree) -> tuple[jax.Array, Metrics]:
-            for_actor, _ = self.features(params, "actor", batch)
-            for_critic, _ = self.features(params, "critic", batch)
-            policy = self.distribution(params, for_actor, batch.observation)
-            losses, metrics = self.actor_loss(params, policy, for_critic, key)
-            total = losses + self.temperature_loss(params, policy, key)
-            metrics = {"actor_loss": (batch.weight * losses).mean(), **metrics}
-            return (batch.weight * total).mean(), metrics
-
         @jax.jit(inline=True)
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
-            state, _, metrics, _ = self._gradient_step(state, "actor", objective, step)
+            def objective(params: Tree) -> tuple[jax.Array, Metrics]:
+                for_actor, _ = self.features(params, "actor", batch)
+                for_critic, _ = self.features(params, "critic", batch)
+                policy = self.distribution(params, for_actor, batch.observation)
+                losses, metrics = self.actor_loss(params, policy, for_critic, key)
+                total = losses + self.temperature_loss(params, policy, key)
+                auxiliary, _ = self.weighted_auxiliary_loss(params, state, batch, key)
+                metrics = {"actor_loss": (batch.weight * losses).mean(), **metrics}
+                return (batch.weight * total).mean() + auxiliary, metrics
+
+            moved, metrics, _ = self._gradient_step(state, "actor", objective, key, step)
             # Means are over all updates, including those that skip the actor.
             metrics = {
                 name: value if is_metric(value) else value * self.policy_delay
                 for name, value in metrics.items()
             }
-            return state.with_targets_moved(self.tau), metrics
+            return moved.with_targets_moved(self.tau) if self.delay_targets else moved, metrics
 
         if self.policy_delay == 1:
             return update(state)
@@ -290,14 +303,17 @@ class ReplayActorCritic(OffPolicyAgent, ActorCritic):
         zeros = jax.tree.map(jnp.zeros_like, metrics)
         return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
 
-    def _gradient_step(self, state: AgentState, role: Role, objective: Any, step: jax.Array) -> Any:
-        """Takes one step of a role's weights. Returns the state, loss, extra outputs and norm."""
+    def _gradient_step(
+        self, state: AgentState, role: Role, objective: Any, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, Any, jax.Array]:
+        """Takes one step of a role's weights. Returns the state, the extra outputs and the norm."""
         weights = self.weights_of(role, state.params)
-        differentiate = jax.value_and_grad(lambda w: objective({**state.params, **w}), has_aux=True)
-        (loss, outputs), gradients = differentiate(weights)
-        weights, own_state, norm = self.optimizer.apply(
+        (_, outputs), gradients, params = differentiate(
+            objective, state.params, key, list(weights), with_dropout=["critic"]
+        )
+        weights, own_state, norm = self.optimizer_of(role).apply(
             weights, gradients, state.optimizer_state[role], step, self.max_gradient_norm
         )
         optimizer_state = {**state.optimizer_state, role: own_state}
-        state = state._replace(params={**state.params, **weights}, optimizer_state=optimizer_state)
-        return state, loss, outputs, norm
+        state = state._replace(params={**params, **weights}, optimizer_state=optimizer_state)
+        return state, outputs, norm

@@ -1,16 +1,19 @@
 """The soft actor-critic, for continuous, discrete and hybrid actions."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 
+from agents.actor_critic.base import Role
 from agents.actor_critic.replay_base import ReplayActorCritic, critics_squared_error
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
+from agents.components.optimizers import Optimizer, partition
+from agents.errors import InputError
 from agents.networks.heads import PolicyHead
-from agents.settings import Fixed, Fraction, Positive, Real, Traced
+from agents.settings import Fixed, Fraction, Positive, Real, Stateful, Traced
 from replay_memory.records import Transitions, Tree
 
 
@@ -25,21 +28,47 @@ class SACAgent(ReplayActorCritic):
 
     Discrete actions are summed over, not sampled (Christodoulou 2019). The continuous part of an
     action has one temperature alpha, and each discrete branch has another. With
-    `learn_temperature`, they steer the continuous entropy to `target_entropy`, by default minus the
-    number of dimensions, and a branch's to `target_entropy_ratio` of the most that its legal
-    choices allow.
+    `learn_temperature`, they steer the continuous entropy to `target_entropy`, by default
+    `target_entropy_per_dimension` for each dimension, and a branch's to `target_entropy_ratio` of
+    the most that its legal choices allow.
+
+    With `actor_reduction` 'mean', the actor raises the critics' mean, as in DroQ. With
+    `log_std_range`, a tanh maps the log deviation between those two numbers, as in SimBa.
     """
 
     initial_temperature: Fixed[Positive] = 1.0
     learn_temperature: bool = True
+    temperature_optimizer: Stateful[Optimizer | None] = None
     target_entropy: Traced[Real | None] = None
+    target_entropy_per_dimension: Traced[Real] = -1.0
     target_entropy_ratio: Traced[Fraction] = 0.2
+    actor_reduction: Literal["min", "mean"] = "min"
+    log_std_range: Fixed[tuple[Real, ...]] = ()
 
     takes_discrete_actions: ClassVar[bool] = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (ends := self.log_std_range) and not (len(ends) == 2 and ends[0] < ends[1]):
+            raise InputError(
+                f"{type(self).__name__}.log_std_range = {ends} must be a low and a higher number, "
+                "such as (-10, 2)."
+            )
+
     @property
     def actor(self) -> PolicyHead:
-        return PolicyHead(layers=self.layers, action_space=self.action_space, std="output")
+        return PolicyHead(
+            layers=self.layers_of("actor", self.layers),
+            action_space=self.action_space,
+            std="output",
+            log_std_range=self.log_std_range,
+        )
+
+    def optimizer_of(self, role: Role) -> Optimizer:
+        optimizer = super().optimizer_of(role)
+        if role == "critic" or not (self.actor_optimizer or self.temperature_optimizer):
+            return optimizer
+        return partition(optimizer, self.temperature_optimizer or self.optimizer, "log_temperature")
 
     def init_params(self, key: jax.Array) -> Tree:
         count = len(self.layout.branches) + (1 if self.layout.num_continuous else 0)
@@ -65,7 +94,10 @@ class SACAgent(ReplayActorCritic):
     ) -> tuple[jax.Array, Metrics]:
         """Eq. 9."""
         action, log_prob = self.sample(policy, key)
-        q = self.actor_q(self.q_values(params, features, action))
+        if self.actor_reduction == "mean":
+            q = self.apply_critic(params, features, *action).mean((1, 2))
+        else:
+            q = self.actor_q(self.q_values(params, features, action))
         alpha = jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))
         metrics = {"entropy": -log_prob.sum(-1).mean(), "temperature": alpha.mean()}
         return (alpha * log_prob).sum(-1) - q, metrics
@@ -73,7 +105,7 @@ class SACAgent(ReplayActorCritic):
     def temperature_loss(
         self, params: Tree, policy: ActionDistribution, key: jax.Array
     ) -> jax.Array | float:
-        """Eq. 18 with log(alpha) for alpha. The actor's optimizer takes this step with its own."""
+        """Eq. 18 with log(alpha) for alpha. Its step is taken together with the actor's."""
         if not self.learn_temperature:
             return 0.0
         _, log_prob = self.sample(policy, key)
@@ -108,5 +140,7 @@ class SACAgent(ReplayActorCritic):
         targets = self.target_entropy_ratio * jnp.log(policy.legal.sum(-1))
         if not (count := self.layout.num_continuous):
             return targets
-        of_continuous = -count if self.target_entropy is None else self.target_entropy
+        of_continuous = self.target_entropy
+        if of_continuous is None:
+            of_continuous = self.target_entropy_per_dimension * count
         return jnp.column_stack([jnp.full(len(targets), of_continuous), targets])

@@ -41,7 +41,8 @@ class TD3Agent(ReplayActorCritic):
 
     @property
     def actor(self) -> PolicyHead:
-        return PolicyHead(layers=self.layers, action_space=self.action_space, std="none")
+        layers = self.layers_of("actor", self.layers)
+        return PolicyHead(layers=layers, action_space=self.action_space, std="none")
 
     def smooth(self, continuous: jax.Array, key: jax.Array) -> jax.Array:
         noise = self.target_noise * jax.random.normal(key, continuous.shape)

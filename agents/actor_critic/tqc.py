@@ -38,7 +38,8 @@ class TQCAgent(SACAgent):
 
     @property
     def critic(self) -> Critics:
-        return super().critic.clone(layers=self.layers.clone(num_outputs=self.num_quantiles))
+        critic = super().critic
+        return critic.clone(layers=critic.layers.clone(num_outputs=self.num_quantiles))
 
     def target_q(self, q: jax.Array) -> jax.Array:
         kept = self.num_critics * (self.num_quantiles - self.dropped_quantiles)

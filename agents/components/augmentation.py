@@ -1,5 +1,6 @@
 """Random shifts and brightness changes of replayed images (Kostrikov et al. 2021)."""
 
+import functools
 from typing import Any
 
 import jax
@@ -19,6 +20,11 @@ def augment_batch(space: Space[Any], batch: Transitions, key: jax.Array) -> Tran
         observation=augment(space, batch.observation, keys[0]),
         next_observation=augment(space, batch.next_observation, keys[1]),
     )
+    if batch.future is not None:
+        later = batch.future.observation
+        own_keys = jax.random.split(keys[1], batch.future.valid.shape[1])
+        later = jax.vmap(functools.partial(augment, space), (1, 0), 1)(later, own_keys)
+        batch = batch._replace(future=batch.future._replace(observation=later))
     if batch.history is None:
         return batch
     # The steps of a sequence share one draw.

@@ -3,22 +3,19 @@
 import jax
 import jax.numpy as jnp
 
-Moments = dict[str, jax.Array]
+from replay_memory.moments import Moments as Moments
+from replay_memory.moments import merge
+from replay_memory.moments import no_moments as no_moments
+
 DEFAULT_CLIP = 10.0
 _RECENT_STEPS = 50_000
 
 
-def no_moments(shape: tuple[int, ...] = ()) -> Moments:
-    return {"count": jnp.zeros(()), "mean": jnp.zeros(shape), "variance": jnp.ones(shape)}
-
-
 def add_samples(moments: Moments, samples: jax.Array) -> Moments:
-    """Merges in samples with any leading axes (Chan et al. 1979)."""
+    """Merges in samples with any leading axes."""
     samples = samples.reshape(-1, *moments["mean"].shape).astype(jnp.float32)
-    count = moments["count"] + len(samples)
-    share, shift = len(samples) / count, samples.mean(0) - moments["mean"]
-    variance = (1 - share) * (moments["variance"] + share * shift**2) + share * samples.var(0)
-    return {"count": count, "mean": moments["mean"] + share * shift, "variance": variance}
+    count = jnp.float32(len(samples))
+    return merge(moments, {"count": count, "mean": samples.mean(0), "variance": samples.var(0)})
 
 
 def add_recent(moments: Moments, samples: jax.Array, stride: int = 1) -> Moments:

@@ -1,6 +1,7 @@
 """Optimizers as frozen descriptions, which compare equal and whose rate can be read back."""
 
 import abc
+import dataclasses
 from typing import Annotated
 
 import jax
@@ -21,6 +22,9 @@ class Optimizer(Settings, abc.ABC):
     @abc.abstractmethod
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
         """Returns the optax transformation at one rate."""
+
+    def transformation_at(self, step: jax.Array) -> optax.GradientTransformation:
+        return self.transformation(value_at(self.learning_rate, step))
 
     def init(self, params: Tree) -> optax.OptState:
         return self.transformation(0.0).init(weights_of(params))
@@ -44,8 +48,7 @@ class Optimizer(Settings, abc.ABC):
         if max_gradient_norm is not None:
             scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
             gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
-        transformation = self.transformation(value_at(self.learning_rate, step))
-        updates, new_state = transformation.update(gradients, state, weights)
+        updates, new_state = self.transformation_at(step).update(gradients, state, weights)
         params = with_weights(params, optax.apply_updates(weights, updates))
         return params, cast_like(state, new_state), norm
 
@@ -61,6 +64,29 @@ class Adam(Optimizer):
 
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
         return optax.adam(learning_rate, self.beta1, self.beta2, self.epsilon)
+
+
+@configurable
+class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter 2019).
+
+    Each update also takes `learning_rate * weight_decay` of a weight away. Without `decay_biases`,
+    that spares every vector, such as a bias or a norm's scale. It always spares SAC's temperature.
+    """
+
+    weight_decay: Traced[NonNegative] = 0.01
+    decay_biases: bool = True
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        def decays(path: Tree, leaf: jax.Array) -> bool:
+            is_temperature = jax.tree_util.DictKey("log_temperature") in path
+            return not is_temperature and (self.decay_biases or leaf.ndim > 1)
+
+        return optax.adamw(
+            *(learning_rate, self.beta1, self.beta2, self.epsilon),
+            weight_decay=self.weight_decay,
+            mask=lambda weights: jax.tree.map_with_path(decays, weights),
+        )
 
 
 @configurable
@@ -95,3 +121,27 @@ class RMSProp(Optimizer):
             centered=self.centered,
             momentum=self.momentum or None,
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Partition(Optimizer):
+    rest: Optimizer
+    own: Optimizer
+    names: tuple[str, ...]
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return self._join(*(part.transformation(learning_rate) for part in (self.rest, self.own)))
+
+    def transformation_at(self, step: jax.Array) -> optax.GradientTransformation:
+        return self._join(self.rest.transformation_at(step), self.own.transformation_at(step))
+
+    def _join(self, rest: Tree, own: Tree) -> optax.GradientTransformation:
+        def labels(weights: Tree) -> dict[str, str]:
+            return {name: "own" if name in self.names else "rest" for name in weights}
+
+        return optax.partition({"rest": rest, "own": own}, labels)
+
+
+def partition(optimizer: Optimizer, own: Optimizer | None, *names: str) -> Optimizer:
+    """Returns an optimizer that hands the parameters of these names to `own`, if there is one."""
+    return optimizer if own is None else _Partition(optimizer, own, names)

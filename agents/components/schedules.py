@@ -14,6 +14,11 @@ class Schedule(Settings, abc.ABC):
     @abc.abstractmethod
     def __call__(self, step: jax.Array) -> jax.Array: ...
 
+    @property
+    def extremes(self) -> tuple[float, float] | None:
+        """The smallest and the largest value, if they are known."""
+        return None
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Ramp(Schedule):
@@ -21,6 +26,10 @@ class _Ramp(Schedule):
     end: Traced[NonNegative] = 0.0
     steps: Count
     delay: Natural = 0
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return min(self.start, self.end), max(self.start, self.end)
 
 
 @configurable
@@ -51,6 +60,10 @@ class StepSchedule(Schedule):
         if len(self.values) != len(self.boundaries) + 1:
             raise InputError("StepSchedule.values needs one more entry than its boundaries.")
 
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return min(self.values), max(self.values)
+
     def __call__(self, step: jax.Array) -> jax.Array:
         return jnp.array(self.values)[(step >= jnp.array(self.boundaries, jnp.float32)).sum()]
 
@@ -67,3 +80,17 @@ def undecayed(step: jax.Array, delay: int, steps: int) -> jax.Array:
 
 def value_at(setting: float | Schedule, step: jax.Array) -> jax.Array | float:
     return setting(step) if isinstance(setting, Schedule) else setting
+
+
+def final_value(setting: float | Schedule) -> jax.Array | float:
+    return setting(jnp.float32(2.0**63)) if isinstance(setting, Schedule) else setting
+
+
+def check_range(name: str, setting: float | Schedule, low: float, high: float) -> None:
+    """Refuses a schedule that is known to leave a setting's range."""
+    extremes = setting.extremes if isinstance(setting, Schedule) else None
+    if extremes and not low <= extremes[0] <= extremes[1] <= high:
+        raise InputError(
+            f"{name} must stay from {low:,} to {high:,}, but its {type(setting).__name__} takes "
+            f"values from {extremes[0]:g} to {extremes[1]:g}. Bind both of its ends in that range."
+        )

@@ -7,6 +7,10 @@ from replay_memory.records import Tree
 
 STATISTICS = "statistics"
 OBSERVATIONS, RETURNS = "observations", "returns"
+# What Flax modules keep, such as BatchNorm's means. It is laid out as the weights are.
+BATCH_STATS = "batch_stats"
+# A copy of the target network, in an agent that acts with it.
+TARGET = "target"
 
 
 def weights_of(params: Tree) -> Tree:
@@ -26,5 +30,35 @@ def get(params: Tree, name: str) -> Tree:
     return params.get(STATISTICS, {}).get(name)
 
 
+def part_of(params: Tree) -> Tree:
+    """Returns a dict of the statistics alone, which is empty if there are none."""
+    return {STATISTICS: params[STATISTICS]} if STATISTICS in params else {}
+
+
 def put(params: Tree, name: str, value: Tree) -> Tree:
     return {**params, STATISTICS: {**params.get(STATISTICS, {}), name: value}}
+
+
+def without(params: Tree, name: str) -> Tree:
+    if get(params, name) is None:
+        return params
+    others = {own: part for own, part in params[STATISTICS].items() if own != name}
+    return {**weights_of(params), **({STATISTICS: others} if others else {})}
+
+
+def gather(networks: dict[str, Tree]) -> Tree:
+    """Joins several networks' parameters by name, with their batch statistics in one place."""
+    params = {name: weights_of(own) for name, own in networks.items()}
+    found = {name: kept for name, own in networks.items() if (kept := get(own, BATCH_STATS))}
+    return put(params, BATCH_STATS, found) if found else params
+
+
+def renamed(params: Tree, **names: str) -> Tree:
+    """Returns some networks with the statistics. Each keyword is the new name of one."""
+
+    def pick(tree: Tree) -> Tree:
+        return {new: tree[old] for new, old in names.items() if old in tree}
+
+    result = {**pick(params), **part_of(params)}
+    kept = get(params, BATCH_STATS)
+    return put(result, BATCH_STATS, pick(kept)) if kept else result

@@ -8,6 +8,7 @@ import optax
 
 from agents.actor_critic.base import ActorCritic
 from agents.components.schedules import remaining, value_at
+from agents.networks.modes import differentiate
 from agents.settings import Count, Multiplier, Natural, NonNegative, Settings, Size, configurable
 from replay_memory import Ring, RingState, Transitions, sampling, views
 from replay_memory.records import Tree
@@ -20,7 +21,7 @@ class Cloning(Settings):
         loss = (a - a_expert)^2 for a continuous a ~ pi(.|s), and -log pi(a_expert|s) if discrete
 
     Attributes:
-        strength: Its learning rate, as a multiple of the agent's initial one.
+        strength: Its learning rate, as a multiple of the actor's initial one.
         steps: The environment steps over which that rate falls to 0. With 0 it stays.
         num_epochs: Passes over the demonstrations in each learner step.
         samples_per_update: Caps the examples in a pass.
@@ -37,7 +38,8 @@ class Cloning(Settings):
         return optax.adam(0.0).init(_actor(agent, params))
 
     def rate(self, agent: ActorCritic, step: jax.Array) -> jax.Array:
-        first = self.strength * value_at(agent.optimizer.learning_rate, jnp.zeros(()))
+        optimizer = agent.actor_optimizer or agent.optimizer
+        first = self.strength * value_at(optimizer.learning_rate, jnp.zeros(()))
         return jnp.asarray(first * (remaining(step, 0, self.steps) if self.steps else 1.0))
 
     def loss(
@@ -77,20 +79,20 @@ class Cloning(Settings):
         rate = self.rate(agent, step)
 
         def update(index: jax.Array, carry: Tree) -> Tree:
-            weights, state, total = carry
+            params, state, total = carry
             draw_key, loss_key = jax.random.split(jax.random.fold_in(key, index))
             selection = sampling.uniform(ring, rows, draw_key, max(batch_size // length, 1))
             batch = views.sequences(ring, rows, selection, 1.0, length, 0)
-            loss, gradients = jax.value_and_grad(
-                lambda own: self.loss(agent, {**params, **own}, batch, loss_key)
-            )(weights)
+            weights = _actor(agent, params)
+            (loss, _), gradients, params = differentiate(
+                lambda own: (self.loss(agent, own, batch, loss_key), ()), params, loss_key, weights
+            )
             updates, state = optax.adam(rate).update(gradients, state)
-            return optax.apply_updates(weights, updates), state, total + loss
+            return {**params, **optax.apply_updates(weights, updates)}, state, total + loss
 
         count = jnp.where(rate > 0, self.num_epochs * each_pass, 0)
-        start = _actor(agent, params), state, jnp.zeros(())
-        weights, state, total = jax.lax.fori_loop(0, count, update, start)
-        return {**params, **weights}, state, total / jnp.maximum(count, 1), count
+        params, state, total = jax.lax.fori_loop(0, count, update, (params, state, jnp.zeros(())))
+        return params, state, total / jnp.maximum(count, 1), count
 
 
 def _actor(agent: ActorCritic, params: Tree) -> Tree:

@@ -7,7 +7,7 @@ from agents.agent import Metrics
 from agents.components.actions import ILLEGAL, ActionLayout
 from agents.imitation.signal import Experience, NoveltySignal
 from agents.networks.embedding import Dynamics
-from agents.networks.observations import init_params
+from agents.networks.modes import init_params
 from agents.settings import configurable
 from replay_memory.records import Tree
 

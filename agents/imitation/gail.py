@@ -9,7 +9,7 @@ from agents.agent import Metrics
 from agents.components.actions import ActionLayout
 from agents.imitation.signal import Experience, LearntSignal
 from agents.networks.embedding import Discriminator
-from agents.networks.observations import init_params
+from agents.networks.modes import init_params
 from agents.settings import Fixed, NonNegative, configurable
 from replay_memory.records import Tree
 

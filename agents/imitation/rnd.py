@@ -7,7 +7,7 @@ from agents.agent import Metrics
 from agents.components.actions import ActionLayout
 from agents.imitation.signal import Experience, NoveltySignal
 from agents.networks.embedding import Embedding
-from agents.networks.observations import init_params
+from agents.networks.modes import init_params
 from agents.settings import NonNegative, Traced, configurable
 from replay_memory.records import Tree
 

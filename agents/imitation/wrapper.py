@@ -13,12 +13,14 @@ from agents import spaces
 from agents.actor_critic.base import ActorCritic
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
 from agents.components.metrics import Mean, Metric, collect, repeat
+from agents.components.schedules import final_value
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
 from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.signal import Experience, Extrinsic, RewardSignal
 from agents.networks.observations import preprocess
 from agents.off_policy import Replay
+from agents.on_policy import OnPolicyAgent
 from agents.settings import Fixed
 from replay_memory import Ring, RingState, Step, sampling, views
 from replay_memory.records import Tree
@@ -65,7 +67,7 @@ class Wrapper(Agent):
     observation_space: Any = dataclasses.field(init=False, hash=False)
     action_space: Any = dataclasses.field(init=False, hash=False)
     stack_size: int = dataclasses.field(init=False)
-    gamma: float = dataclasses.field(init=False)
+    gamma: Any = dataclasses.field(init=False)
     max_gradient_norm: float | None = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -88,6 +90,10 @@ class Wrapper(Agent):
     @property
     def notices(self) -> list[str]:
         return self.agent.notices
+
+    @property
+    def reads_rewards(self) -> bool:
+        return self.agent.reads_rewards
 
     @property
     def memory(self) -> Memory:
@@ -139,6 +145,8 @@ class Wrapper(Agent):
         return self.agent.act(*arguments, **keywords)
 
     def observe(self, carry: Tree, reward: jax.Array) -> Tree:
+        if self.reads_rewards:
+            return self.agent.observe(carry, reward)
         strength = sum(s.strength for s in self.reward_signals if isinstance(s, Extrinsic))
         return self.agent.observe(carry, strength * reward)
 
@@ -162,7 +170,8 @@ class Wrapper(Agent):
     def rewards(self, state: WrapperState, steps: Step) -> jax.Array:
         """Returns the reward to learn from. A termination is paid all that would follow it."""
         batch, total = self.experience(state.params, steps), jnp.zeros_like(steps.reward)
-        horizon = self.agent.gamma / jnp.maximum(1 - self.agent.gamma, 1 / _LONGEST_HORIZON)
+        gamma = final_value(self.agent.gamma)
+        horizon = gamma / jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
         for signal in self.reward_signals:
             own = state.signals[signal.name]
             rewards = signal.reward(own, batch)
@@ -188,6 +197,8 @@ class Wrapper(Agent):
             )
         if not names and getattr(self.agent, "normalize_observations", False):
             return f"Cloning alone gathers no statistics. Unbind {name}.normalize_observations."
+        if self.reads_rewards and isinstance(self.agent, OnPolicyAgent):
+            return f"{name}.previous_reward would be replayed as the signals' sum. Set it to False."
         if self.prefills and not isinstance(self.agent.memory, Replay):
             return f"{name} has no replay for Demonstrations.prefill_replay. Use GAIL or Cloning."
         if (self.imitates or self.prefills) and not self.expert_steps:

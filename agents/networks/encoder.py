@@ -1,5 +1,6 @@
 """From observations to the features that a head reads, with an optional recurrent cell."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -12,8 +13,8 @@ from agents.components.statistics import OBSERVATIONS
 from agents.networks import observations
 from agents.networks.dense import Dense
 from agents.networks.normalizers import Normalizer
-from agents.networks.torsos import features
-from replay_memory.records import Tree
+from agents.networks.torsos import features, run_network
+from replay_memory.records import History, Tree
 from replay_memory.views import zero_where
 
 Cell = Literal["lstm", "gru"]
@@ -60,6 +61,10 @@ class Encoder(nn.Module, kw_only=True):
     ) -> tuple[jax.Array, Any]:
         return self.encode(observation, hidden, is_first, moments)
 
+    def embed(self, observation: Tree, moments: Tree = None) -> jax.Array:
+        """Returns the torso's output, in the shape that it has."""
+        return run_network(self.torso, self._inputs(observation, moments))
+
     @nn.nowrap
     def encode(
         self,
@@ -67,31 +72,40 @@ class Encoder(nn.Module, kw_only=True):
         hidden: Any = None,
         is_first: jax.Array | None = None,
         moments: Tree = None,
+        previous: jax.Array | None = None,
         **torso_options: Any,
     ) -> tuple[jax.Array, Any]:
         """Returns the features and the hidden state after them, from inside a compact method.
 
         With `is_first`, the observation and both results have a time axis after the batch axis.
         `moments` are the observations' statistics. Without them, nothing is standardised.
+        `previous` is a further input of the cell.
         """
-        space, stack_size = self.observation_space, self.stack_size
         if is_first is not None:
             observation = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), observation)
-        if self.normalizer and moments:
-            inputs = self.normalizer.inputs(space, stack_size, moments, observation)
-        else:
-            inputs = observations.preprocess(space, stack_size, observation)
-        x = features(self.torso, inputs, **torso_options)
+        x = features(self.torso, self._inputs(observation, moments), **torso_options)
         x = x if is_first is None else x.reshape(*is_first.shape, -1)
-        return self._recur(x, hidden, is_first) if self.cell else (x, None)
+        return self._recur(x, hidden, is_first, previous) if self.cell else (x, None)
+
+    @nn.nowrap
+    def _inputs(self, observation: Tree, moments: Tree) -> Tree:
+        space, stack_size = self.observation_space, self.stack_size
+        if self.normalizer and moments:
+            return self.normalizer.inputs(space, stack_size, moments, observation)
+        return observations.preprocess(space, stack_size, observation)
 
     @nn.nowrap
     def _recur(
-        self, x: jax.Array, hidden: jax.Array, is_first: jax.Array | None
+        self,
+        x: jax.Array,
+        hidden: jax.Array,
+        is_first: jax.Array | None,
+        previous: jax.Array | None,
     ) -> tuple[jax.Array, jax.Array]:
         advance, gates = (_lstm, 4) if self.cell == "lstm" else (_gru, 3)
         width = gates * self.memory_size
-        drive = Dense(width, name="cell_input")(x)
+        cell_input = x if previous is None else jnp.concatenate([x, previous], -1)
+        drive = Dense(width, name="cell_input")(cell_input)
         kernel = self.param("cell_kernel", nn.initializers.orthogonal(), (self.memory_size, width))
 
         def step(hidden: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> Tree:
@@ -105,6 +119,28 @@ class Encoder(nn.Module, kw_only=True):
             _, by_time = jax.lax.scan(step, hidden, (drive.swapaxes(0, 1), is_first.T))
             hidden = by_time.swapaxes(0, 1)
         return jnp.concatenate([x, hidden[..., -self.memory_size :]], -1), hidden
+
+
+def unroll(
+    encode: Callable[[slice, Tree], tuple[jax.Array, jax.Array]],
+    history: History,
+    stored: jax.Array,
+    burn_in: int,
+) -> tuple[jax.Array, jax.Array]:
+    """Returns the features at each transition's first step, and the hidden state after its last.
+
+    `encode` runs a stretch of the history's steps from a hidden state, at first the `stored` one.
+    No gradient flows through the burn-in.
+    """
+    if burn_in:
+        burnt = jax.lax.stop_gradient(encode(slice(burn_in), stored))
+        _, hidden_states = burnt
+        learnt = encode(slice(burn_in, None), hidden_states[:, -1])
+        sequences = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), burnt, learnt)
+    else:
+        sequences = encode(slice(None), stored)
+    features, hidden_states = (jax.lax.collapse(leaf, 0, 2) for leaf in sequences)
+    return features[history.first], hidden_states[history.last]
 
 
 def _lstm(kernel: jax.Array, hidden: jax.Array, drive: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Space
 from agents.components.actions import ActionDistribution, ActionLayout
 from agents.networks import torsos
 from agents.networks.dense import Dense
-from agents.networks.torsos import MLP, Torso, has_own_code, layer_fields, side_by_side
+from agents.networks.torsos import MLP, Torso, VectorTorso, has_own_code, layer_fields, side_by_side
 from agents.settings import Count, Positive, Widths
 from replay_memory.records import Tree
 
@@ -29,12 +29,15 @@ class ValueNetwork(Torso, kw_only=True):
     output_gain: Positive | None = None
 
     @classmethod
-    def like(cls, mlp: MLP) -> "ValueNetwork":
-        """Returns one with the layers of an MLP, but not its bounds, which are an observation's."""
-        if not has_own_code(mlp):
-            return cls(**layer_fields(mlp))
-        trunk = mlp.clone(input_low=(), input_high=())
-        return ValueNetworkWithTrunk(trunk=trunk, **layer_fields(mlp))
+    def like(cls, network: nn.Module) -> "ValueNetwork":
+        """Returns one with a network's layers, but not its bounds, which are an observation's."""
+        if isinstance(network, MLP) and not has_own_code(network):
+            return cls(**layer_fields(network))
+        if isinstance(network, VectorTorso):
+            network = network.clone(input_low=(), input_high=())
+        fields = layer_fields(network) if isinstance(network, MLP) else {"hidden_sizes": ()}
+        gain = getattr(network, "output_gain", None)
+        return ValueNetworkWithTrunk(trunk=network, output_gain=gain, **fields)
 
     @property
     def dense_sizes(self) -> tuple[int, ...]:
@@ -51,18 +54,18 @@ class ValueNetwork(Torso, kw_only=True):
 
 
 class ValueNetworkWithTrunk(ValueNetwork, kw_only=True):
-    """Has `trunk`, a user's subclass of `MLP`, in place of its own hidden layers."""
+    """Has `trunk`, any module on vectors, in place of its own hidden layers."""
 
-    trunk: MLP
+    trunk: nn.Module
 
     @nn.compact
     def __call__(self, *inputs: Tree) -> jax.Array:
         return self.output_layer(torsos.features(self.trunk, side_by_side(inputs)))
 
 
-def ignored_bounds(setting: str, mlp: MLP) -> list[str]:
+def ignored_bounds(setting: str, mlp: nn.Module | None) -> list[str]:
     """Returns a notice that `ValueNetwork.like` leaves out an MLP's bounds, if it has any."""
-    if not (mlp.input_low or mlp.input_high):
+    if not (isinstance(mlp, VectorTorso) and (mlp.input_low or mlp.input_high)):
         return []
     return [
         f"{setting} ignores {type(mlp).__name__}.input_low and input_high, since its layers read "
@@ -71,12 +74,16 @@ def ignored_bounds(setting: str, mlp: MLP) -> list[str]:
 
 
 class PolicyHead(nn.Module, kw_only=True):
-    """Gives an action distribution. Its std is a free vector, an output, or absent."""
+    """Gives an action distribution. Its std is a free vector, an output, or absent.
+
+    With `log_std_range`, a tanh maps the output into that range.
+    """
 
     layers: ValueNetwork
     action_space: Space[Any]
     std: Literal["free", "output", "none"]
     initial_log_std: float = 0.0
+    log_std_range: tuple[float, ...] = ()
 
     @nn.compact
     def __call__(self, features: jax.Array, legal: jax.Array | None) -> ActionDistribution:
@@ -89,6 +96,9 @@ class PolicyHead(nn.Module, kw_only=True):
             log_std = self.param("log_std", init, (layout.num_continuous,))
         elif self.std == "none":
             log_std = jnp.array(_LOG_STD_RANGE[0])
+        elif self.log_std_range:
+            low, high = self.log_std_range
+            log_std = low + (high - low) * (1 + jnp.tanh(log_std)) / 2
         return layout.distribution(mean, jnp.clip(log_std, *_LOG_STD_RANGE), logits, legal)
 
 

@@ -23,7 +23,7 @@ class ImpalaCNN(ImageTorso, kw_only=True):
     channels: Annotated[Widths, Limit(16)] = (16, 32, 32)
     spectral_norm: bool = False
     pooled_size: Annotated[Count, Limit(1_024)] | None = None
-    features_dim: Size = 256
+    features_dim: Size | None = 256
 
     def encode(self, inputs: Tree) -> jax.Array:
         (x,) = jax.tree.leaves(inputs)

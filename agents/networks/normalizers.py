@@ -13,6 +13,7 @@ from agents.components import normalization
 from agents.components.normalization import Moments
 from agents.networks.observations import preprocess
 from agents.settings import Positive, Settings
+from replay_memory.moments import merge
 from replay_memory.records import Tree
 
 _LEAST_DEVIATION = 0.02
@@ -51,6 +52,20 @@ class VectorNormalizer(Normalizer):
             return normalization.add_samples(moments, x) if moments else moments
 
         return spaces.map_leaves(of_leaf, space, statistics, rollout)
+
+    def merge(self, space: Space[Any], stack_size: int, statistics: Tree, measured: Tree) -> Tree:
+        """Takes in a ring's moments, which are of single frames at the `vector_positions`."""
+        unread = iter(measured)
+
+        def of_leaf(leaf: Any, moments: Moments) -> Moments:
+            if not moments:
+                return moments
+            own = next(unread)
+            if stack_size > 1:
+                own = own | {name: own[name][..., None] for name in ("mean", "variance")}
+            return merge(moments, own)
+
+        return spaces.map_leaves(of_leaf, space, statistics)
 
     def inputs(self, space: Space[Any], stack_size: int, statistics: Tree, batch: Tree) -> Tree:
         return preprocess(space, stack_size, self.normalize(space, statistics, batch))
@@ -93,6 +108,11 @@ class RecentNormalizer(Normalizer):
             return (x - moments["mean"]) * jax.lax.rsqrt(moments["variance"] + _LEAST_DEVIATION**2)
 
         return jax.tree.map(of_leaf, preprocess(space, stack_size, batch), statistics)
+
+
+def vector_positions(space: Space[Any]) -> tuple[int, ...]:
+    """Returns where the leaves that a `VectorNormalizer` standardises lie among all the leaves."""
+    return tuple(index for index, leaf in enumerate(spaces.leaves(space)) if _is_vector(leaf))
 
 
 def _is_vector(leaf: Any) -> bool:

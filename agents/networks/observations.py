@@ -91,15 +91,3 @@ def preprocess(space: Space[Any], stack_size: int, observation: Tree) -> Tree:
     if spaces.has_mask(space) and len(inputs) == 1:
         return next(iter(inputs.values()))
     return inputs
-
-
-def init_params(module: nn.Module, key: jax.Array, *inputs: Tree) -> Tree:
-    """Returns a module's parameters as a plain tree."""
-    variables = dict(module.init(key, *inputs))
-    params = variables.pop("params", {})
-    if variables:
-        raise InputError(
-            f"The network keeps {', '.join(variables)} beside its parameters, which agents do not "
-            "carry. Use a stateless layer, such as LayerNorm in place of BatchNorm."
-        )
-    return params

@@ -13,7 +13,8 @@ import numpy as np
 from agents.errors import InputError
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
-from agents.settings import MOST_LAYERS, Multiplier, Real, Settings, Size, Widths
+from agents.networks.modes import is_training
+from agents.settings import MOST_LAYERS, Multiplier, Range, Real, Settings, Size, Widths
 from replay_memory.records import Tree
 
 Layer = Callable[[jax.Array], jax.Array]
@@ -40,11 +41,15 @@ def side_by_side(inputs: Tree) -> jax.Array:
 
 
 class Torso(nn.Module, Settings, kw_only=True):
-    """An encoder followed by dense layers, which a head may make noisy or condition."""
+    """An encoder followed by dense layers, which a head may make noisy or condition.
+
+    Each dense layer is followed by `dropout`, `layer_norm` and the activation, in that order.
+    """
 
     activation: Activation = "relu"
     initializer: Initializer = "xavier_uniform"
     layer_norm: bool = False
+    dropout: Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")] = 0.0
 
     head_has_bias: ClassVar[bool] = True
 
@@ -70,10 +75,13 @@ class Torso(nn.Module, Settings, kw_only=True):
         conditioned_layer = min(len(sizes), 1 if isinstance(self, MLP) else 0)
         for index in range(len(sizes) + 1):
             if condition is not None and index == conditioned_layer:
-                x = condition(x)
+                x = condition(side_by_side(x))
             if index < len(sizes):
                 layer = dense(sizes[index], kernel_init=self.kernel_init, name=f"dense_{index}")
-                x = self.activate(layer(x))
+                x = layer(x)
+                if self.dropout:
+                    x = nn.Dropout(self.dropout, deterministic=not is_training(self))(x)
+                x = self.activate(x)
         return x
 
     @property
@@ -93,16 +101,24 @@ def features(
 ) -> jax.Array:
     """Runs a torso, or any Flax module that maps a batch of inputs to a batch of features."""
     if isinstance(network, Torso) and _accepts(network, inputs, dense, condition):
-        return network(inputs, dense, condition)
-    x: jax.Array = network(inputs)
-    x = x.reshape(len(x), -1)
+        x = run_network(network, inputs, dense, condition)
+        return x if condition else side_by_side(x)
+    x = side_by_side(run_network(network, inputs))
     return condition(x) if condition else x
+
+
+def run_network(network: Any, *arguments: Any, **keywords: Any) -> jax.Array:
+    """Calls a submodule, and tells it its mode if it takes `train`."""
+    if "train" in inspect.signature(network.__call__).parameters:
+        keywords["train"] = is_training(network)
+    return cast(jax.Array, network(*arguments, **keywords))
 
 
 def _accepts(torso: Torso, *arguments: Any) -> bool:
     """A subclass's `__call__` may take the inputs alone."""
+    signature = inspect.signature(torso.__call__)
     try:
-        inspect.signature(torso.__call__).bind(*arguments)
+        signature.bind(*arguments, **({"train": False} if "train" in signature.parameters else {}))
     except TypeError:
         return False
     return True
@@ -139,13 +155,16 @@ class MLP(VectorTorso, kw_only=True):
 
 
 class ImageTorso(Torso, kw_only=True):
-    """Encodes one image, and adds one dense layer."""
+    """Encodes one image, and adds one dense layer. Without `features_dim`, it gives the map."""
 
-    features_dim: Size = 512
+    features_dim: Size | None = 512
 
     @property
     def dense_sizes(self) -> tuple[int, ...]:
-        return (self.features_dim,)
+        return (self.features_dim,) if self.features_dim else ()
+
+    def encode(self, inputs: Tree) -> jax.Array:
+        return super().encode(inputs) if self.dense_sizes else jnp.asarray(inputs)
 
 
 class CNN(ImageTorso, kw_only=True):
@@ -185,7 +204,7 @@ class SmallCNN(CNN, kw_only=True):
     """The network of Young and Tian 2019, for small images."""
 
     convolutions: Convolutions = ((16, 3, 1),)
-    features_dim: Size = 128
+    features_dim: Size | None = 128
 
 
 @configurable_network
@@ -199,7 +218,7 @@ class MultiInput(MLP, kw_only=True):
         for index, leaf in enumerate(leaves):
             if leaf.ndim == 4:
                 assert self.image_network is not None
-                leaves[index] = self.image_network.copy(name=f"image_{index}")(leaf)
+                leaves[index] = run_network(self.image_network.copy(name=f"image_{index}"), leaf)
         return super().encode(leaves)
 
 
@@ -217,7 +236,7 @@ class MultiInputWithTrunk(MultiInput, kw_only=True):
 
 def layer_fields(mlp: Any) -> dict[str, Any]:
     """Returns the fields that describe an MLP's dense layers."""
-    names = ("hidden_sizes", "activation", "initializer", "layer_norm")
+    names = ("hidden_sizes", "activation", "initializer", "layer_norm", "dropout")
     return {name: getattr(mlp, name) for name in names}
 
 

@@ -14,9 +14,28 @@ from agents.errors import InputError
 from replay_memory.records import Tree
 
 
-def as_batch(agent: Agent, observation: Any, action_mask: Any) -> tuple[Tree, bool, bool]:
-    """Returns a batch, whether it came as one, and whether its frames came stacked."""
-    space: Any = agent.observation_space
+def as_batch(
+    agent: Agent, observation: Any, action_mask: Any, only_to_act: bool
+) -> tuple[Tree, bool, bool]:
+    """Returns a batch, whether it came as one, and whether its frames came stacked.
+
+    If it is only to act on, it may lack the parts that the actor does not see.
+    """
+    whole: Any = agent.observation_space
+    seen: Any = agent.actor_observation_space
+    absent = set() if seen is whole else set(whole) - set(seen)
+    if isinstance(observation, Mapping):
+        absent -= set(observation)
+    if not absent:
+        return _read(agent, whole, observation, action_mask)
+    if not only_to_act:
+        raise InputError(f"The critic also reads {', '.join(sorted(absent))}. Pass all the keys.")
+    batch, is_batch, is_stack = _read(agent, seen, observation, action_mask)
+    blank = spaces.zeros(whole, spaces.batch_size(batch), agent.stack_size if is_stack else 1)
+    return {**blank, **batch}, is_batch, is_stack
+
+
+def _read(agent: Agent, space: Any, observation: Any, action_mask: Any) -> tuple[Tree, bool, bool]:
     if spaces.has_mask(space):
         if not isinstance(observation, Mapping) or not set(space) - {spaces.MASK} <= set(
             observation

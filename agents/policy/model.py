@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from agents.networks import Network
-from agents.networks.observations import init_params
+from agents.networks import Network, modes
 from agents.policy import description, tensor_file, version_1
 from replay_memory.records import Tree
 
@@ -22,16 +21,16 @@ class Model:
     def __init__(self, network: Network, params: Tree) -> None:
         self.network, self.params = network, jax.tree.map(jnp.array, params)
         self._apply = jax.jit(
-            lambda params, *args, **kwargs: network.apply(params, *args, **kwargs)
+            lambda params, *args, **kwargs: modes.apply(network, params, None, *args, **kwargs)
         )
 
     @classmethod
     def create(cls, network: Network, *inputs: Tree, seed: int = 0) -> "Model":
         """Returns a model with fresh parameters, for batches like `inputs`."""
-        return cls(network, init_params(network, jax.random.key(seed), *inputs))
+        return cls(network, modes.init_params(network, jax.random.key(seed), *inputs))
 
     def __call__(self, *inputs: Tree, **named_inputs: Tree) -> Any:
-        return jax.tree.map(np.array, self._apply({"params": self.params}, *inputs, **named_inputs))
+        return jax.tree.map(np.array, self._apply(self.params, *inputs, **named_inputs))
 
     def clone(self) -> "Model":
         """Returns the same network with a copy of the parameters."""

@@ -54,6 +54,7 @@ class Policy:
     def reset(self, seed: int | None = None) -> None:
         """Forgets the episode so far. A seed also restarts the random draws."""
         self._episode: tuple[int, Tree, Tree] | None = None
+        self._awaits_reward = False
         if seed is not None:
             self._key = jax.random.key(seed)
 
@@ -62,13 +63,29 @@ class Policy:
 
         Pass `action_mask` if the environment gives its mask in `info` or by `action_masks()`.
         """
-        stack, carry, is_batch = self._prepare(observation, action_mask)
+        stack, carry, is_batch = self._prepare(observation, action_mask, only_to_act=True)
         mode = Mode.GREEDY if deterministic else Mode.SAMPLE
         action, carry, self._key = self._compiled_act(
             self.params, carry, stack, self._key, mode=mode
         )
         self._episode = (spaces.batch_size(stack), stack, carry)
+        self._awaits_reward = self.agent.reads_rewards
         return _unbatch(spaces.as_sample(self.agent.action_space, action), is_batch)
+
+    def observe(self, reward: Any) -> None:
+        """Takes the reward of the last action. Only a policy with `previous_reward` needs it."""
+        if self._episode is None:
+            return
+        size, stack, carry = self._episode
+        if np.size(reward) not in (1, size):
+            raise InputError(
+                f"There are {np.size(reward)} rewards for {size} actions. Pass one each."
+            )
+        rewards = jnp.broadcast_to(jnp.asarray(reward, jnp.float32).ravel(), size)
+        self._episode, self._awaits_reward = (
+            (size, stack, self.agent.observe(carry, rewards)),
+            False,
+        )
 
     def q_values(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the expected return of each action."""
@@ -105,7 +122,7 @@ class Policy:
         return self
 
     def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
-        stack, carry, is_batch = self._prepare(observation, action_mask)
+        stack, carry, is_batch = self._prepare(observation, action_mask, name == "probabilities")
         readouts = self._compiled_readouts(self.params, carry, stack)
         if name not in readouts:
             raise InputError(
@@ -114,10 +131,17 @@ class Policy:
             )
         return _unbatch(jax.tree.map(np.array, readouts[name]), is_batch)
 
-    def _prepare(self, observation: Any, action_mask: Any) -> tuple[Tree, Tree, bool]:
+    def _prepare(
+        self, observation: Any, action_mask: Any, only_to_act: bool
+    ) -> tuple[Tree, Tree, bool]:
         """Returns a batch of stacks, the carry that goes with it, and whether a batch came in."""
         agent = self.agent
-        batch, is_batch, is_stack = as_batch(agent, observation, action_mask)
+        if self._awaits_reward:
+            raise InputError(
+                "This policy reads the previous reward. Call policy.observe(reward) after each "
+                "step, and policy.reset() when an episode starts."
+            )
+        batch, is_batch, is_stack = as_batch(agent, observation, action_mask, only_to_act)
         size, has_frames = spaces.batch_size(batch), is_stack and agent.stack_size > 1
         newest = jax.tree.map(lambda leaf: leaf[..., -1], batch) if has_frames else batch
         self._unknown_categories.check([newest])

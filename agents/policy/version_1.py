@@ -102,7 +102,8 @@ def _leave_out_own_code(owner: Described, fields: Described, left_out: set[str])
 
     def as_plain_mlp(mlp: Any) -> Described:
         left_out.add(mlp["class"])
-        return {"class": "MLP", "fields": {name: mlp["fields"][name] for name in annotations(MLP)}}
+        fields = {name: own for name, own in mlp["fields"].items() if name in annotations(MLP)}
+        return {"class": "MLP", "fields": fields}
 
     network, trunk = fields["network"], fields.get("trunk")
     if _class_name(network) == "MultiInputWithTrunk":

@@ -18,10 +18,12 @@ from agents.settings.fields import (
     Real,
     Seed,
     Size,
+    Stateful,
     Traced,
     Widths,
     annotations,
     is_fixed,
+    is_stateful,
 )
 
 __all__ = [
@@ -40,6 +42,7 @@ __all__ = [
     "Seed",
     "Settings",
     "Size",
+    "Stateful",
     "Traced",
     "Widths",
     "annotations",
@@ -49,6 +52,7 @@ __all__ = [
     "describe_type",
     "hashable",
     "is_fixed",
+    "is_stateful",
     "is_traced",
     "normalise",
     "with_defaults",

@@ -54,6 +54,8 @@ FIXED = "cannot change when a run resumes"
 Fixed = Annotated[T, FIXED]
 TRACED = "may be an array in a sweep, so no Python `if` depends on its value"
 Traced = Annotated[T, TRACED]
+STATEFUL = "adds to a checkpoint, so cannot change to or from None when a run resumes"
+Stateful = Annotated[T, STATEFUL]
 
 
 def annotations(cls: Any) -> dict[str, Any]:
@@ -81,6 +83,10 @@ def _annotations(cls: Any) -> dict[str, Any]:
 
 def is_fixed(cls: type, name: str) -> bool:
     return FIXED in getattr(annotations(cls).get(name), "__metadata__", ())
+
+
+def is_stateful(cls: type, name: str) -> bool:
+    return STATEFUL in getattr(annotations(cls).get(name), "__metadata__", ())
 
 
 def limit_of(annotation: Any) -> float:

@@ -15,7 +15,9 @@ def numbers(settings: Any, prefix: str = "") -> dict[str, float]:
     for name, value in _parts(settings):
         if isinstance(value, float) and is_traced(type(settings), name):
             found[prefix + name] = value
-        found |= numbers(value, f"{prefix}{name}/")
+        # The longest horizon of a schedule decides the shapes of arrays.
+        if not (isinstance(value, Settings) and name.endswith("update_horizon")):
+            found |= numbers(value, f"{prefix}{name}/")
     return found
 
 

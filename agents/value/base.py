@@ -2,29 +2,41 @@
 
 import abc
 import dataclasses
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete, Space
 
-from agents import spaces
-from agents.agent import Agent, Mode
+from agents.agent import Mode
+from agents.components import statistics
 from agents.components.actions import ILLEGAL
 from agents.components.schedules import Schedule, remaining, undecayed, value_at
-from agents.networks import Network, QNetwork, choose_network
-from agents.networks.observations import init_params
+from agents.components.statistics import OBSERVATIONS, TARGET
+from agents.errors import InputError
+from agents.network_agent import NetworkAgent
+from agents.networks import Network, QNetwork, choose_network, modes
+from agents.networks.q_network import Carry, Remembered
 from agents.settings import Fixed, Fraction, Natural, NonNegative, Traced
 from replay_memory.records import Tree
+from replay_memory.views import zero_where
+
+
+class RecurrentExtras(NamedTuple):
+    """What a recurrent agent stores with a step. The carry is from before its observation."""
+
+    own: Tree
+    carry: Carry
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ValueAgent(Agent):
+class ValueAgent(NetworkAgent):
     """Acts epsilon-greedily on `q_values`.
 
     Epsilon is 1 during warm-up, then moves to `epsilon_train`: linearly over
     `epsilon_decay_period` steps, or exponentially with that time constant. With `epsilon_fn`
-    'constant' it is `epsilon_train` throughout. Noisy layers are noisy only in training.
+    'constant' it is `epsilon_train` throughout. Noisy layers are noisy only in training. A
+    recurrent cell may also read the `previous_action` and the `previous_reward`.
     """
 
     network: Fixed[Network | None] = None
@@ -35,9 +47,19 @@ class ValueAgent(Agent):
     epsilon_train: Traced[Fraction | Schedule] = 0.01
     epsilon_eval: Fraction = 0.001
     epsilon_decay_period: Natural = 250_000
+    previous_action: Fixed[bool] = False
+    previous_reward: Fixed[bool] = False
+
+    encoder_names: ClassVar[tuple[str, ...]] = ("torso", "cell_input", "cell_kernel")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("previous_action", "previous_reward"):
+            if getattr(self, name) and not self.recurrent:
+                raise InputError(
+                    f"{type(self).__name__}.{name} is an input of the recurrent cell, and there is "
+                    "none. Set it to False, or bind recurrent to 'lstm' or 'gru'."
+                )
         self._resolve(
             "network", choose_network(self.network, self.observation_space, self.default_torso)
         )
@@ -55,20 +77,48 @@ class ValueAgent(Agent):
         return cls()
 
     @property
+    def num_actions(self) -> int:
+        return self.layout.num_logits
+
+    @property
     def q_network(self) -> QNetwork:
-        assert isinstance(self.action_space, Discrete) and self.network is not None
+        assert self.network is not None
         return QNetwork(
             torso=self.network,
             observation_space=self.observation_space,
             stack_size=self.stack_size,
-            num_actions=int(self.action_space.n),
+            num_actions=self.num_actions,
             dueling=self.dueling,
             noise_scale=self.noise_scale if self.noisy else None,
+            normalizer=self.normalizer,
+            cell=self.recurrent,
+            memory_size=self.memory_size if self.recurrent else 0,
+            reads_action=self.previous_action,
+            reads_reward=self.previous_reward,
         )
 
+    @property
+    def reads_rewards(self) -> bool:
+        return self.previous_reward
+
+    def example_inputs(self) -> tuple[Tree, ...]:
+        """Returns what the Q-network is initialised on."""
+        return (self.blank_observation(),)
+
     def init_params(self, key: jax.Array) -> Tree:
-        observation = spaces.zeros(self.observation_space, 1, self.stack_size)
-        return self.q_network.with_statistics(init_params(self.q_network, key, observation))
+        params = modes.init_params(self.q_network, key, *self.example_inputs())
+        return self.q_network.with_statistics(params)
+
+    def init_carry(self, num_envs: int) -> Tree:
+        return self.q_network.initial_carry(num_envs) if self.recurrent else ()
+
+    def embed(self, params: Tree, observation: Tree) -> jax.Array:
+        inputs = observation, statistics.get(params, OBSERVATIONS)
+        return jnp.asarray(modes.apply(self.q_network, params, None, *inputs, method="embed"))
+
+    def legal_actions(self, observation: Tree) -> jax.Array | None:
+        is_wrapped = isinstance(observation, Remembered)
+        return super().legal_actions(observation.observation if is_wrapped else observation)
 
     def predict(self, params: Tree, observation: Tree, key: jax.Array | None) -> Tree:
         """Returns what is learnt for each action, with leaves [batch, action, ...].
@@ -96,6 +146,10 @@ class ValueAgent(Agent):
         excess = undecayed if self.epsilon_fn == "exponential" else remaining
         return final + (1 - final) * excess(step, self.warm_up, self.epsilon_decay_period)
 
+    def epsilons(self, step: jax.Array, num_envs: int) -> jax.Array:
+        """Returns each environment's epsilon in training."""
+        return jnp.broadcast_to(self.epsilon(step), num_envs)
+
     def extras(self, best_value: jax.Array) -> Tree:
         """Returns what to store with a step."""
         return ()
@@ -110,17 +164,37 @@ class ValueAgent(Agent):
         step: jax.Array,
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
+        params, seen = _acting(params), observation
+        if self.recurrent:
+            seen = Remembered(observation, carry := zero_where(is_first, carry))
         network_key = jax.random.fold_in(key, 1 << 31) if mode is Mode.TRAIN else None
-        scores = self.q_values(params, observation, network_key)
+        scores = self.q_values(params, seen, network_key)
         extras = self.extras(self.mask(scores, observation).max(-1))
         if mode is not Mode.GREEDY:
-            epsilon = self.epsilon(step) if mode is Mode.TRAIN else self.epsilon_eval
+            in_training = mode is Mode.TRAIN
+            epsilon = (
+                self.epsilons(step, len(scores))[:, None] if in_training else self.epsilon_eval
+            )
             draws = jax.random.uniform(key, (len(scores), 1 + scores.shape[1]))
             scores = jnp.where(draws[:, :1] < epsilon, draws[:, 1:], scores)
-        return self.mask(scores, observation).argmax(-1), carry, extras
+        action = self.mask(scores, observation).argmax(-1)
+        if not self.recurrent:
+            return action, carry, extras
+        after = self.carry_after(params, observation, carry, action, jnp.zeros(len(action)))
+        return action, after, RecurrentExtras(extras, carry)
+
+    def carry_after(
+        self, params: Tree, observation: Tree, carry: Carry, action: jax.Array, reward: jax.Array
+    ) -> Carry:
+        _, hidden = self.q_network.advance(params, observation, carry)
+        return self.q_network.carry_after(hidden, action, reward)
+
+    def observe(self, carry: Tree, reward: jax.Array) -> Tree:
+        return carry._replace(previous_reward=reward[:, None]) if self.previous_reward else carry
 
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
-        q = self.q_values(params, observation)
+        seen = Remembered(observation, carry) if self.recurrent else observation
+        q = self.q_values(_acting(params), seen)
         masked = self.mask(q, observation)
         greedy = jax.nn.one_hot(masked.argmax(-1), q.shape[-1])
         uniform = jax.nn.softmax(self.mask(jnp.zeros_like(q), observation))
@@ -128,7 +202,14 @@ class ValueAgent(Agent):
         return {"q_values": q, "value": masked.max(-1), "probabilities": probabilities}
 
     def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
-        return {"q_network": (self.q_network, params)}
+        return {"q_network": (self.q_network, _acting(params))}
+
+
+def _acting(params: Tree) -> Tree:
+    """Returns the parameters to act with, which are the target network's if they hold a copy."""
+    if (target := statistics.get(params, TARGET)) is None:
+        return params
+    return {**statistics.without(params, TARGET), **target}
 
 
 def take(prediction: Tree, action: jax.Array) -> Tree:

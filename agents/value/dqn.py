@@ -8,22 +8,28 @@ import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
+from agents.components import statistics
 from agents.components.optimizers import Optimizer, RMSProp
-from agents.off_policy import OffPolicyAgent
-from agents.settings import Count, Fraction, Traced
+from agents.components.statistics import TARGET
+from agents.network_agent import ReplayNetworkAgent
+from agents.networks import QNetwork
+from agents.networks.modes import differentiate
+from agents.networks.q_network import Remembered
+from agents.settings import Count, Fixed, Fraction, Traced
 from agents.value.base import ValueAgent, take
 from replay_memory.records import Transitions, Tree
 
 
 @register_agent("dqn")
-class DQNAgent(OffPolicyAgent, ValueAgent):
+class DQNAgent(ReplayNetworkAgent, ValueAgent):
     """DQN (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) as a switch.
 
         y = r + gamma Q_target(s', a'),  a' = argmax Q_target(s', .), or of Q with double_dqn
         loss = huber(Q(s, a) - y)
 
     A variant overrides `predict` and `expectation`, `target`, or `loss`. The target network is
-    copied every `target_update_period` steps or, if `tau` is set, averaged at every update.
+    copied every `target_update_period` steps or, if `tau` is set, averaged at every update. With
+    `act_with_target`, it is the one that acts and is evaluated.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=RMSProp)
@@ -31,15 +37,27 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
     double_dqn: bool = False
     target_update_period: Count = 8_000
     tau: Traced[Fraction | None] = None
+    act_with_target: Fixed[bool] = False
 
     @property
     def warm_up(self) -> int:
         return self.min_replay_history
 
+    @property
+    def q_network(self) -> QNetwork:
+        return super().q_network.clone(burn_in=self.burn_in if self.recurrent else 0)
+
+    def init_params(self, key: jax.Array) -> Tree:
+        params = super().init_params(key)
+        if not self.act_with_target:
+            return params
+        return statistics.put(params, TARGET, jax.tree.map(jnp.copy, statistics.weights_of(params)))
+
     def init_state(self, params: Tree) -> AgentState:
+        target = {**statistics.without(params, TARGET), **(statistics.get(params, TARGET) or {})}
         return AgentState(
             params=params,
-            target_params=jax.tree.map(jnp.copy, params),
+            target_params=jax.tree.map(jnp.copy, target),
             optimizer_state=self.optimizer.init(params),
             counters={"target_age": jnp.zeros((), jnp.uint32)},
         )
@@ -66,6 +84,10 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
         loss = optax.huber_loss if self.loss_type == "huber" else optax.squared_error
         return jnp.asarray(loss(prediction, target))
 
+    def priority(self, loss: jax.Array, prediction: Tree, target: Tree) -> jax.Array:
+        """Returns how much one example deserves to be replayed."""
+        return loss
+
     def predict_online(self, params: Tree, observation: Tree, key: jax.Array) -> Tree:
         """Returns the prediction that the loss is taken of."""
         return self.predict(params, observation, key)
@@ -75,19 +97,26 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
     ) -> tuple[AgentState, jax.Array, Metrics]:
         target_key, online_key = jax.random.split(key)
         batch = batch._replace(discount=self.zero_if_stuck(batch.discount, batch.next_observation))
-        target = self.target(state, batch, target_key)
+        seen = _remembered(batch)
+        target = self.target(state, seen, target_key)
 
-        def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-            taken = take(self.predict_online(params, batch.observation, online_key), batch.action)
+        def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+            taken = take(self.predict_online(params, seen.observation, online_key), batch.action)
             losses = jax.vmap(self.loss)(taken, target)
-            return (batch.weight * losses).mean(), (losses, self.expectation(taken).mean())
+            loss = (batch.weight * losses).mean()
+            auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
+            metrics = {"loss": loss, "mean_q": self.expectation(taken).mean(), **metrics}
+            return loss + auxiliary, (jax.vmap(self.priority)(losses, taken, target), metrics)
 
-        (loss, (losses, q)), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
+        (_, (priorities, metrics)), gradients, params = differentiate(objective, state.params, key)
         params, optimizer_state, norm = self.optimizer.apply(
-            state.params, gradients, state.optimizer_state, step, self.max_gradient_norm
+            params, gradients, state.optimizer_state, step, self.max_gradient_norm
         )
         state = self.update_target(state._replace(params=params, optimizer_state=optimizer_state))
-        return state, losses, {"loss": loss, "mean_q": q, "gradient_norm": norm}
+        if (copy := statistics.get(params, TARGET)) is not None:
+            copy = {name: state.target_params[name] for name in copy}
+            state = state._replace(params=statistics.put(state.params, TARGET, copy))
+        return state, priorities, {**metrics, "gradient_norm": norm}
 
     def update_target(self, state: AgentState) -> AgentState:
         if self.tau is not None:
@@ -96,7 +125,18 @@ class DQNAgent(OffPolicyAgent, ValueAgent):
         period = jnp.uint32(min(self.target_update_period * self.updates_per_period, 2**31))
         age = state.counters["target_age"] + jnp.uint32(min(self.update_period, 2**31))
         # A loop of one turn or none works in place, where `cond` would copy the target either way.
-        turns = (age >= period).astype(jnp.int32)
-        target = jax.lax.fori_loop(0, turns, lambda *_: state.params, state.target_params)
+        turns, online = (age >= period).astype(jnp.int32), statistics.without(state.params, TARGET)
+        target = jax.lax.fori_loop(0, turns, lambda *_: online, state.target_params)
         counters = {**state.counters, "target_age": age % period}
         return state._replace(target_params=target, counters=counters)
+
+
+def _remembered(batch: Transitions) -> Transitions:
+    """Gives the observations of sequences what a recurrent network needs to know of their past."""
+    if (history := batch.history) is None:
+        return batch
+    return batch._replace(
+        observation=Remembered(batch.observation, history.extras.carry, history),
+        next_observation=Remembered(batch.next_observation, history.extras.carry, history, True),
+        extras=batch.extras.own,
+    )

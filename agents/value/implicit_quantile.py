@@ -11,7 +11,7 @@ from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Optimizer
 from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
-from agents.networks.observations import init_params
+from agents.off_policy import Horizon
 from agents.settings import Fixed, Multiplier, NonNegative
 from agents.value.base import take
 from agents.value.dqn import DQNAgent
@@ -42,16 +42,15 @@ class ImplicitQuantileAgent(DQNAgent):
     num_quantile_samples: Multiplier = 32
     quantile_embedding_dim: Fixed[Multiplier] = 64
     kappa: NonNegative = 1.0
-    update_horizon: Fixed[Multiplier] = 3
+    update_horizon: Horizon = 3
     optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
 
     @property
     def q_network(self) -> QNetwork:
         return super().q_network.clone(embedding_dim=self.quantile_embedding_dim)
 
-    def init_params(self, key: jax.Array) -> Tree:
-        observation = spaces.zeros(self.observation_space, 1, self.stack_size)
-        return init_params(self.q_network, key, observation, jnp.zeros((1, 1)))
+    def example_inputs(self) -> tuple[Tree, ...]:
+        return *super().example_inputs(), jnp.zeros((1, 1))
 
     def quantiles(
         self, params: Tree, observation: Tree, key: jax.Array | None, count: int

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Optimizer
-from agents.settings import Fixed, Fraction, Multiplier, Positive, Range, Real
+from agents.off_policy import Horizon
+from agents.settings import Fraction, Positive, Range, Real
 from agents.value.base import take
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
@@ -65,7 +66,7 @@ class MunchausenIQNAgent(MunchausenAgent, ImplicitQuantileAgent):
     loss = IQN's quantile loss of Z(s, a, tau_i) towards y_j
     """
 
-    update_horizon: Fixed[Multiplier] = 1
+    update_horizon: Horizon = 1
 
     def next_values(self, params: Tree, observation: Tree, key: jax.Array) -> jax.Array:
         own_key = jax.random.fold_in(key, 1 << 31)

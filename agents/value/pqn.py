@@ -4,14 +4,19 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.optimizers import Optimizer, RAdam
+from agents.components.schedules import final_value
 from agents.losses import lambda_returns
-from agents.networks import MLP, Network, QNetwork
+from agents.network_agent import RolloutNetworkAgent
+from agents.networks import MLP, Network
+from agents.networks.modes import differentiate
 from agents.networks.normalizers import RecentNormalizer
-from agents.on_policy import OnPolicyAgent, next_values
+from agents.networks.q_network import Carry, Remembered
+from agents.on_policy import next_values, starts_episode, steps_of
 from agents.settings import (
     Count,
     Fixed,
@@ -23,17 +28,29 @@ from agents.settings import (
     with_defaults,
 )
 from agents.value.base import ValueAgent, take
-from replay_memory.records import Step, Tree
+from replay_memory.records import History, Step, Transitions, Tree
+
+
+class Past(NamedTuple):
+    """What a recurrent network needs to replay a step."""
+
+    carry: Carry
+    is_first: jax.Array
+    reward: jax.Array
 
 
 class Examples(NamedTuple):
+    """Leaves lead with [step] or, in a recurrent agent, with [sequence, time]."""
+
     observation: Tree
     action: jax.Array
     target: jax.Array
+    past: Past | None = None
+    transitions: Transitions | None = None
 
 
 @register_agent("pqn")
-class PQNAgent(OnPolicyAgent, ValueAgent):
+class PQNAgent(RolloutNetworkAgent, ValueAgent):
     """PQN (Gallici et al. 2025): Peng's Q(λ), in which exploratory actions do not cut the trace.
 
         G[t] = r[t] + gamma ((1 - q_lambda) max_a Q(s[t + 1], a) + q_lambda G[t + 1])
@@ -51,7 +68,6 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     num_epochs: Multiplier = 2
     q_lambda: Traced[Fraction] = 0.65
     reward_scale: Fixed[Positive] = 1.0
-    normalize_observations: Fixed[bool] = False
     epsilon_eval: Fraction = 0.0
 
     @property
@@ -63,9 +79,8 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
         return with_defaults(cls, layer_norm=True, **own)()
 
     @property
-    def q_network(self) -> QNetwork:
-        normalizer = RecentNormalizer() if self.normalize_observations else None
-        return super().q_network.clone(normalizer=normalizer)
+    def normalizer(self) -> RecentNormalizer | None:
+        return RecentNormalizer() if self.normalize_observations else None
 
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, optimizer_state=self.optimizer.init(params), counters={})
@@ -76,27 +91,50 @@ class PQNAgent(OnPolicyAgent, ValueAgent):
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
         def value_after(step: Step) -> jax.Array:
             seen = step.next_observation
+            if self.recurrent:
+                before = step.observation, step.extras.carry, step.action, step.reward
+                seen = Remembered(seen, self.carry_after(state.params, *before))
             best = self.mask(self.q_values(state.params, seen), seen).max(-1)
             return self.zero_if_stuck(best, seen)
 
-        after = next_values(rollout, rollout.extras, value_after)
-        reward = self.reward_scale * rollout.reward
-        target = lambda_returns(reward, after, rollout.ended, self.gamma, self.q_lambda)
+        values = rollout.extras.own if self.recurrent else rollout.extras
+        after = next_values(rollout, values, value_after)
+        reward, gamma = self.reward_scale * rollout.reward, final_value(self.gamma)
+        target = lambda_returns(reward, after, rollout.ended, gamma, self.q_lambda)
         examples = Examples(rollout.observation, rollout.action, target)
-        examples = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), examples)
+        examples = examples._replace(transitions=self.auxiliary_batch(rollout))
+        if self.recurrent:
+            past = Past(rollout.extras.carry, starts_episode(rollout), rollout.reward)
+            examples = self.as_sequences(examples._replace(past=past))
+        else:
+            examples = steps_of(examples)
         params = self.q_network.update_statistics(state.params, rollout.observation)
         return state._replace(params=params), examples
 
     def update(
         self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
-        def objective(params: Tree) -> tuple[jax.Array, jax.Array]:
-            q = take(self.q_values(params, batch.observation, key), batch.action)
-            return optax.l2_loss(q, batch.target).mean(), q.mean()
+        batch = _remembered(batch)
 
-        (loss, q), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
+        def objective(params: Tree) -> tuple[jax.Array, Metrics]:
+            q = take(self.q_values(params, batch.observation, key), batch.action)
+            loss = optax.l2_loss(q, batch.target).mean()
+            auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch.transitions, key)
+            return loss + auxiliary, {"loss": loss, "mean_q": q.mean(), **metrics}
+
+        (_, metrics), gradients, params = differentiate(objective, state.params, key)
         params, optimizer_state, norm = self.optimizer.apply(
-            state.params, gradients, state.optimizer_state, step, self.max_gradient_norm
+            params, gradients, state.optimizer_state, step, self.max_gradient_norm
         )
         state = state._replace(params=params, optimizer_state=optimizer_state)
-        return state, None, {"loss": loss, "mean_q": q, "gradient_norm": norm}
+        return state, None, {**metrics, "gradient_norm": norm}
+
+
+def _remembered(batch: Examples) -> Examples:
+    """Turns sequences into steps, whose observations know their past."""
+    if (past := batch.past) is None:
+        return batch
+    each = jnp.arange(batch.target.size)
+    history = History(batch.observation, past.is_first, (), each, each, batch.action, past.reward)
+    steps, carry = steps_of(batch), jax.tree.map(lambda leaf: leaf[:, 0], past.carry)
+    return Examples(Remembered(steps.observation, carry, history), *steps[1:])

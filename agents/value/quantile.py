@@ -9,6 +9,7 @@ from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
+from agents.off_policy import Horizon
 from agents.settings import Fixed, Multiplier, NonNegative, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree
@@ -29,7 +30,7 @@ class QuantileAgent(DQNAgent):
 
     num_atoms: Fixed[Multiplier] = 200
     kappa: NonNegative = 1.0
-    update_horizon: Fixed[Multiplier] = 3
+    update_horizon: Horizon = 3
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "prioritized"
     optimizer: Optimizer = dataclasses.field(default_factory=quantile_adam)
 

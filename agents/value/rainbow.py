@@ -12,6 +12,7 @@ from agents.components.optimizers import Adam, Optimizer
 from agents.errors import InputError
 from agents.losses import project_distribution
 from agents.networks import QNetwork
+from agents.off_policy import Horizon
 from agents.settings import Fixed, Multiplier, Real, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree
@@ -31,7 +32,7 @@ class RainbowAgent(DQNAgent):
     num_atoms: Fixed[Multiplier] = 51
     vmin: Fixed[Real | None] = None
     vmax: Fixed[Real] = 10.0
-    update_horizon: Fixed[Multiplier] = 3
+    update_horizon: Horizon = 3
     replay_scheme: Fixed[Literal["uniform", "prioritized"]] = "prioritized"
     optimizer: Optimizer = dataclasses.field(
         default_factory=with_defaults(Adam, learning_rate=6.25e-5, epsilon=1.5e-4)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Adam, Optimizer
+from agents.components.schedules import final_value
 from agents.settings import NonNegative, with_defaults
 from agents.value.dqn import DQNAgent
 from replay_memory.records import Transitions, Tree
@@ -49,4 +50,5 @@ class DQNClippedAgent(DQNAgent):
     def loss(self, prediction: jax.Array, target: Tree) -> jax.Array:
         y, best = target
         delta = prediction - y
-        return jnp.maximum(prediction, delta**2 + y) + jnp.maximum(delta, self.gamma * best**2)
+        gamma = final_value(self.gamma)
+        return jnp.maximum(prediction, delta**2 + y) + jnp.maximum(delta, gamma * best**2)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
+from agents.errors import InputError
 from replay_memory import Ring, Step
 from replay_memory.buffer import BufferState
 from replay_memory.filling import fill
@@ -63,6 +64,11 @@ class Loop:
         watched: bool = False,
         observations_on_host: bool = False,
     ) -> None:
+        if clip_rewards and agent.reads_rewards:
+            raise InputError(
+                "With Runner.clip_rewards, the agent would read clipped rewards in training and "
+                "whole ones afterwards. Set that or the agent's previous_reward to False."
+            )
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
         self.clip_rewards, self._watched = clip_rewards, watched
         self.learns = mode is Mode.TRAIN
@@ -91,11 +97,12 @@ class Loop:
             fault=error_flags.note(state.fault, errors, counter),
             last_result=timestep if self._watched else None,
         )
-        if self.buffer:
-            step = self._step(state.pending, timestep)
+        step = self._step(state.pending, timestep)
+        if self.learns or self.agent.reads_rewards:
             carry = self.agent.observe(state.pending.carry, step.reward)
-            ring = self.buffer.add(state.ring, step)
-            new = new._replace(ring=ring, pending=state.pending._replace(carry=carry))
+            new = new._replace(pending=state.pending._replace(carry=carry))
+        if self.buffer:
+            new = new._replace(ring=self.buffer.add(state.ring, step))
         return _in_dtypes_of(state, new)
 
     def learn(

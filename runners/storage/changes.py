@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agents.components.schedules import Schedule
-from agents.settings import is_fixed
+from agents.settings import is_fixed, is_stateful
 
 _UNSET = "(unset)"
 
@@ -38,13 +38,10 @@ def in_object(name: str, old: Any, new: Any, live: Any, fixed: bool = False) -> 
             # A field that the stored run lacks had its default, which is a class attribute.
             if field not in old["fields"] and value == getattr(type(live), field, value):
                 continue
-            yield from in_object(
-                f"{new['class']}.{field}",
-                old["fields"].get(field, _UNSET),
-                new["fields"].get(field, _UNSET),
-                value,
-                fixed or is_fixed(type(live), field),
-            )
+            before, after = old["fields"].get(field, _UNSET), new["fields"].get(field, _UNSET)
+            comes_or_goes = is_stateful(type(live), field) and not _are_objects([before, after])
+            cannot_change = fixed or is_fixed(type(live), field) or comes_or_goes
+            yield from in_object(f"{new['class']}.{field}", before, after, value, cannot_change)
 
 
 def in_bindings(old: dict[str, str], new: dict[str, str], is_allowed: bool) -> Iterator[Change]:

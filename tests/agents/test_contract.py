@@ -48,6 +48,9 @@ TINY = {
     "minibatch_size": 8,
     "num_epochs": 2,
     "num_atoms": 5,
+    "head_size": 4,
+    "projection_size": 4,
+    "future_steps": 2,
     "num_tau_samples": 4,
     "num_tau_prime_samples": 3,
     "num_quantile_samples": 2,
@@ -104,6 +107,8 @@ def bindings_for(name, cell):
         "SmallCNN.features_dim = 8",
         "ReplayBuffer.replay_capacity = 48",
         "ReplayBuffer.batch_size = 8",
+        "ReplayBuffer.sequence_period = 2",
+        "ImpalaCNN.channels = (2,)",
         *(f"create_gym_environment.{key} = {value!r}" for key, value in environment.items()),
         *(f"{cls.__name__}.{field} = {value!r}" for field, value in fields.items()),
     ]

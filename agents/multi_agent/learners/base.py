@@ -16,18 +16,21 @@ from gymnasium.spaces import Space
 
 from agents import spaces
 from agents.agent import Agent, AgentState, Metrics, Mode
+from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.noise import Noise, OrnsteinUhlenbeckNoise
 from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
-from agents.multi_agent.learners import moves
+from agents.multi_agent.learners import moves, standardizing
 from agents.multi_agent.learners.nets import Nets, Seen, flatten
 from agents.multi_agent.learners.parts import Batch, Part
 from agents.networks import MLP, Network, ValueNetwork
 from agents.networks.heads import PolicyHead, ignored_bounds
-from agents.networks.observations import init_params
+from agents.networks.modes import differentiate, init_params
+from agents.networks.torsos import ImageTorso
 from agents.off_policy import Replay, ReplayBuffer
+from agents.resets.base import Resets
 from agents.settings import (
     Count,
     Fixed,
@@ -35,6 +38,7 @@ from agents.settings import (
     Natural,
     NonNegative,
     Positive,
+    Stateful,
     Traced,
     configurable,
     with_defaults,
@@ -51,6 +55,8 @@ class JointLearner(Agent):
     A critic's loss is (Q - y)^2 / 2, or its Huber form. The reward in y is times `reward_scale`.
 
     Attributes:
+        actor_network: By default, `network`.
+        critic_network: For every network that gives a value. By default, `network`.
         head: How continuous actions are chosen. A deterministic head explores with `noise` times
             `noise_scale`. Discrete ones always have a Gumbel-softmax head, at `gumbel_temperature`.
         actor_optimizer: By default, `optimizer`.
@@ -60,11 +66,15 @@ class JointLearner(Agent):
 
     others_observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
     others_action_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
-    gamma: Traced[Fraction] = 0.95
+    gamma: Traced[Fraction | Schedule] = 0.95
     tau: Traced[Fraction] = 0.01
-    network: Fixed[MLP] = dataclasses.field(
+    network: Fixed[Network] = dataclasses.field(
         default_factory=with_defaults(MLP, hidden_sizes=(100, 100))
     )
+    actor_network: Fixed[Network | None] = None
+    critic_network: Fixed[Network | None] = None
+    normalize_observations: Fixed[bool] = False
+    resets: Stateful[Resets | None] = None
     head: Fixed[Head | None] = None
     gumbel_temperature: Positive = 0.5
     optimizer: Optimizer = dataclasses.field(
@@ -100,6 +110,9 @@ class JointLearner(Agent):
                 f"{name}.head = {self.head!r} does not fit it in {self.action_space}. "
                 f"The choices are: {', '.join(heads)}."
             )
+        for setting, network in self._networks().items():
+            if isinstance(network, ImageTorso):
+                raise InputError(f"{name}.{setting} reads one flat array. Bind it to @MLP().")
         if self.stack_size > 1:
             raise InputError(f"{name} stacks no frames. Leave its stack_size at 1.")
 
@@ -139,22 +152,21 @@ class JointLearner(Agent):
 
     @property
     def notices(self) -> list[str]:
-        return ignored_bounds(f"{type(self).__name__}.network", self.network)
+        name, networks = type(self).__name__, self._networks().items()
+        return [text for own, net in networks for text in ignored_bounds(f"{name}.{own}", net)]
 
     @property
     def memory(self) -> Replay:
         return Replay(
             settings=self.replay,
-            horizon=1,
-            prioritized=False,
             warm_up=self.min_replay_history,
             period=self.update_period,
-            repeats=1,
+            resets=self.resets,
         )
 
     def nets(self, params: Tree, target_params: Tree = None) -> Nets:
         signatures = {name: part.signature for name, part in self.parts.items()}
-        modules = {name: self._module(signature) for name, signature in signatures.items()}
+        modules = {name: self._module(name) for name in signatures}
         return Nets(modules, signatures, self.gumbel_temperature, params, target_params)
 
     def see(self, observation: Tree) -> Seen:
@@ -162,10 +174,15 @@ class JointLearner(Agent):
 
     def init_params(self, key: jax.Array) -> Tree:
         keys = jax.random.split(key, len(self.parts))
-        return {name: self._init_network(name, keys[i]) for i, name in enumerate(self.parts)}
+        networks = {name: self._init_network(name, keys[i]) for i, name in enumerate(self.parts)}
+        params = statistics.gather(networks)
+        if self.normalize_observations:
+            params = standardizing.with_moments(params, self._widths())
+        return params
 
     def init_state(self, params: Tree) -> AgentState:
         targets = {name: params[name] for name, part in self.parts.items() if part.has_target}
+        targets |= statistics.part_of(params)
         optimizer_state = {name: self._optimizer(name).init(params[name]) for name in self.parts}
         return AgentState(params, jax.tree.map(jnp.copy, targets), optimizer_state, counters={})
 
@@ -187,7 +204,7 @@ class JointLearner(Agent):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         """The extras are the move, which keeps the soft weights of a choice."""
-        layout, o = self.layout, self.see(observation)
+        layout, o = self.layout, standardizing.of_seen(params, self.see(observation))
         policy_key, noise_key, uniform_key = jax.random.split(key, 3)
         is_drawn = mode in (Mode.TRAIN, Mode.SAMPLE)
         move = self.choose(self.nets(params), o, policy_key if is_drawn else None)
@@ -205,12 +222,28 @@ class JointLearner(Agent):
         self, state: AgentState, batch: tuple[Batch, Batch], key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
         """`batch` is the random steps and the newest ones."""
-        metrics, norms = {}, []
+        params = standardizing.measure(state.params, batch[0])
+        batch = standardizing.of_batch(params, batch[0]), standardizing.of_batch(params, batch[1])
+        state, metrics, norms = state._replace(params=params), Metrics(), []
         for name in self.parts:
             state, metrics[f"{name}_loss"], norm = self.gradient_step(state, name, batch, key, step)
             norms.append(norm)
         metrics["gradient_norm"] = jnp.linalg.norm(jnp.array(norms))
-        return state.with_targets_moved(self.tau), None, metrics
+        state = state.with_targets_moved(self.tau)
+        if self.resets:
+            state, of_resets = self.resets.after_update(self, state, batch[0], key, step)
+            metrics |= of_resets
+        return state, None, metrics
+
+    def run_networks(self, params: Tree, batch: Batch) -> Tree:
+        nets, given = self.nets(params), {"x": batch.x, "a": batch.a, "b": batch.b}
+
+        def run(name: str) -> Tree:
+            inputs, output = self.parts[name].signature.split("->")
+            arguments: Any = name, batch.o, *(given[letter] for letter in inputs[1:])
+            return nets.q(*arguments) if output == "q" else nets.moves(*arguments).pick(None)
+
+        return [run(name) for name in self.parts]
 
     def gradient_step(
         self,
@@ -225,18 +258,18 @@ class JointLearner(Agent):
         random_rows, recent_rows = batch
         rows = recent_rows if part.on_recent else random_rows
 
-        def objective(weights: Tree) -> jax.Array:
-            nets = self.nets({**state.params, name: weights}, state.target_params)
-            losses = part.loss(nets, rows, key, step)
+        def objective(params: Tree) -> tuple[jax.Array, None]:
+            losses = part.loss(self.nets(params, state.target_params), rows, key, step)
             assert losses.shape == rows.weight.shape
-            return (rows.weight * losses).sum() / jnp.maximum(rows.weight.sum(), 1.0)
+            return (rows.weight * losses).sum() / jnp.maximum(rows.weight.sum(), 1.0), None
 
-        loss, gradients = jax.value_and_grad(objective)(state.params[name])
+        critics = [own for own, its in self.parts.items() if its.signature.endswith("q")]
+        (loss, _), gradients, params = differentiate(objective, state.params, key, [name], critics)
         weights, own_state, norm = self._optimizer(name).apply(
-            state.params[name], gradients, state.optimizer_state[name], step, self.max_gradient_norm
+            params[name], gradients[name], state.optimizer_state[name], step, self.max_gradient_norm
         )
         state = state._replace(
-            params={**state.params, name: weights},
+            params={**params, name: weights},
             optimizer_state={**state.optimizer_state, name: own_state},
         )
         return state, loss, norm
@@ -246,30 +279,39 @@ class JointLearner(Agent):
             return self.optimizer
         return (self.actor_optimizer if name == "actor" else self.model_optimizer) or self.optimizer
 
-    def _module(self, signature: str) -> Network:
-        layers = ValueNetwork.like(self.network)
+    def _networks(self) -> dict[str, Network | None]:
+        return {
+            name: getattr(self, name) for name in ("network", "actor_network", "critic_network")
+        }
+
+    def _module(self, name: str) -> Network:
+        signature = self.parts[name].signature
         if signature.endswith("q"):
-            return layers
+            return ValueNetwork.like(self.critic_network or self.network)
+        own = self.actor_network if name == "actor" else None
+        layers = ValueNetwork.like(own or self.network)
         space = self.action_space if signature.endswith("a") else self.others_action_space
         # A player with discrete actions may still have to model the others' continuous ones.
         head = self.continuous_heads[0] if self.head == "gumbel" else self.head
         std: Any = "output" if head == "gaussian" else "none"
         return PolicyHead(layers=layers, action_space=space, std=std)
 
-    def _init_network(self, name: str, key: jax.Array) -> Tree:
+    def _widths(self) -> dict[str, int]:
         def features(space: Space[Any]) -> int:
             return flatten(space, spaces.zeros(space, 1)).shape[1]
 
         others: Any = self.others_observation_space
-        widths = {
+        return {
             "o": features(self.observation_space),
             "x": sum(map(features, others)),
             "a": moves.width(self.layout),
             "b": moves.width(ActionLayout(self.others_action_space)),
         }
-        signature = self.parts[name].signature
-        inputs, output = signature.split("->")
+
+    def _init_network(self, name: str, key: jax.Array) -> Tree:
+        inputs, output = self.parts[name].signature.split("->")
+        widths = self._widths()
         example = jnp.zeros((1, sum(widths[letter] for letter in inputs)))
         if output == "q":
-            return init_params(self._module(signature), key, example)
-        return init_params(self._module(signature), key, example, None)
+            return init_params(self._module(name), key, example)
+        return init_params(self._module(name), key, example, None)

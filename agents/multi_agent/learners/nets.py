@@ -8,6 +8,7 @@ from gymnasium.spaces import Space
 
 from agents.components.actions import ActionLayout
 from agents.multi_agent.learners.moves import Moves
+from agents.networks import modes
 from agents.networks.observations import preprocess
 from agents.networks.torsos import side_by_side
 from replay_memory.records import Tree
@@ -35,14 +36,14 @@ class Nets(NamedTuple):
 
     def q(self, name: str, o: Seen, *inputs: jax.Array) -> jax.Array:
         """Returns [batch] values."""
-        variables = {"params": self.params[name]}
-        return jnp.asarray(self.modules[name].apply(variables, o.features, *inputs))[:, 0]
+        q = modes.apply(self.modules[name], self.params, name, o.features, *inputs)
+        return jnp.asarray(q)[:, 0]
 
     def moves(self, name: str, o: Seen, *inputs: jax.Array) -> Moves:
         module = self.modules[name]
         legal = o.legal if self.signatures[name].endswith("a") else None
         features = jnp.concatenate([o.features, *inputs], -1)
-        policy = module.apply({"params": self.params[name]}, features, legal)
+        policy = modes.apply(module, self.params, name, features, legal)
         layout = ActionLayout(module.action_space)
         return Moves(layout, policy, self.gumbel_temperature, module.std == "output")
 

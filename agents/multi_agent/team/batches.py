@@ -20,10 +20,10 @@ ByPlayer = dict[str, jax.Array]
 
 
 def of_learner(
-    players: Players, owner: str, rows: Transitions, next_moves: ByPlayer | None
+    players: Players, owner: str, rows: Transitions, next_moves: ByPlayer | None, gamma: Any
 ) -> Batch:
     """Players that share parameters add their views to one batch."""
-    views = [_view(players, name, rows, next_moves) for name in players.sharers(owner)]
+    views = [_view(players, name, rows, next_moves, gamma) for name in players.sharers(owner)]
     batch: Batch = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *views)
     return batch
 
@@ -53,7 +53,9 @@ def target_moves(
     return result
 
 
-def _view(players: Players, name: str, rows: Transitions, next_moves: ByPlayer | None) -> Batch:
+def _view(
+    players: Players, name: str, rows: Transitions, next_moves: ByPlayer | None, gamma: Any
+) -> Batch:
     learner, index = players.joint_learners[players.owner(name)], players.names.index(name)
     others = [other for other in players.names if other != name]
     now, after = rows.observation, rows.next_observation
@@ -65,7 +67,7 @@ def _view(players: Players, name: str, rows: Transitions, next_moves: ByPlayer |
         seen = observation[game.PLAYERS]
         return jnp.hstack([flatten(players.agent(n).observation_space, seen[n]) for n in others])
 
-    discount = learner.gamma * (1.0 - after[game.TERMINATED][:, index])
+    discount = gamma * (1.0 - after[game.TERMINATED][:, index])
     batch = Batch(
         o=learner.see(now[game.PLAYERS][name]),
         a=rows.action[name],

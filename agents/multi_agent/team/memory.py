@@ -189,4 +189,6 @@ def _select(rows: RingState, columns: jax.Array) -> RingState:
         data = jax.tree.map(lambda leaf: leaf[:, columns], track.data)
         return Track(data, track.cursor[columns], track.laps[columns])
 
-    return RingState(select(rows.steps), select(rows.observations), rows.size[columns], None)
+    return rows._replace(
+        steps=select(rows.steps), observations=select(rows.observations), size=rows.size[columns]
+    )

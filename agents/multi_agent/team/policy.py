@@ -52,6 +52,11 @@ class TeamPolicy(Policy):
             for name, player, seen, mask in self._each(observation, action_mask)
         }
 
+    def observe(self, reward: Any) -> None:
+        """Takes a dict of what each player has earned since its last action."""
+        for key, own in reward.items():
+            self[game.player_name(key)].observe(own)
+
     def network(self, name: str) -> Model:
         raise InputError(f"A team's networks are its players': policy[player].network({name!r}).")
 

@@ -49,6 +49,10 @@ class Team(Agent):
         return [text for agent in self.players.learners.values() for text in agent.notices]
 
     @property
+    def reads_rewards(self) -> bool:
+        return any(agent.reads_rewards for agent in self.players.owners.values())
+
+    @property
     def memory(self) -> Memory:
         return TeamMemory(self.players)
 
@@ -61,7 +65,7 @@ class Team(Agent):
         clocks = TeamMemory(self.players).init_clocks()
         state = AgentState(params, {}, {}, {game.PLAYERS: {}, "clocks": clocks})
         for name, agent in self.players.learners.items():
-            state = with_own_state(state, name, agent.init_state(params[name]))
+            state = with_own_state(state, name, agent.init(jax.random.key(0), params[name]))
         return state
 
     def init_carry(self, num_envs: int) -> dict[str, PlayerState]:
@@ -126,10 +130,12 @@ class Team(Agent):
         peers_key, *keys = jax.random.split(key, 1 + len(players.joint_learners))
         next_moves = batches.target_moves(players, state, batch[0], peers_key, step)
         for (name, learner), own_key in zip(players.joint_learners.items(), keys, strict=True):
+            before = own_state(state, name)
+            gamma = learner.lookahead(before, step).gamma
             own = (
-                batches.of_learner(players, name, batch[0], next_moves),
-                batches.of_learner(players, name, batch[1], None),
+                batches.of_learner(players, name, batch[0], next_moves, gamma),
+                batches.of_learner(players, name, batch[1], None, gamma),
             )
-            learnt, _, metrics[name] = learner.update(own_state(state, name), own, own_key, step)
+            learnt, _, metrics[name] = learner.with_gamma(gamma).update(before, own, own_key, step)
             state = with_own_state(state, name, learnt)
         return state, None, metrics

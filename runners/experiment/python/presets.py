@@ -11,7 +11,7 @@ from runners.gin_config.statements import Binding
 
 _TASK = ("create_gym_environment.environment_name", "create_atari_environment.game_name")
 # These fit only the preset's own task.
-_OF_ITS_TASK = ("RainbowAgent.vmin",)
+_OF_ITS_TASK = ("RainbowAgent.vmin", "HLGaussAgent.vmin")
 _OF_PENDULUM = ("ReplayBuffer.replay_capacity",)
 # A preset's rate falls to zero at its own last step, and a run from Python may go on past that.
 _SCHEDULE_FLOOR = 0.1

@@ -42,7 +42,7 @@ class GreedyStep:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         agent = policy.agent
-        blank = named(OBSERVATION, spaces.zeros(agent.observation_space, 1, agent.stack_size))
+        blank = named(OBSERVATION, spaces.zeros(agent.actor_observation_space, 1, agent.stack_size))
         carry = named(STATE, agent.init_carry(1))
         actions = list(named(ACTION, spaces.zeros(agent.action_space, 1)))
         used = self._inputs_behind(actions, {**blank, **carry, _KEY: jax.random.key(0)})
@@ -59,9 +59,12 @@ class GreedyStep:
 
     def _act(self, inputs: Mapping[str, Any]) -> dict[str, jax.Array]:
         agent = self.policy.agent
-        template = {OBSERVATION: spaces.map_leaves(lambda leaf: leaf, agent.observation_space)}
-        observation = tensor_file.unflatten(template, inputs)[OBSERVATION]
-        size = spaces.batch_size(observation)
+        size = next(len(leaf) for name, leaf in inputs.items() if name.startswith(OBSERVATION))
+        # What only the critic reads stays blank.
+        blank = {OBSERVATION: spaces.zeros(agent.observation_space, size, agent.stack_size)}
+        observation = tensor_file.unflatten(blank, {**tensor_file.flatten(blank), **inputs})[
+            OBSERVATION
+        ]
         fresh = agent.init_carry(size)
         carry = tensor_file.unflatten({STATE: fresh}, {**named(STATE, fresh), **inputs})[STATE]
         is_first, key = jnp.zeros(size, bool), inputs.get(_KEY, jax.random.key(0))

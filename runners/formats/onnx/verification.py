@@ -49,6 +49,7 @@ def open_session(model: bytes) -> Any:
 
 def _expected(step: GreedyStep, observation: Tree, inputs: Arrays) -> Arrays:
     actions = named(ACTION, step.policy.act(observation))
+    step.policy.observe(0.0)
     if not step.initial_state:
         return actions
     outputs = map(np.asarray, jax.jit(step)(*inputs.values()))
@@ -79,7 +80,7 @@ def _observations(agent: Agent, random: np.random.Generator) -> Tree:
         stack = np.stack(frames, -1) if agent.stack_size > 1 else frames[0]
         return stack.astype(spaces.dtype_of(leaf))
 
-    observation = spaces.map_leaves(draw, agent.observation_space)
+    observation = spaces.map_leaves(draw, agent.actor_observation_space)
     if (legal := agent.legal_actions(observation)) is not None:
         observation[spaces.MASK][~np.asarray(agent.layout.can_act(legal))] = 1
     return observation

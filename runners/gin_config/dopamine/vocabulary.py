@@ -17,19 +17,23 @@ MODULE_WORDS = {
     *("atari_lib", "gym_lib", "run_experiment", "checkpointer"),
     *("atari", "preprocessing", "common"),
     *("networks", "jax_networks", "legacy_networks", "replay_memory", "replay_buffer", "samplers"),
-    *("circular_replay_buffer", "prioritized_replay_buffer"),
+    *("circular_replay_buffer", "prioritized_replay_buffer", "subsequence_replay_buffer"),
+    *("continuous_domains", "continuous_networks", "sac", "sac_agent", "ppo", "ppo_agent"),
+    *("spr_agent", "spr_networks", "atari_100k_runner"),
 }
-OUT_OF_SCOPE = {
-    *("spr_agent", "spr_networks", "SPRAgent", "SPRNetwork"),
-    *("ppo", "PPOAgent", "PPODiscreteActorCriticNetwork"),
-    *("sac", "SACAgent", "continuous_domains", "continuous_networks"),
-}
+CONTINUOUS, SPR = "continuous_domains", "spr_agent"
 OUT_OF_SCOPE_MESSAGE = (
-    "Dopamine's SPR, PPO and SAC files are out of scope, as are its labs other than Atari 100k. "
-    "Its DQN, C51, Rainbow, QR-DQN and IQN files run unchanged. For PPO or SAC, start from a "
-    "preset such as configs/classic/ppo_cartpole.gin or configs/classic/sac_pendulum.gin."
+    "Dopamine's labs other than Atari 100k are out of scope. Start from a preset under configs/, "
+    "and see docs/agents.md for switches such as resets = @ReDo()."
 )
-RETIRED_ENVIRONMENTS = {"LunarLander-v2": "v3", "LunarLanderContinuous-v2": "v3"}
+_MUJOCO_TASKS = (
+    "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum InvertedPendulum "
+    "Pusher Reacher Swimmer Walker2d"
+)
+RETIRED_ENVIRONMENTS = {
+    **{"LunarLander-v2": "v3", "LunarLanderContinuous-v2": "v3"},
+    **{f"{task}-{old}": "v5" for task in _MUJOCO_TASKS.split() for old in ("v2", "v3")},
+}
 
 # Configurables, and the ones here that take their parameters.
 
@@ -44,15 +48,30 @@ AGENT_CLASSES = {
     "JaxFullRainbowAgent": "RainbowAgent",
     "Atari100kRainbowAgent": "RainbowAgent",
 }
+# These have our names, and some parameters of their own.
+NAMESAKES = ("SACAgent", "PPOAgent", "SPRAgent")
+# These differ from their discrete twins only in their defaults.
+TWINS = {
+    "create_continuous_agent": "create_agent",
+    "create_continuous_runner": "create_runner",
+    "ContinuousRunner": "Runner",
+    "ContinuousTrainRunner": "TrainRunner",
+}
 FULL_RAINBOW_CLASSES = ("JaxFullRainbowAgent", "Atari100kRainbowAgent")
 # The JAX agents used these two until they got `ReplayBuffer`.
 FORMER_REPLAYS = ("OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")
-REPLAYS = ("WrappedReplayBuffer", "WrappedPrioritizedReplayBuffer", *FORMER_REPLAYS)
+_SPR_REPLAYS = (
+    "JaxSubsequenceParallelEnvReplayBuffer",
+    "PrioritizedJaxSubsequenceParallelEnvReplayBuffer",
+)
+REPLAYS = ("WrappedReplayBuffer", "WrappedPrioritizedReplayBuffer", *FORMER_REPLAYS, *_SPR_REPLAYS)
+EVALUATING_RUNNERS = ("MaxEpisodeEvalRunner", "DataEfficientAtariRunner")
 _FOURIER_NETWORKS = ("JaxFourierDQNNetwork", "FourierDQNNetwork", "fourier_dqn_network")
 OWNERS = {
     **AGENT_CLASSES,
+    **{name: name for name in NAMESAKES},
     **dict.fromkeys([*REPLAYS, "ReplayBuffer", "PrioritizedSamplingDistribution"], "ReplayBuffer"),
-    **dict.fromkeys(["Runner", "MaxEpisodeEvalRunner", "Checkpointer"], "Runner"),
+    **dict.fromkeys(["Runner", *EVALUATING_RUNNERS, "Checkpointer"], "Runner"),
     **dict.fromkeys(["ClassicControlDQNNetwork", "ClassicControlRainbowNetwork"], "MLP"),
     **dict.fromkeys(["create_atari_environment", "AtariPreprocessing"], "create_atari_environment"),
     **dict.fromkeys(["AdamOptimizer", "create_optimizer"], "Adam"),
@@ -83,6 +102,14 @@ _FULL_RAINBOW = {
 _BOUNDS: dict[str, tuple[str, ...]] = {"min_vals": ("input_low",), "max_vals": ("input_high",)}
 _DENSE = {**_BOUNDS, "hidden_units": ("hidden_sizes",), "num_layers": ("hidden_sizes",)}
 _FOURIER = {**_BOUNDS, "fourier_basis_order": ("order",)}
+_ACTOR_CRITIC = {
+    **_JAX_AGENT,
+    **dict.fromkeys(["num_layers", "hidden_units"], ("MLP.hidden_sizes",)),
+}
+_EVALUATION: dict[str, tuple[str, ...]] = {
+    "num_eval_episodes": ("evaluation_episodes",),
+    "max_noops": ("create_atari_environment.max_noops",),
+}
 # In 2018 the runner made the Atari environment.
 _GAME: dict[str, tuple[str, ...]] = {
     name: (f"create_atari_environment.{name}",) for name in ("game_name", "sticky_actions")
@@ -90,6 +117,23 @@ _GAME: dict[str, tuple[str, ...]] = {
 PARAMETERS: dict[str, dict[str, tuple[str, ...]]] = {
     **{name: _JAX_AGENT if name.startswith("Jax") else _AGENT for name in AGENT_CLASSES},
     **dict.fromkeys(FULL_RAINBOW_CLASSES, _FULL_RAINBOW),
+    "SACAgent": {
+        **_ACTOR_CRITIC,
+        "reward_scale_factor": ("reward_scale",),
+        "target_smoothing_coefficient": ("tau",),
+        **_no_effect("target_update_type target_update_period action_dtype"),
+    },
+    "PPOAgent": {
+        **_ACTOR_CRITIC,
+        "activation": ("MLP.activation",),
+        "update_period": ("rollout_length",),
+        "batch_size": ("minibatch_size",),
+        "lambda_": ("gae_lambda",),
+        "epsilon": ("clip_range",),
+        "vf_coefficient": ("value_coefficient",),
+        **_no_effect("clip_critic_loss update_horizon"),
+    },
+    "SPRAgent": {"seed": ("Runner.seed",), "jumps": ("future_steps",)},
     **dict.fromkeys(REPLAYS, _no_effect("use_staging max_sample_attempts")),
     "ReplayBuffer": {
         "max_capacity": ("replay_capacity",),
@@ -102,9 +146,12 @@ PARAMETERS: dict[str, dict[str, tuple[str, ...]]] = {
         **_no_effect("checkpoint_file_prefix logging_file_prefix use_legacy_logger"),
         **_no_effect("fine_grained_print_to_console"),
     },
-    "MaxEpisodeEvalRunner": {
-        "num_eval_episodes": ("evaluation_episodes",),
-        "max_noops": ("create_atari_environment.max_noops",),
+    "MaxEpisodeEvalRunner": _EVALUATION,
+    "DataEfficientAtariRunner": {
+        **_EVALUATION,
+        "game_name": _GAME["game_name"],
+        "num_train_envs": ("num_envs",),
+        **_no_effect("parallel_eval num_eval_envs eval_one_to_one log_normalized_scores"),
     },
     "Checkpointer": _no_effect("keep_every checkpoint_frequency checkpoint_duration"),
     "create_agent": _no_effect("debug_mode"),
@@ -121,10 +168,16 @@ PARAMETERS: dict[str, dict[str, tuple[str, ...]]] = {
     "ClassicControlRainbowNetwork": _DENSE,
     **dict.fromkeys(_FOURIER_NETWORKS, _FOURIER),
 }
-REFUSED_SWITCHES = {
-    "use_ppo_preprocessing": OUT_OF_SCOPE_MESSAGE,
+# Only PPO takes these switches. Each has the cure for any other agent.
+PPO_SWITCHES = {
+    "use_ppo_preprocessing": (
+        "Only PPO takes use_ppo_preprocessing. For another agent, bind its normalize_observations, "
+        "or create_atari_environment.terminal_on_life_loss and max_noops."
+    ),
     "anneal_learning_rate": "Anneal the rate with Adam.learning_rate = @LinearSchedule() instead.",
 }
+# These change the defaults of PPO, and so have an effect though they map to nothing.
+READ_FOR_PPO = {*PPO_SWITCHES, "anneal_steps", "clip_critic_loss", "use_legacy_gym"}
 # Three TensorFlow classes are named as ours. Any parameter of theirs outside this set is ours too.
 TENSORFLOW_AGENT_PARAMETERS = {
     *("stack_size", "network", "optimizer", "gamma", "update_horizon", "min_replay_history"),
@@ -145,10 +198,12 @@ CONSTANTS: dict[str, Any] = {
     **{f"{task}_OBSERVATION_SHAPE": (size, 1) for task, size in _TASK_SIZES.items()},
     **{f"{task}_OBSERVATION_DTYPE": "float64" for task in _TASK_SIZES},
     **{f"{task}_STACK_SIZE": 1 for task in _TASK_SIZES},
+    **{"STATE_DTYPE": "float32", "IMAGE_DTYPE": "uint8"},
     **{f"{task}_MIN_VALS": low for task, (low, _) in _BOUNDED_TASKS.items()},
     **{f"{task}_MAX_VALS": high for task, (_, high) in _BOUNDED_TASKS.items()},
 }
 DENSE_WIDTH, DENSE_DEPTH = 512, 2
+OTHER_WIDTHS = {"SACAgent": 256, "PPOAgent": 64}
 EPSILON_FUNCTIONS = {"identity_epsilon": "constant", "linearly_decaying_epsilon": "linear"}
 
 
@@ -176,7 +231,15 @@ def _fourier(task: str) -> Built:
 
 _XAVIER_CNN = _built("NatureCNN", padding="SAME", initializer="xavier_uniform")
 _FAN_IN_CNN = _built("NatureCNN", padding="SAME", initializer="fan_in_uniform")
+_SAC_MLP = _built("MLP", hidden_sizes=(256, 256), initializer="xavier_uniform")
 REFERENCES = {
+    "ActorCriticNetwork": _SAC_MLP,
+    "SACNetwork": _SAC_MLP,
+    "PPOActorCriticNetwork": _built(
+        "MLP", hidden_sizes=(64, 64), activation="tanh", initializer="orthogonal"
+    ),
+    "PPODiscreteActorCriticNetwork": _built("NatureCNN", padding="VALID", initializer="orthogonal"),
+    "SPRNetwork": _XAVIER_CNN,
     "AdamOptimizer": _built("Adam", learning_rate=1e-3, epsilon=1e-8),
     "RMSPropOptimizer": _built(
         "RMSProp", decay=0.9, epsilon=1e-10, centered=False, initial_scale=1
@@ -229,6 +292,10 @@ EXPERIMENT_DEFAULTS: Defaults = {
     "Runner.max_steps_per_episode": 27_000,
     "create_gym_environment.version": "v0",
     "create_gym_environment.max_episode_steps": -1,
+}
+CONTINUOUS_DEFAULTS: Defaults = {
+    "Runner.clip_rewards": False,
+    "Runner.max_steps_per_episode": 1_000,
 }
 NOISY_DEFAULTS: Defaults = {"DQNAgent.epsilon_fn": "constant", "DQNAgent.epsilon_train": 0.0}
 
@@ -306,6 +373,26 @@ KINDS = {
         {**_agent(_FAN_IN_CNN, _JAX_ADAM), **_TAU_SAMPLES},
     ),
     "full_rainbow": _FULL,
+    "sac": Kind(
+        "sac",
+        (),
+        {
+            **_SAC_MLP.defaults,
+            **_JAX_ADAM.defaults,
+            "SACAgent.min_replay_history": 20_000,
+            "SACAgent.target_entropy_per_dimension": -0.5,
+        },
+    ),
+    "ppo": Kind(
+        "ppo",
+        (),
+        {
+            **_JAX_ADAM.defaults,
+            "PPOAgent.value_coefficient": 0.25,
+            "Runner.evaluation_mode": "sample",
+        },
+        unreached=("ReplayBuffer.max_capacity", "ReplayBuffer.batch_size"),
+    ),
 }
 ATARI_100K_KIND = _FULL._replace(
     classes=("Atari100kRainbowAgent", *_FULL.classes),
@@ -314,4 +401,19 @@ ATARI_100K_KIND = _FULL._replace(
         "Runner.evaluation_episodes": 100,
         "create_atari_environment.max_noops": 30 * FRAMES_PER_STEP,
     },
+)
+SPR_KIND = Kind(
+    "spr",
+    ("Atari100kRainbowAgent", "JaxFullRainbowAgent", "JaxDQNAgent", *_SPR_REPLAYS),
+    {
+        **ATARI_100K_KIND.defaults,
+        "DQNAgent.noise_scale": 0.5,
+        "DQNAgent.tau": None,
+        "DQNAgent.min_replay_history": 20_000,
+        "DQNAgent.update_period": 4,
+        "DQNAgent.updates_per_period": 1,
+        "DQNAgent.epsilon_train": 0.01,
+        "DQNAgent.epsilon_decay_period": 250_000,
+    },
+    unreached=(*_FULL.unreached, "JaxFullRainbowAgent.epsilon_fn"),
 )

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from agents import Lookahead
 from agents.components.metrics import Mean
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
@@ -95,7 +96,11 @@ def test_both_exponents_of_priority_follow_their_schedules():
     """The stand-in agent's loss is the reward, and its metrics are the batch."""
 
     class Echo:
-        gamma = 0.5
+        def lookahead(self, state, step):
+            return Lookahead(0.5)
+
+        def with_gamma(self, gamma):
+            return self
 
         def update(self, state, batch, key, step):
             return state, batch.reward, {"reward": Mean(batch.reward), "weight": Mean(batch.weight)}
@@ -126,7 +131,7 @@ def test_both_exponents_of_priority_follow_their_schedules():
         learn(learn(learn(state, 100).buffer_state, 100).buffer_state, 100).metrics
     )
     assert (drawn["weight"].value == 1).all()
-    assert (drawn["reward"] == -9).sum() == pytest.approx((drawn["reward"] == 1).sum(), abs=2)
+    assert (drawn["reward"].value == -9).sum() == pytest.approx(400, abs=2)
 
 
 @pytest.mark.parametrize("num_envs", [1, 8])

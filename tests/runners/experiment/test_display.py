@@ -34,8 +34,8 @@ def clock(monkeypatch):
 def test_a_pipe_gets_plain_lines_and_one_a_minute_within_an_iteration(clock, capsys, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     with Display(1000, 10_000) as shown:
-        for clock.now, step in [(30, 1300), (100, 2000), (130, 2300)]:
-            shown.update(step, 7.5)
+        for clock.now, step in [(30, 1300), (34, 1340), (100, 2000), (130, 2300)]:
+            shown.update(step, {"return": 7.5})
         shown.evaluating()
         shown.iteration(METRICS)
     assert capsys.readouterr().out == f"step 2,000  10 steps/s  0:13:20 left  return 7.50\n{LINE}\n"
@@ -49,7 +49,7 @@ def test_a_terminal_gets_a_bar_and_notices_stay_on_stderr(clock, monkeypatch):
     long_line = "[bold]runs/" + "a b" * 40
     with Display(1000, 10_000) as shown:
         clock.now = 100
-        shown.update(2000, 7.5)
+        shown.update(2000, {"return": 7.5})
         shown.evaluating()
         shown.iteration(METRICS)
         shown.say(long_line)
@@ -66,4 +66,6 @@ def test_an_endless_run_has_a_time_left(clock, capsys):
     shown = Display(0, 10**30)
     clock.now = 100
     shown.update(1, None)
+    clock.now = 200
+    shown.update(2, None)
     assert "9999 days" in capsys.readouterr().out

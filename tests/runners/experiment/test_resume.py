@@ -107,7 +107,7 @@ def test_evaluation_does_not_change_training(tmp_path, undisturbed):
 
     assert disturbances.training_state(runner) == disturbances.training_state(undisturbed)
     assert support.read_log(tmp_path) == [
-        {**line, "eval_return": None, "eval_episodes": 0}
+        {**line, "eval_return": None, "eval_length": None, "eval_episodes": 0}
         for line in support.read_log(undisturbed.base_dir)
     ]
     assert not (tmp_path / "best_policy.safetensors").exists()

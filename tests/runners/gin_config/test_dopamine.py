@@ -429,23 +429,10 @@ def test_a_retired_environment_gives_way_to_its_successor(name, old_file, capsys
     assert "retired LunarLander-v2, so this run uses LunarLander-v3" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "import dopamine.labs.atari_100k.spr_agent",
-        "import dopamine.jax.agents.ppo.ppo_agent",
-        "import dopamine.jax.agents.sac.sac_agent",
-        "import dopamine.labs.redo.networks",
-        "dopamine.labs.atari_100k.spr_agent.SPRAgent.jumps = 5",
-        "JaxFullRainbowAgent.network = @dopamine.labs.atari_100k.spr_networks.SPRNetwork",
-        "PPOAgent.lambda_ = 0.95",
-        "create_agent.agent_name = 'ppo'",
-        "atari_lib.create_atari_environment.use_ppo_preprocessing = True",
-    ],
-)
-def test_files_out_of_scope_say_so(line, old_file):
-    status, _, message = run_train(f"--gin_files={old_file(None, line)}")
-    assert status == 2 and "SPR, PPO and SAC files are out of scope" in message
+def test_the_other_labs_are_out_of_scope(old_file):
+    path = old_file(None, "import dopamine.labs.redo.networks")
+    status, _, message = run_train(f"--gin_files={path}")
+    assert status == 2 and "labs other than Atari 100k are out of scope" in message
 
 
 @pytest.mark.parametrize(
@@ -454,6 +441,8 @@ def test_files_out_of_scope_say_so(line, old_file):
         ("JaxDQNAgent.gama = 0.5", "Did you mean JaxDQNAgent.gamma = 0.5?"),
         ("JaxDQNAgent.optimizer = 'sgd'", "adam, rmsprop"),
         ("create_optimizer.anneal_learning_rate = True", "@LinearSchedule()"),
+        ("create_atari_environment.use_ppo_preprocessing = True", "Only PPO takes"),
+        ("SACAgent.target_update_type = 'hard'", "Bind this to 'soft'"),
         ("ClassicControlDQNNetwork.num_layers = 0.5", "num_layers must be a whole number"),
         ("mine.JaxDQNAgent.gamma = 0.5", "Nothing configurable is called 'mine.JaxDQNAgent'"),
     ],

@@ -198,7 +198,8 @@ def test_the_real_command_prints_one_line_and_exits_2():
     result = support.run_python(
         "-m", "runners.train", *support.binding_flags("DQNAgent.gama=0.9"), cwd="."
     )
-    assert (result.returncode, result.stdout, os.listdir()) == (2, "", [])
+    assert (result.returncode, os.listdir()) == (2, [])
+    assert result.stdout == "Starting: loading JAX and building the run.\n"
     assert result.stderr == (
         "Error: In the bindings: DQNAgent has no parameter 'gama'. "
         "Did you mean DQNAgent.gamma = 0.9?\n"

@@ -105,8 +105,14 @@ def test_the_finite_numbers_in_info_are_logged(folder):
 def test_info_is_averaged_over_the_episodes_that_have_it_and_stays_finite():
     infos = [{"won": 1.0, "far": 1e308}, {"won": 0.0, "far": 1e308}, {}]
     means = add_episodes({}, [Episode(0, 0, 2.0, 1, info) for info in infos])
-    assert summarise(means, "x") == {"x_return": 2, "x_episodes": 3, "x_won": 0.5, "x_far": 1e308}
-    assert summarise({}, "x") == {"x_return": None, "x_episodes": 0}
+    assert summarise(means, "x") == {
+        "x_return": 2,
+        "x_length": 1,
+        "x_episodes": 3,
+        "x_won": 0.5,
+        "x_far": 1e308,
+    }
+    assert summarise({}, "x") == {"x_return": None, "x_length": None, "x_episodes": 0}
 
 
 def test_tensorboard_matches_the_metrics_after_a_resume(tmp_path, runner):

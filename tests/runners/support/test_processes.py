@@ -56,7 +56,7 @@ def test_a_run_holds_its_folder_until_sigterm_reaches_it_and_its_workers(tmp_pat
         start_new_session=True,
     ) as first:
         try:
-            assert first.stdout.readline().startswith("iteration 0  step 48  train ")
+            assert any(line.startswith("iteration 0  step 48  train ") for line in first.stdout)
             with pytest.raises(InputError, match="Another process is already training"):
                 second.run_experiment()
             os.killpg(first.pid, signal.SIGTERM)

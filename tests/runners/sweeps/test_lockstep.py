@@ -200,3 +200,23 @@ def test_a_notice_names_its_points_unless_it_holds_for_all(tmp_path, capsys):
     assert capsys.readouterr().err == "Notice: nothing in this run uses RainbowAgent.vmax.\n"
     planned(tmp_path, ["create_agent.agent_name=['dqn', 'rainbow']"], ["RainbowAgent.vmax = 5"])
     assert "vmax. (With create_agent.agent_name = 'dqn'.)\n" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["crossq", "bbf"])
+def test_statistics_and_resets_are_vmapped(name, tmp_path):
+    owner, task = ("SACAgent", "Pendulum-v1") if name == "crossq" else ("BBFAgent", "CartPole-v1")
+    own = [
+        f"create_agent.agent_name = {name!r}",
+        f"create_gym_environment.environment_name = {task!r}",
+    ]
+    own += [f"{owner}.min_replay_history = 16", f"{owner}.resets = @ShrinkAndPerturb()"]
+    own += ["ShrinkAndPerturb.period = 20", "BBFAgent.projection_size = 4"]
+    own += ["Runner.num_iterations = 1", "create_runner.schedule = 'continuous_train'"]
+    failures, (first, *_, last) = train(tmp_path / "sweep", [f"{owner}.gamma=[0.5, 0.9]"], own)
+    support.train(tmp_path / "alone", files=[last / "config.gin"])
+    kept = [
+        np.hstack([leaf.ravel() for leaf in jax.tree.leaves(load_policy(run).params["statistics"])])
+        for run in (first, last, tmp_path / "alone")
+    ]
+    assert not failures
+    assert [np.allclose(own, kept[-1], atol=1e-3) for own in kept[:2]] == [False, True]
