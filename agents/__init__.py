@@ -6,12 +6,19 @@ from agents.actor_critic.ppo import PPOAgent
 from agents.actor_critic.sac import SACAgent
 from agents.actor_critic.td3 import DDPGAgent, TD3Agent
 from agents.actor_critic.tqc import TQCAgent
-from agents.agent import Agent, AgentState, Lookahead, Mode, register_agent
+from agents.agent import Agent, AgentState, LearnerOutput, Lookahead, Mode, register_agent
 from agents.components.metrics import Histogram, Max, Min
 from agents.components.noise import GaussianNoise, OrnsteinUhlenbeckNoise
 from agents.components.optimizers import Adam, AdamW, Optimizer, RAdam, RMSProp
-from agents.components.schedules import ExponentialSchedule, LinearSchedule, Schedule, StepSchedule
+from agents.components.schedules import (
+    CosineSchedule,
+    ExponentialSchedule,
+    LinearSchedule,
+    Schedule,
+    StepSchedule,
+)
 from agents.errors import InputError
+from agents.hindsight import Hindsight
 from agents.imitation.cloning import Cloning
 from agents.imitation.curiosity import Curiosity
 from agents.imitation.demonstrations import Demonstrations
@@ -51,6 +58,9 @@ from agents.networks.dense import Dense
 from agents.networks.modes import differentiate
 from agents.networks.torsos import run_network
 from agents.off_policy import OffPolicyAgent, Replay, ReplayBuffer
+from agents.offline.bc import BCAgent
+from agents.offline.iql import IQLAgent
+from agents.offline.td3_bc import ReBRACAgent, TD3BCAgent
 from agents.on_policy import OnPolicyAgent, Rollout
 from agents.policy.loading import load_policy
 from agents.policy.model import Model, load_model
@@ -86,9 +96,11 @@ __all__ = [
     "Agent",
     "AgentState",
     "BBFAgent",
+    "BCAgent",
     "BatchRenormMLP",
     "Cloning",
     "Conv",
+    "CosineSchedule",
     "CrossQAgent",
     "Curiosity",
     "DDPGAgent",
@@ -105,13 +117,16 @@ __all__ = [
     "FourierBasis",
     "GaussianNoise",
     "HLGaussAgent",
+    "Hindsight",
     "Histogram",
+    "IQLAgent",
     "ImpalaCNN",
     "ImplicitQuantileAgent",
     "IndependentDDPG",
     "IndependentSAC",
     "InputError",
     "JointLearner",
+    "LearnerOutput",
     "LinearSchedule",
     "Lookahead",
     "Max",
@@ -137,6 +152,7 @@ __all__ = [
     "RAdam",
     "RMSProp",
     "RainbowAgent",
+    "ReBRACAgent",
     "ReDo",
     "Replay",
     "ReplayBuffer",
@@ -152,6 +168,7 @@ __all__ = [
     "Stateful",
     "StepSchedule",
     "TD3Agent",
+    "TD3BCAgent",
     "TQCAgent",
     "TeamPolicy",
     "Traced",

@@ -16,6 +16,7 @@ from agents.components.metrics import collect
 from agents.components.schedules import Schedule, check_range, final_value, value_at
 from agents.components.statistics import OBSERVATIONS
 from agents.errors import InputError
+from agents.hindsight import Hindsight
 from agents.networks.normalizers import VectorNormalizer
 from agents.resets.base import UPDATES_SINCE_RESET, Resets
 from agents.settings import (
@@ -56,6 +57,7 @@ class ReplayBuffer(Settings):
         importance_exponent: Its weight is its probability to minus this power.
         max_priority_weight: A sequence's loss is this share of its steps' largest, plus the rest
             of their mean.
+        hindsight: Relabels the goals of drawn steps.
         sequence_period: With priorities, a sequence starts only every so many steps, or every
             `sequence_length` if that is fewer.
     """
@@ -65,6 +67,7 @@ class ReplayBuffer(Settings):
     priority_exponent: NonNegative | Schedule = 0.5
     importance_exponent: NonNegative | Schedule = 0.5
     max_priority_weight: Fraction = 0.0
+    hindsight: Hindsight | None = None
     sequence_period: Fixed[Annotated[Count, Limit(10_000)]] = 1
 
 
@@ -105,6 +108,7 @@ class Replay(Memory):
         return self.burn_in + (self.sequence_length or 1) + max(self.horizon, self.future_steps) - 1
 
     def buffer(self, num_envs: int, stack_size: int) -> Ring:
+        self._check_hindsight(stack_size)
         period = min(self.settings.sequence_period, self.sequence_length or 1)
         stride = period if self.prioritized else 1
         # In the worst case every step ends an episode, and so takes two observations.
@@ -164,6 +168,9 @@ class Replay(Memory):
         gamma, horizon = agent.lookahead(state, step)
         agent = agent.with_gamma(gamma)
         batch = self._read(ring, ring_state, selection, Lookahead(gamma, horizon), rewards)
+        if hindsight := self.settings.hindsight:
+            update_key, goal_key = jax.random.split(update_key)
+            batch = hindsight.relabel(ring, ring_state, selection, batch, gamma, goal_key)
         if self.augments:
             update_key, augment_key = jax.random.split(update_key)
             batch = augment_batch(agent.observation_space, batch, augment_key)
@@ -187,7 +194,26 @@ class Replay(Memory):
         if not (state.size >= ring.span).any():
             raise InputError("The replay holds no whole transition yet. Train for longer first.")
         selection = sampling.uniform(ring, state, key, size)
-        return single._read(ring, state, selection, Lookahead(final_value(agent.gamma)), None)
+        gamma = final_value(agent.gamma)
+        batch = single._read(ring, state, selection, Lookahead(gamma), None)
+        if (hindsight := self.settings.hindsight) is None:
+            return batch
+        return hindsight.relabel(ring, state, selection, batch, gamma, jax.random.fold_in(key, 1))
+
+    def _check_hindsight(self, stack_size: int) -> None:
+        """Each of these would go on describing the old goal."""
+        cures = {
+            "update_horizon = 1": self.horizon > 1,
+            "replay_scheme = 'uniform'": self.prioritized,
+            "recurrent = None": self.sequence_length is not None,
+            "stack_size = 1": stack_size > 1,
+        }
+        if self.settings.hindsight and any(cures.values()):
+            raise InputError(
+                "ReplayBuffer.hindsight relabels single steps, whose later rewards, priorities and "
+                "past would still be those of the old goal. Bind the agent's "
+                f"{' and '.join(cure for cure, is_needed in cures.items() if is_needed)}."
+            )
 
     def _read(
         self,
@@ -251,6 +277,8 @@ class OffPolicyAgent(Agent):
         super().__post_init__()
         name, horizon = f"{type(self).__name__}.update_horizon", self.update_horizon
         check_range(name, horizon, 1, _LONGEST_HORIZON)
+        if self.replay.hindsight:
+            self.replay.hindsight.check_space(self.observation_space)
         if isinstance(horizon, Schedule) and horizon.extremes is None:
             raise InputError(
                 f"{name} needs to know the largest value of its schedule. Give "

@@ -1,6 +1,7 @@
 """Trains Atari presets on Pong for a moment, stops, resumes, and compares with an undisturbed run.
 
-Networks and batches are the presets' own. Warm-up, replay and the number of emulators are cut.
+Networks and batches are the presets' own. Warm-up, replay and the number of emulators are cut, and
+an iteration has one update.
 
     python -m benchmarks.atari_resume --presets=atari/dqn,atari_100k/der
 """
@@ -21,7 +22,8 @@ from runners.support import command
 _PRESETS = [
     *(f"atari/{name}" for name in ("dqn", "rainbow", "quantile", "implicit_quantile")),
     "atari/beyond_the_rainbow",
-    *(f"atari_100k/{name}" for name in ("der", "otrainbow", "drq", "drq_eps")),
+    *(f"atari_100k/{name}" for name in ("der", "otrainbow", "drq", "drq_eps", "spr", "bbf")),
+    *("atari/hl_gauss", "atari/r2d2"),
 ]
 _SHORT = [
     "create_runner.schedule = 'continuous_train'",
@@ -29,7 +31,6 @@ _SHORT = [
     "Runner.num_envs = 1",
     "ReplayBuffer.replay_capacity = 1_000",
 ]
-_UPDATES = 2
 
 
 def train(preset: str, folder: Path, stops: list[int]) -> list[dict[str, Any]]:
@@ -37,8 +38,10 @@ def train(preset: str, folder: Path, stops: list[int]) -> list[dict[str, Any]]:
     files = [f"configs/{preset}.gin"]
     run_experiment.load_gin_configs(files, _SHORT)
     agent: Any = run_experiment.create_agent(run_experiment.create_atari_environment())
-    steps = max(agent.update_period * _UPDATES, agent.update_horizon)
-    short = [*_SHORT, f"Runner.training_steps = {steps}", "DQNAgent.min_replay_history = 0"]
+    # Learning starts in the second iteration. Some presets' updates take many seconds each.
+    steps = max(agent.memory.span - 1, 4)
+    short = [*_SHORT, f"Runner.training_steps = {steps}", f"DQNAgent.min_replay_history = {steps}"]
+    short += [f"DQNAgent.update_period = {steps}", "DQNAgent.updates_per_period = 1"]
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         for stop in stops:
             run_experiment.load_gin_configs(files, [*short, f"Runner.num_iterations = {stop}"])

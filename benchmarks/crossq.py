@@ -9,7 +9,6 @@ of five episodes at its end.
 import json
 import statistics
 import subprocess
-import time
 from pathlib import Path
 
 from absl import flags
@@ -42,13 +41,13 @@ def curves(agent: str) -> list[list[float]]:
 
 
 def main() -> None:
-    print("| Agent | Median | Each seed | At 20,000 steps | Seconds a run |\n|---|--:|---|---|--:|")
+    print("| Agent | Median | Each seed | At 20,000 steps |\n|---|--:|---|---|")
     for agent in flags.FLAGS.agents:
-        began, runs = time.monotonic(), curves(agent)
+        runs = curves(agent)
         last, before = (", ".join(f"{run[index]:.0f}" for run in runs) for index in (-1, -2))
-        median, seconds = statistics.median(run[-1] for run in runs), time.monotonic() - began
+        median = statistics.median(run[-1] for run in runs)
         print(
-            f"| {agent} | {median:.0f} | {last} | {before} | {seconds / len(runs):.0f} |",
+            f"| {agent} | {median:.0f} | {last} | {before} |",
             flush=True,
         )
 

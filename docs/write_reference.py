@@ -22,15 +22,21 @@ beside it has [that of its type](configuration.md#limits).
 """
 # A configurable goes under the first heading that has a prefix of its module.
 _HEADINGS = {
-    "Running": ("runners.experiment.runner", "runners.experiment.building.agent"),
+    "Running": (
+        "runners.experiment.runner",
+        "runners.experiment.offline_runner",
+        "runners.experiment.schedules",
+        "runners.experiment.building.agent",
+    ),
     "Hooks": ("runners.experiment.hooks",),
     "Environments": ("runners.environments",),
     "Value agents": ("agents.value",),
     "Actor-critics": ("agents.actor_critic",),
+    "Offline agents": ("agents.offline",),
     "Networks": ("agents.networks",),
     "Several players": ("agents.multi_agent", "runners.experiment.building.team"),
     "Imitation": ("agents.imitation",),
-    "Replay, optimizers, schedules and noise": ("agents",),
+    "Replay, resets, optimizers, schedules and noise": ("agents",),
 }
 
 

@@ -1,5 +1,6 @@
 """What goes into the ring and what comes out of it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -72,6 +73,13 @@ class Transitions(NamedTuple):
     extras: Tree = ()
     history: History | None = None
     future: Future | None = None
+
+
+class GoalFunctions(NamedTuple):
+    """Each maps a batch of achieved goals and one of desired goals to a [batch] array."""
+
+    reward: Callable[[Tree, Tree], jax.Array]
+    terminated: Callable[[Tree, Tree], jax.Array] | None = None
 
 
 def cast_like(old: Tree, new: Tree) -> Tree:

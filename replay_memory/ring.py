@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from replay_memory import moments
 from replay_memory.host_rows import HostStore
-from replay_memory.records import Step, Tree
+from replay_memory.records import GoalFunctions, Step, Tree
 from replay_memory.sum_tree import SumTree
 from replay_memory.track import Track
 
@@ -56,6 +56,7 @@ class Ring:
         prioritized: Whether to keep a priority for each step.
         stride: With priorities, only every so many steps of a column can start a sample.
         measured: The positions, among an observation's leaves, of those to keep moments of.
+        goals: What the steps would have earned for other goals, if they are to be relabelled.
         host_store: Holds the observations, if they are not to lie on the device.
     """
 
@@ -66,6 +67,7 @@ class Ring:
     prioritized: bool = False
     stride: int = 1
     measured: tuple[int, ...] = ()
+    goals: GoalFunctions | None = None
     host_store: HostStore | None = None
 
     can_use_host_memory: ClassVar[bool] = True

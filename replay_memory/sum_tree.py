@@ -27,6 +27,14 @@ class SumTree(NamedTuple):
             levels.append(jnp.zeros((size, WIDTH), jnp.float32))
         return cls(tuple(levels), jnp.ones((), jnp.float32))
 
+    @classmethod
+    def of(cls, leaves: jax.Array) -> "SumTree":
+        levels, sums = list[jax.Array](), leaves.astype(jnp.float32)
+        while len(sums) > 1 or not levels:
+            levels.append(jnp.pad(sums, (0, -len(sums) % WIDTH)).reshape(-1, WIDTH))
+            sums = levels[-1].sum(-1)
+        return cls(tuple(levels), levels[0].max())
+
     @property
     def total(self) -> jax.Array:
         return self.levels[-1].sum()

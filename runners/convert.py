@@ -19,8 +19,7 @@ from agents.errors import InputError, notice
 from agents.imitation.demonstrations import Alignment
 from agents.policy.policy import policy_path
 from agents.settings import Positive, normalise
-from runners.experiment.building import imitation
-from runners.formats import competition, minari_files
+from runners.formats import competition, fitting, minari_files
 from runners.formats.recordings import Recording
 from runners.formats.unity import demo_file, frames
 from runners.support import command
@@ -83,7 +82,7 @@ def _convert_recordings(source: Path, output: Path, alignment: Alignment) -> dic
     _, observation_space, action_space, episodes = _merge([demo.recording for demo in demos])
     if not episodes:
         raise InputError(f"No two records in {source} form a step. Record for longer.")
-    if outside := sum(imitation.count_outside(action_space, e.actions) for e in episodes):
+    if outside := sum(fitting.count_outside(action_space, e.actions) for e in episodes):
         notice(f"action values outside {action_space}, kept as recorded: {outside:,}.")
     minari_files.write(output, _dataset_id(output), observation_space, action_space, episodes)
     return {

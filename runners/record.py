@@ -1,4 +1,4 @@
-"""Records a trained policy's episodes as a Minari dataset, for Demonstrations.source.
+"""Records a trained policy's episodes as a Minari dataset, to imitate or to learn from offline.
 
 python -m runners.record --policy=runs/first --episodes=10 --dataset_id=cartpole/expert-v0
 """
@@ -17,7 +17,8 @@ import runners.run_experiment  # noqa: F401 (It registers what a policy's bindin
 from agents import spaces
 from agents.agent import Agent
 from agents.errors import InputError
-from agents.settings import Count, Seed, normalise
+from agents.imitation.exploring import Exploring
+from agents.settings import Count, Fraction, NonNegative, Seed, normalise
 from runners.experiment import policy_environment
 from runners.experiment.evaluation import Evaluation
 from runners.formats import minari_files
@@ -38,9 +39,15 @@ def record(
     seed: int = 0,
     gin_bindings: Sequence[str] = (),
     imports: Sequence[str] = (),
+    noise: float = 0.0,
+    epsilon: float = 0.0,
 ) -> tuple[Path, list[float]]:
     """Returns the dataset's folder and the episodes' returns."""
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
+    noise, epsilon = (
+        normalise("--noise", NonNegative, noise),
+        normalise("--epsilon", Fraction, epsilon),
+    )
     if not minari_files.is_id(dataset_id):
         raise InputError(
             f"--dataset_id={dataset_id} is not a Minari id. Write a name with a version, and "
@@ -56,7 +63,8 @@ def record(
                 "A dataset holds one agent's episodes, with one reward a step, but this policy is "
                 "a team's."
             )
-        evaluation = Evaluation(agent, builder, episodes=1, max_steps=max_steps, watched=True)
+        player = Exploring.around(agent, noise, epsilon)
+        evaluation = Evaluation(player, builder, episodes=1, max_steps=max_steps, watched=True)
 
         def play() -> Iterator[Trajectory]:
             for index in range(episodes):
@@ -87,7 +95,14 @@ def _main() -> None:
         raise InputError("Give --dataset_id, such as cartpole/expert-v0. See --help.")
     policy, imports = command.policy_flags()
     folder, returns = record(
-        policy, given.dataset_id, given.episodes, given.seed, given.gin_bindings, imports
+        policy,
+        given.dataset_id,
+        given.episodes,
+        given.seed,
+        given.gin_bindings,
+        imports,
+        given.noise,
+        given.epsilon,
     )
     mean = statistics.fmean(returns)
     print(f"Wrote {len(returns)} episodes, of mean return {mean:.2f}, to {folder}")
@@ -98,4 +113,6 @@ if __name__ == "__main__":
     flags.DEFINE_string("dataset_id", None, "Such as cartpole/expert-v0, in MINARI_DATASETS_PATH.")
     flags.DEFINE_integer("episodes", 10, "How many to record. Default: 10.")
     flags.DEFINE_integer("seed", 0, "Decides the episodes. Default: 0.")
+    flags.DEFINE_float("noise", 0.0, "The deviation of noise on Box actions, which span 2 units.")
+    flags.DEFINE_float("epsilon", 0.0, "The chance of a random action at each step.")
     command.run(_main, __doc__)

@@ -6,11 +6,14 @@ from runners.environments.gym import create_gym_environment
 from runners.environments.petting_zoo import create_pettingzoo_environment
 from runners.environments.tasks.games import Game, create_game
 from runners.experiment.building.agent import create_agent
-from runners.experiment.runner import Runner, TrainRunner, create_runner
+from runners.experiment.offline_runner import OfflineRunner
+from runners.experiment.runner import Runner, TrainRunner
+from runners.experiment.schedules import create_runner
 from runners.gin_config.parsing import load_gin_configs
 
 __all__ = [
     "Game",
+    "OfflineRunner",
     "Runner",
     "TrainRunner",
     "create_agent",

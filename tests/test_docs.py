@@ -16,12 +16,13 @@ from tests import support
 from tests.support import blocks
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
+OWN_MODULES = "my_agent", "my_loss", "my_network", "my_critic"
 VECTOR = spaces.Box(-1.0, 1.0, (2,))
 
 
-def accepts(cls, action_space, observation_space=VECTOR):
+def accepts(cls, action_space, observation_space=VECTOR, **settings):
     try:
-        cls(observation_space=observation_space, action_space=action_space)
+        cls(observation_space=observation_space, action_space=action_space, **settings)
     except InputError:
         return False
     return True
@@ -42,7 +43,7 @@ def test_the_table_of_agents_is_true():
             accepts(cls, hybrid),
             accepts(cls, spaces.Discrete(3), masked),
             "replay" in annotations(cls),
-            "recurrent" in annotations(cls),
+            any(accepts(cls, own, recurrent="gru") for own in (spaces.Discrete(3), VECTOR)),
         ]
         for name, cls in AGENTS.items()
         if cls.__module__.startswith("agents.")
@@ -61,28 +62,37 @@ def test_links_and_presets_exist(page):
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """A user's folder that holds the files of the page on adding an agent."""
-    agent, network, _ = blocks("docs/extending.md", "python")
-    (tmp_path / "my_agent.py").write_text(agent)
-    (tmp_path / "my_network.py").write_text(network)
+    for name, code in zip(OWN_MODULES, blocks("docs/extending.md", "python"), strict=False):
+        (tmp_path / f"{name}.py").write_text(code)
     (tmp_path / "my_agent.gin").write_text(blocks("docs/extending.md", "gin")[0])
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path
-    AGENTS.pop("my_munchausen", None)
-    sys.modules.pop("my_agent", None)
+    for name, module in (("my_munchausen", "my_agent"), ("reward_predicting", "my_loss")):
+        AGENTS.pop(name, None)
+        sys.modules.pop(module, None)
 
 
-@pytest.mark.parametrize("index", [0, 1])
-def test_an_agent_and_a_network_from_outside_the_library_train(index, workspace):
-    words = shlex.split(blocks("docs/extending.md", "sh")[index].replace("\\\n", ""))
-    short = [*support.SHORT_RUN, "DQNAgent.min_replay_history = 32"]
+@pytest.mark.parametrize("module", OWN_MODULES)
+def test_agents_and_networks_from_outside_the_library_train(module, workspace):
+    command = blocks("docs/extending.md", "sh")[OWN_MODULES.index(module)]
+    owner = "SACAgent" if module == "my_critic" else "DQNAgent"
+    short = [*support.SHORT_RUN, f"{owner}.min_replay_history = 32", f"{owner}.update_period = 4"]
+    words = shlex.split(command.replace("\\\n", ""))
     result = support.run_python(*words[1:], *support.binding_flags(*short), cwd=workspace)
     assert result.returncode == 0, result.stderr
     (folder,) = (workspace / "runs").iterdir()
-    assert support.read_log(folder)[-1]["updates"] == 16
-    __import__(["my_agent", "my_network"][index])
-    agent = load_policy(folder).agent
-    assert agent.alpha == 0.8 if index == 0 else type(agent.network).__name__ == "Residual"
+    last = support.read_log(folder)[-1]
+    __import__(module)
+    policy = load_policy(folder)
+    shows_itself = {
+        "my_agent": lambda: policy.agent.alpha == 0.8,
+        "my_loss": lambda: last["auxiliary_loss"] > 0 and policy.params["auxiliary"]["bias"].all(),
+        "my_network": lambda: type(policy.agent.network).__name__ == "Residual",
+        "my_critic": lambda: list(policy.params["statistics"]["batch_stats"]) == ["critic"],
+    }
+    assert last["updates"] == 16 and shows_itself[module]()
+    assert (workspace / f"{module}.py").read_text().count("\n") < 30
 
 
 def test_the_worked_example_has_the_built_in_agents_target(workspace):
@@ -102,7 +112,7 @@ def test_the_worked_example_has_the_built_in_agents_target(workspace):
 
 
 def test_the_value_network_example(workspace, capsys):
-    (workspace / "example.py").write_text(blocks("docs/extending.md", "python")[2])
+    (workspace / "example.py").write_text(blocks("docs/extending.md", "python")[-1])
     runpy.run_path("example.py")
     assert capsys.readouterr().out == "(2, 5)\n"
 
@@ -131,7 +141,7 @@ def test_the_multi_agent_examples_build(workspace):
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    pages = "README.md", "docs/hooks.md", "docs/python.md"
+    pages = "README.md", "docs/hindsight.md", "docs/hooks.md", "docs/python.md"
     try:
         for block in (block for page in pages for block in blocks(page, "python")):
             exec(re.sub(r"steps=\d+_000", "steps=256", block), names)

@@ -2,10 +2,12 @@ import dataclasses
 import importlib.util
 import operator
 
+import gymnasium
 import jax
 import pytest
 
 from agents import Adam, RMSProp
+from benchmarks.imitation import record_script
 from runners import run_experiment
 from tests import support
 
@@ -91,10 +93,17 @@ def test_atari_presets_and_defaults_hold_the_published_values(name, tmp_path):
 def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, request):
     if "imitation" in preset:
         request.getfixturevalue("cartpole_expert")
+    if "reach" in preset and not importlib.util.find_spec("panda_gym"):
+        pytest.skip("It needs panda-gym, which is no extra.")
     if "lunarlander" in preset and not importlib.util.find_spec("Box2D"):
         pytest.skip("Box2D has no wheel for this platform.")
     # Opening an emulator takes a fraction of a second, and some presets have 128.
-    few = ["Runner.num_envs = 1"] * ("atari" in preset)
+    few = ["Runner.num_envs = 1", "ReplayBuffer.replay_capacity = 1_000"][: 1 + ("r2d2" in preset)]
+    few *= "atari" in preset
+    if "offline" in preset:
+        env = gymnasium.make("CartPole-v1" if "cql" in preset else "Pendulum-v1")
+        record_script(str(tmp_path / "data-v0"), env, lambda _: env.action_space.sample(), 2)
+        few.append(f"OfflineRunner.dataset = {str(tmp_path / 'data-v0')!r}")
     runner = support.build(tmp_path / "run", *few, files=[preset])
     assert any("loss" in name for name in runner.driver.loop.metric_names)
     assert capsys.readouterr().err == ""

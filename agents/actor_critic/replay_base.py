@@ -1,6 +1,5 @@
 """The base of the actor-critics that learn from a replay."""
 
-import abc
 import dataclasses
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -74,6 +73,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
     reward_scale: Traced[Positive] = 1.0
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
+    default_initializer: ClassVar[str] = "fan_in_uniform"
     takes_discrete_actions: ClassVar[bool] = False
     roles_with_targets: ClassVar[tuple[Role, ...]] = ("critic",)
 
@@ -82,7 +82,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
 
         def default(cls: type[Any]) -> Any:
             own = {"hidden_sizes": self.hidden_sizes} if cls is MLP else {}
-            return with_defaults(cls, initializer="fan_in_uniform", **own)()
+            return with_defaults(cls, initializer=self.default_initializer, **own)()
 
         network = choose_network(self.network, self.observation_space, default)
         self._resolve("network", network)
@@ -119,9 +119,9 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         layers = self.layers_of("critic", self.layers)
         return Critics(layers=layers, action_space=self.action_space, count=self.num_critics)
 
-    @abc.abstractmethod
     def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
         """Returns [batch, sample] values of the next observations."""
+        raise NotImplementedError
 
     def critic_values(
         self, params: Tree, state: AgentState, batch: Transitions, key: jax.Array
@@ -136,15 +136,27 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         continuous, discrete = self.layout.split(action)
         return continuous, self.layout.one_hot(discrete)
 
-    @abc.abstractmethod
     def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
         """Returns the loss of one example, from its [critic, output] values."""
+        return critics_squared_error(q, target)
 
-    @abc.abstractmethod
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
         """Returns each example's loss. `features` are the critics'."""
+        raise NotImplementedError
+
+    def actor_loss_on(
+        self,
+        params: Tree,
+        state: AgentState,
+        batch: Transitions,
+        policy: ActionDistribution,
+        key: jax.Array,
+    ) -> tuple[jax.Array, Metrics]:
+        """Is `actor_loss`. An agent whose loss reads the batch's actions overrides this instead."""
+        features, _ = self.features(params, "critic", batch)
+        return self.actor_loss(params, policy, features, key)
 
     def temperature_loss(
         self, params: Tree, policy: ActionDistribution, key: jax.Array
@@ -157,13 +169,13 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         weights = jnp.zeros((1, self.layout.num_logits))
         return self.init_networks(key, continuous, weights)
 
-    def weights_of(self, role: Role, params: Tree) -> Tree:
+    def weights_of(self, role: str, params: Tree) -> Tree:
         """Returns what a role's optimizer trains. The actor's has any temperature too."""
         of_critic = "critic", self.encoder_of("critic"), "auxiliary"
         weights = statistics.weights_of(params)
         return {n: part for n, part in weights.items() if (n in of_critic) == (role == "critic")}
 
-    def optimizer_of(self, role: Role) -> Optimizer:
+    def optimizer_of(self, role: str) -> Optimizer:
         return self.actor_optimizer if role == "actor" and self.actor_optimizer else self.optimizer
 
     def init_state(self, params: Tree) -> AgentState:
@@ -219,7 +231,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         policy = self.distribution(params, for_actor, observation)
 
         def q(discrete: jax.Array) -> jax.Array:
-            inputs = for_critic, jnp.tanh(policy.mean), self.layout.one_hot(discrete)
+            inputs = for_critic, self.squash(policy.mean), self.layout.one_hot(discrete)
             return self.apply_critic(params, *inputs).mean(-1).min(-1)
 
         readouts = {"value": q(policy.mode().discrete)}
@@ -266,7 +278,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
             auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
             return loss + auxiliary, (losses, {"critic_loss": loss, "mean_q": q.mean(), **metrics})
 
-        moved, (losses, metrics), norm = self._gradient_step(state, "critic", objective, key, step)
+        moved, (losses, metrics), norm = self.gradient_step(state, "critic", objective, key, step)
         if not self.delay_targets:
             moved = moved.with_targets_moved(self.tau)
         moved, of_actor = self._update_actor_if_due(moved, batch, actor_key, step)
@@ -279,15 +291,14 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
             def objective(params: Tree) -> tuple[jax.Array, Metrics]:
                 for_actor, _ = self.features(params, "actor", batch)
-                for_critic, _ = self.features(params, "critic", batch)
                 policy = self.distribution(params, for_actor, batch.observation)
-                losses, metrics = self.actor_loss(params, policy, for_critic, key)
+                losses, metrics = self.actor_loss_on(params, state, batch, policy, key)
                 total = losses + self.temperature_loss(params, policy, key)
                 auxiliary, _ = self.weighted_auxiliary_loss(params, state, batch, key)
                 metrics = {"actor_loss": (batch.weight * losses).mean(), **metrics}
                 return (batch.weight * total).mean() + auxiliary, metrics
 
-            moved, metrics, _ = self._gradient_step(state, "actor", objective, key, step)
+            moved, metrics, _ = self.gradient_step(state, "actor", objective, key, step)
             # Means are over all updates, including those that skip the actor.
             metrics = {
                 name: value if is_metric(value) else value * self.policy_delay
@@ -303,8 +314,8 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         zeros = jax.tree.map(jnp.zeros_like, metrics)
         return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
 
-    def _gradient_step(
-        self, state: AgentState, role: Role, objective: Any, key: jax.Array, step: jax.Array
+    def gradient_step(
+        self, state: AgentState, role: str, objective: Any, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, Any, jax.Array]:
         """Takes one step of a role's weights. Returns the state, the extra outputs and the norm."""
         weights = self.weights_of(role, state.params)

@@ -6,7 +6,6 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from agents.actor_critic.base import Role
 from agents.actor_critic.replay_base import ReplayActorCritic, critics_squared_error
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
@@ -64,7 +63,7 @@ class SACAgent(ReplayActorCritic):
             log_std_range=self.log_std_range,
         )
 
-    def optimizer_of(self, role: Role) -> Optimizer:
+    def optimizer_of(self, role: str) -> Optimizer:
         optimizer = super().optimizer_of(role)
         if role == "critic" or not (self.actor_optimizer or self.temperature_optimizer):
             return optimizer

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.actor_critic.base import ROLES, Role
-from agents.actor_critic.replay_base import ReplayActorCritic, critics_squared_error
+from agents.actor_critic.replay_base import ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
 from agents.components.noise import GaussianNoise, Noise
@@ -49,22 +49,25 @@ class TD3Agent(ReplayActorCritic):
         limit = self.target_noise_clip
         return jnp.clip(continuous + jnp.clip(noise, -limit, limit), -1.0, 1.0)
 
-    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
-        target = state.target_params
-        _, for_actor = self.features(target, "actor", batch)
-        _, for_critic = self.features(target, "critic", batch)
-        policy = self.distribution(target, for_actor, batch.next_observation)
-        continuous = self.smooth(jnp.tanh(policy.mean), key)
-        return self.apply_critic(target, for_critic, continuous, self.probabilities(policy)).min(1)
+    def next_action(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        _, features = self.features(state.target_params, "actor", batch)
+        policy = self.distribution(state.target_params, features, batch.next_observation)
+        return self.smooth(jnp.tanh(policy.mean), key)
 
-    def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
-        return critics_squared_error(q, target)
+    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        _, features = self.features(state.target_params, "critic", batch)
+        return self.q_values(
+            state.target_params, features, self.next_action(state, batch, key)
+        ).min(1)
+
+    def q_values(self, params: Tree, features: jax.Array, action: jax.Array) -> jax.Array:
+        """Returns the [batch, critic, 1] values of flat continuous actions."""
+        return self.apply_critic(params, features, action, jnp.zeros((len(action), 0)))
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        q = self.apply_critic(params, features, jnp.tanh(policy.mean), self.probabilities(policy))
-        first_critic = q[:, 0, 0]
+        first_critic = self.q_values(params, features, jnp.tanh(policy.mean))[:, 0, 0]
         return -first_critic, {}
 
 

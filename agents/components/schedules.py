@@ -49,6 +49,15 @@ class ExponentialSchedule(_Ramp):
 
 
 @configurable
+class CosineSchedule(_Ramp):
+    """Holds `start` for `delay` steps, and moves to `end` along half a cosine over `steps` more."""
+
+    def __call__(self, step: jax.Array) -> jax.Array:
+        share = jnp.sin(jnp.pi / 2 * remaining(step, self.delay, self.steps)) ** 2
+        return self.end + (self.start - self.end) * share
+
+
+@configurable
 class StepSchedule(Schedule):
     """Starts at the first of `values`, and moves on to the next at each of `boundaries`."""
 

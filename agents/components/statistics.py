@@ -46,11 +46,19 @@ def without(params: Tree, name: str) -> Tree:
     return {**weights_of(params), **({STATISTICS: others} if others else {})}
 
 
+def add(params: Tree, name: str, network: Tree) -> Tree:
+    """Returns the parameters with one more network's, whose batch statistics join the others."""
+    params = {**params, name: weights_of(network)}
+    if (kept := get(network, BATCH_STATS)) is None:
+        return params
+    return put(params, BATCH_STATS, {**(get(params, BATCH_STATS) or {}), name: kept})
+
+
 def gather(networks: dict[str, Tree]) -> Tree:
-    """Joins several networks' parameters by name, with their batch statistics in one place."""
-    params = {name: weights_of(own) for name, own in networks.items()}
-    found = {name: kept for name, own in networks.items() if (kept := get(own, BATCH_STATS))}
-    return put(params, BATCH_STATS, found) if found else params
+    params: Tree = {}
+    for name, network in networks.items():
+        params = add(params, name, network)
+    return params
 
 
 def renamed(params: Tree, **names: str) -> Tree:

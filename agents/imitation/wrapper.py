@@ -19,7 +19,7 @@ from agents.imitation.cloning import Cloning
 from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.signal import Experience, Extrinsic, RewardSignal
 from agents.networks.observations import preprocess
-from agents.off_policy import Replay
+from agents.off_policy import OffPolicyAgent, Replay
 from agents.on_policy import OnPolicyAgent
 from agents.settings import Fixed
 from replay_memory import Ring, RingState, Step, sampling, views
@@ -199,6 +199,13 @@ class Wrapper(Agent):
             return f"Cloning alone gathers no statistics. Unbind {name}.normalize_observations."
         if self.reads_rewards and isinstance(self.agent, OnPolicyAgent):
             return f"{name}.previous_reward would be replayed as the signals' sum. Set it to False."
+        has_hindsight = isinstance(self.agent, OffPolicyAgent) and self.agent.replay.hindsight
+        if has_hindsight and any(
+            not isinstance(s, Extrinsic) or s.strength != 1 for s in self.reward_signals
+        ):
+            return (
+                "ReplayBuffer.hindsight recomputes only the task's reward. Unbind reward_signals."
+            )
         if self.prefills and not isinstance(self.agent.memory, Replay):
             return f"{name} has no replay for Demonstrations.prefill_replay. Use GAIL or Cloning."
         if (self.imitates or self.prefills) and not self.expert_steps:

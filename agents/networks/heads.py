@@ -76,7 +76,8 @@ def ignored_bounds(setting: str, mlp: nn.Module | None) -> list[str]:
 class PolicyHead(nn.Module, kw_only=True):
     """Gives an action distribution. Its std is a free vector, an output, or absent.
 
-    With `log_std_range`, a tanh maps the output into that range.
+    With `log_std_range`, a tanh maps an output into that range, and a free vector is clipped to it.
+    With `bounds_mean`, the mean passes through a tanh.
     """
 
     layers: ValueNetwork
@@ -84,6 +85,7 @@ class PolicyHead(nn.Module, kw_only=True):
     std: Literal["free", "output", "none"]
     initial_log_std: float = 0.0
     log_std_range: tuple[float, ...] = ()
+    bounds_mean: bool = False
 
     @nn.compact
     def __call__(self, features: jax.Array, legal: jax.Array | None) -> ActionDistribution:
@@ -94,11 +96,13 @@ class PolicyHead(nn.Module, kw_only=True):
         if self.std == "free" and layout.num_continuous:
             init = nn.initializers.constant(self.initial_log_std)
             log_std = self.param("log_std", init, (layout.num_continuous,))
+            log_std = jnp.clip(log_std, *self.log_std_range) if self.log_std_range else log_std
         elif self.std == "none":
             log_std = jnp.array(_LOG_STD_RANGE[0])
         elif self.log_std_range:
             low, high = self.log_std_range
             log_std = low + (high - low) * (1 + jnp.tanh(log_std)) / 2
+        mean = jnp.tanh(mean) if self.bounds_mean else mean
         return layout.distribution(mean, jnp.clip(log_std, *_LOG_STD_RANGE), logits, legal)
 
 

@@ -44,11 +44,13 @@ class Torso(nn.Module, Settings, kw_only=True):
     """An encoder followed by dense layers, which a head may make noisy or condition.
 
     Each dense layer is followed by `dropout`, `layer_norm` and the activation, in that order.
+    `norm_after_activation` swaps the last two.
     """
 
     activation: Activation = "relu"
     initializer: Initializer = "xavier_uniform"
     layer_norm: bool = False
+    norm_after_activation: bool = False
     dropout: Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")] = 0.0
 
     head_has_bias: ClassVar[bool] = True
@@ -90,6 +92,8 @@ class Torso(nn.Module, Settings, kw_only=True):
 
     def activate(self, x: jax.Array, axes: int | tuple[int, ...] = -1) -> jax.Array:
         activation: Layer = getattr(nn, self.activation)
+        if self.layer_norm and self.norm_after_activation:
+            return nn.LayerNorm(reduction_axes=axes)(activation(x))
         return activation(nn.LayerNorm(reduction_axes=axes)(x) if self.layer_norm else x)
 
 
@@ -236,7 +240,14 @@ class MultiInputWithTrunk(MultiInput, kw_only=True):
 
 def layer_fields(mlp: Any) -> dict[str, Any]:
     """Returns the fields that describe an MLP's dense layers."""
-    names = ("hidden_sizes", "activation", "initializer", "layer_norm", "dropout")
+    names = (
+        "hidden_sizes",
+        "activation",
+        "initializer",
+        "layer_norm",
+        "norm_after_activation",
+        "dropout",
+    )
     return {name: getattr(mlp, name) for name in names}
 
 

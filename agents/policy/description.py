@@ -6,8 +6,8 @@ Rebuilding never imports anything. A name is looked up among the classes that ar
 import dataclasses
 import math
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from agents.errors import InputError
+from agents.hindsight import Hindsight
 from agents.networks import Network
 from agents.settings import Settings, annotations
 
@@ -29,6 +30,19 @@ _NAMED: dict[str, Any] = {
     "inf": math.inf,
     "-inf": -math.inf,
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class _AbsentFunction:
+    """Stands for a function that only training calls. A file has its name, and never its code."""
+
+    name: str
+
+    def __call__(self, *arguments: Any) -> NoReturn:
+        raise InputError(
+            f"This agent was trained with the function {self.name}, which no file holds. Pass it "
+            "again, or make it @gin.configurable so that the run's config.gin can name it."
+        )
 
 
 def describe(value: Any, name: str = "A setting") -> Any:
@@ -63,6 +77,8 @@ def rebuild(data: Any) -> Any:
         return data
     if "constant" in data:
         return _NAMED[data["constant"]]
+    if "function" in data:
+        return _AbsentFunction(data["function"])
     fields = {name: rebuild(value) for name, value in data["fields"].items()}
     if "space" in data:
         return _rebuild_space(data["space"], fields)
@@ -77,6 +93,9 @@ def _describe_object(value: Any) -> dict[str, Any]:
     defaults = {field.name: field.default for field in dataclasses.fields(cls)}
     fields = {}
     for name in annotations(cls):
+        if isinstance(value, Hindsight) and callable(function := getattr(value, name)):
+            fields[name] = {"function": _name_of(function)}
+            continue
         try:
             fields[name] = describe(getattr(value, name), f"{cls.__name__}.{name}")
         except InputError:
@@ -84,6 +103,12 @@ def _describe_object(value: Any) -> dict[str, Any]:
                 raise
     origin = {} if _is_built_in(cls) else {"module": cls.__module__}
     return {"class": cls.__name__, **origin, "fields": fields}
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, _AbsentFunction):
+        return function.name
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _is_built_in(cls: type) -> bool:

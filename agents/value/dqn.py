@@ -15,7 +15,7 @@ from agents.network_agent import ReplayNetworkAgent
 from agents.networks import QNetwork
 from agents.networks.modes import differentiate
 from agents.networks.q_network import Remembered
-from agents.settings import Count, Fixed, Fraction, Traced
+from agents.settings import Count, Fixed, Fraction, NonNegative, Traced
 from agents.value.base import ValueAgent, take
 from replay_memory.records import Transitions, Tree
 
@@ -29,7 +29,8 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
 
     A variant overrides `predict` and `expectation`, `target`, or `loss`. The target network is
     copied every `target_update_period` steps or, if `tau` is set, averaged at every update. With
-    `act_with_target`, it is the one that acts and is evaluated.
+    `act_with_target`, it is the one that acts and is evaluated. `cql_weight` adds that much of
+    CQL's penalty (Kumar et al. 2020), log sum_b exp Q(s, b) - Q(s, a), for learning offline.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=RMSProp)
@@ -38,6 +39,7 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
     target_update_period: Count = 8_000
     tau: Traced[Fraction | None] = None
     act_with_target: Fixed[bool] = False
+    cql_weight: Traced[NonNegative | None] = None
 
     @property
     def warm_up(self) -> int:
@@ -84,6 +86,10 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         loss = optax.huber_loss if self.loss_type == "huber" else optax.squared_error
         return jnp.asarray(loss(prediction, target))
 
+    def cql_penalty(self, q: jax.Array, batch: Transitions) -> jax.Array:
+        penalties = jax.nn.logsumexp(self.mask(q, batch.observation), -1) - take(q, batch.action)
+        return jnp.asarray(batch.weight * penalties).mean()
+
     def priority(self, loss: jax.Array, prediction: Tree, target: Tree) -> jax.Array:
         """Returns how much one example deserves to be replayed."""
         return loss
@@ -101,12 +107,16 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         target = self.target(state, seen, target_key)
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
-            taken = take(self.predict_online(params, seen.observation, online_key), batch.action)
+            prediction = self.predict_online(params, seen.observation, online_key)
+            taken = take(prediction, batch.action)
             losses = jax.vmap(self.loss)(taken, target)
             loss = (batch.weight * losses).mean()
-            auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
+            added, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
             metrics = {"loss": loss, "mean_q": self.expectation(taken).mean(), **metrics}
-            return loss + auxiliary, (jax.vmap(self.priority)(losses, taken, target), metrics)
+            if self.cql_weight is not None:
+                metrics["cql_loss"] = self.cql_penalty(self.expectation(prediction), batch)
+                added += self.cql_weight * metrics["cql_loss"]
+            return loss + added, (jax.vmap(self.priority)(losses, taken, target), metrics)
 
         (_, (priorities, metrics)), gradients, params = differentiate(objective, state.params, key)
         params, optimizer_state, norm = self.optimizer.apply(

@@ -4,9 +4,11 @@ Everything here is pure. The next action is part of the state, so it makes no di
 driver pauses.
 """
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +20,9 @@ from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
 from agents.errors import InputError
 from replay_memory import Ring, Step
-from replay_memory.buffer import BufferState
+from replay_memory.buffer import Buffer, BufferState
 from replay_memory.filling import fill
-from replay_memory.records import Tree, cast_like
+from replay_memory.records import GoalFunctions, Tree, cast_like
 from replay_memory.views import push_frame
 from runners.core import clock, error_flags
 from runners.core.clock import (
@@ -55,6 +57,8 @@ class LoopState(NamedTuple):
 class Loop:
     """Trains in `Mode.TRAIN`, and otherwise only acts. If `watched`, it keeps the last result."""
 
+    is_offline: ClassVar[bool] = False
+
     def __init__(
         self,
         agent: Agent,
@@ -63,6 +67,7 @@ class Loop:
         clip_rewards: bool = False,
         watched: bool = False,
         observations_on_host: bool = False,
+        goals: GoalFunctions | None = None,
     ) -> None:
         if clip_rewards and agent.reads_rewards:
             raise InputError(
@@ -72,7 +77,9 @@ class Loop:
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
         self.clip_rewards, self._watched = clip_rewards, watched
         self.learns = mode is Mode.TRAIN
-        self.buffer = agent.memory.buffer(num_envs, agent.stack_size) if self.learns else None
+        self.buffer = self._create_buffer() if self.learns else None
+        if goals:
+            self.buffer = dataclasses.replace(cast(Ring, self.buffer), goals=goals)
         if self.buffer and observations_on_host:
             self.buffer = self.buffer.with_observations_on_host()
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
@@ -178,13 +185,23 @@ class Loop:
         steps = step + self.num_envs * np.arange(length + 1, dtype=np.int64)
         if not self.learns:
             return clock.step_counters(steps[1:], np.zeros(length, np.int64))
-        due = np.diff(self.agent.memory.learner_steps_by(steps, self.num_envs))
-        return clock.step_counters(steps[1:], due)
+        return clock.step_counters(steps[1:], np.diff(self.learner_steps_by(steps)))
 
-    def with_agent(self, agent: Agent) -> "Loop":
+    def learner_steps_by(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.agent.memory.learner_steps_by(steps, self.num_envs)
+
+    @property
+    def iteration_unit(self) -> int:
+        return self.agent.memory.iteration_unit(self.num_envs)
+
+    def readable(self, buffer_state: BufferState) -> BufferState:
+        """Returns all that a learner step reads, given the part of it that a `LoopState` holds."""
+        return buffer_state
+
+    def with_agent(self, agent: Agent) -> Self:
         """Returns this loop for an agent that differs only in its traced numbers."""
-        twin = Loop(agent, self.num_envs, self.mode, self.clip_rewards)
-        twin.reductions = self.reductions
+        _, twin = self.reductions, copy.copy(self)
+        twin.agent, twin._learner_step = agent, jax.jit(twin.learner_step, inline=True)
         return twin
 
     @functools.cached_property
@@ -207,7 +224,8 @@ class Loop:
             return {}
         agent_state, state = self.shapes
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        metrics = self._learner_step.eval_shape(agent_state, state.ring, key, step).metrics
+        buffer_state = jax.eval_shape(self.readable, state.ring)
+        metrics = self._learner_step.eval_shape(agent_state, buffer_state, key, step).metrics
         names = sorted(metrics, key=lambda name: ("loss" not in name, name))
         return {name: type(metrics[name]) for name in names}
 
@@ -224,6 +242,9 @@ class Loop:
         ended = jnp.ones(self.num_envs, bool)
         reward = jnp.zeros((self.num_envs, *self.agent.reward_shape))
         return TimeStep(reward, ended, ended, frame, frame)
+
+    def _create_buffer(self) -> Buffer:
+        return self.agent.memory.buffer(self.num_envs, self.agent.stack_size)
 
     def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
         agent, counter, timestep = self.agent, clock.at_start(), self.first_timestep(frame)

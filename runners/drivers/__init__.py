@@ -1,4 +1,4 @@
-"""The two ways to run the loop: from Python around host environments, or wholly compiled."""
+"""The ways to run the loop: from Python around host environments, or wholly compiled."""
 
 from runners.drivers.base import Driver as Driver
 from runners.drivers.compiled import CompiledDriver as CompiledDriver

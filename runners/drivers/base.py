@@ -38,6 +38,10 @@ class Driver(abc.ABC):
         self.loop, self.curricula = loop, curricula
         self._unknown_categories = UnknownCategories(loop.agent.observation_space)
 
+    @property
+    def env_steps(self) -> int:
+        return 0 if self.loop.is_offline else self.step
+
     def trace(self) -> None:
         """Finds the mistakes that only show when the code is traced. Nothing is allocated."""
         _ = self.loop.shapes, self.loop.reductions

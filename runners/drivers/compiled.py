@@ -1,7 +1,8 @@
 """Runs the loop wholly compiled, with JAX environments inside."""
 
+import abc
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -18,34 +19,76 @@ from runners.drivers.base import Driver
 from runners.drivers.chunk import Chunk, Report, run_chunk
 from runners.drivers.pacing import Pacer
 from runners.environments.compiled.vector import JaxEnvironments, World
-from runners.environments.curricula.curricula import CurriculaState
+from runners.environments.curricula.curricula import Curricula, CurriculaState
 from runners.environments.spec import Episode
 
 States = tuple[AgentState, LoopState, World]
 
 
-class CompiledDriver(Driver):
-    """Makes one compiled call for each chunk."""
+class ChunkDriver(Driver):
+    """Makes one compiled call for each chunk. A sweep can vmap that call over runs."""
+
+    world: World
+    # What a chunk reads and never changes, and all the runs of a batch share.
+    shared: Tree = ()
+
+    def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
+        super().__init__(loop, curricula)
+        self._pacer, chunk = Pacer(loop), functools.partial(self.pure_chunk(), loop)
+
+        def without_agent(*arguments: Tree) -> Chunk:
+            """Evaluation only borrows the parameters, and returning them would copy them."""
+            return chunk(*arguments)._replace(agent_state=AgentState(None))
+
+        if loop.learns:
+            self._chunk = jax.jit(chunk, donate_argnums=(1, 2, 3))
+        else:
+            self._chunk = jax.jit(without_agent, donate_argnums=(2, 3))
+
+    @abc.abstractmethod
+    def pure_chunk(self) -> Callable[..., Chunk]:
+        """Returns a function like `run_chunk`, with `shared` in the place of the environments."""
+
+    def hand_over(self) -> States:
+        """Gives up the states, for a batch of runs to hold."""
+        states = self.agent_state, self.state, self.world
+        del self.agent_state, self.state, self.world
+        return states
+
+    def take_over(self, states: States, step: int) -> None:
+        (self.agent_state, self.state, self.world), self.step = states, step
+
+    def _run(self, length: int, until_ending: bool) -> list[Episode]:
+        counters, length = self._pacer.begin(self.step, length)
+        states = self.agent_state, self.state, self.world
+        chunk = self._chunk(self.shared, *states, counters, length, until_ending)
+        self.state, self.world, length = chunk.state, chunk.world, int(chunk.length)
+        if self.loop.learns:
+            self.agent_state = chunk.agent_state
+        report = read_report(chunk, self._unknown_categories if self.loop.learns else None)
+        episodes = report.episodes(self.step, self.loop.num_envs)
+        self.step += length * self.loop.num_envs
+        self._pacer.end(length)
+        return episodes
+
+
+class CompiledDriver(ChunkDriver):
+    """Has JAX environments inside its chunks."""
 
     def __init__(self, loop: Loop, environments: JaxEnvironments) -> None:
+        self.environments = environments
         super().__init__(loop, environments.curricula)
-        self.environments, self._pacer = environments, Pacer(loop)
 
         def begin(params: Tree, keys: jax.Array) -> tuple[LoopState, World]:
             world, frame = environments.reset(keys)
             state, _ = loop.begin(params, keys, frame)
             return state, world
 
-        def without_agent(*arguments: Tree) -> Chunk:
-            """Evaluation only borrows the parameters, and returning them would copy them."""
-            return run_chunk(loop, environments, *arguments)._replace(agent_state=AgentState(None))
-
         self._begin = jax.jit(begin)
-        if loop.learns:
-            chunk = functools.partial(run_chunk, loop, environments)
-            self._chunk = jax.jit(chunk, donate_argnums=(0, 1, 2))
-        else:
-            self._chunk = jax.jit(without_agent, donate_argnums=(1, 2))
+
+    def pure_chunk(self) -> Callable[..., Chunk]:
+        environments = self.environments
+        return lambda loop, _, *arguments: run_chunk(loop, environments, *arguments)
 
     @property
     def curricula_state(self) -> CurriculaState | None:
@@ -62,28 +105,6 @@ class CompiledDriver(Driver):
         action, counter = jax.eval_shape(self.loop.action, state), jax.eval_shape(clock.at_start)
         self.environments.step.eval_shape(state.keys, world, action, counter)
 
-    def hand_over(self) -> States:
-        """Gives up the states, for a batch of runs to hold."""
-        states = self.agent_state, self.state, self.world
-        del self.agent_state, self.state, self.world
-        return states
-
-    def take_over(self, states: States, step: int) -> None:
-        (self.agent_state, self.state, self.world), self.step = states, step
-
-    def _run(self, length: int, until_ending: bool) -> list[Episode]:
-        counters, length = self._pacer.begin(self.step, length)
-        states = self.agent_state, self.state, self.world
-        chunk = self._chunk(*states, counters, length, until_ending)
-        self.state, self.world, length = chunk.state, chunk.world, int(chunk.length)
-        if self.loop.learns:
-            self.agent_state = chunk.agent_state
-        report = read_report(chunk, self._unknown_categories if self.loop.learns else None)
-        episodes = report.episodes(self.step, self.loop.num_envs)
-        self.step += length * self.loop.num_envs
-        self._pacer.end(length)
-        return episodes
-
     def _snapshot_environments(self) -> Arrays:
         return tensor_file.flatten(jax.tree.map(_as_array, self.world))
 
@@ -96,7 +117,7 @@ def read_report(chunk: Chunk, unknown_categories: UnknownCategories | None) -> R
     """Brings the filled rows of a chunk's report to the host, and tells of unknown categories."""
     length = int(chunk.length)
     report: Report = jax.tree.map(lambda rows: np.asarray(rows)[:length], chunk.report)
-    if unknown_categories:
+    if unknown_categories and report.unknown_categories:
         unknown_categories.tell(np.stack(report.unknown_categories, -1))
     return report
 

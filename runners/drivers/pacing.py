@@ -39,5 +39,4 @@ class Pacer:
         self._affordable = min(affordable, 8 * self._affordable)
 
     def _has_learnt(self, step: int) -> bool:
-        memory = self._loop.agent.memory
-        return bool(memory.learner_steps_by(np.array(step), self._loop.num_envs))
+        return bool(self._loop.learner_steps_by(np.array(step)))

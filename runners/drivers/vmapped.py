@@ -12,8 +12,8 @@ from agents.components.unknown_categories import UnknownCategories
 from agents.settings import traced
 from replay_memory.records import Tree
 from runners.core.loop import Loop
-from runners.drivers.chunk import Chunk, run_chunk
-from runners.drivers.compiled import CompiledDriver, States, read_report
+from runners.drivers.chunk import Chunk
+from runners.drivers.compiled import ChunkDriver, States, read_report
 from runners.drivers.pacing import Pacer
 from runners.environments.spec import Episode
 
@@ -24,8 +24,9 @@ class VmappedRuns:
     A run's results do not depend on what the others hold. One that is not loaded runs idle.
     """
 
-    def __init__(self, drivers: Sequence[CompiledDriver]) -> None:
-        self.loop, self._environments = drivers[0].loop, drivers[0].environments
+    def __init__(self, drivers: Sequence[ChunkDriver]) -> None:
+        first = drivers[0]
+        self.loop, self._shared, self._chunk_of_one = first.loop, first.shared, first.pure_chunk()
         self.step, self._count = 0, len(drivers)
         self._states: Tree = None
         self._pacer = Pacer(self.loop, self._count)
@@ -41,6 +42,7 @@ class VmappedRuns:
 
         def learner_step(numbers: Tree, *states: Tree) -> Tree:
             agent_state, buffer_state = states
+            buffer_state = self.loop.readable(buffer_state)
             key, step = jax.random.key(0), jnp.zeros(())
             return self._loop_with(numbers).learner_step(agent_state, buffer_state, key, step)
 
@@ -51,14 +53,14 @@ class VmappedRuns:
             return False
         return True
 
-    def load(self, index: int, driver: CompiledDriver) -> None:
+    def load(self, index: int, driver: ChunkDriver) -> None:
         """Takes over a driver's states, and its clock."""
         own = driver.hand_over()
         if self._states is None:
             self._states = _repeat(own, self._count)
         self._states, self.step = _write(self._states, index, own), driver.step
 
-    def unload(self, index: int, driver: CompiledDriver) -> None:
+    def unload(self, index: int, driver: ChunkDriver) -> None:
         """Gives a driver a copy of its run's states."""
         driver.take_over(_read(self._states, index), self.step)
 
@@ -66,7 +68,7 @@ class VmappedRuns:
         """Takes up to `steps` steps in each run, and returns the episodes that ended in each."""
         num_envs = self.loop.num_envs
         counters, length = self._pacer.begin(self.step, -(-steps // num_envs))
-        chunk = self._chunk(self._states, counters, length)
+        chunk = self._chunk(self._states, self._shared, counters, length)
         self._states = chunk.agent_state, chunk.state, chunk.world
         by_run: list[list[Episode]] = [[] for _ in range(self._count)]
         for episode in read_report(chunk, self._unknown_categories).episodes(self.step, num_envs):
@@ -85,12 +87,14 @@ class VmappedRuns:
             return self.loop
         return self.loop.with_agent(traced.with_numbers(self.loop.agent, numbers))
 
-    def _chunk_of_all(self, states: States, counters: jax.Array, length: jax.Array) -> Chunk:
+    def _chunk_of_all(
+        self, states: States, shared: Tree, counters: jax.Array, length: jax.Array
+    ) -> Chunk:
         """The report has all the runs' environments side by side."""
 
         def of_one(numbers: Tree, own: States) -> Chunk:
             loop = self._loop_with(numbers)
-            return run_chunk(loop, self._environments, *own, counters, length, jnp.array(False))
+            return self._chunk_of_one(loop, shared, *own, counters, length, jnp.array(False))
 
         axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None)  # type: ignore[arg-type]
         chunk = jax.vmap(of_one, out_axes=axes)(self._numbers, states)

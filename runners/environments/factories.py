@@ -20,15 +20,25 @@ Environment = adapter.Env | JaxEnvironment | Worker
 Factory = Callable[..., Any]
 
 
+_CHOOSERS: list[tuple[Factory, str]] = [
+    (create_atari_environment, "game_name"),
+    (create_game, "game_name"),
+    (petting_zoo.create_pettingzoo_environment, "environment_name"),
+]
+
+
 def default_factory() -> Factory:
     """Returns the first factory that has a name bound, and otherwise Gymnasium's."""
-    choosers: list[tuple[Factory, str]] = [
-        (create_atari_environment, "game_name"),
-        (create_game, "game_name"),
-        (petting_zoo.create_pettingzoo_environment, "environment_name"),
-    ]
-    chosen = (factory for factory, name in choosers if gin.get_bindings(factory).get(name))
-    return next(chosen, create_gym_environment)
+    return _chosen() or create_gym_environment
+
+
+def is_chosen() -> bool:
+    of_gymnasium = gin.get_bindings(create_gym_environment, resolve_references=False)
+    return bool(_chosen() or of_gymnasium.get("environment_name"))
+
+
+def _chosen() -> Factory | None:
+    return next((own for own, name in _CHOOSERS if gin.get_bindings(own).get(name)), None)
 
 
 def adapt(env: Any) -> Environment:

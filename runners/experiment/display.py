@@ -128,11 +128,11 @@ class Display:
         self._show(f"{self._text}  evaluating and saving")
 
     def iteration(self, metrics: dict[str, Any]) -> None:
-        parts = [
-            f"iteration {metrics['iteration']}",
-            f"step {metrics['env_steps']:,}",
-            f"train {_number(metrics['train_return'])}",
-        ]
+        parts = [f"iteration {metrics['iteration']}"]
+        if metrics["env_steps"]:
+            parts += [f"step {metrics['env_steps']:,}", f"train {_number(metrics['train_return'])}"]
+        else:
+            parts.append(f"update {metrics['updates']:,}")
         if metrics["eval_episodes"]:
             parts.append(f"eval {_number(metrics['eval_return'])}")
         if successes := [metrics[key] for key in _SUCCESSES if metrics.get(key) is not None]:

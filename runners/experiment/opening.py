@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from agents.errors import InputError, notice
 from agents.policy import tensor_file, version_1
@@ -77,7 +78,14 @@ def check(experiment: Experiment) -> Tree:
         return None
     file = policy_path(settings.initial_policy)
     source = f"The layers of Runner.initial_policy, {file},"
-    return params_from(tensor_file.read(file, "policy"), experiment.agent.unwrapped, source)
+    contents, agent = tensor_file.read(file, "policy"), experiment.agent.unwrapped
+    scale = contents.header["agent"]["fields"].get("reward_scale")
+    if scale not in (None, getattr(agent, "reward_scale", scale)):
+        notice(
+            f"the critics of {file} have learnt rewards times {scale!r}. To keep their values "
+            f"right, bind {type(agent).__name__}.reward_scale to that."
+        )
+    return params_from(contents, agent, source)
 
 
 def pending_changes(experiment: Experiment) -> list[changes.Change]:
@@ -91,6 +99,7 @@ def pending_changes(experiment: Experiment) -> list[changes.Change]:
     made_before, made_now = (_labelled(own.get("made_by_factory", {})) for own in (old, new))
     found = [
         *(changes.in_bindings(made_before, made_now, is_allowed=False) if made_before else ()),
+        *changes.in_bindings(_of_dataset(old), _of_dataset(new), is_allowed=False),
         *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
         *changes.in_object("Runner", old["runner"], new["runner"], experiment.settings),
         *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], experiment.agent),
@@ -105,3 +114,7 @@ def pending_changes(experiment: Experiment) -> list[changes.Change]:
 
 def _labelled(made_by_factory: dict[str, str]) -> dict[str, str]:
     return {f"the environment's {key}": text for key, text in made_by_factory.items()}
+
+
+def _of_dataset(description: dict[str, Any]) -> dict[str, str]:
+    return {f"the dataset's {key}": str(own) for key, own in description.get("dataset", {}).items()}

@@ -75,6 +75,7 @@ class RunSettings(Settings):
     hooks: tuple[Hook, ...] = ()
 
     evaluates: ClassVar[bool] = True
+    schedule: ClassVar[str] = "continuous_train_and_eval"
 
     @property
     def unnamed_factory(self) -> Callable[..., Any] | None:
@@ -111,5 +112,5 @@ class Experiment:
 
     @property
     def iteration_steps(self) -> int:
-        unit = self.agent.memory.iteration_unit(self.settings.num_envs)
+        unit = self.driver.loop.iteration_unit
         return -(-self.settings.training_steps // unit) * unit

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runners.storage.logs import position
 from runners.support import extras, notebook
 
 
@@ -16,10 +17,11 @@ def plot(metrics: list[dict[str, Any]], title: str, label: str, axes: Any = None
     style: dict[str, Any] = {"marker": "o", "markersize": 3}
     for key, phase in (("eval_return", "evaluation"), ("train_return", "training")):
         if lines := [line for line in metrics if line.get(key) is not None]:
-            steps, returns = ([line[name] for line in lines] for name in ("env_steps", key))
+            steps, returns = list(map(position, lines)), [line[key] for line in lines]
             (curve,) = axes.plot(steps, returns, label=_as_text(f"{label}, {phase}"), **style)
             style = {"color": curve.get_color(), "alpha": 0.4, "linestyle": "--"}
-    axes.set(title=_as_text(title), xlabel="Environment steps", ylabel="Return")
+    xlabel = "Updates" if metrics and not metrics[-1]["env_steps"] else "Environment steps"
+    axes.set(title=_as_text(title), xlabel=xlabel, ylabel="Return")
     if axes.lines:
         axes.legend()
     return axes.figure

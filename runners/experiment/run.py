@@ -70,7 +70,9 @@ class Run(abc.ABC):
         self._samples += 1
         entropy = [self.seed, _SAMPLE_STREAM, self.env_steps, self._samples]
         key = jax.random.key(int(np.random.default_rng(entropy).integers(2**31)))
-        batch = loop.agent.memory.sample(loop.agent, loop.buffer, buffer_state, key, n)
+        batch = loop.agent.memory.sample(
+            loop.agent, loop.buffer, loop.readable(buffer_state), key, n
+        )
         return jax.tree.map(np.array, batch)
 
     def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
@@ -101,9 +103,13 @@ class Run(abc.ABC):
         settings, last = self.settings, (self.metrics or [{}])[-1]
         scores = [key for key in ("eval_return", "train_return") if last.get(key) is not None]
         score = f", {scores[0]} {last[scores[0]]:.2f}" if scores else ""
+        is_offline = "dataset" in settings
+        length = (
+            f"{last.get('updates', 0):,} updates" if is_offline else f"{self.env_steps:,} steps"
+        )
         return (
             f"<Run of {settings['agent']} on {settings['environment']}: seed {self.seed}, "
-            f"{self.env_steps:,} steps{score}, in {self.base_dir}>"
+            f"{length}{score}, in {self.base_dir}>"
         )
 
     @property

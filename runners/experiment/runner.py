@@ -5,9 +5,8 @@ import copy
 import dataclasses
 import os
 import weakref
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import gin
 
@@ -17,7 +16,6 @@ from agents.errors import InputError, notice
 from agents.policy import description
 from agents.settings import (
     annotations,
-    checked,
     inheritance,
     normalise,
 )
@@ -32,7 +30,7 @@ from runners.environments.curricula import parameters
 from runners.environments.curricula.curricula import Curricula
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks, opening
-from runners.experiment.building import as_begun, descriptions, from_python, imitation
+from runners.experiment.building import as_begun, descriptions, from_python, goals, imitation
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
 from runners.experiment.hooks.base import Hook
@@ -56,20 +54,7 @@ class Runner(RunSettings):
         super().__post_init__()
         tune_process()
         with failing_on_exit(), contextlib.ExitStack() as opened:
-            with inheritance.recording() as called:
-                factory = self.create_environment_fn or factories.default_factory()
-                builder = EnvironmentBuilder(factory, self.worker_processes, self.envs_per_worker)
-                opened.callback(builder.close)
-                builder.check_count(self.num_envs)
-                env, curricula = builder.open(), parameters.read_curricula()
-            self._environment = bindings.literals(called)
-            self._spec = builder.spec_of(env)
-            self.agent = self._create_agent(env)
-            self.driver = self._open_training(env, curricula, builder)
-            with gin.config_scope(bindings.EVALUATION_SCOPE), inheritance.recording() as called:
-                self.evaluation = self._open_evaluation(builder)
-            self._evaluation_environment = bindings.literals(called)
-            self._tell_cautions(builder.spec_of(env))
+            self._build(opened)
             self._description = self._describe()
             self._bindings = self._resolve_bindings()
             self.config = python_values.text(self._bindings)
@@ -117,6 +102,27 @@ class Runner(RunSettings):
         twin.config = python_values.text(twin._bindings)
         return twin
 
+    def _build(self, opened: contextlib.ExitStack) -> None:
+        """Builds the agent, its driver and its evaluation."""
+        with inheritance.recording() as called:
+            builder = self._create_builder(opened)
+            env, curricula = builder.open(), parameters.read_curricula()
+        self._environment = bindings.literals(called)
+        self._spec = builder.spec_of(env)
+        self.agent = self._create_agent(env)
+        self.driver = self._open_training(env, curricula, builder)
+        with gin.config_scope(bindings.EVALUATION_SCOPE), inheritance.recording() as called:
+            self.evaluation = self._open_evaluation(builder)
+        self._evaluation_environment = bindings.literals(called)
+        self._tell_cautions(self._spec)
+
+    def _create_builder(self, opened: contextlib.ExitStack) -> EnvironmentBuilder:
+        factory = self.create_environment_fn or factories.default_factory()
+        builder = EnvironmentBuilder(factory, self.worker_processes, self.envs_per_worker)
+        opened.callback(builder.close)
+        builder.check_count(self.num_envs)
+        return builder
+
     def _resolve_bindings(self) -> Config:
         is_unnamed = self.create_agent_fn and not bindings.reference_to(self.create_agent_fn)
         of_agent = from_python.bindings_for(self.agent) if is_unnamed else None
@@ -158,13 +164,13 @@ class Runner(RunSettings):
     def _open_training(
         self, env: Any, curricula: Curricula | None, builder: EnvironmentBuilder
     ) -> Driver:
-        loop = Loop(self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards)
+        arguments = self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards
+        of_goals = goals.functions_for(self.agent, env, self.clip_rewards)
+        loop = Loop(*arguments, goals=of_goals)
         if self.replay_on_host or (
             self.replay_on_host is None and memory_checks.crowds_device(loop)
         ):
-            loop = Loop(
-                self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards, observations_on_host=True
-            )
+            loop = Loop(*arguments, observations_on_host=True, goals=of_goals)
         if self.num_iterations:
             # Sizes that fit no memory may also overflow in tracing, or take long to open.
             memory_checks.check_memory(loop)
@@ -212,6 +218,7 @@ class TrainRunner(Runner):
     """Trains without evaluating, so it opens no second environment."""
 
     evaluates: ClassVar[bool] = False
+    schedule: ClassVar[str] = "continuous_train"
 
 
 def _name(function: Any) -> str:
@@ -228,19 +235,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Hook):
         return type(value).__name__
     return _name(value) if callable(value) else value
-
-
-@gin.configurable(module="runners.run_experiment", allowlist=["schedule"])
-@checked
-def create_runner(
-    base_dir: Any = None,
-    create_agent_fn: Callable[..., Any] | None = None,
-    schedule: Literal[
-        "continuous_train_and_eval", "continuous_train"
-    ] = "continuous_train_and_eval",
-) -> Runner:
-    """Creates a `Runner`, or for the schedule 'continuous_train' a `TrainRunner`."""
-    given = {"base_dir": base_dir, "create_agent_fn": create_agent_fn}
-    cls = TrainRunner if schedule == "continuous_train" else Runner
-    runner: Runner = cls(**{name: value for name, value in given.items() if value is not None})
-    return runner

@@ -60,9 +60,10 @@ class Training:
     def introduction(self) -> str:
         description, device = self.experiment.description, jax.devices()[0].device_kind
         steps = self.settings.num_iterations * self.experiment.iteration_steps
+        unit = "updates" if self.driver.loop.is_offline else "steps"
         return (
             f"Training {descriptions.agent_name(description['agent'])} on "
-            f"{descriptions.environment_name(description)} for {steps:,} steps, on the {device}, "
+            f"{descriptions.environment_name(description)} for {steps:,} {unit}, on the {device}, "
             f"in {self.experiment.folder}"
         )
 
@@ -247,13 +248,21 @@ class Training:
         of_learning, updates = self.driver.metrics()
         self.driver.clear_metrics()
         progress.updates += updates
-        seconds = progress.training_seconds
+        seconds, of_evaluation = (
+            progress.training_seconds,
+            summarise(add_episodes({}, evaluated), "eval"),
+        )
+        if evaluated and (scores := self.experiment.description.get("reference_scores")):
+            low, high = scores
+            of_evaluation["normalized_score"] = (
+                100 * (of_evaluation["eval_return"] - low) / (high - low)
+            )
         return {
             "iteration": progress.iteration,
-            "env_steps": step,
+            "env_steps": self.driver.env_steps,
             "updates": progress.updates,
             **summarise(progress.training_means, "train"),
-            **summarise(add_episodes({}, evaluated), "eval"),
+            **of_evaluation,
             "steps_per_second": (step - progress.iteration_start) / seconds,
             "wall_seconds": time.monotonic() - self._clock_start,
             **of_learning,
@@ -261,7 +270,7 @@ class Training:
         }
 
     def _save_policy(self, name: str) -> None:
-        origin = {"env_steps": self.step, **self.experiment.origin}
+        origin = {"env_steps": self.driver.env_steps, **self.experiment.origin}
         agent, params = self.experiment.agent.unwrapped, self.driver.agent_state.params
         with self.claim.writing(name):
             save_policy(self.claim.path / name, agent, params, origin)

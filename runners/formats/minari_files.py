@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from gymnasium.spaces import Space
 
-from agents.errors import InputError
+from agents.errors import InputError, nearest
 from runners.formats.recordings import Recording, Trajectory
 from runners.support import extras
 
@@ -42,29 +42,85 @@ def data_folder(folder: Path) -> Path | None:
     return next((data for data in (folder / "data", folder) if (data / _METADATA).is_file()), None)
 
 
-def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
-    storages = _minari("dataset.minari_storage").MinariStorage
-    try:
-        # Without its spaces, Minari would make the environment, importing what the file names.
-        if not {"observation_space", "action_space"} <= set(storages.read_raw_metadata(data)):
-            raise InputError(
-                f"{source} does not store its spaces. If you trust it, load it with Minari and "
-                "save it again."
+def find(source: str) -> Path | None:
+    """Returns the data folder of the dataset that an id or a path names, if there is one."""
+    path = Path(source).expanduser()
+    places = [path, root() / source] if is_id(source) else [path]
+    return next(filter(None, map(data_folder, places)), None)
+
+
+def not_found(setting: str, source: str) -> InputError:
+    known = [p.parent.parent.relative_to(root()).as_posix() for p in root().glob("**/data/*.json")]
+    match = nearest(source, known)
+    return InputError(
+        f"{setting} = {source!r} is no file, no folder and no dataset in {root()}. "
+        + (f"Did you mean {match!r}?" if match else "Record one with runners.record.")
+    )
+
+
+class Reader:
+    """One dataset, whose episodes are read one at a time."""
+
+    def __init__(self, data: Path, source: str) -> None:
+        self.data, self.source = data, source
+        storages = _minari("dataset.minari_storage").MinariStorage
+        with self._reading():
+            self.metadata = storages.read_raw_metadata(data)
+            # Without its spaces, Minari would make the environment, importing what the file names.
+            if not {"observation_space", "action_space"} <= set(self.metadata):
+                raise InputError(
+                    f"{source} does not store its spaces. If you trust it, load it with Minari and "
+                    "save it again."
+                )
+            self._storage = storage = storages.read(data)
+            self.num_episodes, self.num_steps = (
+                int(storage.total_episodes),
+                int(storage.total_steps),
             )
-        storage = storages.read(data)
-        count = min(storage.total_episodes, max_episodes or storage.total_episodes)
-        episodes = [
-            Trajectory(e["observations"], e["actions"], e["rewards"], bool(e["terminations"][-1]))
-            for e in (storage.get_episodes(range(count)) if count else ())
-            if len(e["rewards"])
-        ]
-    except InputError:
-        raise
-    except (AssertionError, ImportError, LookupError, OSError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot read the Minari dataset {source}: {error!r}. Record it again."
-        ) from None
-    return Recording(source, storage.observation_space, storage.action_space, episodes)
+        self.observation_space, self.action_space = storage.observation_space, storage.action_space
+
+    def episodes(self, most: int | None = None) -> Iterator[tuple[int, Trajectory]]:
+        """Yields those that have steps, each with its number."""
+        count = min(self.num_episodes, most or self.num_episodes)
+        with self._reading():
+            for number, own in enumerate(self._storage.get_episodes(range(count)) if count else ()):
+                if len(own["rewards"]):
+                    self._check(number, own)
+                    ended = bool(own["terminations"][-1])
+                    yield (
+                        number,
+                        Trajectory(own["observations"], own["actions"], own["rewards"], ended),
+                    )
+
+    def _check(self, number: int, episode: dict[str, Any]) -> None:
+        name, length = f"Episode {number} of {self.source}", len(episode["rewards"])
+        for part in ("observations", "actions", "terminations"):
+            wanted = length + 1 if part == "observations" else length
+            for leaf in jax.tree.leaves(episode[part], is_leaf=lambda node: isinstance(node, list)):
+                if len(leaf) != wanted:
+                    raise InputError(
+                        f"{name} has {len(leaf):,} {part} for {length:,} rewards, and needs "
+                        f"{wanted:,}. Record it again."
+                    )
+        if np.any(episode["terminations"][:-1]):
+            raise InputError(f"{name} terminates before its last step. Split it where it ends.")
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (AssertionError, ImportError, LookupError, OSError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Cannot read the Minari dataset {self.source}: {error!r}. Record it again."
+            ) from None
+
+
+def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
+    reader = Reader(data, source)
+    episodes = [episode for _, episode in reader.episodes(max_episodes)]
+    return Recording(source, reader.observation_space, reader.action_space, episodes)
 
 
 def check_writable(folder: Path) -> None:

@@ -13,6 +13,12 @@ from runners.gin_config import bindings
 from runners.gin_config.bindings import CONSTANT, MACRO
 from runners.gin_config.statements import selector_of
 
+_RUNNERS = {
+    "continuous_train_and_eval": "Runner",
+    "continuous_train": "TrainRunner",
+    "offline": "OfflineRunner",
+}
+
 
 def resolve(
     runner: Any = None, player_names: Sequence[str] = (), of_agent: Config | None = None
@@ -87,9 +93,8 @@ def _called() -> Config:
 
 def _add_runner(config: Config, runner: Any) -> None:
     """Adds what Python code chose by the runner's class and arguments, which gin does not see."""
-    schedule = "continuous_train_and_eval" if runner.evaluates else "continuous_train"
-    config["", selector_of("create_runner")] = {"schedule": schedule}
-    owner = selector_of("Runner" if runner.evaluates else "TrainRunner")
+    config["", selector_of("create_runner")] = {"schedule": runner.schedule}
+    owner = selector_of(_RUNNERS[runner.schedule])
     values = config.setdefault(("", owner), {})
     for name in annotations(gin_internals.CONFIGURABLES[owner].wrapped):
         value = getattr(runner, name)

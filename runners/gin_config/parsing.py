@@ -132,10 +132,7 @@ class _Parser(gin_internals.TokenParser):
         scope, typed, name, value, _ = statement
         if syntax.UNDECODED in repr(value):
             raise InputError(syntax.NOT_UTF8)
-        is_dopamines = self._dopamine.is_imported_by(self._file)
-        binding = Binding(
-            scope, typed, name, value, self._file, self._line, is_dopamines=is_dopamines
-        )
+        binding = Binding(scope, typed, name, value, self._file, self._line)
         if not name:
             return binding
         if owner := self._dopamine.owner(typed):

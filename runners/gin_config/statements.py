@@ -15,7 +15,7 @@ class Binding(NamedTuple):
 
     A macro has no `name`. `file` is None on the command line. A quiet binding was not typed as it
     stands, so it gets no notice if nothing uses it. `written_owner` is the owner as a suggestion
-    should spell it, which translation leaves alone. `is_dopamines` says that Dopamine is imported.
+    should spell it, which translation leaves alone.
     """
 
     scope: str
@@ -26,7 +26,6 @@ class Binding(NamedTuple):
     line: int = 0
     is_quiet: bool = False
     written_owner: str = ""
-    is_dopamines: bool = False
 
     @property
     def macro_name(self) -> str:

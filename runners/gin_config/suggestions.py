@@ -19,7 +19,7 @@ def for_reference(name: str) -> str:
 
 def for_owner(binding: Binding) -> str:
     """Returns a sentence for a binding whose owner does not exist."""
-    owners = _usable([*_owners(), *dopamine.OWNERS], binding)
+    owners = [*_owners(), *dopamine.OWNERS]
     plain = binding.owner.rpartition(".")[2]
     if owner := nearest(binding.owner, owners) or nearest(plain, owners):
         if accepts(owner, binding.name):
@@ -50,7 +50,6 @@ def elsewhere(binding: Binding, name: str) -> str:
         for selector in selectors
         if not set(inheritance.lineage(selector)[:-1]) & set(selectors)
     ]
-    owners = _usable(owners, binding)
     owners.sort(key=lambda owner: owner not in ("DQNAgent", "Adam", "RMSProp"))
     keys = [_key(binding, owner, name) for owner in owners[:4]]
     return f"Did you mean {' or '.join(keys)}?" if keys else ""
@@ -81,11 +80,6 @@ def _selectors() -> list[str]:
 
 def _owners() -> list[str]:
     return [bindings.short_name(("", selector)) for selector in _selectors()]
-
-
-def _usable(owners: list[str], binding: Binding) -> list[str]:
-    refused = dopamine.OUT_OF_SCOPE if binding.is_dopamines else set()
-    return [owner for owner in owners if owner not in refused]
 
 
 def _key(binding: Binding, owner: str, name: str) -> str:

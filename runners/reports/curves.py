@@ -11,6 +11,7 @@ from runners.reports.runs import Run
 from runners.reports.statistics import Band, Floats
 
 AXES = ("env_steps", "wall_seconds")
+OFFLINE_AXES = ("updates", "wall_seconds")
 RETURN = "return"  # Whichever of eval_return and train_return gives a run its score.
 MAX_POINTS = 250
 
@@ -29,13 +30,16 @@ def columns(run: Run) -> dict[str, Floats]:
     found = {key: np.array([line.get(key) for line in run.metrics], float) for key in keys}
     if run.score_key in found:
         found = {RETURN: found[run.score_key], **found}
+    if run.is_offline:
+        del found["env_steps"]
     return {key: values for key, values in found.items() if not np.isnan(values).all()}
 
 
 def mean_curves(runs: Sequence[Run]) -> Iterator[Curve]:
     seeds = [columns(run) for run in runs]
-    for metric in dict.fromkeys(key for seed in seeds for key in seed if key not in AXES):
-        for axis in AXES:
+    axes = OFFLINE_AXES if any(run.is_offline for run in runs) else AXES
+    for metric in dict.fromkeys(key for seed in seeds for key in seed if key not in axes):
+        for axis in axes:
             lines = [_line(s[axis], s[metric]) for s in seeds if axis in s and metric in s]
             if lines := [line for line in lines if line.size]:
                 x = thin(np.unique(np.concatenate([line[0] for line in lines])))

@@ -43,6 +43,10 @@ class Run:
         return statistics.fmean(last) if last else None
 
     @property
+    def is_offline(self) -> bool:
+        return bool(self.metrics) and not self.env_steps and "updates" in self.metrics[-1]
+
+    @property
     def env_steps(self) -> int:
         return self.metrics[-1]["env_steps"] if self.metrics else 0
 

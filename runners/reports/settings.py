@@ -39,7 +39,7 @@ class Binding(NamedTuple):
 
 
 def task_name(settings: Described) -> str:
-    environment = settings["environment"]
+    environment = descriptions.task_bindings(settings)
     for key, literal in environment.items():
         if key.endswith(_TASK_PARAMETERS) and (name := _text(literal)):
             if key == _ATARI_GAME:
@@ -57,7 +57,7 @@ def flatten(settings: Described) -> dict[Place, Binding]:
         *((("environment", key), Binding(key, text)) for key, text in made.items()),
         *_in_agent(settings["agent"]),
         *_in_fields(("runner",), "Runner", {k: runner[k] for k in runner if k not in _INCIDENTAL}),
-        *_in_environments(settings["environment"], settings["evaluation"]),
+        *_in_environments(descriptions.task_bindings(settings), settings["evaluation"]),
     ]
     return _tell_namesakes_apart(dict(found))
 

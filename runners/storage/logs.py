@@ -9,7 +9,7 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -130,9 +130,7 @@ class Logs:
                 continue
             values = [_board_value(name, own) for name, own in record.items() if own is not None]
             when, summary = self.began + record["wall_seconds"], Summary(value=values)
-            self._board.write_event(
-                Event(wall_time=when, step=record["env_steps"], summary=summary)
-            )
+            self._board.write_event(Event(wall_time=when, step=position(record), summary=summary))
         self._board.flush()
 
 
@@ -146,6 +144,11 @@ def _board_value(name: str, value: Any) -> Any:
         min=edges[0], max=edges[-1], num=sum(counts), bucket_limit=edges, bucket=[0, *counts]
     )
     return Summary.Value(tag=name, histo=histogram)
+
+
+def position(line: Mapping[str, Any]) -> int:
+    """Returns a line's environment steps or, since an offline run takes none, its updates."""
+    return int(line["env_steps"] or line.get("updates") or 0)
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import jax
 
 from agents.errors import InputError
-from runners.experiment.runner import Runner, create_runner
+from runners.experiment.runner import Runner
+from runners.experiment.schedules import create_runner
 from runners.gin_config.parsing import load_gin_configs
 from runners.storage import folder
 from runners.support import output

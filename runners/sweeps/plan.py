@@ -14,7 +14,7 @@ import numpy as np
 from agents.errors import InputError, notice
 from agents.policy import description
 from agents.settings import traced
-from runners.drivers import CompiledDriver
+from runners.drivers.compiled import ChunkDriver
 from runners.drivers.vmapped import VmappedRuns
 from runners.experiment import memory_checks, opening
 from runners.experiment.runner import Runner, TrainRunner
@@ -110,7 +110,7 @@ def _check_point(config: SweepConfig, point: Point, seeds: int) -> Runner:
 def _needs(runner: Runner) -> Needs:
     experiment = runner.as_experiment()
     program, host_size = None, memory_checks.size_on_host(runner.driver.loop)
-    if isinstance(runner.driver, CompiledDriver) and not host_size:
+    if isinstance(runner.driver, ChunkDriver) and not host_size:
         blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
         program = json.dumps({**experiment.description, "agent": description.describe(blank)})
     size = memory_checks.size_of(runner.driver.loop.shapes)

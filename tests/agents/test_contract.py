@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from agents import PPOAgent, load_policy
+from agents import BCAgent, PPOAgent, SPRAgent, load_policy
 from agents.agent import AGENTS
 from agents.settings import annotations
 from agents.spaces import zeros
@@ -120,7 +120,7 @@ def pytest_generate_tests(metafunc):
     turns, matrix = itertools.cycle(reversed(CELLS[:-1])), []
     for name, cls in AGENTS.items():
         if cls.__module__.startswith("agents."):
-            cells = CELLS if "recurrent" in annotations(cls) else CELLS[:-1]
+            cells = CELLS[:-1] if issubclass(cls, SPRAgent) else CELLS
             is_whole = name in FAMILY_HEADS or metafunc.config.getoption("--full-matrix")
             matrix += [(name, cell) for cell in (cells if is_whole else [next(turns)])]
     metafunc.parametrize("run", matrix, indirect=True, scope="module", ids="-".join)
@@ -157,7 +157,8 @@ def run(request, tmp_path_factory):
 
 def behaviour(policy, observations):
     policy.reset()
-    return policy.act(observations, deterministic=True), policy.value(observations)
+    has_critic = not isinstance(policy.agent, BCAgent)
+    return policy.act(observations, deterministic=True), has_critic and policy.value(observations)
 
 
 def test_training_moves_every_network(run):

@@ -26,21 +26,27 @@ from runners.support import command
 RECORD = Path(__file__).with_name("surface.txt")
 # The methods and properties that users call or override. All others are private.
 MEMBERS = {
-    "Agent": "act init init_carry init_params init_state legal_actions memory misfit observe "
-    "readouts target_policy update",
-    "DQNAgent": "expectation loss mask predict q_values target",
+    "Agent": "act blank_observation init init_carry init_params init_state legal_actions lookahead "
+    "memory misfit observe readouts target_policy update",
+    "DQNAgent": "auxiliary_loss default_torso embed epsilons expectation loss mask next_prediction "
+    "num_actions predict priority q_network q_values target",
     "Game": "numbers player_action_space rewards see",
     "Hook": "on_end on_iteration on_start",
     "JointLearner": "choose parts",
     "Model": "__call__ clone create save",
+    "OffPolicyAgent": "longest_horizon",
     "OnPolicyAgent": "prepare",
     "Optimizer": "apply init transformation",
-    "Policy": "act network params probabilities q_values reset save value",
-    "PPOAgent": "loss policy_loss",
+    "Policy": "act network observe params probabilities q_values reset save value",
+    "PPOAgent": "auxiliary_loss embed loss policy_loss",
+    "QNetwork": "run",
+    "Replay": "learn",
+    "Resets": "reset",
     "RewardSignal": "init reward reward_after_ending update",
     "Run": "agent env_steps evaluate log metrics plot policy sample seed settings state stop train",
     "Runner": "dry_run run_experiment",
-    "SACAgent": "actor_loss critic_loss next_value",
+    "SACAgent": "actor_loss auxiliary_loss critic_action critic_loss critic_values distribution "
+    "embed features next_value q_values sample",
     "Schedule": "__call__",
     "TD3Agent": "actor_loss critic_loss next_value",
     "TeamPolicy": "__getitem__ act",

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, LearnerOutput, Memory
 from agents.components.metrics import Metric, Sum, collect, repeat
+from agents.errors import InputError
 from agents.multi_agent import game
 from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
@@ -36,6 +37,9 @@ class TeamMemory(Memory):
         return next((learner.memory for learner in self.players.joint_learners.values()), None)
 
     def buffer(self, num_envs: int, stack_size: int) -> TeamBuffer:
+        memories = [agent.memory for agent in self.players.learners.values()]
+        if any(isinstance(own, Replay) and own.settings.hindsight for own in memories):
+            raise InputError("ReplayBuffer.hindsight is for one agent, not a team. Unbind it.")
         solo: dict[str, Any] = {
             owner: agent.memory.buffer(
                 num_envs * len(self.players.sharers(owner)), agent.stack_size

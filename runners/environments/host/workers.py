@@ -11,6 +11,7 @@ from agents.errors import InputError
 from runners.environments import petting_zoo
 from runners.environments.host import adapter, inspection, worker_config
 from runners.environments.host.adapter import HostEnvironment, HostEnvironments
+from runners.environments.host.goals import GoalMethods
 from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.support.children import Answer, Child
 from runners.support.errors import Aborted, RunError
@@ -75,6 +76,19 @@ class WorkerEnvironments(HostEnvironments):
         return [result for worker, _ in self._shares for result in worker.receive()]
 
 
+class WorkerGoalMethods:
+    """The `GoalMethods` of a worker's first environment."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        worker.send("find_goal_methods")
+        self.names: list[str] = worker.receive()
+
+    def call(self, *arguments: Any) -> Any:
+        self._worker.send("call_goal_method", *arguments)
+        return self._worker.receive()
+
+
 class _Server:
     """The worker's side."""
 
@@ -94,6 +108,11 @@ class _Server:
             self._open_another()
         members = [HostEnvironment(env, max_steps, wanted) for env in self._envs]
         self.call = HostEnvironments(members).call
+
+    def find_goal_methods(self) -> list[str]:
+        methods = GoalMethods(self._envs[0])
+        self.call_goal_method = methods.call
+        return methods.names
 
     def _open_another(self) -> list[worker_config.Call]:
         env, calls = worker_config.build_environment(self._config)

@@ -49,10 +49,19 @@ def environment_name(run: Described) -> str:
     """Takes the description of a whole run."""
     if made := run.get("made_by_factory"):
         return str(made["name"])
-    for key, literal in run["environment"].items():
+    for key, literal in task_bindings(run).items():
         if key.endswith((".environment_name", ".game_name")) and literal != "None":
             return str(literal.strip("'\""))
-    return str(run["runner"]["fields"].get("create_environment_fn") or "unnamed").strip("@'")
+    fields = run["runner"]["fields"]
+    name = fields.get("create_environment_fn") or " + ".join(fields.get("dataset", ()))
+    return str(name or "unnamed").strip("@'")
+
+
+def task_bindings(run: Described) -> dict[str, str]:
+    """Returns those of the training environment or, as an offline run has none, of evaluation's."""
+    if "dataset" not in run:
+        return dict(run["environment"])
+    return {key.removeprefix("eval/"): literal for key, literal in run["evaluation"].items()}
 
 
 def flat_settings(run: Described) -> dict[str, Any]:
@@ -78,6 +87,6 @@ def _flat(prefix: str, fields: Described) -> dict[str, Any]:
             found[prefix + name] = value
         elif "class" in value:
             found |= {prefix + name: value["class"], **_flat(f"{prefix}{name}.", value["fields"])}
-        elif "constant" in value:
-            found[prefix + name] = value["constant"]
+        elif label := value.get("constant") or value.get("function"):
+            found[prefix + name] = label
     return found

@@ -75,7 +75,7 @@ class LiveRun(Run):
 
     @property
     def env_steps(self) -> int:
-        return self._driver.step
+        return self._driver.env_steps
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

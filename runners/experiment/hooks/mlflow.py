@@ -14,6 +14,7 @@ import numpy as np
 from runners.experiment.hooks.live_run import Outcome
 from runners.experiment.hooks.tracker import Connection, Tracker
 from runners.experiment.run import Run
+from runners.storage.logs import position
 from runners.support import extras
 
 _ID_TAG = "levodopa_id"
@@ -87,7 +88,7 @@ class _Connection(Connection):
         numbers["iteration"] = numbers.pop("iteration")
         # A row that is sent twice with the same time is stored once.
         when = self._run.start_time + int(1000 * line["wall_seconds"])
-        metrics = [self._metric(_key(k), v, when, line["env_steps"]) for k, v in numbers.items()]
+        metrics = [self._metric(_key(k), v, when, position(line)) for k, v in numbers.items()]
         self._client.log_batch(self._run.run_id, metrics=metrics)
 
     def close(self, outcome: Outcome) -> None:

@@ -18,6 +18,7 @@ from runners.experiment.hooks import video
 from runners.experiment.hooks.base import Hook
 from runners.experiment.hooks.live_run import LiveRun, Outcome
 from runners.experiment.run import Run
+from runners.storage.logs import position
 
 _ID_FILE = "tracker_id.txt"
 _SECONDS_BETWEEN_TRIES = 60
@@ -73,7 +74,7 @@ class Tracker(Hook, Settings, abc.ABC):
             for line in run.saved_lines:
                 if line["iteration"] >= link.connection.next_iteration:
                     known = {name: value for name, value in line.items() if value is not None}
-                    link.connection.send(known, video.films_at(run.base_dir, line["env_steps"]))
+                    link.connection.send(known, video.films_at(run.base_dir, position(line)))
                     link.connection.next_iteration = line["iteration"] + 1
             if run.outcome:
                 link.connection.close(run.outcome)

@@ -11,6 +11,7 @@ from runners.experiment import playing
 from runners.experiment.hooks.base import Hook
 from runners.experiment.run import Run
 from runners.formats import video
+from runners.storage.logs import position
 
 
 @gin.configurable(module="runners.hooks")
@@ -37,7 +38,7 @@ class Video(Hook, Settings):
     def on_iteration(self, run: Run) -> None:
         if (run.metrics[-1]["iteration"] + 1) % self.every:
             return
-        path = run.base_dir / "videos" / f"step_{run.env_steps}.{self.format}"
+        path = run.base_dir / "videos" / f"step_{position(run.metrics[-1])}.{self.format}"
         mode = run.settings["evaluation_mode"]
         playing.play(
             run.policy, self.episodes, run.seed, mode=mode, video=path, factory=run.factory

@@ -75,7 +75,7 @@ class WandB(Tracker):
             reinit="create_new",
             settings=settings,
         )
-        own.define_metric("*", step_metric="env_steps")
+        own.define_metric("*", step_metric="updates" if "dataset" in run.settings else "env_steps")
         return _Connection(wandb, own)
 
 

@@ -11,12 +11,13 @@ from agents.settings.base import without_bindings
 from runners.environments.factories import Factory
 from runners.environments.gym import create_gym_environment
 from runners.experiment.building import from_python
+from runners.experiment.offline_runner import OfflineRunner
 from runners.experiment.parts import RunSettings
 from runners.experiment.python import presets
 from runners.gin_config import bindings, suggestions
 from runners.gin_config.statements import Binding, selector_of
 
-_OWN_ARGUMENTS = ("steps", "backend", "environment_options", "gin_files", "gin_bindings")
+_OWN_ARGUMENTS = ("steps", "dataset", "backend", "environment_options", "gin_files", "gin_bindings")
 _CHOSEN_OTHERWISE = ("create_agent_fn", "create_environment_fn")
 _ATARI = ("game_name", "sticky_actions")
 _CHOOSERS = {
@@ -52,9 +53,13 @@ def check_environment(environment: Any) -> None:
         )
 
 
-def split(cls: type[Agent], settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split(
+    cls: type[Agent], settings: Mapping[str, Any], is_offline: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the runner's settings and the agent's. Call it under an empty gin config."""
-    of_runner = set(annotations(RunSettings)) - set(_CHOSEN_OTHERWISE)
+    of_runner = set(annotations(OfflineRunner if is_offline else RunSettings)) - set(
+        _CHOSEN_OTHERWISE
+    )
     of_agent = set(bindings.parameters(str(from_python.configurable_selector(cls))))
     for name in settings:
         if name not in of_runner | of_agent:

@@ -9,10 +9,13 @@ import gin
 from agents import Agent
 from agents.settings import Count, inheritance, normalise
 from runners.environments.factories import Factory
+from runners.experiment.offline_runner import OfflineRunner
+from runners.experiment.parts import Location
 from runners.experiment.python import arguments, presets
 from runners.experiment.python.stored_run import StoredRun, run_until_ctrl_c, until
 from runners.experiment.run import Run
-from runners.experiment.runner import Runner, TrainRunner
+from runners.experiment.runner import Runner
+from runners.experiment.schedules import RUNNERS, Schedule
 from runners.gin_config import parsing
 from runners.gin_config.files import PRESETS
 from runners.gin_config.statements import selector_of
@@ -24,9 +27,10 @@ _KEPT_AS_OBJECTS = ("hooks", "callbacks")
 
 def train(
     agent: type[Agent] | str,
-    environment: str | Factory,
+    environment: str | Factory | None = None,
     *,
     steps: int,
+    dataset: Location | Sequence[Location] | None = None,
     base_dir: str | os.PathLike[str] | None = None,
     backend: str | None = None,
     environment_options: Mapping[str, Any] | None = None,
@@ -39,7 +43,9 @@ def train(
     Args:
         agent: A class such as `PPOAgent`, or a name such as 'ppo'.
         environment: An id such as 'CartPole-v1', or a function that makes a new environment.
-        steps: Environment steps in all, rounded up to whole iterations.
+        steps: Environment steps in all, rounded up to whole iterations. With `dataset`, updates.
+        dataset: Minari ids or folders to learn from offline. The environment then only evaluates,
+            and may be left out.
         base_dir: The run's folder. By default, a new one under runs/. A run there resumes.
         backend: 'gymnax' runs the environment inside the compiled loop.
         environment_options: The environment's own arguments.
@@ -48,21 +54,28 @@ def train(
         **settings: Fields of `Runner` or of the agent, which outrank all bindings.
     """
     cls, steps = arguments.agent_class(agent), normalise("steps", Count, steps)
-    arguments.check_environment(environment)
+    if environment is not None or dataset is None:
+        arguments.check_environment(environment)
     gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
     with inheritance.isolated():
-        of_runner, of_agent = arguments.split(cls, settings)
+        of_runner, of_agent = arguments.split(cls, settings, is_offline=dataset is not None)
         preset = None
         if gin_files:
             parsing.load(gin_files, gin_bindings)
         else:
-            preset = presets.choose(cls, environment if isinstance(environment, str) else "")
+            name = environment if isinstance(environment, str) else ""
+            preset = presets.choose(cls, name, is_offline=dataset is not None)
             parsing.load([PRESETS.parent / preset.path], gin_bindings, preset.adjust)
         arguments.bind_agent(cls, of_agent)
-        factory = arguments.bind_environment(environment, backend, environment_options or {})
-        schedule = gin.get_bindings(selector_of("create_runner")).get("schedule")
-        runner_class = TrainRunner if schedule == "continuous_train" else Runner
-        runner = runner_class(base_dir, create_environment_fn=factory, **of_runner)
+        factory = environment and arguments.bind_environment(
+            environment, backend, environment_options or {}
+        )
+        if dataset is not None:
+            arguments.bind(selector_of("create_runner"), {"schedule": OfflineRunner.schedule})
+            of_runner["dataset"] = dataset
+        schedule = gin.get_bindings(selector_of("create_runner")).get("schedule", Runner.schedule)
+        schedule = normalise("create_runner.schedule", Schedule, schedule)
+        runner = RUNNERS[schedule](base_dir, create_environment_fn=factory, **of_runner)
         runner = _divided(runner, steps, given=settings.keys() | _bound_by_user())
         if preset:
             print(f"Starting from the preset {preset.path}", flush=True)
@@ -88,7 +101,7 @@ def _divided(runner: Runner, steps: int, given: set[str]) -> Runner:
         if record := folder.read_record(experiment.folder):
             length = record["settings"]["runner"]["fields"]["training_steps"]
         else:
-            unit = runner.agent.memory.iteration_unit(runner.num_envs)
+            unit = runner.driver.loop.iteration_unit
             count = max(runner.num_iterations, 1) if "num_iterations" in given else None
             length = unit * _units_in_iteration(-(-steps // unit), count)
         runner = runner.with_settings(training_steps=length)

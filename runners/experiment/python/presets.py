@@ -40,12 +40,13 @@ def atari_game(environment_id: str) -> tuple[str, bool] | None:
     return (match[1] or match[2], not environment_id.endswith("v4")) if match else None
 
 
-def choose(cls: type[Agent], environment_id: str) -> Preset:
+def choose(cls: type[Agent], environment_id: str, is_offline: bool = False) -> Preset:
     """Prefers the task's own preset, then its suite's, then that of CartPole or Pendulum."""
     built_in = {own: name for name, own in AGENTS.items() if own.__module__.startswith("agents.")}
     agent = next((built_in[base] for base in cls.__mro__ if base in built_in), "")
     name = environment_id.rpartition(":")[2]
     is_mujoco = "mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    task = re.sub(r"-v\d+$", "", name).lower()
     if atari_game(name):
         own = [f"atari/{agent}", "base/atari"]
     elif is_mujoco:
@@ -53,8 +54,9 @@ def choose(cls: type[Agent], environment_id: str) -> Preset:
     elif name.endswith("-MinAtar"):
         own = [f"minatar/{agent}"]
     else:
-        task = re.sub(r"-v\d+$", "", name).lower()
-        own = [f"classic/{agent}_{task}"] if task.isalpha() else []
+        own = [f"classic/{agent}_{task}", f"goals/{agent}_{task}"] if task.isalpha() else []
+    if is_offline:
+        own = [f"offline/{agent}_{task if task.isalpha() else ''}", f"offline/{agent}", *own]
     candidates = [
         *(Preset(path) for path in own),
         Preset(f"classic/{agent}_cartpole", _OF_ITS_TASK),

@@ -15,6 +15,7 @@ from runners.core.loop import Loop
 from runners.environments.factories import Factory
 from runners.experiment import opening
 from runners.experiment.building import from_python
+from runners.experiment.offline_runner import OfflineRunner
 from runners.experiment.parts import Experiment
 from runners.experiment.python import arguments
 from runners.experiment.run import Run
@@ -67,6 +68,11 @@ class StoredRun(Run):
 
     @property
     def env_steps(self) -> int:
+        return 0 if "dataset" in self._description else self._clock
+
+    @property
+    def _clock(self) -> int:
+        """The environment steps or, in an offline run, the updates."""
         return int(checkpoint_header(self.base_dir).get("env_steps", 0))
 
     @property
@@ -97,7 +103,7 @@ class StoredRun(Run):
         with inheritance.isolated():
             runner = self._build()
             if steps is not None:
-                runner = until(runner, self.env_steps + steps)
+                runner = until(runner, self._clock + steps)
             run_until_ctrl_c(runner, lifts_stop=True)
         return self
 
@@ -109,7 +115,11 @@ class StoredRun(Run):
         if self._loaded is None:
             with inheritance.isolated():
                 runner = self._build()
-            runner.close()
+            # Hindsight may ask the environment for the rewards of a sample.
+            if getattr(runner.driver.loop.buffer, "goals", None):
+                self._open_runner = runner
+            else:
+                runner.close()
             loop, store = runner.driver.loop, Checkpoints(self.base_dir / CHECKPOINTS)
             template = dict(zip(("agent", "loop"), loop.shapes, strict=True))
             states = store.resume(lambda saved: store.restore(template, saved))
@@ -134,6 +144,7 @@ class StoredRun(Run):
                 selector = str(from_python.configurable_selector(type(agent)))
                 arguments.bind(selector, {name: getattr(agent, name)})
         cls = Runner if self._description["runner"]["fields"]["evaluates"] else TrainRunner
+        cls = OfflineRunner if "dataset" in self._description else cls
         runner: Runner = cls(self.base_dir, **self._objects)
         return runner
 

@@ -30,15 +30,18 @@ function timeAxis(cells) {
 }
 
 function drawCurves(id, metric, title, height, rescale = (y) => y) {
-  const key = byId("axis").value;
-  const cells = chosenCells().filter((cell) => cell.means[metric]?.[key]);
+  const chosen = byId("axis").value;
+  // An offline run takes no steps, so its curves go by its updates.
+  const keyOf = (cell) => (chosen === "env_steps" && cell.means[metric]?.updates ? "updates" : chosen);
+  const cells = chosenCells().filter((cell) => cell.means[metric]?.[keyOf(cell)]);
   if (!cells.length) return showNothing(id, "No run that is shown has logged this.");
-  const [timeUnit, perUnit] = key === "env_steps" ? [null, 1] : timeAxis(cells);
+  const [timeUnit, perUnit] = chosen === "env_steps" ? [null, 1] : timeAxis(cells);
+  const keys = [...new Set(cells.map(keyOf))].sort();
   const xs = (values) => values.map((x) => (x === null ? null : x / perUnit));
   const ys = (values) => values.map((y) => (y === null ? null : rescale(y)));
   const bands = [], lines = [], rows = [];
   for (const cell of cells) {
-    const group = GROUPS.get(cell.group), raw = cell.means[metric][key];
+    const group = GROUPS.get(cell.group), key = keyOf(cell), raw = cell.means[metric][key];
     const line = { x: xs(raw.x), value: ys(raw.value), low: ys(raw.low), high: ys(raw.high), seeds: raw.seeds };
     const seeds = cell.seeds.filter(({ columns }) => columns[key] && columns[metric]);
     const trace = ({ name, columns }) => seedTrace(group, name, xs(columns[key]), ys(columns[metric]));
@@ -46,9 +49,10 @@ function drawCurves(id, metric, title, height, rescale = (y) => y) {
     lines.push(...meanTraces(group, line));
     rows.push(...raw.x.map((x, i) => [cell.group, cell.task, x, line.value[i], line.low[i], line.high[i], line.seeds[i]]));
   }
-  const xaxis = axis(timeUnit ? `wall time (${timeUnit})` : "environment steps", { rangemode: "tozero" });
-  const header = ["group", "task", key, title, "low", "high", "seeds"];
-  const note = id === "returns" ? curveNote(cells.map((cell) => cell.means[metric][key])) : "";
+  const counted = keys.map((key) => (key === "updates" ? key : "environment steps")).join(" or ");
+  const xaxis = axis(timeUnit ? `wall time (${timeUnit})` : counted, { rangemode: "tozero" });
+  const header = ["group", "task", keys.join(" or "), title, "low", "high", "seeds"];
+  const note = id === "returns" ? curveNote(cells.map((cell) => cell.means[metric][keyOf(cell)])) : "";
   showFigure(id, { traces: [...bands, ...lines], layout: { xaxis, yaxis: axis(title), height } }, { header, rows }, note);
 }
 

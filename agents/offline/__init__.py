@@ -1,0 +1,1 @@
+"""Agents that stay close to the actions of a dataset."""

@@ -1,0 +1,187 @@
+"""Loads Minari datasets as the replay of an offline run."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.spaces import Box, Space
+
+from agents import spaces
+from agents.errors import InputError
+from agents.networks.normalizers import vector_positions
+from agents.policy import description
+from replay_memory import RingState
+from replay_memory.dataset import DatasetBuilder
+from replay_memory.records import Tree
+from runners.environments.spec import Spaces
+from runners.formats import fitting, minari_files
+from runners.formats.minari_files import Reader
+from runners.formats.recordings import Recording, Trajectory
+from runners.support import machine
+
+# Positions in a ring have 32 bits.
+MOST_ROWS = 1_000_000_000
+_BYTES_BESIDE_A_STEP = 9
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """`rows` hold actions in the agent's units, and the moments of each vector that is observed."""
+
+    rows: RingState
+    num_steps: int
+    num_episodes: int
+    checksum: str
+    worst_return: float
+    best_return: float
+    reference_scores: tuple[float, float] | None
+
+
+# Runs of one process share a dataset for as long as any of them holds it.
+_loaded = weakref.WeakValueDictionary[str, Dataset]()
+
+
+def open_readers(sources: Sequence[str]) -> list[Reader]:
+    if not sources:
+        raise InputError(
+            "No dataset is chosen. Bind OfflineRunner.dataset to a Minari id or folder, which "
+            "runners.record can make."
+        )
+    readers = []
+    for source in sources:
+        if (data := minari_files.find(source)) is None:
+            raise minari_files.not_found("OfflineRunner.dataset", source)
+        readers.append(Reader(data, source))
+    return readers
+
+
+def spaces_of(reader: Reader) -> Spaces:
+    """Leaves out the parts of an observation that no agent can read, such as text."""
+    observation_space = fitting.without_extra_parts(reader.observation_space, None)
+    return observation_space, spaces.without_huge_bounds(reader.action_space)
+
+
+def load(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Dataset:
+    files = [path for reader in readers for path in sorted(reader.data.resolve().rglob("*"))]
+    versions = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    key = json.dumps([versions, description.describe(wanted), clip_rewards])
+    if (dataset := _loaded.get(key)) is None:
+        dataset = _loaded[key] = _read(readers, wanted, clip_rewards)
+    return dataset
+
+
+def _read(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Dataset:
+    observation_space, action_space = wanted
+    builder = _builder(readers, wanted)
+    digest, returns = hashlib.sha256(), []
+    for episode in _episodes(readers, wanted):
+        for leaf in jax.tree.leaves(episode):
+            digest.update(np.ascontiguousarray(leaf).data)
+        rewards = episode.rewards.clip(-1, 1) if clip_rewards else episode.rewards
+        builder.add(episode.observations, episode.actions, rewards, episode.terminated)
+        returns.append(float(rewards.sum()))
+    if not returns:
+        names = ", ".join(reader.source for reader in readers)
+        raise InputError(f"There are no steps in {names}. Record some.")
+    rows = builder.finish()
+    entries = rows.steps.data
+    action = jax.jit(lambda own: spaces.from_environment(action_space, own), donate_argnums=0)
+    steps = rows.steps._replace(data=entries._replace(action=action(entries.action)))
+    return Dataset(
+        rows=rows._replace(steps=steps, moments=_moments(observation_space, rows)),
+        num_steps=builder.num_steps,
+        num_episodes=len(returns),
+        checksum=digest.hexdigest()[:16],
+        worst_return=min(returns),
+        best_return=max(returns),
+        reference_scores=_reference_scores(readers),
+    )
+
+
+def _builder(readers: Sequence[Reader], wanted: Spaces) -> DatasetBuilder:
+    steps, episodes = (sum(getattr(r, n) for r in readers) for n in ("num_steps", "num_episodes"))
+    observation, action = (
+        spaces.map_leaves(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, spaces.dtype_of(leaf)), own)
+        for own in wanted
+    )
+
+    def size_of(tree: Tree) -> int:
+        return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+    size = (steps + episodes) * size_of(observation) + steps * (
+        size_of(action) + _BYTES_BESIDE_A_STEP
+    )
+    memory = min(machine.available(), machine.host_memory())
+    if size > memory or steps + episodes > MOST_ROWS:
+        raise InputError(
+            f"The {steps:,} steps of OfflineRunner.dataset take {size / 1e9:,.2f} GB. The limits "
+            f"are this machine's {memory / 1e9:,.2f} GB of memory, and {MOST_ROWS:,} steps. Use "
+            "fewer episodes."
+        )
+    return DatasetBuilder(observation, action, steps, episodes)
+
+
+def _episodes(readers: Sequence[Reader], wanted: Spaces) -> Iterator[Trajectory]:
+    action_space = wanted[1]
+    for reader in readers:
+        recording = Recording(reader.source, reader.observation_space, reader.action_space, [])
+        fit, left = fitting.fitter(recording, *wanted), reader.num_steps
+        _check_bounds(reader, action_space)
+        for number, episode in reader.episodes():
+            try:
+                episode = fit(episode)
+            except InputError as error:
+                raise InputError(f"Episode {number}: {error.message}") from None
+            if count := fitting.count_outside(action_space, episode.actions):
+                raise InputError(
+                    f"Episode {number} of {reader.source} has {count:,} values of actions outside "
+                    f"{action_space}. Record the actions as the environment took them, clipped."
+                )
+            if (left := left - len(episode.rewards)) < 0:
+                raise InputError(
+                    f"{reader.source} lists {reader.num_steps:,} steps, but has more by episode "
+                    f"{number}. Record it again."
+                )
+            yield episode
+
+
+def _check_bounds(reader: Reader, action_space: Space[Any]) -> None:
+    """Other bounds would give the same numbers another meaning."""
+    recorded = spaces.leaves(spaces.without_huge_bounds(reader.action_space))
+    for own, other in zip(spaces.leaves(action_space), recorded, strict=True):
+        are_boxes = isinstance(own, Box) and isinstance(other, Box)
+        if are_boxes and not np.allclose((own.low, own.high), (other.low, other.high)):
+            raise InputError(
+                f"The actions of {reader.source} lie in {other}, but those of this run in {own}. "
+                "Use data and an environment with the same bounds."
+            )
+
+
+def _moments(space: Space[Any], rows: RingState) -> tuple[Tree, ...]:
+    """Sums in 64 bits, a block at a time."""
+    leaves, count = jax.tree.leaves(rows.observations.data), int(rows.observations.cursor[0])
+
+    def of_leaf(leaf: jax.Array) -> Tree:
+        values = np.asarray(leaf)[:count, 0]
+        mean, blocks = (
+            values.mean(0, np.float64),
+            np.array_split(values, -(-values.size // 2**18) or 1),
+        )
+        variance = sum(np.square(block - mean).sum(0) for block in blocks) / count
+        found = {"count": count, "mean": mean, "variance": variance}
+        return {name: jax.device_put(np.float32(value)) for name, value in found.items()}
+
+    return tuple(of_leaf(leaves[position]) for position in vector_positions(space))
+
+
+def _reference_scores(readers: Sequence[Reader]) -> tuple[float, float] | None:
+    """Returns the random and the expert score, if the datasets that have them agree."""
+    found = {(r.metadata.get("ref_min_score"), r.metadata.get("ref_max_score")) for r in readers}
+    usable = [(low, high) for low, high in found if None not in (low, high) and low != high]
+    return (float(usable[0][0]), float(usable[0][1])) if len(usable) == 1 else None
