@@ -211,7 +211,7 @@ def hl_gauss(seed: int, is_broken: bool) -> Outcome:
 
 @agents.configurable
 class SilencedDQN(agents.DQNAgent):
-    """Starts with every unit of its last hidden layer off. ReDo's fresh biases are zero anyway."""
+    """Starts with every unit of its last hidden layer off."""
 
     def init_params(self, key: jax.Array) -> Any:
         params = super().init_params(key)
@@ -220,7 +220,13 @@ class SilencedDQN(agents.DQNAgent):
 
 
 def redo(seed: int, is_broken: bool) -> Outcome:
-    own = ["MLP.layer_norm = False", f"DQNAgent.resets = {None if is_broken else '@ReDo()'}"]
+    """The broken version has no ReDo.
+
+    Layer normalisation would undo the silence. On raw observations, which are tiny, a whole layer
+    that restarts at once turns linear, and the return stays near 200.
+    """
+    own = ["MLP.layer_norm = False", "DQNAgent.normalize_observations = True"]
+    own += ["ReDo.period = 200", f"DQNAgent.resets = {None if is_broken else '@ReDo()'}"]
     settings = {"steps": 100_000, "backend": "gymnax", "seed": seed}
     return passes(475, SilencedDQN, "CartPole-v1", "classic/dqn_cartpole", *own, **settings)
 
@@ -236,8 +242,18 @@ def r2d2(seed: int, is_broken: bool) -> Outcome:
 def popgym(seed: int, is_broken: bool) -> Outcome:
     """The task is to name the suit of the card from four steps before. The best return is 1."""
     name, task = "dqn" if is_broken else "r2d2", "popgym:popgym-RepeatPreviousEasy-v0"
-    settings = {"steps": 100_000, "gamma": 0.5, "update_horizon": 1, "evaluation_episodes": 16}
-    return passes(0.95, name, task, f"classic/{name}_cartpole", **settings, seed=seed)
+    settings = {"steps": 200_000, "gamma": 0.0, "update_horizon": 1, "evaluation_episodes": 16}
+    if not is_broken:
+        settings |= {"recurrent": "gru", "memory_size": 64, "sequence_length": 16, "burn_in": 0}
+    return passes(
+        0.95,
+        name,
+        task,
+        f"classic/{name}_cartpole",
+        "Adam.learning_rate = 2e-3",
+        **settings,
+        seed=seed,
+    )
 
 
 CHECKS: dict[str, Callable[[int, bool], Outcome]] = {
