@@ -57,7 +57,7 @@ from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
 from agents.networks.modes import differentiate
 from agents.networks.torsos import run_network
-from agents.off_policy import OffPolicyAgent, Replay, ReplayBuffer
+from agents.off_policy import OffPolicyAgent
 from agents.offline.bc import BCAgent
 from agents.offline.iql import IQLAgent
 from agents.offline.td3_bc import ReBRACAgent, TD3BCAgent
@@ -65,6 +65,7 @@ from agents.on_policy import OnPolicyAgent, Rollout
 from agents.policy.loading import load_policy
 from agents.policy.model import Model, load_model
 from agents.policy.policy import Policy
+from agents.replay import Replay, ReplayBuffer
 from agents.resets.base import Resets
 from agents.resets.redo import ReDo
 from agents.resets.shrink_and_perturb import ShrinkAndPerturb

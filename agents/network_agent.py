@@ -14,8 +14,9 @@ from agents.components.statistics import OBSERVATIONS
 from agents.errors import InputError
 from agents.networks.encoder import Cell
 from agents.networks.normalizers import Normalizer, VectorNormalizer, vector_positions
-from agents.off_policy import OffPolicyAgent, Replay
+from agents.off_policy import OffPolicyAgent
 from agents.on_policy import OnPolicyAgent
+from agents.replay import Replay
 from agents.settings import Fixed, Limit, Multiplier, Natural, Size
 from replay_memory import Step, Transitions, views
 from replay_memory.records import Tree
@@ -112,6 +113,8 @@ class ReplayNetworkAgent(OffPolicyAgent, NetworkAgent):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RolloutNetworkAgent(OnPolicyAgent, NetworkAgent):
+    """A recurrent agent cuts its rollout into sequences."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.recurrent and self.rollout_length % self.sequence_length:
@@ -124,15 +127,15 @@ class RolloutNetworkAgent(OnPolicyAgent, NetworkAgent):
     def as_sequences(self, rollout: Tree) -> Tree:
         """Cuts [time, env] leaves into [sequence, time]. Without a cell, a sequence is one step."""
         length = self.sequence_length if self.recurrent else 1
-        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(self._cut(x, length)), rollout)
+
+        def cut(leaf: jax.Array) -> jax.Array:
+            time, envs, *rest = leaf.shape
+            return leaf.swapaxes(0, 1).reshape(time * envs // length, length, *rest)
+
+        return jax.tree.map(cut, rollout)
 
     def auxiliary_batch(self, rollout: Step) -> Transitions | None:
         """Returns the [time, env] steps as a replay would give them, if a loss is to read them."""
         if not self.has_auxiliary_loss:
             return None
         return views.of_rollout(rollout, final_value(self.gamma), self.future_steps)
-
-    @staticmethod
-    def _cut(leaf: jax.Array, length: int) -> tuple[int, ...]:
-        time, envs, *rest = leaf.shape
-        return time * envs // length, length, *rest

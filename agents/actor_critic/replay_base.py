@@ -21,7 +21,7 @@ from agents.networks.encoder import unroll
 from agents.networks.heads import Critics
 from agents.networks.modes import differentiate
 from agents.networks.torsos import has_own_layers, layer_fields
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.settings import (
     Count,
     Count32,

@@ -19,8 +19,9 @@ from agents.imitation.cloning import Cloning
 from agents.imitation.demonstrations import Demonstrations
 from agents.imitation.signal import Experience, Extrinsic, RewardSignal
 from agents.networks.observations import preprocess
-from agents.off_policy import OffPolicyAgent, Replay
+from agents.off_policy import OffPolicyAgent
 from agents.on_policy import OnPolicyAgent
+from agents.replay import Replay
 from agents.settings import Fixed
 from replay_memory import Ring, RingState, Step, sampling, views
 from replay_memory.records import Tree

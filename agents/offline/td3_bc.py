@@ -12,7 +12,7 @@ from agents.components.actions import ActionDistribution
 from agents.components.optimizers import Adam, Optimizer
 from agents.errors import InputError
 from agents.networks.heads import Critics
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.settings import Count, Fixed, Limit, Natural, NonNegative, Range, Traced, with_defaults
 from replay_memory.records import Transitions, Tree
 

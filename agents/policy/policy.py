@@ -74,7 +74,7 @@ class Policy:
 
     def observe(self, reward: Any) -> None:
         """Takes the reward of the last action. Only a policy with `previous_reward` needs it."""
-        if self._episode is None:
+        if self._episode is None or not self.agent.reads_rewards:
             return
         size, stack, carry = self._episode
         if np.size(reward) not in (1, size):

@@ -10,7 +10,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
-from agents.networks.q_network import NoisyDense
+from agents.networks.noisy import NoisyDense
 from replay_memory.records import Tree
 
 # The keys that lead to a layer's parameters.

@@ -7,7 +7,7 @@ _RELEASED_PREFIXES = {
     "agents.components.noise": "agents.noise",
     "agents.components.optimizers": "agents.optimizers",
     "agents.components.schedules": "agents.schedules",
-    "agents.off_policy": "agents.memory",
+    "agents.replay": "agents.memory",
     "agents.multi_agent.learners.base": "agents.multi_agent.learner",
     **{f"agents.multi_agent.learners.{m}": f"agents.multi_agent.{m}" for m in _LEARNERS.split()},
     "runners.environments.curricula.samplers": "runners.environments.samplers",

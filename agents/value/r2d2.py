@@ -10,7 +10,7 @@ from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule
 from agents.networks import QNetwork
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.settings import (
     Count,
     Fixed,

@@ -1,6 +1,7 @@
 """Rainbow that also predicts its own future latent states."""
 
 import dataclasses
+import functools
 from typing import Annotated, Any, ClassVar
 
 import flax.linen as nn
@@ -11,7 +12,7 @@ from agents.agent import AgentState, Metrics, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule
 from agents.errors import InputError
-from agents.networks import QNetwork
+from agents.networks import ImpalaCNN, NatureCNN, QNetwork, SmallCNN
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
 from agents.networks.torsos import run_network
@@ -60,10 +61,9 @@ class TransitionModel(nn.Module):
     def __call__(self, z: jax.Array, one_hot: jax.Array) -> jax.Array:
         planes = jnp.expand_dims(one_hot, tuple(range(1, z.ndim - 1)))
         x = jnp.concatenate([z, jnp.broadcast_to(planes, (*z.shape[:-1], one_hot.shape[-1]))], -1)
+        layer: Any = functools.partial(Conv, kernel_size=3) if z.ndim == 4 else Dense
         for _ in range(2):
-            layer: Any = Conv if z.ndim == 4 else Dense
-            size = {"kernel_size": 3} if z.ndim == 4 else {}
-            x = nn.relu(layer(z.shape[-1], kernel_init=_XAVIER, **size)(x))
+            x = nn.relu(layer(z.shape[-1], kernel_init=_XAVIER)(x))
         return rescaled(x)
 
 
@@ -111,7 +111,8 @@ class SPRAgent(RainbowAgent):
     def q_network(self) -> QNetwork:
         network = super().q_network
         torso = network.torso
-        torso = torso.clone(features_dim=None) if hasattr(torso, "features_dim") else torso
+        if isinstance(torso, NatureCNN | SmallCNN | ImpalaCNN):
+            torso = torso.clone(features_dim=None)
         return network.clone(
             torso=Latent(torso), head_size=self.projection_size, shares_head_layer=True
         )
@@ -131,8 +132,8 @@ class SPRAgent(RainbowAgent):
         }
 
     def project(self, params: Tree, z: jax.Array) -> jax.Array:
-        layer = params["hidden"]
-        return jnp.asarray(self.predictor.apply({"params": layer}, z.reshape(len(z), -1)))
+        projection = Dense(self.projection_size)
+        return jnp.asarray(projection.apply({"params": params["hidden"]}, z.reshape(len(z), -1)))
 
     def prediction_errors(self, params: Tree, state: AgentState, batch: Transitions) -> jax.Array:
         """Returns the [batch, k] squared distances."""

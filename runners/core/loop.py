@@ -200,8 +200,9 @@ class Loop:
 
     def with_agent(self, agent: Agent) -> Self:
         """Returns this loop for an agent that differs only in its traced numbers."""
-        _, twin = self.reductions, copy.copy(self)
-        twin.agent, twin._learner_step = agent, jax.jit(twin.learner_step, inline=True)
+        twin = copy.copy(self)
+        twin.agent, twin.shapes, twin.reductions = agent, self.shapes, self.reductions
+        twin._learner_step = jax.jit(twin.learner_step, inline=True)
         return twin
 
     @functools.cached_property

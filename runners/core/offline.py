@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, Mode
-from agents.off_policy import Replay
+from agents.replay import Replay
 from agents.settings.traced import with_numbers
 from replay_memory import Ring, RingState
 from replay_memory.records import GoalFunctions, Tree

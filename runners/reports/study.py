@@ -8,6 +8,7 @@ from runners.reports import comparisons
 from runners.reports.comparisons import Comparison
 from runners.reports.groups import Group, group_runs
 from runners.reports.runs import Run
+from runners.storage.logs import position
 
 Row = dict[str, Any]
 
@@ -42,7 +43,7 @@ class Study:
             scored = [run for run in runs if run.score is not None]
             if len({run.score_key for run in scored}) > 1:
                 yield f"On {task}, some scores are evaluation returns and some training returns."
-            steps = [run.env_steps for run in scored]
+            steps = [position(run.metrics[-1]) for run in scored]
             if steps and min(steps) < 0.9 * max(steps):
                 yield (
                     f"On {task}, final scores come from runs of {min(steps):,} to "

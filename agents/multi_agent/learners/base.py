@@ -29,7 +29,7 @@ from agents.networks import MLP, Network, ValueNetwork
 from agents.networks.heads import PolicyHead, ignored_bounds
 from agents.networks.modes import differentiate, init_params
 from agents.networks.torsos import ImageTorso
-from agents.off_policy import Replay, ReplayBuffer
+from agents.replay import Replay, ReplayBuffer
 from agents.resets.base import Resets
 from agents.settings import (
     Count,

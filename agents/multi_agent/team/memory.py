@@ -18,8 +18,8 @@ from agents.errors import InputError
 from agents.multi_agent import game
 from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
-from agents.off_policy import Replay
 from agents.on_policy import Rollout
+from agents.replay import Replay
 from replay_memory import RingState, sampling, views
 from replay_memory.records import Tree
 from replay_memory.track import Track

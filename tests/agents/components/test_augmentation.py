@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from agents.components.augmentation import augment, augment_batch
 from agents.errors import InputError
 from agents.networks import MLP
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.value.dqn import DQNAgent
 from replay_memory import Step, Transitions
 from replay_memory.records import History

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, MultiBinary
 from agents.agent import AGENTS, Mode
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.value.dqn import DQNAgent
 from replay_memory import Step, Transitions
 from tests.agents.value import parts

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.settings import configurable
 from agents.value.dqn import DQNAgent
 from replay_memory import views

@@ -10,7 +10,7 @@ from agents.components.metrics import Mean
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
 from agents.errors import InputError
-from agents.off_policy import ReplayBuffer
+from agents.replay import ReplayBuffer
 from agents.value.pqn import Examples
 from tests import support
 from tests.agents.value import parts

@@ -126,3 +126,16 @@ def test_a_run_that_has_logged_nothing_has_a_page(chromium, tmp_path):
     assert "1 with no score yet" in chromium.text("#summary")
     assert "has logged this" in chromium.text("#returns")
     assert chromium.errors() == []
+
+
+def test_an_offline_run_is_drawn_against_its_updates(chromium, tmp_path):
+    metrics = write_run(tmp_path / "run", [1.0, 2.0]) / "metrics.jsonl"
+    metrics.write_text(metrics.read_text().replace('"env_steps"', '"env_steps": 0, "updates"'))
+    chromium.open(report(tmp_path / "run", tmp_path / "page.html"))
+    header, *rows = saved_rows(chromium, "returns")
+    assert [row[2:4] for row in (header, *rows)] == [
+        ["updates", header[3]],
+        ["100", "1"],
+        ["200", "2"],
+    ]
+    assert "updates" in chromium.text("#returns .xtitle")
