@@ -145,8 +145,8 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     try:
         for block in (block for page in pages for block in blocks(page, "python")):
             exec(re.sub(r"steps=\d+_000", "steps=256", block), names)
-        own = {"min_replay_history": 16, "training_steps": 32, "evaluation_episodes": 0}
-        watched = names["train"]("watched_dqn", "CartPole-v1", steps=32, **own)
+        own = {"min_replay_history": 16, "training_steps": 64, "evaluation_episodes": 0}
+        watched = names["train"]("watched_dqn", "CartPole-v1", steps=64, **own)
     finally:
         AGENTS.pop("watched_dqn", None)
     assert names["run"].env_steps == 2 * 1_024  # Each call takes one whole rollout.

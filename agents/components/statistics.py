@@ -27,7 +27,7 @@ def with_weights(params: Tree, weights: Tree) -> Tree:
 
 def get(params: Tree, name: str) -> Tree:
     """Returns one of the statistics, or None if there is no such one."""
-    return params.get(STATISTICS, {}).get(name)
+    return params.get(STATISTICS, {}).get(name) if isinstance(params, dict) else None
 
 
 def part_of(params: Tree) -> Tree:

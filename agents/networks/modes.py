@@ -62,11 +62,14 @@ def differentiate(
         The loss with the other outputs, the gradients, and `params` with new batch statistics.
     """
 
+    def join(weights: Tree) -> Tree:
+        return statistics.with_weights(params, weights) if names is None else {**params, **weights}
+
     def run(weights: Tree) -> tuple[jax.Array, tuple[Any, Tree]]:
         present = _Objective({id(x): x for x in jax.tree.leaves(weights)}, key, with_dropout)
         token = _objective.set(present)
         try:
-            loss, outputs = objective({**params, **weights})
+            loss, outputs = objective(join(weights))
         finally:
             _objective.reset(token)
         return loss, (outputs, present.batch_stats)

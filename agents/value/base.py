@@ -164,7 +164,7 @@ class ValueAgent(NetworkAgent):
         step: jax.Array,
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
-        params, seen = _acting(params), observation
+        params, seen = acting_params(params), observation
         if self.recurrent:
             seen = Remembered(observation, carry := zero_where(is_first, carry))
         network_key = jax.random.fold_in(key, 1 << 31) if mode is Mode.TRAIN else None
@@ -194,7 +194,7 @@ class ValueAgent(NetworkAgent):
 
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
         seen = Remembered(observation, carry) if self.recurrent else observation
-        q = self.q_values(_acting(params), seen)
+        q = self.q_values(acting_params(params), seen)
         masked = self.mask(q, observation)
         greedy = jax.nn.one_hot(masked.argmax(-1), q.shape[-1])
         uniform = jax.nn.softmax(self.mask(jnp.zeros_like(q), observation))
@@ -202,10 +202,10 @@ class ValueAgent(NetworkAgent):
         return {"q_values": q, "value": masked.max(-1), "probabilities": probabilities}
 
     def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
-        return {"q_network": (self.q_network, _acting(params))}
+        return {"q_network": (self.q_network, acting_params(params))}
 
 
-def _acting(params: Tree) -> Tree:
+def acting_params(params: Tree) -> Tree:
     """Returns the parameters to act with, which are the target network's if they hold a copy."""
     if (target := statistics.get(params, TARGET)) is None:
         return params

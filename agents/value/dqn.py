@@ -16,7 +16,7 @@ from agents.networks import QNetwork
 from agents.networks.modes import differentiate
 from agents.networks.q_network import Remembered
 from agents.settings import Count, Fixed, Fraction, NonNegative, Traced
-from agents.value.base import ValueAgent, take
+from agents.value.base import ValueAgent, acting_params, take
 from replay_memory.records import Transitions, Tree
 
 
@@ -56,10 +56,9 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         return statistics.put(params, TARGET, jax.tree.map(jnp.copy, statistics.weights_of(params)))
 
     def init_state(self, params: Tree) -> AgentState:
-        target = {**statistics.without(params, TARGET), **(statistics.get(params, TARGET) or {})}
         return AgentState(
             params=params,
-            target_params=jax.tree.map(jnp.copy, target),
+            target_params=jax.tree.map(jnp.copy, acting_params(params)),
             optimizer_state=self.optimizer.init(params),
             counters={"target_age": jnp.zeros((), jnp.uint32)},
         )

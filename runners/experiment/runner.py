@@ -114,7 +114,8 @@ class Runner(RunSettings):
         with gin.config_scope(bindings.EVALUATION_SCOPE), inheritance.recording() as called:
             self.evaluation = self._open_evaluation(builder)
         self._evaluation_environment = bindings.literals(called)
-        self._tell_cautions(self._spec)
+        # Tracing a JAX environment may have added notices to its spec.
+        self._tell_cautions(builder.spec_of(env))
 
     def _create_builder(self, opened: contextlib.ExitStack) -> EnvironmentBuilder:
         factory = self.create_environment_fn or factories.default_factory()

@@ -35,7 +35,9 @@ class Aborted(KeyboardInterrupt):
 
 
 def exit_as_failure(error: SystemExit) -> RunError:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    # Weights & Biases replaces `sys.exit` by a function of its own.
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((own for own in reversed(frames) if own.name != "exit"), frames[-1])
     # Only an exception from a worker has a note, and its traceback here ends at the pipe.
     is_remote = hasattr(error, "__notes__")
     where = "a worker process" if is_remote else f"{frame.filename}, line {frame.lineno},"

@@ -9,6 +9,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from agents import (
+    Adam,
     Dense,
     DQNAgent,
     InputError,
@@ -57,6 +58,7 @@ def test_an_auxiliary_loss_trains_its_own_parameters_on_the_true_future(base, tm
     has_replay = base in (DQNAgent, SACAgent)
     own = {"min_replay_history": 16, "update_horizon": 1} if has_replay else {"rollout_length": 16}
     settings = {**TINY, **own, "future_steps": 3, "training_steps": 320, "backend": "gymnax"}
+    settings["optimizer"] = Adam(learning_rate=0.01)
     run = train(cls, "CartPole-v1", steps=960, base_dir=tmp_path, **settings)
     first, _, last = run.metrics
     assert last["auxiliary_loss"] < first["auxiliary_loss"]

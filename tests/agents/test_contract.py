@@ -157,8 +157,8 @@ def run(request, tmp_path_factory):
 
 def behaviour(policy, observations):
     policy.reset()
-    has_critic = not isinstance(policy.agent, BCAgent)
-    return policy.act(observations, deterministic=True), has_critic and policy.value(observations)
+    read = policy.probabilities if isinstance(policy.agent, BCAgent) else policy.value
+    return policy.act(observations, deterministic=True), read(observations)
 
 
 def test_training_moves_every_network(run):

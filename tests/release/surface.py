@@ -121,6 +121,18 @@ def surface():
     return {*python_names(), *gin_names(), *presets, *command_flags()}
 
 
+def broken(promised, present):
+    """Returns the lines that no longer hold. A function may come to require fewer arguments."""
+
+    def required(line):
+        owner, _, names = line.rstrip(")").partition(" (")
+        return owner, set(names.split(", ")) - {""}
+
+    now = dict(required(line) for line in present if line.startswith("requires "))
+    missing = {line: required(line) for line in promised - present}
+    return {line for line, (owner, names) in missing.items() if not now.get(owner, {None}) <= names}
+
+
 def recorded():
     return set(RECORD.read_text().splitlines())
 

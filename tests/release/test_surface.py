@@ -12,7 +12,7 @@ def present():
 
 
 def test_nothing_that_was_released_is_gone(present):
-    assert sorted(surface.recorded() - present) == []
+    assert sorted(surface.broken(surface.recorded(), present)) == []
 
 
 def test_all_that_is_public_is_recorded(present):
@@ -24,7 +24,8 @@ def test_only_an_optional_argument_at_the_end_keeps_every_line():
     released = set(surface.arguments("f", lambda a, b=1: None))
     assert released < set(surface.arguments("f", lambda a, b=1, c=2: None))
     for broken in (lambda a: 0, lambda a, b: 0, lambda a, c=2, b=1: 0, lambda a, b=1, *, c: 0):
-        assert released - set(surface.arguments("f", broken))
+        assert surface.broken(released, set(surface.arguments("f", broken)))
+    assert not surface.broken(released, set(surface.arguments("f", lambda a=0, b=1: None)))
 
 
 def test_the_reference_is_up_to_date():

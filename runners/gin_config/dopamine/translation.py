@@ -250,7 +250,8 @@ class Translation:
         )
         name = str(self._value(names))
         old = name if "-v" in name else f"{name}-{self._value(versions)}"
-        if (version := words.RETIRED_ENVIRONMENTS.get(old)) is None:
+        retired = words.RETIRED_ENVIRONMENTS | (words.RETIRED_MUJOCO if self._importers else {})
+        if (version := retired.get(old)) is None:
             return ours
         new = f"{old.rpartition('-')[0]}-{version}"
         notice(f"Gymnasium has retired {old}, so this run uses {new}.")

@@ -30,10 +30,9 @@ _MUJOCO_TASKS = (
     "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum InvertedPendulum "
     "Pusher Reacher Swimmer Walker2d"
 )
-RETIRED_ENVIRONMENTS = {
-    **{"LunarLander-v2": "v3", "LunarLanderContinuous-v2": "v3"},
-    **{f"{task}-{old}": "v5" for task in _MUJOCO_TASKS.split() for old in ("v2", "v3")},
-}
+RETIRED_ENVIRONMENTS = {"LunarLander-v2": "v3", "LunarLanderContinuous-v2": "v3"}
+# Scores differ much between these versions, so only Dopamine's own files get the new ones.
+RETIRED_MUJOCO = {f"{task}-{old}": "v5" for task in _MUJOCO_TASKS.split() for old in ("v2", "v3")}
 
 # Configurables, and the ones here that take their parameters.
 

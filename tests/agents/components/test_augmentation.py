@@ -12,6 +12,7 @@ from agents.replay import ReplayBuffer
 from agents.value.dqn import DQNAgent
 from replay_memory import Step, Transitions
 from replay_memory.records import History
+from tests.agents.value import parts
 
 SIDE = 16
 PICTURE = np.random.default_rng(0).integers(1, 256, (SIDE, SIDE), np.uint8)
@@ -85,7 +86,7 @@ def test_the_switch_gives_an_observation_and_its_successor_separate_draws(is_on)
         data_augmentation=is_on,
     )
 
-    class Echo:
+    class Echo(parts.StandIn):
         gamma, observation_space = 1.0, SPACE
 
         def update(self, state, batch, key, step):

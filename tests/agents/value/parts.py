@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from gymnasium.spaces import Box, Discrete
 
-from agents.agent import AGENTS, AgentState
+from agents.agent import AGENTS, Agent, AgentState
 from agents.components.optimizers import Optimizer
 from agents.networks import MLP
 from replay_memory import Ring, Step, Transitions
@@ -117,3 +117,10 @@ def flat(tree):
 
 def assert_close(actual, expected):
     np.testing.assert_allclose(flat(actual), flat(expected), rtol=1e-4, atol=1e-5)
+
+
+class StandIn:
+    """Takes an agent's place in a learner step, with an `update` of its own."""
+
+    gamma = 0.5
+    lookahead, with_gamma = Agent.lookahead, Agent.with_gamma

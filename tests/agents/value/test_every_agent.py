@@ -10,11 +10,15 @@ from agents.agent import AGENTS, Mode
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
 from agents.replay import ReplayBuffer
+from agents.resets.redo import ReDo
 from agents.value.dqn import DQNAgent
 from replay_memory import Step, Transitions
+from runners.core.loop import Loop
 from tests.agents.value import parts
 
 MASKED = Dict({"observation": Box(-1, 1, (2,)), "action_mask": MultiBinary(3)})
+# Their batches and priorities differ, so test_modern.py has their updates.
+RECENT = ["hl_gauss", "spr", "bbf", "r2d2"]
 each_agent = pytest.mark.parametrize("name", parts.REPLAY_AGENTS)
 
 
@@ -42,7 +46,10 @@ def with_first_action_worth(agent, value):
 
 def test_these_tests_cover_every_agent_that_learns_values_from_a_replay():
     built_in = {name: cls for name, cls in AGENTS.items() if cls.__module__.startswith("agents.")}
-    assert {name for name, cls in built_in.items() if issubclass(cls, DQNAgent)} == set(parts.SMALL)
+    assert {name for name, cls in built_in.items() if issubclass(cls, DQNAgent)} == {
+        *parts.SMALL,
+        *RECENT,
+    }
 
 
 @each_agent
@@ -148,7 +155,7 @@ def test_all_switches_work_together(name):
     state, (ring, ring_state) = parts.random_state(agent), parts.stored_episode(agent, [1, 2, 4])
     batches = []
 
-    class Witness:
+    class Witness(parts.StandIn):
         gamma = agent.gamma
 
         def update(self, state, batch, key, step):
@@ -220,3 +227,11 @@ def test_quantiles_of_a_bandit_with_uniform_rewards(name):
 
     quantiles = jax.tree.leaves(train(parts.random_state(agent).params, rewards))[0]
     assert quantiles[0, 0].tolist() == pytest.approx([10, 30, 50, 70, 90], abs=4)
+
+
+@pytest.mark.parametrize("name", RECENT)
+def test_the_switches_combine_with_the_recent_agents(name):
+    switches = dict.fromkeys(["dueling", "noisy", "double_dqn", "normalize_observations"], True)
+    own = {"replay_scheme": "prioritized", "resets": ReDo(), "cql_weight": 1.0, "tau": 0.1}
+    agent = parts.make(name, observation_space=MASKED, act_with_target=True, **switches, **own)
+    assert {"loss", "cql_loss", "dormant_fraction"} <= set(Loop(agent, 2, Mode.TRAIN).metric_names)

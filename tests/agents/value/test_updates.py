@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from agents import Lookahead
 from agents.components.metrics import Mean
 from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
@@ -95,13 +94,7 @@ def test_pqn_has_no_warm_up():
 def test_both_exponents_of_priority_follow_their_schedules():
     """The stand-in agent's loss is the reward, and its metrics are the batch."""
 
-    class Echo:
-        def lookahead(self, state, step):
-            return Lookahead(0.5)
-
-        def with_gamma(self, gamma):
-            return self
-
+    class Echo(parts.StandIn):
         def update(self, state, batch, key, step):
             return state, batch.reward, {"reward": Mean(batch.reward), "weight": Mean(batch.weight)}
 
@@ -131,7 +124,8 @@ def test_both_exponents_of_priority_follow_their_schedules():
         learn(learn(learn(state, 100).buffer_state, 100).buffer_state, 100).metrics
     )
     assert (drawn["weight"].value == 1).all()
-    assert (drawn["reward"].value == -9).sum() == pytest.approx(400, abs=2)
+    rewards = drawn["reward"].value
+    assert (rewards == -9).sum() == pytest.approx((rewards == 1).sum(), abs=2)
 
 
 @pytest.mark.parametrize("num_envs", [1, 8])

@@ -11,6 +11,7 @@ def program(folder, *bindings):
     driver = support.build(folder, *support.TINY_DQN, support.COMPILED, *bindings).driver
     driver.start(driver.loop.init_agent(jax.random.key(0)), [0])
     arguments = (
+        driver.shared,
         driver.agent_state,
         driver.state,
         driver.world,

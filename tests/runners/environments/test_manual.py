@@ -28,7 +28,7 @@ def test_the_corridor_is_checked_and_learnt(folder):
     support.train(flags["--base_dir"], files=[flags["--gin_files"]])
 
     assert (checked.returncode, checked.stderr) == (0, "")
-    assert checked.stdout.startswith("No problems found.\nAgents that fit: a2c, dqn")
+    assert checked.stdout.startswith("No problems found.\nAgents that fit: a2c, bbf, bc, dqn")
     last = support.read_log("runs/corridor")[-1]
     assert (last["eval_return"], last["eval_is_success"]) == (pytest.approx(-0.4), 1)
 

@@ -154,7 +154,7 @@ def test_a_joint_learner_sees_the_others_moves_and_zeros_for_the_absent(visitors
         rows = views.transitions(ring, rows, sampling.newest(ring, rows, 8), 1.0)
         after = batches.target_moves(players, state, rows, jax.random.key(0), np.float32(0))
         return jax.tree.map(
-            lambda leaf: leaf[::-1], batches.of_learner(players, "stays", rows, after)
+            lambda leaf: leaf[::-1], batches.of_learner(players, "stays", rows, after, 0.95)
         )
 
     batch = newest(visitors.driver.agent_state, visitors.driver.state.ring.joint)

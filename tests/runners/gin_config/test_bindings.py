@@ -13,6 +13,7 @@ from agents import Adam, DQNAgent, LinearSchedule, RainbowAgent, RMSProp
 from agents.agent import AGENTS
 from runners import run_experiment, train
 from runners.environments import factories
+from runners.environments.tasks.bit_flip import BitFlip
 from runners.gin_config import operative, python_values
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train, screens, vectors, write
@@ -190,7 +191,10 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
     files, own = ([source], []) if source in PRESETS else ([], [DQN.replace("dqn", source)])
     run_experiment.load_gin_configs(files, own)
     env = screens() if "atari" in source else vectors()
-    if "multi_agent" in source or "imitation" in source:
+    if "goals" in source:
+        env = BitFlip()
+        env.action_space = env.action_space if "dqn" in source else Box(-1, 1, (2,))
+    elif "multi_agent" in source or "imitation" in source:
         env = factories.default_factory()()
     elif AGENTS[gin.query_parameter("create_agent.agent_name")].misfit(env.action_space):
         env.action_space = Box(-1, 1, (2,))

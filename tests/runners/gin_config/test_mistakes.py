@@ -26,7 +26,7 @@ MISTAKES = {
     "--agent_name=rainbw": "Did you mean 'rainbow'?",
     "--agent_name=unregistered": "`import your_module`",
     "--agent_name=RainbowAgent": "Did you mean 'rainbow'?",
-    "--agent_name=td3": "action space is Discrete(2).\nAgents that fit it: a2c, dqn,",
+    "--agent_name=td3": "action space is Discrete(2).\nAgents that fit it: a2c, bbf, bc, dqn,",
     f"{GYM}.environment_name = 'Cartpole-v1'": "Did you mean 'CartPole-v1'?",
     "create_atari_environment.game_name = 'Pongg'": "Did you mean 'Pong'?",
     "import no_such_module": "add that folder to PYTHONPATH",
@@ -52,7 +52,7 @@ MISTAKES = {
     "DQNAgent:\n  gamma = 0.5\n  noisy = false": "`noisy = false`. Write: noisy = False",
     "include base.gin": "Write: include 'base.gin'",
     # Values.
-    "DQNAgent.gamma = 1.5": "DQNAgent.gamma must be a finite number from 0 to 1, not 1.5",
+    "DQNAgent.gamma = 1.5": "DQNAgent.gamma must be a finite number from 0 to 1 or an @reference",
     "DQNAgent.gamma = 1e999": "must be a finite number",
     "DQNAgent.gamma = '0.9'": "Leave out the quotes: DQNAgent.gamma = 0.9",
     "DQNAgent.double_dqn = 1": "must be True or False",
