@@ -91,7 +91,7 @@ def _read(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Data
         raise InputError(f"There are no steps in {names}. Record some.")
     rows = builder.finish()
     entries = rows.steps.data
-    action = jax.jit(lambda own: spaces.from_environment(action_space, own), donate_argnums=0)
+    action = jax.jit(lambda own: spaces.from_environment(action_space, own))
     steps = rows.steps._replace(data=entries._replace(action=action(entries.action)))
     return Dataset(
         rows=rows._replace(steps=steps, moments=_moments(observation_space, rows)),
