@@ -1,6 +1,7 @@
 """Lays whole episodes out as the one column of a full ring, without going through `Ring.add`."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ import numpy as np
 from replay_memory.records import Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Entry, RingState
 from replay_memory.track import Track
+
+_ALIGNMENT = 64
 
 
 class DatasetBuilder:
@@ -20,7 +23,7 @@ class DatasetBuilder:
 
     def __init__(self, observation: Tree, action: Tree, steps: int, episodes: int) -> None:
         def track(rows: int, example: Tree) -> Tree:
-            return jax.tree.map(lambda x: np.zeros((rows + 1, 1, *x.shape), x.dtype), example)
+            return jax.tree.map(lambda x: _aligned_zeros((rows + 1, 1, *x.shape), x.dtype), example)
 
         self._observations = track(steps + episodes, observation)
         example: Tree = np.int32(0), action, np.float32(0), np.int8(0), ()
@@ -48,6 +51,14 @@ class DatasetBuilder:
         return RingState(
             Track(entries, size, no_laps), Track(observations, slots, no_laps), size, None
         )
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: Tree) -> Tree:
+    """On a CPU, JAX takes over an array that starts at such an address, and copies any other."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + size].view(dtype).reshape(shape)
 
 
 def _write(start: int, track: Tree, rows: Tree) -> None:
