@@ -8,7 +8,6 @@ from agents import spaces
 from agents.errors import InputError
 from agents.off_policy import OffPolicyAgent
 from replay_memory.host_rows import shapes_on_host
-from replay_memory.records import Tree
 from runners.core.loop import Loop
 from runners.support import machine
 
@@ -18,7 +17,7 @@ _DEVICE_SHARE = 0.75
 def describe_memory(loop: Loop) -> str:
     agent_state, state = loop.shapes
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent_state.params))
-    total, replay, apart = size_of(loop.shapes), size_of(state.ring), ""
+    total, replay, apart = machine.size_of(loop.shapes), machine.size_of(state.ring), ""
     if machine.shares_memory():
         total, replay = total + size_on_host(loop), replay + size_on_host(loop)
     elif size_on_host(loop):
@@ -38,16 +37,16 @@ def crowds_device(loop: Loop) -> bool:
     is_movable = loop.buffer is not None and loop.buffer.can_use_host_memory
     if machine.shares_memory() or not is_movable:
         return False
-    return size_of(loop.shapes) > _DEVICE_SHARE * machine.available()
+    return machine.size_of(loop.shapes) > _DEVICE_SHARE * machine.available()
 
 
 def size_on_host(loop: Loop) -> int:
-    return size_of(shapes_on_host(loop.shapes))
+    return machine.size_of(shapes_on_host(loop.shapes))
 
 
 def check_memory(loop: Loop) -> None:
-    on_host = size_on_host(loop) + (size_of(loop.shapes) if machine.shares_memory() else 0)
-    if size_of(loop.shapes) > machine.available() or on_host > machine.host_memory():
+    on_host = size_on_host(loop) + (machine.size_of(loop.shapes) if machine.shares_memory() else 0)
+    if machine.size_of(loop.shapes) > machine.available() or on_host > machine.host_memory():
         raise InputError(
             f"This run does not fit in memory. {describe_memory(loop)}\n"
             "Lower ReplayBuffer.replay_capacity or Runner.num_envs, or use a smaller network."
@@ -62,10 +61,6 @@ def check_memory(loop: Loop) -> None:
                 f"One batch takes {_size(batch)}, which does not fit in this machine's "
                 f"{_size(machine.available())} of memory. Lower ReplayBuffer.batch_size."
             )
-
-
-def size_of(shapes: Tree) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def _size(count: float) -> str:

@@ -23,6 +23,7 @@ from runners.experiment.progress import check_metric_names
 from runners.experiment.runner import Runner
 from runners.formats import datasets
 from runners.gin_config import bindings
+from runners.support import machine
 
 _ONE_UPDATE_A_STEP = {"update_period": 1, "updates_per_period": 1, "min_replay_history": 0}
 
@@ -46,7 +47,7 @@ class OfflineRunner(Runner):
     schedule: ClassVar[str] = "offline"
 
     def dry_run(self) -> str:
-        size = memory_checks.size_of(self._data.rows) / 1e6
+        size = machine.size_of(self._data.rows) / 1e6
         return (
             f"{super().dry_run()} The dataset's {self._data.num_steps:,} steps take {size:,.1f} MB."
         )

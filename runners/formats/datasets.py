@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import math
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -111,11 +110,8 @@ def _builder(readers: Sequence[Reader], wanted: Spaces) -> DatasetBuilder:
         for own in wanted
     )
 
-    def size_of(tree: Tree) -> int:
-        return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
-
-    size = (steps + episodes) * size_of(observation) + steps * (
-        size_of(action) + _BYTES_BESIDE_A_STEP
+    size = (steps + episodes) * machine.size_of(observation) + steps * (
+        machine.size_of(action) + _BYTES_BESIDE_A_STEP
     )
     memory = min(machine.available(), machine.host_memory())
     if size > memory or steps + episodes > MOST_ROWS:

@@ -1,13 +1,20 @@
 """The memory and the cores that this process may use."""
 
+import math
 import os
 
 import jax
 
+from replay_memory.records import Tree
 from runners.support import cgroups
 
 # The variables by which XLA and the BLAS libraries size their thread pools.
 THREAD_COUNTS = ("NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def size_of(shapes: Tree) -> int:
+    """Returns the bytes that arrays of these shapes take."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def shares_memory() -> bool:

@@ -18,6 +18,7 @@ from runners.drivers.compiled import ChunkDriver
 from runners.drivers.vmapped import VmappedRuns
 from runners.experiment import memory_checks, opening
 from runners.experiment.runner import Runner, TrainRunner
+from runners.support import machine
 from runners.support.errors import RunError, failing_on_exit
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Run, SweepConfig
@@ -113,7 +114,7 @@ def _needs(runner: Runner) -> Needs:
     if isinstance(runner.driver, ChunkDriver) and not host_size:
         blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
         program = json.dumps({**experiment.description, "agent": description.describe(blank)})
-    size = memory_checks.size_of(runner.driver.loop.shapes)
+    size = machine.size_of(runner.driver.loop.shapes)
     processes = -(-runner.num_envs // runner.envs_per_worker) if runner.worker_processes else 1
     return Needs(
         runner.num_iterations,

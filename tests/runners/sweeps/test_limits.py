@@ -61,7 +61,7 @@ def test_a_replay_on_the_host_counts_against_the_host(large, monkeypatch, backen
 def test_on_a_cpu_both_parts_share_one_memory(tmp_path, monkeypatch):
     runner = support.build(tmp_path, *support.TINY_DQN, "Runner.replay_on_host = True")
     loop = runner.driver.loop
-    total = memory_checks.size_of(loop.shapes) + memory_checks.size_on_host(loop)
+    total = machine.size_of(loop.shapes) + memory_checks.size_on_host(loop)
     monkeypatch.setattr(machine, "host_memory", lambda: total)
     runner.dry_run()
     monkeypatch.setattr(machine, "host_memory", lambda: total - 1)
