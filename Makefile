@@ -27,6 +27,8 @@ $(BIN)/python:
 	$(PIP) --editable .
 	touch $@
 
+# Craftax needs pygame only to be played by hand, and that would overwrite pygame-ce.
 .venv/test.installed: setup.py constraints.txt | $(BIN)/python
-	$(PIP) --editable ".[all,test]"
+	$(PIP) --editable ".[all,test,envpool,playground]"
+	$(PIP) --no-deps craftax
 	touch $@

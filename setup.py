@@ -19,8 +19,16 @@ EXTRAS = {
     "onnx": ["jax<0.12", "jax2onnx>=0.17.1", "onnxruntime>=1.30"],
     "ray": ["ray>=2.61"],
     "video": ["av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
+    "brax": ["brax>=0.14.2"],
+    "pgx": ["pgx>=2.6"],
+    "jumanji": ["jumanji>=1.1.2"],
+    "xminigrid": ["xminigrid>=0.9.3"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
+# These take hundreds of megabytes each, and Craftax's pygame overwrites the files of pygame-ce.
+EXTRAS["playground"] = ["playground>=0.2"]
+EXTRAS["envpool"] = ["envpool>=1.2.5"]
+EXTRAS["craftax"] = ["craftax>=1.6.1"]
 EXTRAS["test"] = ["hypothesis", "mypy", "pytest", "pytest-xdist", "rlax", "ruff"]
 
 setup(

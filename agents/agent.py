@@ -270,6 +270,11 @@ class Memory(abc.ABC):
         """Returns the entries that its learner steps keep in the agent's `counters`."""
         return {}
 
+    @property
+    def fresh_steps(self) -> int:
+        """The new steps that a learner step needs from each environment."""
+        return 0
+
     def iteration_unit(self, num_envs: int) -> int:
         """Returns the number of steps of which an iteration is a multiple."""
         return num_envs

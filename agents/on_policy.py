@@ -57,6 +57,10 @@ class Rollout(Memory):
         # In the worst case every step ends an episode, and so takes two observations.
         return Ring(length=2 * self.length, columns=num_envs, stack_size=stack_size)
 
+    @property
+    def fresh_steps(self) -> int:
+        return self.length
+
     def iteration_unit(self, num_envs: int) -> int:
         return self.length * num_envs
 

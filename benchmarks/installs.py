@@ -49,8 +49,10 @@ _EXTRAS = {
     # Starting a cluster needs a network of its own, which the test suite gives it.
     "ray": ["-c 'import ray, runners.sweeps.cluster'"],
 }
+_EXTRAS |= {suite: [train(f"{suite}/ppo")] for suite in ("brax", "pgx", "jumanji", "xminigrid")}
 _ALL = [line for lines in [_BASE, *_EXTRAS.values()] for line in lines]
-CASES = {"base": _BASE, "git": _BASE, **_EXTRAS, "all": _ALL, "lowest": _ALL}
+_NOT_IN_ALL = {suite: [train(f"{suite}/ppo")] for suite in ("playground", "craftax", "envpool")}
+CASES = {"base": _BASE, "git": _BASE, **_EXTRAS, **_NOT_IN_ALL, "all": _ALL, "lowest": _ALL}
 
 
 def run(*words: str | Path, cwd: Path) -> None:

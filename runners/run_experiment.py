@@ -2,7 +2,9 @@
 
 import runners.hooks  # noqa: F401 (It registers them with gin.)
 from runners.environments.atari import create_atari_environment
+from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.gym import create_gym_environment
+from runners.environments.host.resets import ResetWith
 from runners.environments.petting_zoo import create_pettingzoo_environment
 from runners.environments.tasks.games import Game, create_game
 from runners.experiment.building.agent import create_agent
@@ -13,7 +15,9 @@ from runners.gin_config.parsing import load_gin_configs
 
 __all__ = [
     "Game",
+    "JaxEnvironment",
     "OfflineRunner",
+    "ResetWith",
     "Runner",
     "TrainRunner",
     "create_agent",

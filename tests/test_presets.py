@@ -16,6 +16,7 @@ PRESETS = sorted(
     for path in (support.ROOT / "configs").glob("*/*.gin")
     if path.parent.name != "base"
 )
+SUITES = {"playground": "mujoco_playground", "craftax": "craftax", "envpool": "envpool"}
 SHARED = {
     "gamma": 0.99,
     "min_replay_history": 20_000,
@@ -97,6 +98,9 @@ def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, requ
         pytest.skip("It needs panda-gym, which is no extra.")
     if "lunarlander" in preset and not importlib.util.find_spec("Box2D"):
         pytest.skip("Box2D has no wheel for this platform.")
+    suite = SUITES.get(preset.split("/")[1])
+    if suite and not importlib.util.find_spec(suite):
+        pytest.skip(f"It needs {suite}, which the extra `all` leaves out.")
     # Opening an emulator takes a fraction of a second, and some presets have 128.
     few = ["Runner.num_envs = 1", "ReplayBuffer.replay_capacity = 1_000"][: 1 + ("r2d2" in preset)]
     few *= "atari" in preset

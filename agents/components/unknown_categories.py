@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, Space
-from numpy.typing import NDArray
 
 from agents import spaces
 from agents.errors import notice
@@ -36,9 +35,12 @@ class UnknownCategories:
         leaves = jax.tree.leaves(observations)
         return [_unknown(leaf, leaves[position]) for position, _, leaf in self._watched]
 
-    def tell(self, found: NDArray[Any]) -> None:
-        """`found` has the results of `find` on its last axis."""
-        if self._has_told or not len(places := np.argwhere(~np.isnan(found))):
+    def tell(self, results: Sequence[Any]) -> None:
+        """`results` are those of `find`, in any shape."""
+        if self._has_told or not results:
+            return
+        found = np.stack(results, -1)
+        if not len(places := np.argwhere(~np.isnan(found))):
             return
         self._has_told = True
         value, (_, name, leaf) = found[tuple(places[0])], self._watched[places[0][-1]]
@@ -52,7 +54,7 @@ class UnknownCategories:
         if self._watched and batches and not self._has_told:
             columns = list(zip(*map(jax.tree.leaves, batches), strict=True))
             found = [_unknown(leaf, np.concatenate(columns[i])) for i, _, leaf in self._watched]
-            self.tell(np.stack(found, -1))
+            self.tell(found)
 
 
 def _unknown(leaf: Any, values: Any) -> Any:

@@ -232,6 +232,10 @@ class WrapperMemory(Memory):
     def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         return self.inner.learner_steps_by(steps, num_envs)
 
+    @property
+    def fresh_steps(self) -> int:
+        return self.inner.fresh_steps
+
     def iteration_unit(self, num_envs: int) -> int:
         return self.inner.iteration_unit(num_envs)
 

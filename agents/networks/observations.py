@@ -26,6 +26,7 @@ from replay_memory.records import Tree
 
 Network = nn.Module
 _NATURE_CNN_PIXELS = 36
+_FEW_CHOICES = 4
 
 
 def visible(space: Space[Any]) -> Space[Any]:
@@ -78,7 +79,7 @@ def preprocess(space: Space[Any], stack_size: int, observation: Tree) -> Tree:
         if isinstance(leaf, Discrete | MultiDiscrete):
             counts = np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec)
             x = x.reshape(len(x), len(counts), -1) - np.ravel(leaf.start)[:, None]
-            x = jnp.concatenate([nn.one_hot(x[:, i], n) for i, n in enumerate(counts)], -1)
+            x = _one_hot(x.swapaxes(1, 2), counts)
         elif isinstance(leaf, Box) and leaf.dtype == np.uint8 and leaf.high.max() == 255:
             x = x / 255.0
         x = x.astype(jnp.float32)
@@ -91,3 +92,10 @@ def preprocess(space: Space[Any], stack_size: int, observation: Tree) -> Tree:
     if spaces.has_mask(space) and len(inputs) == 1:
         return next(iter(inputs.values()))
     return inputs
+
+
+def _one_hot(x: jax.Array, counts: Any) -> jax.Array:
+    """Joins the codes of the choices on the last axis. A grid may have hundreds of them."""
+    if len(counts) <= _FEW_CHOICES:
+        return jnp.concatenate([nn.one_hot(x[..., i], n) for i, n in enumerate(counts)], -1)
+    return x[..., np.repeat(np.arange(len(counts)), counts)] == np.hstack([*map(np.arange, counts)])

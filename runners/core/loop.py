@@ -97,8 +97,17 @@ class Loop:
         """Returns the pending action in the environments' units."""
         return spaces.to_environment(self.agent.action_space, state.pending.action)
 
-    def store(self, state: LoopState, timestep: TimeStep, counter: StepCounter) -> LoopState:
-        """Takes in the result of the pending action. In training it goes into the buffer."""
+    def store(
+        self,
+        state: LoopState,
+        timestep: TimeStep,
+        counter: StepCounter,
+        took_step: jax.Array | None = None,
+    ) -> LoopState:
+        """Takes in the result of the pending action. In training it goes into the buffer.
+
+        Where `took_step` is false an environment was only reset, and nothing is stored.
+        """
         errors = error_flags.input_errors(self.agent, timestep)
         new = state._replace(
             fault=error_flags.note(state.fault, errors, counter),
@@ -108,8 +117,10 @@ class Loop:
         if self.learns or self.agent.reads_rewards:
             carry = self.agent.observe(state.pending.carry, step.reward)
             new = new._replace(pending=state.pending._replace(carry=carry))
-        if self.buffer:
+        if self.buffer and took_step is None:
             new = new._replace(ring=self.buffer.add(state.ring, step))
+        elif self.buffer:
+            new = new._replace(ring=cast(Ring, self.buffer).add(state.ring, step, took_step))
         return _in_dtypes_of(state, new)
 
     def learn(

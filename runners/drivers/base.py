@@ -1,6 +1,7 @@
 """What the rest of the runner knows of a driver."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +12,9 @@ from replay_memory.records import Step, Tree
 from runners.core import error_flags, metric_sums
 from runners.core.loop import Loop, LoopState
 from runners.core.metric_sums import MetricSums
+from runners.drivers.endings import Endings
 from runners.drivers.pacing import LONGEST_CHUNK
 from runners.environments.curricula.curricula import Curricula, CurriculaState
-from runners.environments.spec import Episode
 
 
 class Snapshot(NamedTuple):
@@ -53,11 +54,14 @@ class Driver(abc.ABC):
     def prefill(self, steps: Step) -> None:
         self.state = self.loop.prefill(self.state, steps)
 
-    def run(self, steps: int, until_ending: bool = False) -> list[Episode]:
-        """Takes up to `steps` steps, in whole vector steps. Returns the episodes that ended."""
+    def run(self, steps: int, until_ending: bool = False, room: float = math.inf) -> Endings:
+        """Takes up to `steps` steps, in whole vector steps. Returns the episodes that ended.
+
+        Of those beyond the first `room`, it may return only sums.
+        """
         length = min(-(-steps // self.loop.num_envs), LONGEST_CHUNK)
         try:
-            return self._run(length, until_ending)
+            return self._run(length, until_ending, room)
         finally:
             # A NaN action can make an environment raise, and the NaN is the better explanation.
             if not self.state.fault.is_deleted():
@@ -103,7 +107,7 @@ class Driver(abc.ABC):
     def curricula_state(self) -> CurriculaState | None: ...
 
     @abc.abstractmethod
-    def _run(self, length: int, until_ending: bool) -> list[Episode]:
+    def _run(self, length: int, until_ending: bool, room: float) -> Endings:
         """Takes up to `length` vector steps."""
 
     @abc.abstractmethod

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from agents.agent import AgentState
-from agents.components.unknown_categories import UnknownCategories
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import Loop, LoopState
+from runners.drivers import endings
 from runners.drivers.base import Driver
-from runners.drivers.chunk import Chunk, Report, run_chunk
+from runners.drivers.chunk import Chunk, run_chunk
+from runners.drivers.endings import Endings
 from runners.drivers.pacing import Pacer
 from runners.environments.compiled.vector import JaxEnvironments, World
 from runners.environments.curricula.curricula import Curricula, CurriculaState
-from runners.environments.spec import Episode
 
 States = tuple[AgentState, LoopState, World]
 
@@ -58,18 +58,18 @@ class ChunkDriver(Driver):
     def take_over(self, states: States, step: int) -> None:
         (self.agent_state, self.state, self.world), self.step = states, step
 
-    def _run(self, length: int, until_ending: bool) -> list[Episode]:
+    def _run(self, length: int, until_ending: bool, room: float) -> Endings:
         counters, length = self._pacer.begin(self.step, length)
         states = self.agent_state, self.state, self.world
         chunk = self._chunk(self.shared, *states, counters, length, until_ending)
         self.state, self.world, length = chunk.state, chunk.world, int(chunk.length)
         if self.loop.learns:
             self.agent_state = chunk.agent_state
-        report = read_report(chunk, self._unknown_categories if self.loop.learns else None)
-        episodes = report.episodes(self.step, self.loop.num_envs)
+            self._unknown_categories.tell(chunk.unknown_categories)
+        (ended,) = endings.read(chunk.report, length, self.step, self.loop.num_envs, [room])
         self.step += length * self.loop.num_envs
         self._pacer.end(length)
-        return episodes
+        return ended
 
 
 class CompiledDriver(ChunkDriver):
@@ -111,15 +111,6 @@ class CompiledDriver(ChunkDriver):
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
         template, _ = jax.eval_shape(self.environments.reset, self.state.keys)
         self.world = jax.tree.map(_from_array, template, tensor_file.unflatten(template, saved))
-
-
-def read_report(chunk: Chunk, unknown_categories: UnknownCategories | None) -> Report:
-    """Brings the filled rows of a chunk's report to the host, and tells of unknown categories."""
-    length = int(chunk.length)
-    report: Report = jax.tree.map(lambda rows: np.asarray(rows)[:length], chunk.report)
-    if unknown_categories and report.unknown_categories:
-        unknown_categories.tell(np.stack(report.unknown_categories, -1))
-    return report
 
 
 def _is_key(leaf: Tree) -> bool:

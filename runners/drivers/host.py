@@ -20,10 +20,13 @@ from runners.core.loop import Loop
 from runners.core.metric_sums import NOTHING, MetricSums
 from runners.core.time_step import TimeStep
 from runners.drivers.base import Driver
+from runners.drivers.endings import Endings
 from runners.drivers.pacing import CHUNK_SECONDS
 from runners.drivers.packing import Packing
+from runners.drivers.uneven_clock import UnevenClock
 from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
 from runners.environments.host.adapter import HostEnvironments
+from runners.environments.host.vector_adapter import VectorEnvironments
 from runners.environments.spec import Episode
 
 Leaves = list[jax.Array]
@@ -37,10 +40,11 @@ def _shaped(like: Tree, leaves: Leaves) -> Tree:
 class Programs:
     """The compiled calls of one loop. States pass as flat lists, which are quicker to hand over."""
 
-    def __init__(self, loop: Loop) -> None:
-        def example() -> tuple[TimeStep, StepCounter]:
+    def __init__(self, loop: Loop, has_reset_steps: bool = False) -> None:
+        def example() -> tuple[TimeStep, StepCounter, jax.Array | None]:
             frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
-            return loop.first_timestep(frame), at_start()
+            timestep = loop.first_timestep(frame)
+            return timestep, at_start(), timestep.terminated if has_reset_steps else None
 
         self.packing = packing = Packing(jax.eval_shape(example))
         agent_like, state_like = loop.shapes
@@ -49,14 +53,14 @@ class Programs:
             state_like = state_like._replace(metric_sums=sums)
 
         def act(params: Leaves, own: Leaves, inputs: Tree) -> Tree:
-            timestep, counter = packing.unpack(inputs)
-            state = loop.store(_shaped(state_like, own), timestep, counter)
+            timestep, counter, took_step = packing.unpack(inputs)
+            state = loop.store(_shaped(state_like, own), timestep, counter, took_step)
             state = loop.act(_shaped(agent_like.params, params), state, timestep, counter)
             return jax.tree.leaves(state), loop.action(state)
 
         def learn(learner: Leaves, own: Leaves, inputs: Tree) -> Tree:
-            timestep, counter = packing.unpack(inputs)
-            state = loop.store(_shaped(state_like, own), timestep, counter)
+            timestep, counter, took_step = packing.unpack(inputs)
+            state = loop.store(_shaped(state_like, own), timestep, counter, took_step)
             agent_state, state = loop.learn(_shaped(agent_like, learner), state, counter)
             state = loop.act(agent_state.params, state, timestep, counter)
             return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
@@ -72,16 +76,20 @@ class HostDriver(Driver):
     """Makes one compiled call for each vector step."""
 
     def __init__(
-        self, loop: Loop, environments: HostEnvironments, curricula: Curricula | None = None
+        self,
+        loop: Loop,
+        environments: HostEnvironments | VectorEnvironments,
+        curricula: Curricula | None = None,
     ) -> None:
         super().__init__(loop, curricula)
         self.environments = environments
         self._curricula_state: CurriculaState | None = None
         if curricula:
-            environments.call("check_parameters", [(curricula.names,)] * loop.num_envs)
+            environments.check_parameters(curricula.names)
             self._draw = jax.jit(functools.partial(curricula.draw, num_envs=loop.num_envs))
             self._advance = jax.jit(curricula.advance)
-        self._programs = Programs(loop)
+        self._has_reset_steps = environments.took_step is not None
+        self._programs = Programs(loop, self._has_reset_steps)
 
     @property
     def curricula_state(self) -> CurriculaState | None:
@@ -90,12 +98,12 @@ class HostDriver(Driver):
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         self._curricula_state = self.curricula.init() if self.curricula else None
         frame = self.environments.start(seed, self._upcoming(stream_keys(seed), np.zeros(3, "u4")))
-        self.agent_state, self.step = agent_state, 0
+        self.agent_state, self.step, self._clock = agent_state, 0, UnevenClock(self.loop)
         self.state, self._action = self._programs.begin(
             agent_state.params, stream_keys(seed), frame
         )
 
-    def _run(self, length: int, until_ending: bool) -> list[Episode]:
+    def _run(self, length: int, until_ending: bool, room: float) -> Endings:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
         programs, keys = self._programs, np.array(self.state.keys)
         learner, own = jax.tree.leaves(self.agent_state), jax.tree.leaves(self.state)
@@ -104,10 +112,13 @@ class HostDriver(Driver):
         try:
             for counter in self.loop.step_counters(self.step, length):
                 timestep, ended = self._step_environments(keys, counter)
-                self.step += self.loop.num_envs
+                if (took_step := self.environments.took_step) is None:
+                    self.step += self.loop.num_envs
+                else:
+                    self.step, counter = self._clock.advance(self.step, took_step)
                 if is_watched:
                     seen.append(timestep.observation)
-                inputs = programs.packing.pack((timestep, counter))
+                inputs = programs.packing.pack((timestep, counter, took_step))
                 if counter[LEARNER_STEPS]:
                     learner, own, self._action = programs.learn(learner, own, inputs)
                 else:
@@ -119,7 +130,7 @@ class HostDriver(Driver):
             self.agent_state = _shaped(self.agent_state, learner)
             self.state = _shaped(self.state, own)
         self._unknown_categories.check(seen)
-        return episodes
+        return Endings(episodes)
 
     def _step_environments(self, keys: Tree, counter: Tree) -> tuple[TimeStep, list[Episode]]:
         if (curricula_state := self._curricula_state) is None:
@@ -142,26 +153,28 @@ class HostDriver(Driver):
             for env in range(self.loop.num_envs)
         ]
 
+    def _own_state(self, action: Tree) -> dict[str, Tree]:
+        fresh_steps = self._clock.fresh_steps if self._has_reset_steps else None
+        return {"next_action": action, "course": self._curricula_state, "fresh_steps": fresh_steps}
+
     def _snapshot_environments(self) -> Arrays:
         # Another compiled program could round the action differently, so it is not derived again.
-        own = jax.tree.map(np.array, {"next_action": self._action, "course": self._curricula_state})
+        own = jax.tree.map(np.array, self._own_state(self._action))
         return {**self.environments.snapshot(), **tensor_file.flatten(own)}
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
-        curricula_state = self.curricula.init() if self.curricula else None
-        own = tensor_file.unflatten(
-            {"next_action": self.state.pending.action, "course": curricula_state}, saved
-        )
+        self._curricula_state = self.curricula.init() if self.curricula else None
+        self._clock = UnevenClock(self.loop)
+        own = tensor_file.unflatten(self._own_state(self.state.pending.action), saved)
+        if self._has_reset_steps:
+            self._clock.fresh_steps = np.array(own["fresh_steps"])
         self._action, self._curricula_state = own["next_action"], own["course"]
         frame, restarted = self.environments.restore(seed, saved)
         if restarted.any():
             notice(
                 f"{restarted.sum()} of {restarted.size} environments did not repeat their episode "
                 "from its seed and actions. Those episodes are stored as truncated, so the run "
-                "will differ from an undisturbed one. Something else decides an episode: "
-                "randomness that is not self.np_random's, state that earlier episodes left in the "
-                "environment or a wrapper, or a change to its code. `python -m runners.check_env` "
-                "tells the first two apart, and snapshot() and restore() methods cure both."
+                f"will differ from an undisturbed one. {self.environments.why_not_repeated}"
             )
             counter = step_counters(np.array(self.step), np.array(0))
             restart = jax.jit(self.loop.restart, donate_argnums=1)

@@ -13,8 +13,9 @@ from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import LoopState
 from runners.core.offline import OfflineLoop, only_priorities
-from runners.drivers.chunk import Chunk, Report
+from runners.drivers.chunk import Chunk
 from runners.drivers.compiled import ChunkDriver
+from runners.drivers.endings import Report
 
 _NO_WORLD: Tree = ()
 
@@ -38,8 +39,8 @@ def learn_chunk(
         return agent_state, state._replace(ring=only_priorities(state.ring.priorities))
 
     agent_state, state = jax.lax.fori_loop(0, length, update, (agent_state, state))
-    nothing = jnp.zeros((0, 1))
-    return Chunk(agent_state, state, world, Report(nothing, nothing, {}, []), jnp.int32(length))
+    nothing = jnp.zeros((len(counters), 1))
+    return Chunk(agent_state, state, world, Report(nothing, nothing, {}), jnp.int32(length))
 
 
 class OfflineDriver(ChunkDriver):

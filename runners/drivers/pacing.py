@@ -12,7 +12,7 @@ from runners.core.loop import Loop
 CHUNK_SECONDS = 0.25
 LONGEST_CHUNK = 2048
 # A chunk reports on every step of every environment, and this bounds that report.
-_MOST_REPORTED_STEPS = 1 << 20
+_MOST_REPORTED_STEPS = 1 << 18
 
 
 class Pacer:

@@ -12,10 +12,11 @@ from agents.components.unknown_categories import UnknownCategories
 from agents.settings import traced
 from replay_memory.records import Tree
 from runners.core.loop import Loop
+from runners.drivers import endings
 from runners.drivers.chunk import Chunk
-from runners.drivers.compiled import ChunkDriver, States, read_report
+from runners.drivers.compiled import ChunkDriver, States
+from runners.drivers.endings import Endings
 from runners.drivers.pacing import Pacer
-from runners.environments.spec import Episode
 
 
 class VmappedRuns:
@@ -64,16 +65,14 @@ class VmappedRuns:
         """Gives a driver a copy of its run's states."""
         driver.take_over(_read(self._states, index), self.step)
 
-    def run(self, steps: int) -> list[list[Episode]]:
+    def run(self, steps: int, rooms: Sequence[float]) -> list[Endings]:
         """Takes up to `steps` steps in each run, and returns the episodes that ended in each."""
         num_envs = self.loop.num_envs
         counters, length = self._pacer.begin(self.step, -(-steps // num_envs))
         chunk = self._chunk(self._states, self._shared, counters, length)
         self._states = chunk.agent_state, chunk.state, chunk.world
-        by_run: list[list[Episode]] = [[] for _ in range(self._count)]
-        for episode in read_report(chunk, self._unknown_categories).episodes(self.step, num_envs):
-            index, env = divmod(episode.env, num_envs)
-            by_run[index].append(episode._replace(env=env))
+        self._unknown_categories.tell(chunk.unknown_categories)
+        by_run = endings.read(chunk.report, length, self.step, num_envs, rooms)
         self.step += length * num_envs
         self._pacer.end(length)
         return by_run
@@ -96,7 +95,7 @@ class VmappedRuns:
             loop = self._loop_with(numbers)
             return self._chunk_of_one(loop, shared, *own, counters, length, jnp.array(False))
 
-        axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None)  # type: ignore[arg-type]
+        axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None, unknown_categories=0)  # type: ignore[arg-type]
         chunk = jax.vmap(of_one, out_axes=axes)(self._numbers, states)
         report = jax.tree.map(lambda rows: jax.lax.collapse(rows, 1, 3), chunk.report)
         return chunk._replace(report=report)

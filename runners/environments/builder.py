@@ -7,10 +7,12 @@ from typing import Any
 
 from agents.errors import InputError
 from runners.environments import factories
-from runners.environments.compiled.adapter import JaxEnvironment
+from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.factories import Environment, Factory
 from runners.environments.host import adapter, conventions, inspection, worker_config
 from runners.environments.host.adapter import HostEnvironment, HostEnvironments
+from runners.environments.host.vector import Vector
+from runners.environments.host.vector_adapter import VectorEnvironments
 from runners.environments.host.workers import Worker, WorkerEnvironments
 from runners.environments.spec import EnvironmentSpec, Spaces
 
@@ -37,25 +39,33 @@ class EnvironmentBuilder:
         """Opens the first environment of a driver, and inspects it."""
         with self._beside_others() if self._opened else contextlib.nullcontext():
             (env,) = self._open(1)
-            if not isinstance(env, JaxEnvironment | Worker):
+            if not isinstance(env, CompiledEnvironment | Worker):
                 self._specs[id(env)] = inspection.with_seed_checked(env, inspection.read_spec(env))
         opened: Environment = env
         return opened
 
     def spec_of(self, env: Environment) -> EnvironmentSpec:
         """`env` came from `open`."""
-        return env.spec if isinstance(env, JaxEnvironment | Worker) else self._specs[id(env)]
+        return env.spec if isinstance(env, CompiledEnvironment | Worker) else self._specs[id(env)]
+
+    def count_for(self, first: Environment, wanted: int) -> int:
+        """Returns how many environments a loop on `first` has, since a vector has its own size."""
+        if isinstance(first, Vector) and wanted <= MOST_HOST_ENVIRONMENTS:
+            return first.fit(wanted)
+        return wanted
 
     def host_environments(
         self, first: Environment, count: int, max_steps: int | None, wanted: Spaces
-    ) -> HostEnvironments:
+    ) -> HostEnvironments | VectorEnvironments:
         """`first` came from `open`, and the others are opened here. `wanted` are the agent's."""
-        assert not isinstance(first, JaxEnvironment)
+        assert not isinstance(first, CompiledEnvironment)
         if count > MOST_HOST_ENVIRONMENTS:
             raise InputError(
                 f"Runner.num_envs = {count:,} is above the limit of {MOST_HOST_ENVIRONMENTS:,} for "
                 "environments on the host. Lower it, or use a JAX environment."
             )
+        if isinstance(first, Vector):
+            return VectorEnvironments(first, max_steps, wanted)
         if isinstance(first, Worker):
             with self._beside_others():
                 return self._in_workers(first, count, max_steps, wanted)
@@ -89,7 +99,7 @@ class EnvironmentBuilder:
         else:
             env = factories.adapt(conventions.build(self._factory))
         # A JAX environment holds no state, so one can serve twice.
-        if not isinstance(env, JaxEnvironment):
+        if not isinstance(env, CompiledEnvironment):
             self._opened.add(env)
             self._closing.callback(adapter.close, env)
         return env

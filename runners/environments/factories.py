@@ -9,14 +9,18 @@ import gymnasium
 from agents.errors import InputError
 from runners.environments import petting_zoo
 from runners.environments.atari import create_atari_environment
-from runners.environments.compiled.adapter import JaxEnvironment
+from runners.environments.compiled.adapter import CompiledEnvironment
+from runners.environments.compiled.gymnax_style import GymnaxEnvironment
+from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.gym import create_gym_environment
 from runners.environments.host import adapter, inspection
+from runners.environments.host.vector import Vector
 from runners.environments.host.workers import Worker
 from runners.environments.spec import EnvironmentSpec
+from runners.environments.suites import envpool
 from runners.environments.tasks.games import create_game
 
-Environment = adapter.Env | JaxEnvironment | Worker
+Environment = adapter.Env | CompiledEnvironment | Worker
 Factory = Callable[..., Any]
 
 
@@ -42,25 +46,24 @@ def _chosen() -> Factory | None:
 
 
 def adapt(env: Any) -> Environment:
-    """Accepts a Gymnasium or PettingZoo environment, or a gymnax one, alone or with parameters."""
+    """Accepts a Gymnasium, vector, PettingZoo or JAX environment, or gymnax's with parameters."""
     env = petting_zoo.adapt(env)
+    if isinstance(env, JaxEnvironment):
+        return CompiledEnvironment(env)
     if isinstance(env, tuple) and len(env) == 2:
-        return JaxEnvironment(*env)
+        return GymnaxEnvironment(*env)
     if isinstance(env, gymnasium.vector.VectorEnv):
-        raise InputError(
-            "Runner.create_environment_fn returned a vector of environments. Return a single one, "
-            "and bind Runner.num_envs."
-        )
+        return Vector(envpool.EnvPool(env) if envpool.is_pool(env) else env)
     if callable(getattr(env, "observation_space", None)) and not isinstance(env, type):
-        return JaxEnvironment(env)
-    if not (isinstance(env, JaxEnvironment | Worker) or inspection.is_environment(env)):
+        return GymnaxEnvironment(env)
+    if not (isinstance(env, CompiledEnvironment | Worker) or inspection.is_environment(env)):
         raise InputError(
             f"{env!r} is not an environment. Runner.create_environment_fn must return a "
-            "gymnasium.Env with an observation_space and an action_space, or a gymnax environment."
+            "gymnasium.Env with an observation_space and an action_space, or a JaxEnvironment."
         )
     adapted: Environment = env
     return adapted
 
 
 def read_spec(env: Environment) -> EnvironmentSpec:
-    return env.spec if isinstance(env, JaxEnvironment | Worker) else inspection.read_spec(env)
+    return env.spec if isinstance(env, CompiledEnvironment | Worker) else inspection.read_spec(env)

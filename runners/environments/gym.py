@@ -1,10 +1,10 @@
-"""Creates a registered Gymnasium or gymnax environment by its name."""
+"""Creates an environment of Gymnasium or another suite by its name."""
 
 import contextlib
-import dataclasses
+import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import gin
@@ -12,14 +12,34 @@ import gymnasium
 from gymnasium.envs import registration
 
 from agents.errors import InputError, suggest
-from agents.settings import Range, checked, normalise
-from runners.environments.compiled.adapter import NO_TIME_LIMIT, JaxEnvironment
+from agents.settings import Natural, Range, checked, normalise
+from runners.environments.compiled.adapter import NO_TIME_LIMIT
+from runners.environments.compiled.gymnax_style import GymnaxEnvironment
+from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.host import conventions
 from runners.environments.host.adapter import Env
+from runners.environments.host.resets import ResetWith
+from runners.environments.suites import envpool, gymnax
+from runners.environments.suites.arguments import check_options
+from runners.environments.suites.craftax import Craftax
+from runners.environments.suites.jumanji import Jumanji
+from runners.environments.suites.pgx import Pgx
+from runners.environments.suites.physics import Brax, Playground
+from runners.environments.suites.xminigrid import XMiniGrid
 from runners.gin_config import parsing
 from runners.support import extras
 
-_OWN_PARAMETERS = ("environment_name", "version", "backend", "wrappers", "max_episode_steps")
+Backend = Literal[
+    "gymnasium", "gymnax", "brax", "playground", "pgx", "jumanji", "craftax", "xminigrid", "envpool"
+]
+_JAX_SUITES: dict[str, Callable[..., JaxEnvironment]] = {
+    "brax": Brax,
+    "playground": Playground,
+    "pgx": Pgx,
+    "jumanji": Jumanji,
+    "craftax": Craftax,
+    "xminigrid": XMiniGrid,
+}
 _Limit = Annotated[int, Range(lambda x: x >= 1 or x == -1, "of 1 or more, or -1 for no limit")]
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
@@ -50,21 +70,28 @@ for _name in [
 def create_gym_environment(
     environment_name: str | None = None,
     version: str | None = None,
-    backend: Literal["gymnasium", "gymnax"] = "gymnasium",
+    backend: Backend = "gymnasium",
     wrappers: tuple[Callable[..., Any], ...] = (),
+    reset_options: Any = None,
+    seed_range: tuple[Natural, ...] | None = None,
+    reset_pool_period: Natural | None = None,
     **kwargs: Any,
-) -> Env | JaxEnvironment:
+) -> Any:
     """Creates an environment.
 
     Args:
-        environment_name: A registered id, or 'module:Name-v0' to import the module first.
+        environment_name: The suite's own id, or 'module:Name-v0' to import the module first.
         version: A suffix such as 'v1', for a name that has none.
-        backend: 'gymnax' runs the environment inside the compiled loop.
+        backend: The suite. All but 'gymnasium' and 'envpool' run inside the compiled loop.
         wrappers: Called on the environment in order.
-        **kwargs: The environment's own arguments or gymnax parameters, and `max_episode_steps`.
+        reset_options: A dict that each `reset` of a Gymnasium environment gets as `options`.
+        seed_range: As (low, high), keeps the seeds of those resets at low or more and below high.
+        reset_pool_period: The steps after which a JAX suite's next first states are drawn anew. 0
+            computes a reset at every step. By default, the suite's own.
+        **kwargs: The environment's own arguments or parameters, and `max_episode_steps`.
     """
     if environment_name is None:
-        _check_arguments("create_gym_environment", kwargs, [])
+        check_options("create_gym_environment", kwargs, [])
         raise InputError(
             "No environment is chosen. Give a preset with --gin_files, or bind "
             "create_gym_environment.environment_name or create_atari_environment.game_name."
@@ -77,10 +104,24 @@ def create_gym_environment(
         parsing.import_module(module)
     if version and not re.search(r"-v\d+$", name):
         name = f"{name}-{version}"
-    env, params = _make_gymnax(name, kwargs) if backend == "gymnax" else (_make(name, kwargs), None)
-    for wrapper in wrappers:
-        env = _wrap(env, wrapper)
-    return JaxEnvironment(env, params) if backend == "gymnax" else env
+    if backend != "gymnasium":
+        _refuse({"reset_options": reset_options, "seed_range": seed_range}, backend)
+    if backend not in _JAX_SUITES:
+        _refuse({"reset_pool_period": reset_pool_period}, backend)
+    env: Any
+    if backend == "gymnax":
+        env, params = gymnax.make(name, kwargs)
+        return GymnaxEnvironment(functools.reduce(_wrap, wrappers, env), params)
+    if backend == "gymnasium":
+        env = _make(name, kwargs)
+    elif backend == "envpool":
+        env = envpool.make(name, kwargs)
+    else:
+        env = _make_jax(backend, name, kwargs, reset_pool_period)
+    env = functools.reduce(_wrap, wrappers, env)
+    if reset_options is None and seed_range is None:
+        return env
+    return ResetWith(env, reset_options, seed_range)
 
 
 def _wrap(env: Any, wrapper: Callable[..., Any]) -> Any:
@@ -118,7 +159,7 @@ def _make(name: str, kwargs: dict[str, Any]) -> Env:
             creator = registration.load_env_creator(creator)
         parameters = inspect.signature(creator).parameters
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
-            _check_arguments(name, kwargs, parameters)
+            check_options(name, kwargs, parameters)
         # Gymnasium's passive checker warns of forms that the adapter accepts.
         return gymnasium.make(spec, disable_env_checker=True, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError):
@@ -132,38 +173,21 @@ def _make(name: str, kwargs: dict[str, Any]) -> Env:
         raise InputError(f"Gymnasium has retired {name}. Use a newer version. {error}") from None
 
 
-def _make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    # These take longer to import than JAX, and gymnax uses them only to draw.
-    plotting = ["seaborn", "matplotlib.pyplot"]
-    gymnax = extras.require("gymnax", "gymnax", "The compiled loop on gymnax", plotting)
-    if name not in gymnax.registered_envs:
-        cure = suggest(name, gymnax.registered_envs)
-        if name in gymnasium.registry:
-            cure = "It runs with create_gym_environment.backend = 'gymnasium'."
-        raise InputError(f"gymnax has no environment {name!r}. {cure}")
-    if name.startswith("MNIST"):
+def _make_jax(
+    backend: str, name: str, options: dict[str, Any], pool_period: int | None
+) -> JaxEnvironment:
+    limit = options.pop("max_episode_steps", None)
+    env = _JAX_SUITES[backend](name, **options)
+    if limit is not None:
+        env.max_episode_steps = limit if 0 < limit < NO_TIME_LIMIT else None
+    if pool_period is not None:
+        env.reset_pool_period = pool_period or None
+    return env
+
+
+def _refuse(settings: dict[str, Any], backend: str) -> None:
+    if bound := [name for name, value in settings.items() if value is not None]:
         raise InputError(
-            f"{name} downloads its data, which a name alone must not cause. To allow that, return "
-            f"gymnax.make({name!r}) from Runner.create_environment_fn."
+            f"create_gym_environment.{bound[0]} is bound, but the backend {backend!r} has no use "
+            "for it. Unbind it."
         )
-    if (limit := kwargs.pop("max_episode_steps", None)) is not None:
-        kwargs["max_steps_in_episode"] = limit if 0 < limit < NO_TIME_LIMIT else NO_TIME_LIMIT
-    env, params = gymnax.make(name)
-    fields = [field.name for field in dataclasses.fields(params)]
-    _check_arguments(name, kwargs, [*fields, *inspect.signature(type(env)).parameters])
-    if arguments := {key: kwargs.pop(key) for key in list(kwargs) if key not in fields}:
-        env, params = gymnax.make(name, **arguments)
-    return env, dataclasses.replace(params, **kwargs)
-
-
-def _check_arguments(owner: str, given: dict[str, Any], accepted: Iterable[str]) -> None:
-    accepted = [*accepted, *_OWN_PARAMETERS]
-    # A video asks every environment for pictures, and has other ways to get them.
-    if "render_mode" not in accepted and given.get("render_mode") == "rgb_array":
-        del given["render_mode"]
-    for name in given:
-        if name not in accepted:
-            raise InputError(
-                f"create_gym_environment.{name} is bound, but {owner} has no such argument. "
-                f"{suggest(name, accepted)}"
-            )

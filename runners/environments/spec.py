@@ -28,6 +28,7 @@ class EnvironmentSpec(NamedTuple):
         wrappers_with_statistics: Those whose state no checkpoint holds.
         identity: Its name and arguments, as far as they can be read off it, each as text.
         notices: What else the user should know.
+        critic_only: Keys of the observation that an actor should not see.
     """
 
     observation_space: Space[Any]
@@ -41,6 +42,7 @@ class EnvironmentSpec(NamedTuple):
     wrappers_with_statistics: tuple[StatefulWrapper, ...] = ()
     identity: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()
+    critic_only: tuple[str, ...] = ()
 
     def check_fit(self, wanted: Spaces, name: str) -> None:
         """Refuses an environment whose values differ in form from those that an agent knows."""

@@ -13,6 +13,7 @@ import numpy as np
 from agents import spaces
 from agents.errors import InputError
 from runners.drivers import CompiledDriver, Driver
+from runners.environments.compiled.gymnax_style import GymnaxEnvironment, without_wrappers
 from runners.environments.petting_zoo import PettingZooGame
 from runners.formats.video import Picture
 from runners.support import extras
@@ -50,11 +51,7 @@ def _of_host(env: Any) -> Camera | None:
             env.game.unwrapped.render_mode = "rgb_array"
     if getattr(env, "render_mode", None) != "rgb_array":
         return None
-    # Pygame would look for a screen and a sound card, and complain on a server.
-    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER", "PYGAME_HIDE_SUPPORT_PROMPT"):
-        os.environ.setdefault(name, "dummy")
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
-        os.environ.setdefault("MUJOCO_GL", "egl")
+    _prepare_drawing()
 
     def shoot() -> Picture:
         try:
@@ -65,19 +62,26 @@ def _of_host(env: Any) -> Camera | None:
     return Camera(shoot, metadata.get("render_fps") or _DEFAULT_RATE)
 
 
+def _prepare_drawing() -> None:
+    # Pygame would look for a screen and a sound card, and complain on a server.
+    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER", "PYGAME_HIDE_SUPPORT_PROMPT"):
+        os.environ.setdefault(name, "dummy")
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
 def _of_compiled(driver: CompiledDriver) -> Camera | None:
     environment = driver.environments.environment
-    env, params = environment.env, environment.params
+    env = environment.env
 
     def state() -> Any:
-        first = jax.tree.map(lambda leaf: leaf[0], driver.world.episodes.env)
-        # Gymnax's wrappers keep the wrapped state under this name.
-        while hasattr(first, "env_state"):
-            first = first.env_state
-        return first
+        return jax.tree.map(lambda leaf: leaf[0], driver.world.episodes.env)
 
-    if hasattr(env, "render"):
-        return Camera(lambda: _picture(env.render(state(), params)))
+    if getattr(env, "render", None):
+        _prepare_drawing()
+        return Camera(lambda: _picture(environment.render(state())))
+    if not isinstance(environment, GymnaxEnvironment):
+        return None
     if getattr(env, "name", None) not in gymnasium.registry:
         return None
     vis_gym = extras.require("gymnax.visualize.vis_gym", "gymnax", "--video")
@@ -85,14 +89,15 @@ def _of_compiled(driver: CompiledDriver) -> Camera | None:
         return None
     # Gymnax's classic tasks cannot draw, but their Gymnasium originals can show the same state.
     original: Any = gymnasium.make(env.name).unwrapped
-    vis_gym.set_gym_params(original, env.name, params)
+    vis_gym.set_gym_params(original, env.name, environment.params)
     original.reset(seed=0)
     camera = _of_host(original)
     assert camera is not None
 
     def shoot() -> Picture:
-        original.state = vis_gym.get_gym_state(state(), env.name)
-        original.last_u = getattr(state(), "last_u", None)
+        own = without_wrappers(state())
+        original.state = vis_gym.get_gym_state(own, env.name)
+        original.last_u = getattr(own, "last_u", None)
         return camera.shoot()
 
     return camera._replace(shoot=shoot)

@@ -47,7 +47,8 @@ class Evaluation:
         spec.check_fit((agent.observation_space, agent.action_space), "evaluation environment")
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and spec.time_limit is None
-        loop = Loop(agent, min(num_envs, episodes or num_envs), _MODES[mode], watched=watched)
+        count = builder.count_for(self.environment, min(num_envs, episodes or num_envs))
+        loop = Loop(agent, count, _MODES[mode], watched=watched)
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
         self.driver = create_driver(
             loop,
@@ -67,11 +68,11 @@ class Evaluation:
             before, pending = jax.tree.map(
                 np.array, (driver.state.last_result, driver.state.pending)
             )
-            is_over = bool(driver.run(1))
+            is_over = any(episode.env == 0 for episode in driver.run(1).episodes)
             after = jax.tree.map(np.array, driver.state.last_result)
             outcome = after.reward, after.terminated, after.truncated
             steps.append(Step(before.observation, pending.action, *outcome, after.next_observation))
-        played: Step = jax.tree.map(lambda *rows: np.concatenate(rows), *steps)
+        played: Step = jax.tree.map(lambda *rows: np.stack(rows)[:, 0], *steps)
         action = spaces.to_environment(driver.loop.agent.action_space, played.action)
         return played._replace(action=action)
 
@@ -89,7 +90,7 @@ class Evaluation:
             return len(played[env]) >= (self._episodes + count - 1 - env) // count
 
         while not all(map(is_done, range(count))):
-            for episode in driver.run(pause() or 2**31, until_ending=True):
+            for episode in driver.run(pause() or 2**31, until_ending=True).episodes:
                 if not is_done(episode.env):
                     played[episode.env].append(episode)
         episodes = sorted((e for own in played for e in own), key=lambda e: (e.step, e.env))

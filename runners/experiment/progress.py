@@ -6,7 +6,11 @@ from collections.abc import Iterable
 from typing import Any, TypedDict
 
 from agents.errors import InputError
+from runners.drivers.endings import EpisodeSums
 from runners.environments.spec import Episode
+
+# The most lines that each phase of an iteration adds to episodes.jsonl.
+MOST_LISTED_EPISODES = 100_000
 
 Means = dict[str, list[float]]  # Each is a sum and a count.
 
@@ -32,6 +36,12 @@ class Progress:
     # The `num_iterations` under which a hook stopped the run. Another number lets it go on.
     stopped_under: int | None = None
 
+    @property
+    def room_for_episodes(self) -> int:
+        """How many more of this iteration's training episodes are listed."""
+        _, ended = self.training_means.get("length", (0, 0))
+        return max(MOST_LISTED_EPISODES - int(ended), 0)
+
     def evaluate_on(self, environment: dict[str, str]) -> None:
         """Forgets the evaluations so far if they were of another environment."""
         if environment != self.evaluated_on:
@@ -54,13 +64,26 @@ class Progress:
 
 def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
     for episode in episodes:
-        info = {"info/length" if name == "length" else name: v for name, v in episode.info.items()}
-        numbers = {**info, "return": episode.total_reward, "length": episode.length}
-        for name, value in numbers.items():
-            total, count = means.get(name, (0.0, 0))
-            if math.isfinite(total + value):
-                means[name] = [total + value, count + 1]
+        for name, value in _numbers(episode).items():
+            _add(means, name, value, 1)
     return means
+
+
+def add_sums(means: Means, rows: Iterable[EpisodeSums]) -> None:
+    for sums in rows:
+        for name, (total, count) in _numbers(sums).items():
+            _add(means, name, total, int(count))
+
+
+def _numbers(episode: Episode | EpisodeSums) -> dict[str, Any]:
+    info = {"info/length" if name == "length" else name: v for name, v in episode.info.items()}
+    return {**info, "return": episode.total_reward, "length": episode.length}
+
+
+def _add(means: Means, name: str, value: float, number: int) -> None:
+    total, count = means.get(name, (0.0, 0))
+    if number and math.isfinite(total + value):
+        means[name] = [total + value, count + number]
 
 
 def summarise(means: Means, phase: str) -> dict[str, Any]:

@@ -109,6 +109,7 @@ class Runner(RunSettings):
             env, curricula = builder.open(), parameters.read_curricula()
         self._environment = bindings.literals(called)
         self._spec = builder.spec_of(env)
+        self._adopt_size(builder.count_for(env, self.num_envs))
         self.agent = self._create_agent(env)
         self.driver = self._open_training(env, curricula, builder)
         with gin.config_scope(bindings.EVALUATION_SCOPE), inheritance.recording() as called:
@@ -123,6 +124,14 @@ class Runner(RunSettings):
         opened.callback(builder.close)
         builder.check_count(self.num_envs)
         return builder
+
+    def _adopt_size(self, num_envs: int) -> None:
+        if self.num_envs not in (1, num_envs):
+            raise InputError(
+                f"Runner.num_envs = {self.num_envs:,}, but the factory returns a vector of "
+                f"{num_envs:,} environments. Bind Runner.num_envs = {num_envs}."
+            )
+        self.num_envs = num_envs
 
     def _resolve_bindings(self) -> Config:
         is_unnamed = self.create_agent_fn and not bindings.reference_to(self.create_agent_fn)

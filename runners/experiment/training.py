@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from agents.errors import notice
 from agents.policy import tensor_file
 from agents.policy.policy import POLICY_FILE, save_policy
 from agents.policy.tensor_file import Contents
@@ -17,12 +18,19 @@ from replay_memory.records import Tree
 from runners.core import error_flags, metric_sums
 from runners.core.clock import Stream, stream_keys
 from runners.drivers.base import Snapshot
+from runners.drivers.endings import Endings
 from runners.environments.spec import Episode
 from runners.experiment.building import descriptions, imitation, team
 from runners.experiment.display import Display
 from runners.experiment.hooks.live_run import LiveRun, Outcome
 from runners.experiment.parts import Experiment
-from runners.experiment.progress import Progress, add_episodes, summarise
+from runners.experiment.progress import (
+    MOST_LISTED_EPISODES,
+    Progress,
+    add_episodes,
+    add_sums,
+    summarise,
+)
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
 from runners.storage.folder import Claim
 from runners.storage.logs import Logs
@@ -52,6 +60,7 @@ class Training:
         # A run that is already finished is loaded into its driver only for hooks.
         self._is_loaded, self._saved_step = False, 0
         self._live_run: LiveRun | None = None
+        self._has_told_of_cap = False
 
     @property
     def step(self) -> int:
@@ -165,10 +174,17 @@ class Training:
     def iteration_end(self) -> int:
         return self.progress.iteration_start + self.experiment.iteration_steps
 
-    def take_in(self, episodes: list[Episode], seconds: float) -> None:
+    def take_in(self, endings: Endings, seconds: float) -> None:
         """Accounts for one chunk of training."""
-        self._log_episodes("train", episodes)
-        add_episodes(self.progress.training_means, episodes)
+        self._log_episodes("train", endings.episodes[: self.progress.room_for_episodes])
+        add_episodes(self.progress.training_means, endings.episodes)
+        add_sums(self.progress.training_means, endings.sums)
+        if not self.progress.room_for_episodes and not self._has_told_of_cap:
+            self._has_told_of_cap = True
+            notice(
+                f"episodes.jsonl lists only the first {MOST_LISTED_EPISODES:,} episodes of an "
+                "iteration. The means in metrics.jsonl are of all of them."
+            )
         self.progress.training_seconds += seconds
 
     def pause(self) -> None:
@@ -221,10 +237,12 @@ class Training:
         while driver.step < self.iteration_end:
             self._heed()
             began = time.monotonic()
-            episodes = driver.run(self.iteration_end - driver.step)
+            left, room = self.iteration_end - driver.step, self.progress.room_for_episodes
+            endings = driver.run(left, room=room)
             error_flags.check_params(driver.agent_state.params, driver.step)
-            self.take_in(episodes, time.monotonic() - began)
-            self._latest_return = episodes[-1].total_reward if episodes else self._latest_return
+            self.take_in(endings, time.monotonic() - began)
+            if (latest := endings.latest_return) is not None:
+                self._latest_return = latest
             of_learning, updates = driver.metrics()
             is_warm = bool(self.progress.updates or updates)
             display.update(driver.step, {**of_learning, "return": self._latest_return}, is_warm)
@@ -234,7 +252,8 @@ class Training:
             return []
         seed = [self.settings.seed, _EVALUATION, self.progress.iteration]
         episodes = self.experiment.evaluation.run(self.driver.agent_state.params, seed, self._heed)
-        self._log_episodes("eval", [episode._replace(step=self.step) for episode in episodes])
+        listed = episodes[:MOST_LISTED_EPISODES]
+        self._log_episodes("eval", [episode._replace(step=self.step) for episode in listed])
         return episodes
 
     def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:

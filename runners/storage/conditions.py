@@ -27,6 +27,13 @@ _ALWAYS_USED = ("levodopa", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasiu
 _SIMULATORS = {
     "ale_py": "ale-py",
     "Box2D": "box2d",
+    "brax": "brax",
+    "craftax": "craftax",
+    "envpool": "envpool",
+    "jumanji": "jumanji",
+    "mujoco_playground": "playground",
+    "pgx": "pgx",
+    "xminigrid": "xminigrid",
     "cv2": "opencv-python-headless",
     "dm_control": "dm-control",
     "gymnax": "gymnax",

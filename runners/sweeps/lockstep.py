@@ -88,7 +88,10 @@ class Lockstep:
         while batch.step < end and self._running:
             self._signals.heed()
             began = time.monotonic()
-            episodes, found = batch.run(end - batch.step), batch.error_flags()
+            rooms = [0] * len(self._drivers)
+            for index, training in self._running.items():
+                rooms[index] = training.progress.room_for_episodes
+            episodes, found = batch.run(end - batch.step, rooms), batch.error_flags()
             seconds, names = time.monotonic() - began, batch.loop.error_names
             for index, training in list(self._running.items()):
                 # The hooks of a run that fails may want its state.

@@ -47,8 +47,8 @@ def interrupt(runner, step, number=signal.SIGTERM):
     """Runs until `step`, where a real signal arrives. Returns the error that it ends with."""
     driver, run = runner.driver, runner.driver.run
 
-    def run_until_signal(steps):
-        episodes = run(min(steps, step - driver.step))
+    def run_until_signal(steps, **keywords):
+        episodes = run(min(steps, step - driver.step), **keywords)
         if driver.step == step:
             signal.raise_signal(number)
         return episodes

@@ -20,6 +20,7 @@ from runners.environments import factories
 from runners.environments.checker import cautions
 from runners.environments.checker.trials import Played, Trial
 from runners.environments.host import adapter, conventions
+from runners.environments.host.vector import Vector
 from runners.environments.spec import EnvironmentSpec
 
 _NATURE_CNN_PIXELS = 36
@@ -61,7 +62,9 @@ def check(factory: factories.Factory, max_steps: int | None = None) -> Report:
         ]
         trial.play_other_episodes(_OTHER_EPISODES)
         repeats = _agree(steps, trial.play(min(len(steps), _STEPS)))
-        is_checkable = isinstance(env, gymnasium.Env) and not trial.got_stuck
+        is_checkable = isinstance(env, gymnasium.Env) and not (
+            trial.got_stuck or isinstance(env, Vector)
+        )
         of_gymnasium = list(_gymnasium_findings(env, trial)) if is_checkable else []
     if not (repeats or spec.wrappers_with_statistics):
         found.append(_why_not_repeated(factory, steps))

@@ -4,14 +4,14 @@ import functools
 from typing import Any
 
 import jax
-import numpy as np
 
-from agents import spaces
-from agents.components.actions import ActionLayout
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
-from runners.environments.compiled.adapter import JaxEnvironment
+from runners.environments.compiled.adapter import CompiledEnvironment
+from runners.environments.host import masks
 from runners.environments.host.adapter import HostEnvironment
+from runners.environments.host.vector import Vector
+from runners.environments.host.vector_adapter import VectorEnvironments
 from runners.environments.spec import EnvironmentSpec
 
 _MOST_STEPS = 5_000
@@ -22,8 +22,12 @@ Played = list[tuple[TimeStep, int]]
 
 class Trial:
     def __init__(self, env: Any, spec: EnvironmentSpec) -> None:
-        self._env = _OnHost(env) if isinstance(env, JaxEnvironment) else HostEnvironment(env, None)
-        self._spec, self._branches = spec, ActionLayout(spec.action_space).branches
+        self._env: _OnHost | _FirstMember | HostEnvironment
+        if isinstance(env, CompiledEnvironment):
+            self._env = _OnHost(env)
+        else:
+            self._env = _FirstMember(env) if isinstance(env, Vector) else HostEnvironment(env, None)
+        self._spec = spec
         self.got_stuck = False
 
     def play(self, steps: int, until_truncated: bool = False, seed: int = 0) -> Played:
@@ -56,28 +60,39 @@ class Trial:
         return self._env.start([seed])
 
     def _action(self, observation: Tree) -> Any:
-        space = self._spec.action_space
-        if not spaces.has_mask(self._spec.observation_space):
-            return space.sample()
-        legal = np.split(np.ravel(observation[spaces.MASK]), np.cumsum(self._branches)[:-1])
-        if not all(map(np.any, legal)):
-            self.got_stuck = True
-            return None
-        choices = (space.np_random.choice(np.flatnonzero(branch)) for branch in legal)
+        action = masks.random_action(*self._spec[:2], observation)
+        self.got_stuck |= action is None
+        return action
 
-        def draw(leaf: Any) -> Any:
-            if not (count := len(ActionLayout(leaf).branches)):
-                return leaf.sample()
-            chosen = np.reshape([next(choices) for _ in range(count)], leaf.shape)
-            return chosen + getattr(leaf, "start", 0)
 
-        return spaces.as_sample(space, spaces.map_leaves(draw, space))
+class _FirstMember:
+    """Steps a vector's first member as a `HostEnvironment` is stepped. The rest play at random."""
+
+    def __init__(self, env: Vector) -> None:
+        self._members = VectorEnvironments(env, None)
+
+    def start(self, seed: list[int]) -> Tree:
+        return _first(self._members.start(seed))
+
+    def step(self, action: Tree) -> tuple[TimeStep, Any]:
+        members = self._members
+        actions = members.legal_actions()
+        for rows, own in zip(jax.tree.leaves(actions), jax.tree.leaves(action), strict=True):
+            rows[0] = own
+        timestep, episodes = members.step(actions)
+        if members.took_step is not None and not members.took_step[0]:
+            timestep = timestep._replace(truncated=timestep.terminated)
+        return _first(timestep), next((own for own in episodes if own.env == 0), None)
+
+
+def _first(batch: Tree) -> Tree:
+    return jax.tree.map(lambda rows: rows[0], batch)
 
 
 class _OnHost:
     """Steps a JAX environment as a `HostEnvironment` is stepped."""
 
-    def __init__(self, env: JaxEnvironment) -> None:
+    def __init__(self, env: CompiledEnvironment) -> None:
         self._reset = jax.jit(env.reset)
         self._step = jax.jit(functools.partial(env.step, max_steps=None))
 

@@ -5,73 +5,97 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from agents.components.control import update_if
 from replay_memory.records import Tree, cast_like
 from runners.core import clock
-from runners.core.clock import StepCounter, Stream
+from runners.core.clock import LOW, StepCounter, Stream
 from runners.core.time_step import TimeStep
 from runners.environments.compiled.adapter import (
     NO_TIME_LIMIT,
+    CompiledEnvironment,
     Ending,
     EpisodeState,
-    JaxEnvironment,
+    Start,
 )
 from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
 
 
 class World(NamedTuple):
-    """The state of the environments. `course` is the curricula's, under its stored name."""
+    """The state of the environments. `course` is the curricula's, under its stored name.
+
+    `pool` has each environment's next episode, if resets are too expensive for every step.
+    """
 
     episodes: EpisodeState
     course: CurriculaState | None
+    pool: Start | None = None
 
 
 class JaxEnvironments:
-    """Its methods are pure. `keys` are the run's, from `clock.stream_keys`."""
+    """Its methods are pure. `keys` are the run's, from `clock.stream_keys`.
+
+    With `fresh_starts`, a pool is drawn anew as soon as it is used, so that no two episodes share
+    a first state.
+    """
 
     def __init__(
         self,
-        environment: JaxEnvironment,
+        environment: CompiledEnvironment,
         num_envs: int,
         max_steps: int | None,
         curricula: Curricula | None = None,
+        fresh_starts: bool = False,
     ) -> None:
         if curricula:
             environment.check_parameters(curricula.names)
         self.environment, self.num_envs, self.curricula = environment, num_envs, curricula
         self._max_steps = max_steps and min(max_steps, NO_TIME_LIMIT)
+        # A pooled episode would have the parameters of an earlier lesson.
+        self._pool_period = None if curricula else environment.reset_pool_period
+        self._fresh_starts = fresh_starts
         # A step is traced for its shapes too, and `jit` keeps that trace for the loop.
         self.step = jax.jit(self._step, inline=True)
 
     def reset(self, keys: jax.Array) -> tuple[World, Tree]:
         """Returns the first state and the first observations."""
-        counter, curricula_state = (
-            clock.at_start(),
-            self.curricula.init() if self.curricula else None,
-        )
+        counter = clock.at_start()
+        curricula_state = self.curricula.init() if self.curricula else None
         parameters = self._upcoming(curricula_state, keys, counter)
-        episodes, frame = jax.vmap(self.environment.reset)(self._keys(keys, counter), parameters)
-        return World(episodes, curricula_state), frame
+        first = jax.vmap(self.environment.reset)(self._keys(keys, counter), parameters)
+        # The first step draws the pool anew.
+        pool = first if self._pool_period else None
+        return World(first.episode, curricula_state, pool), first.observation
 
     def _step(
         self, keys: jax.Array, world: World, action: Tree, counter: StepCounter
     ) -> tuple[World, TimeStep, Ending]:
-        curricula_state, limit = world.course, self._max_steps
-        cut = (
-            jnp.where(curricula_state.must_reset, 1, limit or NO_TIME_LIMIT)
-            if curricula_state
-            else limit
-        )
-        step = jax.vmap(self.environment.step, (0, 0, 0, None, 0))
-        own_keys, upcoming = (
-            self._keys(keys, counter),
-            self._upcoming(curricula_state, keys, counter),
-        )
-        episodes, timestep, ending = step(own_keys, world.episodes, action, cut, upcoming)
+        curricula_state = world.course
+        limit: int | jax.Array | None = self._max_steps
+        if curricula_state:
+            limit = jnp.where(curricula_state.must_reset, 1, self._max_steps or NO_TIME_LIMIT)
+        own_keys = self._keys(keys, counter)
+        upcoming = self._upcoming(curricula_state, keys, counter)
+        pool = self._refreshed_pool(world, own_keys, counter)
+        step = jax.vmap(self.environment.step, (0, 0, 0, None, 0, 0))
+        episodes, timestep, ending = step(own_keys, world.episodes, action, limit, upcoming, pool)
         if self.curricula and curricula_state:
             curricula_state = self.curricula.advance(
                 curricula_state, ending.ended, ending.total_reward, counter
             )
-        return cast_like(world, World(episodes, curricula_state)), timestep, ending
+        return cast_like(world, World(episodes, curricula_state, pool)), timestep, ending
+
+    def _refreshed_pool(self, world: World, own_keys: jax.Array, counter: StepCounter) -> Tree:
+        if not self._pool_period:
+            return None
+        if self._fresh_starts:
+            is_due = (world.episodes.length == 0).any()
+        else:
+            is_due = (counter[LOW] // self.num_envs - 1) % self._pool_period == 0
+
+        def draw(pool: Start) -> Tree:
+            return cast_like(pool, jax.vmap(self.environment.next_start)(own_keys))
+
+        return update_if(is_due, draw, world.pool)
 
     def _keys(self, keys: jax.Array, counter: StepCounter) -> jax.Array:
         def key_of(env: jax.Array) -> jax.Array:

@@ -24,6 +24,7 @@ from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
 from runners.environments.host import conventions, conversions, inspection, masks, wrappers
+from runners.environments.host.vector import Vector
 from runners.environments.spec import Episode, Spaces
 
 Env = gymnasium.Env[Any, Any]
@@ -43,7 +44,8 @@ class Opened:
         return len(self._cores)
 
     def add(self, env: Any) -> None:
-        core = getattr(env, "unwrapped", env)
+        core = env.vector if isinstance(env, Vector) else env
+        core = getattr(core, "unwrapped", core)
         if id(core) in self._cores:
             raise InputError(
                 "Runner.create_environment_fn returned the same environment twice, so episodes "
@@ -51,6 +53,10 @@ class Opened:
                 "TrainRunner with Runner.num_envs = 1."
             )
         self._cores[id(core)] = core
+
+
+def episode_seed(seed: Sequence[int], episode: int) -> int:
+    return int(np.random.SeedSequence([*seed, episode]).generate_state(1)[0] >> 1)
 
 
 def close(env: Any) -> None:
@@ -104,8 +110,7 @@ class HostEnvironment:
             setattr(layer, name, self._parameters[name])
         self._return, self._length = 0.0, 0
         self._actions: list[Tree] = []
-        episode_seed = np.random.SeedSequence([*seed, episode]).generate_state(1)[0] >> 1
-        observation, info = inspection.reset(self.env, int(episode_seed))
+        observation, info = inspection.reset(self.env, episode_seed(seed, episode))
         self._check_spaces()
         self._observation = self._read(observation, info)
         return self._observation
@@ -150,7 +155,7 @@ class HostEnvironment:
         if self._saver is not None:
             state["own"] = np.frombuffer(self._own_snapshot(), np.uint8)
         elif self._actions:
-            state["actions"] = _stack(self._actions)
+            state["actions"] = stack(self._actions)
         return {path: np.asarray(leaf) for path, leaf in tensor_file.flatten(state).items()}
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
@@ -165,7 +170,7 @@ class HostEnvironment:
             self._return = float(saved["return"])
         elif length and "own" not in saved:
             template = {"actions": spaces.map_leaves(lambda _: 0, self._action_space)}
-            for action in _unstack(tensor_file.unflatten(template, saved)["actions"]):
+            for action in unstack(tensor_file.unflatten(template, saved)["actions"]):
                 if self.step(action)[1] is not None:
                     break
         same = jax.tree.all(jax.tree.map(np.array_equal, self._observation, observation))
@@ -233,6 +238,14 @@ def _bounds(space: Space[Any]) -> list[bytes]:
 class HostEnvironments:
     """Several environments in this process, stepped in turn."""
 
+    took_step = None
+    why_not_repeated = (
+        "Something else decides an episode: randomness that is not self.np_random's, state that "
+        "earlier episodes left in the environment or a wrapper, or a change to its code. `python "
+        "-m runners.check_env` tells the first two apart, and snapshot() and restore() methods "
+        "cure both."
+    )
+
     def __init__(self, members: Sequence[HostEnvironment]) -> None:
         self._members = members
         self.num_envs = len(members)
@@ -242,17 +255,20 @@ class HostEnvironments:
         pairs = zip(self._members, arguments, strict=True)
         return [getattr(member, method)(*own) for member, own in pairs]
 
+    def check_parameters(self, names: Sequence[str]) -> None:
+        self.call("check_parameters", [(names,)] * self.num_envs)
+
     def start(self, seed: Sequence[int], parameters: Sequence[Values] = ()) -> Tree:
         each = parameters or [{}] * self.num_envs
-        return _stack(self.call("start", [([*seed, e], 0, own) for e, own in enumerate(each)]))
+        return stack(self.call("start", [([*seed, e], 0, own) for e, own in enumerate(each)]))
 
     def step(
         self, actions: Tree, upcoming: Sequence[Values] = (), cut: bool = False
     ) -> tuple[TimeStep, list[Episode]]:
-        each = zip(_unstack(actions), upcoming or [{}] * self.num_envs, strict=True)
+        each = zip(unstack(actions), upcoming or [{}] * self.num_envs, strict=True)
         timesteps, endings = zip(*self.call("step", [(*own, cut) for own in each]), strict=True)
         episodes = [episode._replace(env=env) for env, episode in enumerate(endings) if episode]
-        return TimeStep(*map(_stack, zip(*timesteps, strict=True))), episodes
+        return TimeStep(*map(stack, zip(*timesteps, strict=True))), episodes
 
     def snapshot(self) -> Arrays:
         snapshots = self.call("snapshot", [()] * self.num_envs)
@@ -266,16 +282,16 @@ class HostEnvironments:
             sections[env][rest] = array
         arguments = [([*seed, env], sections[str(env)]) for env in range(self.num_envs)]
         observations, restarted = zip(*self.call("restore", arguments), strict=True)
-        return _stack(observations), np.array(restarted)
+        return stack(observations), np.array(restarted)
 
 
-def _stack(trees: Sequence[Tree]) -> Tree:
+def stack(trees: Sequence[Tree]) -> Tree:
     if isinstance(trees[0], dict | tuple):
         return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
     return np.array(trees)
 
 
-def _unstack(tree: Tree) -> Sequence[Tree]:
+def unstack(tree: Tree) -> Sequence[Tree]:
     if not isinstance(tree, dict | tuple):
         return list(np.array(tree))
     leaves, structure = jax.tree.flatten(tree)

@@ -14,16 +14,34 @@ from agents.errors import InputError
 from replay_memory.records import Tree
 from runners.environments.info import flatten
 
+_MISFITS = (KeyError, IndexError, OverflowError, TypeError, ValueError)
+
 
 def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
     """Returns a copy, because an environment may go on writing to the arrays that it returned."""
     try:
         return spaces.map_leaves(_read_leaf, space, dtypes, observation)
-    except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The environment's observation does not fit its observation_space {space}: {error!r}. "
-            "Make the two agree."
-        ) from None
+    except _MISFITS as error:
+        raise _misfit(space, error) from None
+
+
+def read_observations(space: Space[Any], count: int, batch: Any) -> Tree:
+    """Reads one observation from each of `count` environments."""
+
+    def read(leaf: Any, rows: Any) -> NDArray[Any]:
+        return spaces.as_array(rows, spaces.dtype_of(leaf)).reshape(count, *leaf.shape)
+
+    try:
+        return spaces.map_leaves(read, space, batch)
+    except _MISFITS as error:
+        raise _misfit(space, error) from None
+
+
+def _misfit(space: Space[Any], error: Exception) -> InputError:
+    return InputError(
+        f"The environment's observation does not fit its observation_space {space}: {error!r}. "
+        "Make the two agree."
+    )
 
 
 def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
@@ -54,12 +72,16 @@ def _kinds(result: Any) -> str:
     return ", ".join(type(value).__name__ for value in values)
 
 
-def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+def check_step(result: Any) -> None:
     if not _ends_in_info(result, 5):
         raise InputError(
             "The environment's step must return (observation, reward, terminated, truncated, "
             f"info) with a dict as info, as in Gymnasium, but it returned ({_kinds(result)})."
         )
+
+
+def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+    check_step(result)
     observation, reward, terminated, truncated, info = result
     return (
         observation,

@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium.spaces import Dict, MultiBinary, Space
 from numpy.typing import NDArray
 
+from agents import spaces
+from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from agents.spaces import MASK, join_mask
 from replay_memory.records import Tree
@@ -40,3 +42,21 @@ def with_mask(space: Space[Any], observation: Tree, mask: Any) -> dict[str, Tree
     """`space` is the environment's own."""
     has_keys = isinstance(space, Dict) and isinstance(observation, Mapping)
     return {**(observation if has_keys else {"observation": observation}), MASK: flags(mask)}
+
+
+def random_action(observation_space: Space[Any], space: Space[Any], observation: Tree) -> Any:
+    """Draws from the action `space` what the mask allows. Returns None if that is nothing."""
+    if not spaces.has_mask(observation_space):
+        return space.sample()
+    legal = np.split(np.ravel(observation[MASK]), np.cumsum(ActionLayout(space).branches)[:-1])
+    if not all(map(np.any, legal)):
+        return None
+    choices = (space.np_random.choice(np.flatnonzero(branch)) for branch in legal)
+
+    def draw(leaf: Any) -> Any:
+        if not (count := len(ActionLayout(leaf).branches)):
+            return leaf.sample()
+        chosen = np.reshape([next(choices) for _ in range(count)], leaf.shape)
+        return chosen + getattr(leaf, "start", 0)
+
+    return spaces.as_sample(space, spaces.map_leaves(draw, space))

@@ -7,8 +7,11 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from agents.errors import InputError
 from runners.environments import petting_zoo
+from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.host import adapter, inspection, worker_config
 from runners.environments.host.adapter import HostEnvironment, HostEnvironments
 from runners.environments.host.goals import GoalMethods
@@ -117,10 +120,15 @@ class _Server:
     def _open_another(self) -> list[worker_config.Call]:
         env, calls = worker_config.build_environment(self._config)
         env = petting_zoo.adapt(env)
-        if not inspection.is_environment(env):
+        if isinstance(env, VectorEnv):
+            raise InputError(
+                "Runner.worker_processes steps single environments, but the factory returns a "
+                "vector, which has its own way to step them together. Set it to False."
+            )
+        if isinstance(env, JaxEnvironment) or not inspection.is_environment(env):
             raise InputError(
                 f"Runner.worker_processes needs a gymnasium.Env, not {type(env).__name__}. "
-                "A gymnax environment steps inside the compiled loop: raise Runner.num_envs alone."
+                "A JAX environment steps inside the compiled loop: raise Runner.num_envs alone."
             )
         self._opened.add(env)
         self._envs.append(env)

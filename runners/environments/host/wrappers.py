@@ -13,9 +13,10 @@ from gymnasium.wrappers import (
 )
 
 from agents import spaces
+from runners.environments.host.resets import ResetWith
 from runners.environments.spec import StatefulWrapper
 
-ADDED_BY_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
+ADDED_BY_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit, ResetWith)
 _OF_REWARDS = (NormalizeReward, gymnasium.RewardWrapper)
 
 

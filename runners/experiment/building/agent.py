@@ -5,6 +5,7 @@ from typing import Any
 import gin
 
 from agents import Cloning, Demonstrations, Extrinsic, RewardSignal
+from agents.actor_critic.base import ActorCritic
 from agents.agent import AGENTS, LEARNERS, Agent, agents_that_fit
 from agents.errors import InputError, suggest
 from agents.imitation.wrapper import Wrapper
@@ -69,8 +70,11 @@ def _build(cls: type[Agent], spec: EnvironmentSpec) -> Agent:
             f"{cls.__name__} {misfit}, but the wrapper {spec.wrapper_hiding_bounds} makes the "
             f"action space {spec.action_space}. Agents already clip their actions: remove it."
         )
-    if spec.stack_size > 1 and "stack_size" not in gin.get_bindings(cls, False):
+    bound = gin.get_bindings(cls, False)
+    if spec.stack_size > 1 and "stack_size" not in bound:
         given["stack_size"] = spec.stack_size
+    if spec.critic_only and issubclass(cls, ActorCritic) and "critic_only" not in bound:
+        given["critic_only"] = spec.critic_only
     return cls(**given)
 
 

@@ -12,7 +12,7 @@ from agents import spaces
 from agents.agent import Agent
 from agents.off_policy import OffPolicyAgent
 from replay_memory.records import GoalFunctions, Tree
-from runners.environments.compiled.adapter import JaxEnvironment
+from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.factories import Environment
 from runners.environments.host.goals import REWARD, TERMINATED, GoalMethods
 from runners.environments.host.workers import Worker, WorkerGoalMethods
@@ -24,7 +24,7 @@ def functions_for(
     own = agent.unwrapped
     if not isinstance(own, OffPolicyAgent) or (hindsight := own.replay.hindsight) is None:
         return None
-    is_asked = hindsight.reward_fn is None and not isinstance(env, JaxEnvironment | None)
+    is_asked = hindsight.reward_fn is None and not isinstance(env, CompiledEnvironment | None)
     known = hindsight.functions(_of_environment(env) if is_asked else None)
     if not clip_rewards:
         return known

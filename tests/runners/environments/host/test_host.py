@@ -80,7 +80,6 @@ class WithoutInfo(Toy):
         (Toy(Dict({0: Discrete(2)})), "keys that are not text"),
         (Toy, "is not an environment"),
         (None, "None is not an environment"),
-        (gymnasium.vector.SyncVectorEnv([Toy]), "bind Runner.num_envs"),
     ],
 )
 def test_a_wrong_environment_is_refused_before_its_first_step(env, message):

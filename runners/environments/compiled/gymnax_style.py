@@ -1,0 +1,137 @@
+"""Environments in gymnax's style, which take parameters and reset themselves."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents.errors import InputError
+from agents.policy import tensor_file
+from replay_memory.records import Tree
+from runners.environments.compiled.adapter import (
+    FINAL_OBSERVATION,
+    NO_TIME_LIMIT,
+    CompiledEnvironment,
+    EpisodeState,
+    ends_in_info,
+    scalar,
+    with_fields,
+)
+from runners.environments.curricula.curricula import Values, check_parameter_names
+from runners.environments.spec import EnvironmentSpec
+
+_ENDING_IN_INFO = {"truncated", FINAL_OBSERVATION}
+_METHODS = {
+    "observation_space": ("params",),
+    "action_space": ("params",),
+    "reset": ("key", "params"),
+    "step": ("key", "state", "action", "params"),
+}
+
+
+class GymnaxEnvironment(CompiledEnvironment):
+    """A gymnax-style environment with its parameters."""
+
+    reset_pool_period = None
+
+    def __init__(self, env: Any, params: Any = None) -> None:
+        _check_signatures(env)
+        self.env = env
+        self.params: Any = getattr(env, "default_params", None) if params is None else params
+        self._adopt_spaces(env.observation_space(self.params), env.action_space(self.params))
+        limit = getattr(self.params, "max_steps_in_episode", None) or NO_TIME_LIMIT
+        self.time_limit = int(limit) if limit < NO_TIME_LIMIT else None
+        # One with a single `done` flag may not reset itself. That shows once a step is traced.
+        self.resets_itself = True
+
+    @property
+    def spec(self) -> EnvironmentSpec:
+        notices = () if self.resets_itself else (self._one_flag_notice(),)
+        return super().spec._replace(notices=notices)
+
+    def check_parameters(self, names: Sequence[str]) -> None:
+        """Only the leaves of `params` can change inside a compiled program."""
+        leaves = tensor_file.flatten(self.params) if dataclasses.is_dataclass(self.params) else {}
+        check_parameter_names(names, [name for name, leaf in leaves.items() if np.ndim(leaf) == 0])
+
+    def render(self, state: Tree) -> Any:
+        return self.env.render(without_wrappers(state), self.params)
+
+    def _arguments(self) -> dict[str, Any]:
+        return tensor_file.flatten(self.params)
+
+    def _reset(self, key: jax.Array, parameters: Values) -> Any:
+        return self.env.reset(key, with_fields(self.params, **parameters))
+
+    def _step(self, key: jax.Array, state: EpisodeState, action: Tree) -> Sequence[Any]:
+        """Returns the six results of gymnax 1's step, whichever form the environment's has."""
+        params = with_fields(self.params, **state.parameters)
+        result = self.env.step(key, state.env, action, params)
+        has_info = ends_in_info(result)
+        if has_info and len(result) == 5 and result[-1].keys() >= _ENDING_IN_INFO:
+            observation, env, reward, done, info = result
+            truncated = scalar("truncated flag", info["truncated"], bool)
+            terminated = info.get("terminated", scalar("done flag", done, bool) & ~truncated)
+            result = observation, env, reward, terminated, truncated, info
+        elif has_info and len(result) == 5:
+            self.resets_itself = False
+            result = self._with_two_flags(result, key, state, action)
+        elif not (has_info and len(result) == 6 and FINAL_OBSERVATION in result[-1]):
+            raise InputError(
+                "A JAX environment's step must reset itself and return (observation, state, "
+                "reward, terminated, truncated, info) with info['final_observation'], as in "
+                "gymnax 1, or return (observation, state, reward, done, info)."
+            )
+        checked: Sequence[Any] = result
+        return checked
+
+    def _with_two_flags(
+        self, result: Sequence[Any], key: jax.Array, state: EpisodeState, action: Tree
+    ) -> Sequence[Any]:
+        observation, env, reward, done, info = result
+        done = scalar("done flag", done, bool)
+        truncated, final = jnp.zeros((), bool), info.get(FINAL_OBSERVATION, observation)
+        if self.time_limit is not None:
+            # Under a later limit, the same step shows whether the episode would have gone on, and
+            # the observation that a reset replaces. The compiler shares the work of the two.
+            params = with_fields(self.params, **state.parameters)
+            later = with_fields(params, max_steps_in_episode=params.max_steps_in_episode + 1)
+            successor, _, _, has_ended, _ = self.env.step(key, state.env, action, later)
+            truncated = done & ~scalar("done flag", has_ended, bool)
+            final = jax.tree.map(functools.partial(jnp.where, truncated), successor, final)
+        info = {**info, FINAL_OBSERVATION: final}
+        return observation, env, reward, done & ~truncated, truncated, info
+
+    def _one_flag_notice(self) -> str:
+        if self.time_limit is not None:
+            return (
+                "the environment's step returns one `done` flag. An ending that a larger "
+                f"max_steps_in_episode than {self.time_limit:,} would put off counts as a time "
+                "limit (truncated), and any other as a termination."
+            )
+        return (
+            "the environment's step returns one `done` flag and its parameters have no "
+            "max_steps_in_episode, so every ending counts as a termination. For a time limit "
+            "(truncated), bind Runner.max_steps_per_episode in place of the environment's own."
+        )
+
+
+def without_wrappers(state: Tree) -> Tree:
+    """Gymnax's wrappers keep the wrapped state under this name."""
+    return without_wrappers(state.env_state) if hasattr(state, "env_state") else state
+
+
+def _check_signatures(env: Any) -> None:
+    for method, arguments in _METHODS.items():
+        try:
+            inspect.signature(getattr(env, method)).bind(*arguments)
+        except (AttributeError, TypeError):
+            raise InputError(
+                f"A JAX environment needs the method {method}({', '.join(arguments)}), as in "
+                f"gymnax, which {type(env).__name__} lacks."
+            ) from None
