@@ -1,13 +1,14 @@
-"""Times `python -m runners.report` on a synthetic sweep, with five seeds a point.
+"""Measures `python -m runners.report` on a synthetic sweep, with five seeds a point.
 
-python -m benchmarks.report --runs=300 --iterations=200 --games=6
+python -m benchmarks.report --runs=1000 --iterations=1000 --games=6
 """
 
 import json
-import os
+import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -73,15 +74,20 @@ def main() -> None:
         record = real_record(Path(temporary, "template"))
         write_sweep(sweep, record, given.runs, given.iterations, given.games)
         arguments = ["-m", "runners.report", str(sweep), f"--output={page}"]
-        before = os.times()
+        began = time.monotonic()
         subprocess.run([sys.executable, *arguments], check=True)
-        _, _, user, system, wall = np.subtract(os.times(), before)
-        print(f"{wall:.1f} s, {user + system:.1f} s of CPU, {page.stat().st_size / 1e6:.1f} MB")
+        wall, used = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+        # Linux counts memory in units of 1,024 bytes.
+        print(
+            f"{wall:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU, "
+            f"{used.ru_maxrss * 1024 / 1e6:.0f} MB of memory, "
+            f"and a file of {page.stat().st_size / 1e6:.1f} MB"
+        )
 
 
 if __name__ == "__main__":
     flags.DEFINE_integer("runs", 300, "Default: 300.", lower_bound=1)
     flags.DEFINE_integer("iterations", 200, "In each run. Default: 200.", lower_bound=1)
     flags.DEFINE_integer("games", 6, "Up to 57. Default: 6.", lower_bound=1, upper_bound=57)
-    flags.DEFINE_string("output", None, "An .html file in which to keep the page.")
+    flags.DEFINE_string("output", None, "A file in which to keep the report.")
     command.run(main, __doc__)

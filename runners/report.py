@@ -1,21 +1,22 @@
-"""Writes one HTML page that compares runs: curves, final scores and the settings that differ.
+"""Compares runs in an HTML page, or in a paper's figures and tables.
 
-python -m runners.report runs/horizon --output=horizon.html
+  python -m runners.report runs/horizon --output=horizon.html
+  python -m runners.report runs/horizon --output=curves.pdf --output=scores.tex
 
-Give any number of folders that hold runs, at any depth, or Dopamine's baseline JSON files.
+Give any number of folders that hold runs, at any depth, or Dopamine's baseline JSON files. An
+output's suffix chooses a page (.html), a figure (.pdf, .svg, .png) or a table (.tex, .md, .csv).
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from agents.errors import InputError, suggest
-from agents.policy import tensor_file
-from runners.reports import page
 from runners.reports.inputs import find_runs
+from runners.reports.outputs import Outputs
 from runners.reports.study import Study
 from runners.reports.tables import TABLES
 from runners.support import command
@@ -37,33 +38,53 @@ def table(inputs: Location | Sequence[Location], name: str = "runs") -> list[dic
     return list(TABLES[name](Study.of(find_runs(_paths(inputs)))))
 
 
-def report(inputs: Location | Sequence[Location], output: Location = "report.html") -> Path:
-    """Writes the page, and returns its path."""
-    paths, file = _paths(inputs), Path(output).expanduser()
-    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
-        raise InputError(f"--output must name an .html file, such as report.html, not '{output}'.")
-    plotly = page.plotly_script()
+def report(
+    inputs: Location | Sequence[Location],
+    output: Location | Sequence[Location] = "report.html",
+    *,
+    figure: str | Sequence[str] = (),
+    metric: str | None = None,
+    axis: str | None = None,
+    width: float | None = None,
+    rename: Mapping[str, str] | Sequence[str] = (),
+) -> Path:
+    """Writes each output, and returns the path of the first.
+
+    Args:
+        inputs: Folders that hold runs, or Dopamine's baseline files.
+        output: Pages (.html), figures (.pdf, .svg, .png) and tables (.tex, .md, .csv).
+        figure: 'curves' (the default), 'scores' or 'profile'; or one for each figure in `output`.
+        metric: What figures and tables show in place of the return, such as 'eval_is_success'.
+        axis: The curves' 'env_steps' (the default), 'updates' or 'wall_seconds'.
+        width: A figure's, in inches. By default 3.25 for one panel, and 6.75 for several.
+        rename: New names for groups by their labels, or strings of the form 'OLD=NEW'.
+    """
+    kinds = [figure] if isinstance(figure, str) else figure
+    paths, outputs = _paths(inputs), Outputs(_paths(output), kinds, metric, axis, width)
     title = ", ".join(dict.fromkeys(path.resolve().name for path in paths))
-    text = page.render(Study.of(find_runs(paths)), title, plotly)
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        tensor_file.write_atomically(file, text.encode(errors="replace"))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {file}: {error.strerror}. Choose another --output."
-        ) from None
-    return file
+    outputs.write(Study.of(find_runs(paths)).renamed(rename), title)
+    return outputs.files[0]
 
 
-def _paths(inputs: Location | Sequence[Location]) -> list[Path]:
-    several = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+def _paths(locations: Location | Sequence[Location]) -> list[Path]:
+    several = [locations] if isinstance(locations, str | os.PathLike) else locations
     return [Path(path).expanduser() for path in several]
 
 
 def _main(*inputs: str) -> None:
-    print(f"The report is in {report(inputs, flags.FLAGS.output)}")
+    given = flags.FLAGS
+    options = {name: given[name].value for name in ("figure", "metric", "axis", "width", "rename")}
+    report(inputs, given.output, **options)
+    print(f"The report is in {', '.join(map(str, _paths(given.output)))}")
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("output", "report.html", "The file to write. Default: report.html.")
+    flags.DEFINE_multi_string("output", ["report.html"], "Repeatable. Default: report.html.")
+    flags.DEFINE_multi_string("figure", [], "curves (default), scores or profile. Repeatable.")
+    flags.DEFINE_string("metric", None, "What figures and tables show. Default: return.")
+    flags.DEFINE_string("axis", None, "env_steps (default), updates or wall_seconds.")
+    flags.DEFINE_float("width", None, "In inches. Default: 3.25, or 6.75 for several panels.")
+    flags.DEFINE_multi_string(
+        "rename", [], "A group's label and its new name: OLD=NEW. Repeatable."
+    )
     command.run(_main, __doc__, takes_arguments=True)

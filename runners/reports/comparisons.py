@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -27,10 +28,18 @@ class Comparison:
         means = {label: statistics.interquartile_mean(own) for label, own in self.scores.items()}
         return dict(sorted(means.items(), key=lambda item: -item[1].value))
 
-    def improvements(self) -> Iterator[tuple[str, str, Estimate]]:
-        """Yields each pair once. The reverse has the complementary probability."""
-        for (label, ours), (rival, theirs) in itertools.combinations(self.scores.items(), 2):
-            yield label, rival, statistics.probability_of_improvement(ours, theirs)
+    def improvements(
+        self, leaders: Collection[str] | None = None
+    ) -> Iterator[tuple[str, str, Estimate]]:
+        """Yields each pair once, or each with a leader in it. The reverse is the complement."""
+        labels = list(self.scores)
+        firsts = [i for i, label in enumerate(labels) if leaders is None or label in leaders]
+        pairs = itertools.product(firsts, range(len(labels)))
+        for first, second in sorted({(min(pair), max(pair)) for pair in pairs}):
+            if first != second:
+                ours, theirs = self.scores[labels[first]], self.scores[labels[second]]
+                chance = statistics.probability_of_improvement(ours, theirs)
+                yield labels[first], labels[second], chance
 
     def profiles(self) -> Iterator[tuple[str, Floats, Band]]:
         """A profile steps down at its own scores, and spans those of all the groups."""
@@ -43,17 +52,26 @@ class Comparison:
             yield label, thresholds, statistics.performance_profile(own, thresholds)
 
 
-def compare(groups: Sequence[Group], tasks: Sequence[str]) -> Iterator[Comparison]:
+def compare(
+    groups: Sequence[Group], tasks: Sequence[str], metric: str = RAW
+) -> Iterator[Comparison]:
     """Returns differ in scale between tasks, so only normalised scores are pooled."""
-    ranges = {task: scale for task in tasks if (scale := _score_range(groups, task))}
-    games = {task: human_scales()[task] for task in ranges if task in human_scales()}
-    for unit, scales in ((HUMAN, games), (MIN_MAX, ranges)):
+    ranges = _score_ranges(groups, tasks)
+    humans = human_scales() if metric.endswith("return") else {}
+    games = {task: humans[task] for task in ranges if task in humans}
+    spreads = {task: scale for task, scale in ranges.items() if not math.isclose(*scale)}
+    for unit, scales in ((HUMAN, games), (MIN_MAX, spreads)):
         for suite in _suites(groups, list(scales)):
             yield _comparison(groups, unit, {task: scales[task] for task in suite})
     for task in ranges:
-        yield _comparison(groups, RAW, {task: Scale()})
+        yield _comparison(groups, metric, {task: Scale()})
         if task in games:
             yield _comparison(groups, HUMAN, {task: games[task]})
+
+
+def tied_tasks(groups: Sequence[Group], tasks: Sequence[str]) -> list[str]:
+    """Returns the tasks whose scores are all equal, so that they have no min-max scale."""
+    return [task for task, scale in _score_ranges(groups, tasks).items() if math.isclose(*scale)]
 
 
 def _comparison(groups: Sequence[Group], unit: str, scales: dict[str, Scale]) -> Comparison:
@@ -65,11 +83,9 @@ def _comparison(groups: Sequence[Group], unit: str, scales: dict[str, Scale]) ->
     return Comparison(tuple(scales), unit, scores)
 
 
-def _score_range(groups: Sequence[Group], task: str) -> Scale | None:
-    if not (scores := [score for group in groups for score in group.scores(task)]):
-        return None
-    lowest, highest = min(scores), max(scores)
-    return Scale(lowest, highest if highest > lowest else lowest + 1)
+def _score_ranges(groups: Sequence[Group], tasks: Sequence[str]) -> dict[str, Scale]:
+    scores = {task: [score for group in groups for score in group.scores(task)] for task in tasks}
+    return {task: Scale(min(own), max(own)) for task, own in scores.items() if own}
 
 
 def _suites(groups: Sequence[Group], tasks: list[str]) -> list[tuple[str, ...]]:

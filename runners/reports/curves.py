@@ -1,7 +1,7 @@
 """Puts a group's seeds on one axis, and averages each metric over them."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,33 +26,39 @@ class Curve(NamedTuple):
 
 def columns(run: Run) -> dict[str, Floats]:
     """Returns each metric that has a value on some line, with NaN on the other lines."""
-    keys = dict.fromkeys(key for line in run.metrics for key in line if key != "iteration")
-    found = {key: np.array([line.get(key) for line in run.metrics], float) for key in keys}
-    if run.score_key in found:
-        found = {RETURN: found[run.score_key], **found}
-    if run.is_offline:
-        del found["env_steps"]
-    return {key: values for key, values in found.items() if not np.isnan(values).all()}
+    found = {RETURN: run.log.column(run.score_key), **run.log.columns}
+    unwanted = ("iteration", "env_steps") if run.is_offline else ("iteration",)
+    return {k: v for k, v in found.items() if k not in unwanted and not np.isnan(v).all()}
 
 
-def mean_curves(runs: Sequence[Run]) -> Iterator[Curve]:
-    seeds = [columns(run) for run in runs]
-    axes = OFFLINE_AXES if any(run.is_offline for run in runs) else AXES
+def axes_of(runs: Sequence[Run]) -> tuple[str, str]:
+    return OFFLINE_AXES if any(run.is_offline for run in runs) else AXES
+
+
+def mean_curves(runs: Sequence[Run], points: int = MAX_POINTS) -> Iterator[Curve]:
+    seeds, axes = [columns(run) for run in runs], axes_of(runs)
     for metric in dict.fromkeys(key for seed in seeds for key in seed if key not in axes):
         for axis in axes:
-            lines = [_line(s[axis], s[metric]) for s in seeds if axis in s and metric in s]
-            if lines := [line for line in lines if line.size]:
-                x = thin(np.unique(np.concatenate([line[0] for line in lines])))
-                # A seed counts only between its first and last points: nothing is extrapolated.
-                values = np.array([np.interp(x, xs, ys, np.nan, np.nan) for xs, ys in lines])
-                counts = (~np.isnan(values)).sum(0)
-                yield Curve(metric, axis, x, statistics.mean_curve(values), counts)
+            if curve := mean_curve(seeds, metric, axis, points):
+                yield curve
 
 
-def thin(values: Floats) -> Floats:
+def mean_curve(
+    seeds: Sequence[dict[str, Floats]], metric: str, axis: str, points: int = MAX_POINTS
+) -> Curve | None:
+    """Takes each seed's `columns`. Returns None if none of them has the metric on that axis."""
+    lines = [_line(seed[axis], seed[metric]) for seed in seeds if axis in seed and metric in seed]
+    if not (lines := [line for line in lines if line.size]):
+        return None
+    x = thin(np.unique(np.concatenate([line[0] for line in lines])), points)
+    # A seed counts only between its first and last points: nothing is extrapolated.
+    values = np.array([np.interp(x, xs, ys, np.nan, np.nan) for xs, ys in lines])
+    return Curve(metric, axis, x, statistics.mean_curve(values), (~np.isnan(values)).sum(0))
+
+
+def thin(values: NDArray[Any], points: int) -> NDArray[Any]:
     """Keeps evenly spaced values, with the first and the last."""
-    count = min(len(values), MAX_POINTS)
-    return values[np.linspace(0, len(values) - 1, count).round().astype(int)]
+    return values[np.linspace(0, len(values) - 1, min(len(values), points)).round().astype(int)]
 
 
 def _line(x: Floats, y: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 
 from agents.errors import InputError
 from runners.reports import atari
-from runners.reports.runs import Run, finite
+from runners.reports.runs import Log, Run, finite
 
 _ITERATION_STEPS = 250_000
 
@@ -25,7 +25,7 @@ def read_baselines(path: Path) -> list[Run]:
         )
     task = atari.game_name(path.stem)
     return [
-        Run(f"{path}: {agent} #{number}", task, f"Dopamine {agent}", metrics)
+        Run(f"{path}: {agent} #{number}", task, f"Dopamine {agent}", Log.of(metrics))
         for agent, seeds in curves.items()
         for number, metrics in enumerate(seeds, 1)
     ]

@@ -5,50 +5,131 @@ import functools
 import json
 import math
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from agents.errors import InputError
 from agents.policy import tensor_file
 from runners.experiment.building import descriptions
 from runners.reports import settings
+from runners.reports.statistics import Floats
 from runners.storage.folder import RECORD
-from runners.storage.logs import METRICS
+from runners.storage.logs import METRICS, read_lines
 
 _LAST_SCORES = 3
 
 
+class Log(NamedTuple):
+    """A log by columns, which take a tenth of its lines' memory. NaN stands for no value."""
+
+    columns: dict[str, Floats]
+    counts: frozenset[str]  # The keys whose values are integers.
+
+    @classmethod
+    def of(cls, lines: Sequence[dict[str, Any]]) -> "Log":
+        columns, counts = {}, set()
+        for key in dict.fromkeys(key for line in lines for key in line):
+            values = [line.get(key) for line in lines]
+            kinds = set(map(type, values)) - {type(None)}
+            if not kinds <= {int, float}:
+                values = list(map(finite, values))
+            column = np.array(values, float)
+            columns[key] = np.where(np.isfinite(column), column, np.nan)
+            if kinds == {int}:
+                counts.add(key)
+        return cls(columns, frozenset(counts))
+
+    def column(self, key: str) -> Floats:
+        return self.columns[key] if key in self.columns else np.full(self.length, np.nan)
+
+    @property
+    def length(self) -> int:
+        return len(self.columns.get("env_steps", ()))
+
+    def lines(self) -> list[dict[str, Any]]:
+        def plain(key: str, value: float) -> float | None:
+            return None if math.isnan(value) else int(value) if key in self.counts else value
+
+        rows = zip(*(column.tolist() for column in self.columns.values()), strict=True)
+        return [{k: plain(k, v) for k, v in zip(self.columns, row, strict=True)} for row in rows]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """One seed of one agent on one task. A published baseline has no settings and no seed."""
+    """One seed of one agent on one task. A published baseline has no settings and no seed.
+
+    `bindings` can change what is learnt, and `incidental` are its other settings. `scored_by` names
+    a metric to score in place of the return.
+    """
 
     name: str
     task: str
     agent: str
-    metrics: list[dict[str, Any]]
+    log: Log
     bindings: dict[settings.Place, settings.Binding] = dataclasses.field(default_factory=dict)
+    incidental: Sequence[settings.Binding] = ()
     seed: int | None = None
     planned_iterations: int = 0
+    scored_by: str | None = None
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The log's lines, which are built anew each time."""
+        return self.log.lines()
 
     @functools.cached_property
     def score_key(self) -> str:
-        evaluates = any(line.get("eval_return") is not None for line in self.metrics)
-        return "eval_return" if evaluates else "train_return"
+        evaluates = not np.isnan(self.log.column("eval_return")).all()
+        return self.scored_by or ("eval_return" if evaluates else "train_return")
 
     @functools.cached_property
     def score(self) -> float | None:
         """The mean of the last three evaluations, or of training returns if there is none."""
-        returns = [line.get(self.score_key) for line in self.metrics]
-        last = [value for value in returns if value is not None][-_LAST_SCORES:]
-        return statistics.fmean(last) if last else None
+        last = self.log.column(self.score_key)[self._scored_lines[-_LAST_SCORES:]]
+        return statistics.fmean(last) if last.size else None
+
+    @property
+    def scored_at(self) -> int:
+        """The step of the last value that the score holds."""
+        return int(self.steps[self._scored_lines[-1]]) if self._scored_lines.size else 0
+
+    @property
+    def has_stale_score(self) -> bool:
+        """Whether the scored metric stopped having values while the run went on."""
+        if not (lines := self._scored_lines).size:
+            return False
+        # An iteration in which no training episode ends has no return, and that is no fault.
+        is_of_training = self.score_key.startswith("train_")
+        usual = max(_LAST_SCORES, *np.diff(lines, prepend=-1)) if is_of_training else 0
+        return bool(self.log.length - 1 - lines[-1] > usual)
+
+    @property
+    def status(self) -> str:
+        if self.score is None:
+            return "no score"
+        if self.has_stale_score:
+            return "stale score"
+        return "incomplete" if self.log.length < self.planned_iterations else "complete"
 
     @property
     def is_offline(self) -> bool:
-        return bool(self.metrics) and not self.env_steps and "updates" in self.metrics[-1]
+        return "updates" in self.log.columns and not self.env_steps
 
     @property
     def env_steps(self) -> int:
-        return self.metrics[-1]["env_steps"] if self.metrics else 0
+        return int(self.log.columns["env_steps"][-1]) if self.log.length else 0
+
+    @property
+    def steps(self) -> Floats:
+        """Each line's environment steps or, since an offline run takes none, its updates."""
+        return np.nan_to_num(self.log.column("updates" if self.is_offline else "env_steps"))
+
+    @property
+    def _scored_lines(self) -> Any:
+        return np.flatnonzero(~np.isnan(self.log.column(self.score_key)))
 
 
 def read_run(folder: Path) -> Run:
@@ -61,8 +142,9 @@ def read_run(folder: Path) -> Run:
             name=str(folder),
             task=settings.task_name(described),
             agent=descriptions.agent_name(described["agent"]),
-            metrics=_read_metrics(folder / METRICS),
+            log=_read_log(folder / METRICS),
             bindings=settings.flatten(described),
+            incidental=settings.incidental(described),
             seed=described["runner"]["fields"]["seed"],
             planned_iterations=described["runner"]["fields"]["num_iterations"],
         )
@@ -72,7 +154,7 @@ def read_run(folder: Path) -> Run:
         raise InputError(
             f"Cannot read {error.filename}: {error.strerror}. Give the folder of a run."
         ) from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         raise InputError(
             f"{path} is damaged or was not written by Levodopa. Restore it, or move it away."
         ) from None
@@ -82,15 +164,6 @@ def finite(value: Any) -> float | None:
     return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
-def _read_metrics(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_bytes().splitlines() if path.exists() else []
-    return [parsed for line in lines if (parsed := _parse(line))]
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    """Returns None for a torn line: the run may be writing it now."""
-    try:
-        numbers = {key: finite(value) for key, value in json.loads(line).items()}
-    except (ValueError, AttributeError):
-        return None
-    return numbers if numbers.get("env_steps") is not None else None
+def _read_log(path: Path) -> Log:
+    records = (line for line in read_lines(path) if isinstance(line, dict))
+    return Log.of([line for line in records if finite(line.get("env_steps")) is not None])

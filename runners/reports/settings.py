@@ -62,6 +62,17 @@ def flatten(settings: Described) -> dict[Place, Binding]:
     return _tell_namesakes_apart(dict(found))
 
 
+def incidental(settings: Described) -> list[Binding]:
+    """Returns the settings that `flatten` leaves out: the task's name, the seed and the like."""
+    fields = settings["runner"]["fields"]
+    runner = {k: v for k, v in fields.items() if k in _INCIDENTAL and k != "evaluates"}
+    task = descriptions.task_bindings(settings)
+    return [
+        *(Binding(k, v) for k, v in task.items() if k.endswith((*_TASK_PARAMETERS, _VERSION))),
+        *(binding for _, binding in _in_fields(("runner",), "Runner", runner)),
+    ]
+
+
 def _in_agent(agent: Described) -> Iterator[tuple[Place, Binding]]:
     for player, owner, fields in descriptions.bindings_of(agent):
         place, scope = (("agent", player), f"{player}/") if player else (("agent",), "")

@@ -4,6 +4,7 @@ Resampling is stratified: each task's seeds are drawn again, and the tasks stay 
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,21 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+
+    def texts(self) -> list[str]:
+        """Writes the value and its interval's ends, if any, to two digits of the interval's width.
+
+        Other resamples would move the ends by a few hundredths of that width. Whole numbers keep
+        three digits, so that 497 never reads as 500.
+        """
+        numbers = [number for number in self if number is not None]
+        largest, width = max(map(abs, numbers)), max(numbers) - min(numbers)
+        if width <= 1e-9 * largest:
+            return [f"{float(f'{number:.4g}'):z.15g}" for number in numbers]
+        decimals = max(1 - _exponent(width), min(0, 2 - _exponent(largest)))
+        if largest >= 1e15:
+            return [f"{round(number, decimals):z.15g}" for number in numbers]
+        return [f"{round(number, decimals):z.{max(decimals, 0)}f}" for number in numbers]
 
 
 class Band(NamedTuple):
@@ -78,13 +94,21 @@ def performance_profile(scores_by_task: Scores, thresholds: Floats) -> Band:
 
 def mean_curve(curves: Floats) -> Band:
     """Returns the mean of each column, over the rows (seeds) that are not NaN in it."""
+    if not np.isnan(curves).any():
+        return _mean_over_tasks([curves])
     band = np.full((3, curves.shape[1]), np.nan)
-    patterns, pattern_of_column = np.unique(~np.isnan(curves), axis=1, return_inverse=True)
-    for index, rows in enumerate(patterns.T):
-        columns = pattern_of_column.ravel() == index
+    for rows, columns in alike_columns(~np.isnan(curves)):
         if rows.any():
             band[:, columns] = _mean_over_tasks([curves[rows][:, columns]])
     return Band(*band)
+
+
+def alike_columns(mask: NDArray[np.bool_]) -> list[tuple[NDArray[np.bool_], list[int]]]:
+    """Returns each distinct column of a mask, with the indices of the columns that equal it."""
+    found: dict[bytes, list[int]] = {}
+    for index, column in enumerate(mask.T):
+        found.setdefault(column.tobytes(), []).append(index)
+    return [(mask[:, indices[0]], indices) for indices in found.values()]
 
 
 def _mean_over_tasks(tasks: Sequence[Floats | NDArray[np.bool_]]) -> Band:
@@ -111,6 +135,10 @@ def _weights(seeds: int, stream: int) -> Floats:
 
 def _trimmed_mean(*tasks: Floats, axis: int = -1) -> Floats:
     return scipy.stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis=axis)
+
+
+def _exponent(number: float) -> int:
+    return math.floor(math.log10(number))
 
 
 def _has_enough_seeds(tasks: Sequence[Floats | NDArray[np.bool_]]) -> bool:

@@ -1,22 +1,26 @@
 """What a report is about: groups of runs on tasks."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from runners.reports import comparisons
+from agents.errors import InputError, shorten, suggest
+from runners.reports import comparisons, curves
 from runners.reports.comparisons import Comparison
 from runners.reports.groups import Group, group_runs
 from runners.reports.runs import Run
-from runners.storage.logs import position
 
 Row = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
+    """`metric` is what the runs are scored by."""
+
     groups: list[Group]
     tasks: list[str]
+    metric: str = curves.RETURN
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Study":
@@ -28,24 +32,65 @@ class Study:
             for task, runs in group.runs_by_task.items():
                 yield {"group": group.label, "task": task}, runs
 
-    def comparisons(self) -> Iterator[Comparison]:
-        return comparisons.compare(self.groups, self.tasks)
+    def runs(self) -> list[Run]:
+        return [run for _, runs in self.cells() for run in runs]
 
-    def cautions(self) -> Iterator[str]:
-        """Yields what would make a comparison mislead."""
-        for cell, runs in self.cells():
-            where = f"{cell['group']} on {cell['task']}"
-            seeds = [run.seed for run in runs if run.seed is not None]
-            if len(set(seeds)) < len(seeds):
-                yield f"{where} repeats a seed, so its intervals are too narrow."
-        for task in self.tasks:
-            runs = [r for g in self.groups for r in g.runs_by_task.get(task, [])]
-            scored = [run for run in runs if run.score is not None]
-            if len({run.score_key for run in scored}) > 1:
-                yield f"On {task}, some scores are evaluation returns and some training returns."
-            steps = [position(run.metrics[-1]) for run in scored]
-            if steps and min(steps) < 0.9 * max(steps):
-                yield (
-                    f"On {task}, final scores come from runs of {min(steps):,} to "
-                    f"{max(steps):,} steps."
-                )
+    def comparisons(self) -> Iterator[Comparison]:
+        return comparisons.compare(self.groups, self.tasks, self.metric)
+
+    def on_each_task(self) -> list[Comparison]:
+        return [own for own in self.comparisons() if own.unit == self.metric]
+
+    def across_tasks(self) -> Comparison | None:
+        """Returns the pooled comparison with the most groups, and then the most tasks."""
+        pooled = [own for own in self.comparisons() if len(own.tasks) > 1]
+        return max(pooled, key=lambda own: (len(own.scores), len(own.tasks)), default=None)
+
+    def best_first(self) -> list[str]:
+        """Returns every group's label, the leaders across tasks or on each task first."""
+        pooled = self.across_tasks()
+        rankings = [own.ranking() for own in ([pooled] if pooled else self.on_each_task())]
+        places = sorted((place, label) for own in rankings for place, label in enumerate(own))
+        labels = [*(label for _, label in places), *(group.label for group in self.groups)]
+        return list(dict.fromkeys(labels))
+
+    def scored_by(self, metric: str) -> "Study":
+        if metric == self.metric:
+            return self
+        logged = {key for run in self.runs() for key in curves.columns(run)}
+        if metric not in logged:
+            raise InputError(f"No run has logged {shorten(metric)!r}. {suggest(metric, logged)}")
+
+        def rescored(runs: list[Run]) -> list[Run]:
+            return [dataclasses.replace(run, scored_by=metric) for run in runs]
+
+        groups = [
+            Group(group.label, {task: rescored(own) for task, own in group.runs_by_task.items()})
+            for group in self.groups
+        ]
+        return Study(groups, self.tasks, metric)
+
+    def renamed(self, names: Mapping[str, str] | Sequence[str]) -> "Study":
+        """Takes the new names by the old, or flags of the form 'OLD=NEW'."""
+        old = [group.label for group in self.groups]
+        if not isinstance(names, Mapping):
+            flags = [names] if isinstance(names, str) else names
+            names = dict(_split_at_label(flag, old) for flag in flags)
+        for label, name in names.items():
+            if label not in old:
+                raise InputError(f"No group is called {shorten(label)!r}. {suggest(label, old)}")
+            if not name.strip():
+                raise InputError(f"--rename gives {label!r} an empty name. Write OLD=NEW.")
+        groups = [Group(names.get(own.label, own.label), own.runs_by_task) for own in self.groups]
+        name, count = collections.Counter(group.label for group in groups).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"--rename leaves {count} groups called {name!r}. Give each its own.")
+        return dataclasses.replace(self, groups=groups)
+
+
+def _split_at_label(flag: str, labels: Sequence[str]) -> tuple[str, str]:
+    """Both names may hold '=', so this splits after the longest start that is a group's label."""
+    splits = [(flag[:i].strip(), flag[i + 1 :].strip()) for i, c in enumerate(flag) if c == "="]
+    if not splits or flag.strip() in labels:
+        raise InputError(f"--rename={shorten(flag)} has no new name. Write --rename='OLD=NEW'.")
+    return next((split for split in reversed(splits) if split[0] in labels), splits[-1])

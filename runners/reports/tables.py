@@ -23,8 +23,9 @@ def run_rows(study: Study) -> Iterator[Row]:
                 "human_normalised": scale.normalise(score) if scale and score is not None else None,
                 "scored_by": None if score is None else run.score_key,
                 "env_steps": run.env_steps,
-                "iterations": len(run.metrics),
+                "iterations": run.log.length,
                 "planned_iterations": run.planned_iterations or None,
+                "status": run.status,
                 "run": run.name,
             }
 

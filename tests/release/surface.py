@@ -122,7 +122,11 @@ def surface():
 
 
 def broken(promised, present):
-    """Returns the lines that no longer hold. A function may come to require fewer arguments."""
+    """Returns the lines that no longer hold.
+
+    A function may come to require fewer arguments, and a flag may become repeatable.
+    """
+    present = present | {line.replace(" multi string", " string") for line in present}
 
     def required(line):
         owner, _, names = line.rstrip(")").partition(" (")

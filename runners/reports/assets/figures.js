@@ -3,7 +3,10 @@
 // The first six are Okabe and Ito's, which colour-blind readers can tell apart.
 const PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4bb8", "#7a7a7a", "#8c564b", "#9aa300"];
 const FONT = { family: "system-ui, Helvetica, Arial, sans-serif", size: 12, color: "#1d2433" };
-const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true };
+const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false, doubleClick: false };
+const LINE_HEIGHT = 1.3 * FONT.size;
+const SAVED_WIDTH = 900;
+const RULER = document.createElement("canvas").getContext("2d");
 
 function colour(index, opacity = 1) {
   if (index >= PALETTE.length) return `hsla(${Math.round(index * 137.5) % 360}, 60%, ${35 + (index % 3) * 10}%, ${opacity})`;
@@ -16,12 +19,23 @@ function plain(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%", "&#37;");
 }
 
-function wrapped(label) {
-  return label.match(/\S.{0,43}(?=\s|$)|\S{1,44}/g).map(plain).join("<br>");
+// Breaks text into lines of at most this width: at spaces if it can, or else inside a name.
+function linesOf(text, pixels, size = FONT.size) {
+  RULER.font = `${size}px ${FONT.family}`;
+  const fits = (line) => RULER.measureText(line.trimEnd()).width <= pixels;
+  const split = (pieces, pattern) => pieces.flatMap((piece) => (fits(piece) ? piece : piece.split(pattern)));
+  const lines = [""];
+  for (const piece of [/(?<= )/, /(?<=[.=_/])/, /(?:)/u].reduce(split, [text])) {
+    if (lines.at(-1) && !fits(lines.at(-1) + piece)) lines.push("");
+    lines[lines.length - 1] += piece;
+  }
+  return lines.map((line) => plain(line.trimEnd()));
 }
 
-function axis(title, more = {}) {
-  return { title: { text: plain(title), standoff: 8, font: FONT }, gridcolor: "#edeff3", zeroline: false, automargin: true, ...more };
+const wrapped = (text, pixels = 280) => linesOf(text, pixels).join("<br>");
+
+function axis(title, pixels, more = {}) {
+  return { title: { text: wrapped(title, pixels), standoff: 8, font: FONT }, gridcolor: "#edeff3", zeroline: false, automargin: true, ticklabelstandoff: 5, ...more };
 }
 
 // Returns the indices of each unbroken stretch of values that are not null.
@@ -46,61 +60,103 @@ function bandTraces(group, line, shape = "linear") {
 
 function lineTrace(group, x, y, style = {}, more = {}) {
   return {
-    x, y, name: plain(group.label),
+    x, y, name: plain(group.label), showlegend: false,
     mode: y.filter((value) => value !== null).length > 1 ? "lines" : "markers",
     line: { color: colour(group.index), width: 2, ...style },
     marker: { color: colour(group.index) },
-    hovertemplate: `${wrapped(group.label)}<br>%{y:,.4~r} at %{x:,.8~r}<extra></extra>`,
+    hovertemplate: `${wrapped(group.label)}<br>${more.text ? "%{text}" : "%{y:,.4~r}"} at %{x:,.8~r}<extra></extra>`,
     ...more,
   };
 }
 
-// The mean is dotted where some of the seeds have no value.
-function meanTraces(group, line) {
-  const most = Math.max(...line.seeds);
-  const hover = { text: line.seeds.map((count) => `${count} of ${most} seeds`), showlegend: false };
-  const whole = lineTrace(group, line.x, line.value, { dash: "dot", width: 1.5 }, hover);
-  whole.hovertemplate = whole.hovertemplate.replace("<extra>", "<br>%{text}<extra>");
-  const complete = line.value.map((value, i) => (line.seeds[i] === most ? value : null));
-  return [whole, lineTrace(group, line.x, complete, {}, { hoverinfo: "skip", hovertemplate: null })];
-}
-
-function seedTrace(group, name, x, y) {
-  const style = { width: 1, color: colour(group.index, 0.5) };
-  return lineTrace({ ...group, label: name }, x, y, style, { showlegend: false, connectgaps: true });
-}
-
 // Draws one row for each estimate: a point, on a bar for its interval if it has one.
-function intervalFigure(rows, xaxis) {
-  const traces = rows.flatMap(({ group, estimate: [value, low, high] }, place) => {
-    const range = low === null ? "" : ` (${formatNumber(low)} to ${formatNumber(high)})`;
-    const bar = { x: [low, high], y: [place, place], mode: "lines", hoverinfo: "skip", line: { width: 14, color: colour(group.index, 0.35) } };
-    const point = { marker: { color: colour(group.index), size: 10 }, hovertemplate: `${formatNumber(value)}${range}<extra></extra>` };
-    return [...(low === null ? [] : [bar]), { x: [value], y: [place], mode: "markers", cliponaxis: false, ...point }];
+function intervalFigure(rows, title, width) {
+  const traces = rows.flatMap(({ group, estimate: [value, low, high], cells }, place) => {
+    const { index } = GROUPS.get(group);
+    const bar = { x: [low, high], y: [place, place], mode: "lines", hoverinfo: "skip", line: { width: 14, color: colour(index, 0.35) } };
+    const point = { marker: { color: colour(index), size: 10 }, hovertemplate: `${estimateText(cells)}<extra></extra>` };
+    return [...(low === null ? [] : [bar]), { x: [value], y: [place], mode: "markers", ...point }];
   });
-  const labels = rows.map((row) => wrapped(row.group.label));
-  const lines = Math.max(...labels.map((label) => label.split("<br>").length));
-  const ticks = { tickvals: rows.map((_, place) => place), ticktext: labels, ticklabelstandoff: 8 };
-  const yaxis = axis("", { ...ticks, range: [rows.length - 0.5, -0.5], fixedrange: true });
-  return { traces, layout: { xaxis, yaxis, height: Math.max(260, 60 + rows.length * (12 + 15 * lines)) } };
+  const labels = rows.map((row) => linesOf(row.group, 0.5 * width));
+  const ticks = { tickvals: rows.map((_, place) => place), ticktext: labels.map((lines) => lines.join("<br>")), ticklabelstandoff: 8 };
+  const yaxis = axis("", width, { ...ticks, range: [rows.length - 0.5, -0.5], fixedrange: true });
+  const rowHeight = 12 + LINE_HEIGHT * Math.max(...labels.map((lines) => lines.length));
+  const height = Math.max(260, 50 + LINE_HEIGHT * linesOf(title, 0.4 * width).length + rows.length * rowHeight);
+  const widest = Math.max(...rows.map((row) => RULER.measureText(row.group).width));
+  const margin = { l: Math.max(50, 16 + Math.min(widest, 0.5 * width)) };
+  return { traces, layout: { xaxis: axis(title, 0.4 * width), yaxis, height, margin } };
 }
 
-// The page has one legend for all its figures, but a saved figure needs its own.
-function saveImage(id, format, traces, layout, hasLegend) {
-  const entries = hasLegend ? traces.filter((trace) => trace.showlegend !== false).length : 0;
-  const legend = { orientation: "h", yanchor: "bottom", y: 1.02, traceorder: "normal" };
-  const figure = { data: traces, layout: { ...layout, showlegend: hasLegend, legend, height: undefined } };
-  const size = { width: 900, height: hasLegend ? 480 + 20 * entries : layout.height };
-  return Plotly.downloadImage(figure, { format, filename: id, ...size, scale: format === "png" ? 2 : 1 });
+function figureAt(figure, width) {
+  const { traces, layout } = figure.draw(width), margin = { l: 50, r: 14, t: 8, b: 40, ...layout.margin };
+  for (const [name, { key, perUnit = 1, isIgnored }] of Object.entries(figure.zooms)) {
+    const range = !isIgnored && STATE.zooms[key]?.map((end) => end / perUnit);
+    Object.assign(layout[name], range ? { range, autorange: false } : {});
+  }
+  return { data: traces, layout: { font: FONT, showlegend: false, hovermode: "closest", ...layout, width, margin } };
 }
 
-function showFigure(id, { traces, layout }, { header, rows }, note, hasLegend = true) {
-  const full = { font: FONT, margin: { l: 50, r: 14, t: 8, b: 40 }, showlegend: false, hovermode: "closest", ...layout };
-  const content = fillCard(id, note, {
-    SVG: () => saveImage(id, "svg", traces, full, hasLegend),
-    PNG: () => saveImage(id, "png", traces, full, hasLegend),
-    CSV: () => saveCsv(id, header, rows),
+// The page has one legend for all its figures, but a saved figure needs its own, and its caption.
+function saveImage(figure, format) {
+  const { data, layout } = figureAt(figure, SAVED_WIDTH), room = SAVED_WIDTH - 90;
+  const blocks = [
+    { lines: linesOf(figure.title, room, 16), size: 16 },
+    { lines: linesOf(figure.note, room), size: FONT.size },
+    ...(figure.legend ?? []).map((label) => ({ lines: linesOf(label, room), size: FONT.size, group: GROUPS.get(label) })),
+  ];
+  const heightOf = ({ lines, size }) => 4 + 1.3 * size * lines.length;
+  const top = blocks.reduce((sum, block) => sum + heightOf(block), 24);
+  const corner = { xref: "paper", yref: "paper", x: 0, y: 1, xanchor: "left", yanchor: "top", align: "left", showarrow: false };
+  const swatch = { ...corner, type: "line", xsizemode: "pixel", ysizemode: "pixel", xanchor: 0, yanchor: 1, x0: 0, x1: 22 };
+  // Labels may take much of the left side, and the caption starts above those.
+  const left = layout.margin.l - 50;
+  const annotations = [], shapes = [...(layout.shapes ?? [])];
+  let y = top - 12;
+  for (const block of blocks) {
+    const { lines, size, group } = block;
+    annotations.push({ ...corner, text: lines.join("<br>"), font: { size }, xshift: group ? 28 : -left, yshift: y });
+    if (group) shapes.push({ ...swatch, y0: y - 9, y1: y - 9, line: { color: colour(group.index), width: 3 } });
+    y -= heightOf(block);
+  }
+  const margin = { ...layout.margin, t: top };
+  const size = { width: SAVED_WIDTH, height: Math.ceil(top + Math.max(layout.height, figure.legend ? 440 : 0)) };
+  const options = { format, filename: fileName(figure.title), ...size, scale: format === "png" ? 2 : 1 };
+  return Plotly.downloadImage({ data, layout: { ...layout, ...size, margin, annotations, shapes } }, options);
+}
+
+function followZoom(plot, zooms) {
+  const keep = (rangeOf) => {
+    const changed = Object.entries(zooms).map(([name, zoom]) => [zoom.key, rangeOf(name, zoom)]);
+    change({ zooms: { ...STATE.zooms, ...Object.fromEntries(changed) } });
+  };
+  plot.removeAllListeners("plotly_relayout");
+  plot.removeAllListeners("plotly_doubleclick");
+  plot.on("plotly_doubleclick", () => keep(() => undefined));
+  plot.on("plotly_relayout", (changes) => keep((name, { key, perUnit = 1 }) => {
+    const isZoomed = Object.keys(changes).some((changed) => changed.startsWith(`${name}.range`));
+    return isZoomed ? plot.layout[name].range.map((end) => end * perUnit) : STATE.zooms[key];
+  }));
+}
+
+// Shows a figure, or its values if the reader asks for them. `figure` has:
+//   title, note   what it shows, which a saved figure carries too
+//   hint          more for the note, on the page alone
+//   draw(width)   returns its traces and layout
+//   table()       returns its header and rows
+//   legend        the labels of its groups, unless it names them itself
+//   zooms         a key in STATE.zooms for each axis; axes with one key zoom together
+function showFigure(id, figure) {
+  const isTable = STATE.tables[id] === true;
+  const { plot, values } = fillCard(id, [figure.note, !isTable && figure.hint].filter(Boolean).join(" "), {
+    Table: () => changeEntry("tables", id, !isTable),
+    SVG: () => saveImage(figure, "svg"),
+    PNG: () => saveImage(figure, "png"),
+    CSV: () => saveCsv(figure.title, sorted(id, figure.table())),
   });
-  if (!content.firstChild) content.append(element("div"));
-  Plotly.react(content.firstChild, traces, full, CONFIG);
+  byId(id).querySelector("[name=Table]").ariaPressed = String(isTable);
+  [plot.hidden, values.hidden] = [isTable, !isTable];
+  if (isTable) return drawTable(id, values, figure.table());
+  Object.assign(plot, { role: "img", ariaLabel: `${figure.title}. The Table button gives its values.` });
+  Plotly.react(plot.firstChild, { ...figureAt(figure, plot.offsetWidth), config: CONFIG });
+  followZoom(plot.firstChild, figure.zooms);
 }

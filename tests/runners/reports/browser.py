@@ -59,14 +59,51 @@ class Page:
     def open(self, file, width=1280, height=1000, scale=1):
         size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
+        # From the page itself this would be a reload, which keeps the reader's choices.
+        self.load("Page.navigate", url="about:blank")
         self.events.clear()
-        self.call("Page.navigate", url=Path(file).resolve().as_uri())
-        self._wait_for("Page.loadEventFired", 0)
+        self.load("Page.navigate", url=Path(file).resolve().as_uri())
+        self.evaluate("READY")
+
+    def load(self, method, **params):
+        since = len(self.events)
+        self.call(method, **params)
+        self._wait_for("Page.loadEventFired", since)
+
+    def leave_and_go_back(self):
+        self.load("Page.navigate", url="about:blank")
+        history = self.call("Page.getNavigationHistory")
+        earlier = history["entries"][history["currentIndex"] - 1]
+        self.load("Page.navigateToHistoryEntry", entryId=earlier["id"])
+        self.evaluate("READY")
 
     def evaluate(self, script):
-        reply = self.call("Runtime.evaluate", expression=script, returnByValue=True)
+        options = {"returnByValue": True, "awaitPromise": True}
+        reply = self.call("Runtime.evaluate", expression=script, **options)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
+
+    def each(self, selector, expression="e.textContent"):
+        return self.evaluate(f"[...document.querySelectorAll({selector!r})].map(e => {expression})")
+
+    def press(self, key, code):
+        text = {"Enter": "\r"}.get(key, "")
+        for kind in ("keyDown", "keyUp"):
+            self.call(
+                "Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text
+            )
+
+    def drag(self, selector, start, end, clicks=1):
+        """Drags the mouse between two shares of an element's width, at half its height."""
+        self.each(selector, "e.scrollIntoView({block: 'center'})")
+        (box,) = self.each(selector, "e.getBoundingClientRect().toJSON()")
+        moves = [("mousePressed", start), *[("mouseMoved", end)] * (end != start)]
+        for count in range(1, clicks + 1):
+            for kind, share in (*moves, ("mouseReleased", end)):
+                x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
+                mouse = {"button": "left", "buttons": 1, "clickCount": count}
+                self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, **mouse)
+        self.evaluate("new Promise(done => setTimeout(done, 50))")
 
     def text(self, selector):
         return self.evaluate(f"document.querySelector({selector!r}).textContent")
@@ -76,14 +113,16 @@ class Page:
 
     def choose(self, selector, value):
         menu = f"document.querySelector({selector!r})"
-        self.evaluate(f"{menu}.value = {value!r}; {menu}.dispatchEvent(new Event('change'))")
+        events = f"for (const name of ['input', 'change']) {menu}.dispatchEvent(new Event(name))"
+        self.evaluate(f"{menu}.value = {value!r}; {events}")
 
     def download(self, selector):
-        """Clicks a button, and returns the file that it saves."""
+        """Clicks a button, and returns the name and the bytes of the file that it saves."""
         since = len(self.events)
         self.click(selector)
         done = self._wait_for("Browser.downloadProgress", since, state="completed")
-        return (self._downloads / done["guid"]).read_bytes()
+        name = self._sent("Browser.downloadWillBegin", since)[0]["suggestedFilename"]
+        return name, (self._downloads / done["guid"]).read_bytes()
 
     def screenshot(self):
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

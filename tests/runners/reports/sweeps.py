@@ -1,6 +1,10 @@
 """Writes runs' folders without training."""
 
 import json
+import os
+from pathlib import Path
+
+import pytest
 
 
 def described(name, /, **fields):
@@ -55,3 +59,29 @@ def write_baselines(path, **curves_by_agent):
     ]
     path.write_text(json.dumps(rows))
     return path
+
+
+def published_baselines():
+    folder = Path(os.environ.get("LEVODOPA_DATA", ""), "dopamine_baselines")
+    if not folder.is_dir():
+        pytest.skip("LEVODOPA_DATA holds no dopamine_baselines.")
+    return folder
+
+
+def write_two_agents(folder):
+    """PPO is clearly ahead on A-v0, DQN on B-v0, and neither on C-v0. Each has four seeds."""
+    ends = {"A-v0": (100, 400), "B-v0": (-100, -300), "C-v0": (50, 55)}
+    for task, both in ends.items():
+        for name, end in zip(("DQNAgent", "PPOAgent"), both, strict=True):
+            for seed, offset in enumerate((0, 11.111, 22.222, 43.333)):
+                returns = [0, end / 2, *[end + offset] * 3]
+                agent = dqn(name, learning_rate=0.25 if task == "B-v0" else 0.001)
+                write_run(folder / task / name / str(seed), returns, agent, task, seed)
+    return folder
+
+
+def write_long_labels(folder, groups=12):
+    for index in range(groups):
+        name = f"AnAgentWithARatherLongName{index}, Adam.learning_rate=0.0003, MLP.sizes=[256, 256]"
+        write_seeds(folder / str(index), [index, index + 1, index + 3], agent=dqn(name))
+    return folder

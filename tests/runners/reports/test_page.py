@@ -1,66 +1,26 @@
 import csv
-import runpy
-import sys
+import itertools
 
 import pytest
-from absl import flags
 
-from agents import InputError
 from runners.report import report
-from tests.runners.reports import browser
-from tests.runners.reports.sweeps import dqn, write_baselines, write_run, write_seeds
+from runners.reports.statistics import Estimate
+from tests.runners.reports import browser, firefox
+from tests.runners.reports.sweeps import (
+    dqn,
+    published_baselines,
+    write_baselines,
+    write_long_labels,
+    write_run,
+    write_seeds,
+    write_two_agents,
+)
 
 pytest.importorskip("plotly")
 
 MARKUP = '=1+1, </script><b id="injected">%{x} & "é"</b>'
+BOX = "({...e.getBoundingClientRect().toJSON(), text: e.textContent})"
 GROUP = "DQNAgent, Adam.learning_rate=1"
-
-
-def run_command(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["report", *map(str, arguments)])
-    monkeypatch.delitem(sys.modules, "runners.report")
-    try:
-        with pytest.raises(SystemExit) as ending:
-            runpy.run_module("runners.report", run_name="__main__")
-    finally:
-        delattr(flags.FLAGS, "output")
-    return ending.value.code
-
-
-def test_the_command_takes_several_folders_and_repeats_itself(tmp_path, monkeypatch):
-    inputs = tmp_path / "a", tmp_path / "b"
-    write_seeds(inputs[0], [1, 5, 2, 8, 3])
-    write_run(inputs[1], [], seed=9)
-    file = tmp_path / "new/page.html"
-    assert run_command(monkeypatch, inputs[0], f"--output={file}", inputs[1]) == 0
-    assert file.read_bytes() == report(inputs, tmp_path / "again.html").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ([], "Give at least one folder"),
-        (["run", "absent"], "absent does not exist"),
-        (["run", "empty"], "empty holds no run"),
-        (["run/run.json"], "not one of Dopamine's baseline files"),
-        (["run", "--output=run/run.json"], "must name an .html file"),
-        (["run", "--output=run/run.json/page.html"], "Cannot write"),
-    ],
-)
-def test_bad_input_exits_2_and_writes_nothing(arguments, message, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    write_run(tmp_path / "run")
-    (tmp_path / "empty").mkdir()
-    before = set(tmp_path.rglob("*"))
-    assert run_command(monkeypatch, *arguments) == 2
-    assert message in capsys.readouterr().err
-    assert set(tmp_path.rglob("*")) == before
-
-
-def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "plotly.offline", None)
-    with pytest.raises(InputError, match=r"\.\[report\]"):
-        report(write_run(tmp_path / "run"), tmp_path / "page.html")
 
 
 @pytest.fixture(scope="module")
@@ -71,8 +31,52 @@ def chromium():
         yield page
 
 
+@pytest.fixture(scope="module")
+def two_agents(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two_agents")
+    return report(write_two_agents(folder / "sweep"), [folder / "page.html", folder / "scores.csv"])
+
+
+@pytest.fixture(scope="module")
+def long_labels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long_labels")
+    return report(write_long_labels(folder / "sweep"), folder / "page.html")
+
+
+@pytest.fixture
+def page(chromium, two_agents):
+    chromium.open(two_agents)
+    yield chromium
+    assert chromium.errors() == []
+
+
+def column(page, card, number):
+    return page.each(f"#{card} tbody td:nth-child({number})")
+
+
+def x_ranges(page):
+    plots = "#returns .js-plotly-plot, #metrics .js-plotly-plot, #throughput .js-plotly-plot"
+    return page.each(plots, "e.layout.xaxis.range")
+
+
+def overlap(a, b):
+    across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+    return min(across, min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])) > 1
+
+
+def assert_texts_are_whole_and_apart(page, holder, fewest):
+    frame = page.each(holder, BOX)[0]
+    boxes = [box for box in page.each(f"{holder} text", BOX) if box["width"]]
+    assert len(boxes) >= fewest
+    for box in boxes:
+        assert frame["left"] - 1 <= box["left"] and box["right"] <= frame["right"] + 1
+        assert frame["top"] - 1 <= box["top"] and box["bottom"] <= frame["bottom"] + 1
+    pairs = itertools.combinations(boxes, 2)
+    assert [(a["text"], b["text"]) for a, b in pairs if overlap(a, b)] == []
+
+
 def saved_rows(page, card):
-    text = page.download(f"#{card} [name=CSV]").decode("utf-8-sig")
+    text = page.download(f"#{card} [name=CSV]")[1].decode("utf-8-sig")
     return list(csv.reader(text.splitlines()))
 
 
@@ -93,7 +97,7 @@ def test_the_page_works_offline_in_a_browser(chromium, tmp_path):
     assert MARKUP in page.text("#groups")
     assert page.text("#iqm .ytick").replace(" ", "") == MARKUP.replace(" ", "")
     assert page.evaluate("document.querySelector('#injected, .modebar-btn')") is None
-    assert saved_rows(page, "scores")[1:4] == [
+    assert [row[:6] for row in saved_rows(page, "scores")[1:4]] == [
         ["1", f"'{MARKUP}", "14.6", "", "", "1"],
         ["2", GROUP, "4", "0", "9", "3"],
         ["3", "DQNAgent, Adam.learning_rate=2", "-5", "", "", "2"],
@@ -111,9 +115,9 @@ def test_the_page_works_offline_in_a_browser(chromium, tmp_path):
     assert str(sweep / "a/seed_2") in names
 
     page.click("#groups button:last-child")
-    svg = page.download("#returns [name=SVG]").decode()
+    svg = page.download("#returns [name=SVG]")[1].decode()
     assert GROUP in svg and "Dopamine" not in svg
-    assert page.download("#iqm [name=PNG]").startswith(b"\x89PNG")
+    assert page.download("#iqm [name=PNG]")[1].startswith(b"\x89PNG")
 
     page.choose("#axis", "wall_seconds")
     assert page.text("#throughput .xtitle") == "wall time (seconds)"
@@ -139,3 +143,187 @@ def test_an_offline_run_is_drawn_against_its_updates(chromium, tmp_path):
         ["200", "2"],
     ]
     assert "updates" in chromium.text("#returns .xtitle")
+
+
+def test_the_menus_and_the_figures_agree_after_back(page):
+    page.choose("#task", "B-v0")
+    page.choose("#axis", "wall_seconds")
+    page.choose("#metric", "train_return")
+    page.click("#seeds")
+    page.click("#groups button")
+    page.leave_and_go_back()
+    menus = page.each("#task, #axis, #metric, #comparison", "e.value")
+    assert menus == ["B-v0", "wall_seconds", "train_return", "B-v0: return"]
+    assert page.each("#seeds", "e.checked") == [True]
+    assert page.each("#groups button", "e.ariaPressed") == ["false", "true"]
+    assert page.text("#returns h3") == "Return on B-v0"
+    assert page.each("#metrics .xtitle, #metrics .ytitle") == ["wall time (seconds)", menus[2]]
+    assert page.each("#returns .js-plotly-plot", "e.data.length") == [4 + 2]
+    assert column(page, "scores", 2) == ["PPOAgent"]
+
+
+def test_what_is_saved_stands_alone_and_is_what_is_drawn(page):
+    page.choose("#task", "B-v0")
+    name, svg = page.download("#returns [name=SVG]")
+    assert name == "return-on-b-v0-by-environment-steps.svg"
+    assert all(text in svg for text in (b"on B-v0", b"95% bootstrap", b"DQNAgent", b"PPOAgent"))
+    assert page.download("#iqm [name=CSV]")[0] == "iqm-of-the-return-on-b-v0.csv"
+    for card in ("returns", "metrics", "throughput", "iqm", "profiles", "improvement", "scores"):
+        header, *rows = saved_rows(page, card)
+        assert {row[header.index("task")] for row in rows} == {"B-v0"}
+
+    page.click("#seeds")
+    header, *rows = saved_rows(page, "returns")
+    assert header == ["group", "task", "env_steps", "return", "seed", "run"]
+    ends = {row[4]: row[3] for row in rows if row[0] == "DQNAgent" and row[2] == "500"}
+    assert ends == {"": "-80.834", "0": "-100", "1": "-88.889", "2": "-77.778", "3": "-56.667"}
+
+
+def test_a_runs_row_opens_its_settings_and_the_table_sorts_and_filters(page):
+    page.click("#runs th [name=score]")
+    scores = [float(text) for text in column(page, "runs", 4)]
+    assert len(scores) == 24 and scores == sorted(scores)
+    page.click("#runs th [name=score]")
+    assert column(page, "runs", 4)[0] == "443.3"
+
+    page.choose("#filter", "ppo learning_rate = 2.5e-1")
+    assert column(page, "runs", 2) == ["B-v0"] * 4
+    page.click("#runs tbody tr")
+    settings = {"Adam.learning_rate = 0.25", "PPOAgent.gamma = 0.99", "Runner.seed = 3"}
+    assert settings <= set(page.each("#runs .details li"))
+
+
+def test_every_part_follows_a_zoom_a_hidden_group_and_a_task(page):
+    whole = x_ranges(page)
+    page.drag("#metrics .nsewdrag", 0.5, 0.9)
+    zoomed = x_ranges(page)
+    assert zoomed == [zoomed[0]] * 3 and 200 < zoomed[0][0] < zoomed[0][1] < 500
+
+    page.choose("#metric", "train_return")
+    page.click("#groups button:last-child")
+    page.choose("#task", "B-v0")
+    assert x_ranges(page) == zoomed and page.text("#metrics .ytitle") == "train_return"
+    assert {row[2] for row in saved_rows(page, "returns")[1:]} == {"300", "400"}
+    assert page.each("#iqm .ytick") == column(page, "scores", 2) == ["DQNAgent"]
+    assert column(page, "scores", 3) == ["-83"]
+    assert (column(page, "runs", 1), column(page, "runs", 2)) == (["DQNAgent"] * 4, ["B-v0"] * 4)
+
+    page.click("#groups button:last-child")
+    page.choose("#comparison", "A-v0: return")
+    assert page.text("#returns h3") == "Return on A-v0"
+    page.choose("#metric", "loss")
+    page.drag("#returns .nsewdrag", 0.5, 0.5, clicks=2)
+    assert x_ranges(page) == whole
+
+
+def test_four_seeds_get_a_caution_and_the_digits_of_a_papers_table(page, two_agents):
+    assert "With 4 seeds, the interval of a task's score is just the" in page.text("#cautions")
+    _, *rows = csv.reader(two_agents.with_name("scores.csv").read_text("utf-8-sig").splitlines())
+    assert sorted(page.each("#scores tbody tr", "e.innerText.split('\\t').slice(1, 5)")) == [
+        [row[0], *row[-4:-1]] for row in rows
+    ]
+    page.choose("#task", "A-v0")
+    assert page.each("#scores tbody tr:first-child td")[2:5] == ["417", "400", "443"]
+    assert rows[1][1:4] == ["417", "400", "443"]
+
+    for estimate in ([456.789, 412.345, 498.765], [51234, 48123, 60012], [-0.001, -0.25, 0.3]):
+        assert (
+            page.evaluate(f"estimateCells({estimate}).map(textOf)") == Estimate(*estimate).texts()
+        )
+
+
+def test_the_keyboard_alone_reaches_every_value(page):
+    def tab_to(selector):
+        for _ in range(100):
+            page.press("Tab", 9)
+            if page.evaluate(f"document.activeElement.matches({selector!r})"):
+                return page.press("Enter", 13)
+        pytest.fail(f"Tab does not reach {selector}.")
+
+    tab_to("#returns [name=Table]")
+    assert page.each("#returns tbody tr:last-child td")[:4] == ["PPOAgent", "A-v0", "500", "419"]
+    tab_to("#returns th [name=return]")
+    page.press("Enter", 13)
+    assert column(page, "returns", 4)[0] == "419"
+    for card in ("metrics", "throughput", "iqm", "profiles", "improvement"):
+        page.click(f"#{card} [name=Table]")
+        assert "PPOAgent" in page.text(f"#{card} table")
+    tab_to("#runs td button")
+    assert page.each("#runs .details li")
+
+
+def test_nothing_is_cut_off_in_a_narrow_window(chromium, long_labels):
+    chromium.open(long_labels, width=400)
+    assert chromium.evaluate("document.documentElement.scrollWidth") == 400
+    for box in chromium.each("h3, select, figcaption button:not([hidden])", BOX):
+        assert box["right"] <= 400 and box["width"] > 25
+    assert min(chromium.each("select", "e.offsetWidth")) > 80
+    assert chromium.each("h3", "e.scrollWidth - e.clientWidth") == [0] * 8
+    for card in ("returns", "metrics", "iqm", "improvement"):
+        assert_texts_are_whole_and_apart(chromium, f"#{card} .plot", fewest=5)
+
+
+def test_twelve_long_labels_stay_apart_in_a_saved_figure(chromium, long_labels, tmp_path):
+    chromium.open(long_labels)
+    cards = "returns", "iqm", "improvement"
+    saved = [chromium.download(f"#{card} [name=SVG]")[1] for card in cards]
+    # A PNG is this drawing, at twice its size.
+    png = chromium.download("#iqm [name=PNG]")[1]
+    assert b'height="%d"' % (int.from_bytes(png[20:24]) // 2) in saved[1][:300]
+    for card, svg in zip(cards, saved, strict=True):
+        (file := tmp_path / f"{card}.svg").write_bytes(svg)
+        chromium.load("Page.navigate", url=file.as_uri())
+        assert_texts_are_whole_and_apart(chromium, ".main-svg", fewest=12)
+
+
+def test_a_stale_score_and_a_tied_task_are_told(chromium, tmp_path):
+    sweep = write_two_agents(tmp_path / "sweep")
+    stale = write_run(sweep / "stale", [1, 2, None, None, None], task="A-v0", seed=9)
+    write_seeds(sweep / "tied", [7, 7], task="Tied-v0")
+    chromium.open(report(sweep, tmp_path / "page.html"))
+    assert f"{stale} has no finite eval_return" in chromium.text("#cautions")
+    assert "All runs tie on Tied-v0" in chromium.text("#cautions")
+    assert chromium.text("#scope") == "A-v0, B-v0, C-v0."
+    assert "1 with a stale score" in chromium.text("#summary")
+    assert column(chromium, "runs", 9).count("stale score") == 1
+
+
+def test_of_many_groups_any_is_compared_with_the_leaders(chromium, tmp_path):
+    for index in range(41):
+        write_run(tmp_path / "sweep" / str(index), [index], dqn(learning_rate=index))
+    chromium.open(report(tmp_path / "sweep", tmp_path / "page.html"))
+    assert column(chromium, "scores", 3) == [str(40 - place) for place in range(12)]
+    chromium.click("#groups [value='Adam.learning_rate=0']")
+    chromium.click("#groups [value='Adam.learning_rate=1']")
+    chromium.choose("#champion", "Adam.learning_rate=0")
+    assert [row[1] for row in saved_rows(chromium, "improvement")[1:]] == ["0"] * 12
+    assert "compared only with the best 12" in chromium.text("#improvement .note")
+
+
+def test_dopamines_published_files_have_a_page(chromium, tmp_path):
+    chromium.open(report(published_baselines(), tmp_path / "page.html"))
+    assert chromium.text("#summary") == "60 runs in 6 groups on 2 tasks"
+    assert chromium.text("#iqm .xtitle") == "human-normalised score"
+    assert len(saved_rows(chromium, "returns")) == 1 + 6 * 199
+    assert chromium.errors() == []
+
+
+@pytest.mark.skipif(firefox.FIREFOX is None, reason="Firefox is not installed.")
+def test_the_page_works_in_firefox(two_agents):
+    shown = """return [
+        ...["#task", "#comparison"].map((menu) => document.querySelector(menu).value),
+        ...["#returns h3", "#iqm .ytick"].map((part) => document.querySelector(part).textContent),
+        document.querySelectorAll(".js-plotly-plot .main-svg .cartesianlayer").length,
+    ]"""
+    with firefox.firefox() as call:
+
+        def wait_for(selector):
+            return call("WebDriver:FindElement", using="css selector", value=selector).popitem()[1]
+
+        call("WebDriver:Navigate", url=two_agents.as_uri())
+        call("WebDriver:ElementClick", id=wait_for("#task [value=B-v0]"))
+        call("WebDriver:Navigate", url="about:blank")
+        call("WebDriver:Back")
+        wait_for("body[aria-busy=false]")
+        found = call("WebDriver:ExecuteScript", script=shown, args=[])
+    assert found == ["B-v0", "B-v0: return", "Return on B-v0", "DQNAgent", 6]

@@ -1,13 +1,23 @@
-import os
-from pathlib import Path
+import json
 
+import numpy as np
 import pytest
 
 from agents import InputError
 from runners.report import table
-from runners.reports.runs import read_run
+from runners.reports import cautions, statistics
+from runners.reports.inputs import find_runs
+from runners.reports.runs import Log, Run, read_run
+from runners.reports.study import Study
 from tests import support
-from tests.runners.reports.sweeps import described, dqn, write_baselines, write_run, write_seeds
+from tests.runners.reports.sweeps import (
+    described,
+    dqn,
+    published_baselines,
+    write_baselines,
+    write_run,
+    write_seeds,
+)
 
 
 def labels(base, *agents):
@@ -132,6 +142,7 @@ def test_scores_are_pooled_only_once_normalised_and_over_the_same_tasks(tmp_path
     write_seeds(tmp_path / "a", [14.6], task="Pong")  # A human's score.
     write_seeds(tmp_path / "b", [59.3], task="breakout")  # Twice as far from random as a human's.
     write_seeds(tmp_path / "c", [-20.7], task="Pong", agent=dqn("PPOAgent"))
+    write_seeds(tmp_path / "d", [99], task="breakout", agent=dqn("A2CAgent"))
     scores = {(r["tasks"], r["unit"], r["group"]): r["iqm"] for r in table(tmp_path, "scores")}
     pooled = {key[1:]: value for key, value in scores.items() if key[0] == "Pong, Breakout"}
     assert pooled == pytest.approx(
@@ -162,10 +173,65 @@ def test_dopamines_rows_split_into_seeds_of_our_game(tmp_path):
 
 
 def test_dopamines_published_files():
-    folder = Path(os.environ.get("LEVODOPA_DATA", ""), "dopamine_baselines")
-    if not folder.is_dir():
-        pytest.skip("LEVODOPA_DATA holds no dopamine_baselines.")
-    rows = table(folder / "pong.json")
-    assert len(rows) == 6 * 5
+    folder = published_baselines()
+    rows = table(folder)
+    assert len(rows) == 2 * 6 * 5
     assert {row["env_steps"] for row in rows} == {199 * 250_000}
-    assert rows[0]["human_normalised"] == pytest.approx((17.33 + 20.7) / (14.6 + 20.7), abs=1e-3)
+    assert {row["status"] for row in rows} == {"complete"}
+    pong = [row for row in rows if row["task"] == "Pong"]
+    assert pong[0]["human_normalised"] == pytest.approx((17.33 + 20.7) / (14.6 + 20.7), abs=1e-3)
+    for game in ("Pong", "Breakout"):
+        published = json.loads((folder / f"{game.lower()}.json").read_text())
+        ends = [row["Value"] for row in published if row["Iteration"] >= 196]
+        scores = [row["score"] for row in rows if row["task"] == game]
+        assert sorted(scores) == pytest.approx(sorted(np.reshape(ends, (-1, 3)).mean(1)))
+
+
+def cautions_of(folder):
+    return list(cautions.of_study(Study.of(find_runs([folder]))))
+
+
+@pytest.mark.parametrize("gone", [None, float("nan"), float("inf")])
+def test_a_run_whose_evaluations_stop_having_values_is_named(gone, tmp_path):
+    stale = write_run(tmp_path / "a", [1, 3, gone, gone])
+    write_run(tmp_path / "b", [1, gone, 3, 5], seed=1)
+    assert [(row["score"], row["status"]) for row in table(tmp_path)] == [
+        (2, "stale score"),
+        (3, "complete"),
+    ]
+    (caution,) = cautions_of(tmp_path)
+    assert caution.startswith(f"{stale} has no finite eval_return after step 200 of 400")
+
+
+@pytest.mark.parametrize(
+    ("returns", "is_stale"),
+    [([1, 1, None], False), ([1, 1, *[None] * 4], True), ([*[None] * 5, 1, *[None] * 5], False)],
+)
+def test_training_returns_may_have_the_gaps_of_long_episodes(returns, is_stale):
+    log = Log.of([{"env_steps": 1, "train_return": value} for value in returns])
+    assert Run("run", "task", "agent", log).has_stale_score == is_stale
+
+
+def test_a_task_on_which_all_runs_tie_is_left_out_of_the_min_max_scores(tmp_path):
+    for task, scores in (("A-v0", (1, 2)), ("B-v0", (5, 9)), ("Tied-v0", (0.1 + 0.2, 0.3))):
+        for name, score in zip(("DQNAgent", "PPOAgent"), scores, strict=True):
+            write_seeds(tmp_path / task / name, [score], task=task, agent=dqn(name))
+    pooled = [row for row in table(tmp_path, "scores") if row["unit"] != "return"]
+    assert [(row["tasks"], row["iqm"]) for row in pooled] == [("A-v0, B-v0", 1), ("A-v0, B-v0", 0)]
+    (caution,) = cautions_of(tmp_path)
+    assert caution.startswith("All runs tie on Tied-v0")
+
+
+@pytest.mark.parametrize(("seeds", "flaw"), [(3, "range"), (4, "range"), (5, "too narrow")])
+def test_few_seeds_get_a_caution_that_is_true(seeds, flaw):
+    (caution,) = cautions.of_seed_counts([2, seeds, 10])
+    _, low, high = statistics.interquartile_mean([range(seeds)])
+    assert flaw in caution and ((low, high) == (0, seeds - 1)) == (flaw == "range")
+    assert not list(cautions.of_seed_counts([2, 6]))
+
+
+def test_a_log_keeps_its_integers_and_drops_what_is_no_number():
+    lines = [{"env_steps": 1, "x": 0.5, "h": {"counts": []}}, {"env_steps": 2, "x": "3"}]
+    found = Log.of(lines).lines()
+    assert found == [{"env_steps": 1, "x": 0.5, "h": None}, {"env_steps": 2, "x": None, "h": None}]
+    assert isinstance(found[0]["env_steps"], int)

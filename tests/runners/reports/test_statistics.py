@@ -72,3 +72,21 @@ def test_a_curves_band_agrees_with_scipy_far_from_zero():
     wanted = scipy.stats.bootstrap([curves], np.mean, method="percentile", rng=1)
     band = statistics.mean_curve(curves)
     np.testing.assert_allclose(band[1:], wanted.confidence_interval, rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "texts"),
+    [
+        ((456.789, 412.345, 498.765), "457 412 499"),
+        ((497.1, 380.2, 500), "497 380 500"),
+        ((51234.5, 48123.4, 60012.3), "51200 48100 60000"),
+        ((1.23456, 1.23401, 1.23499), "1.23456 1.23401 1.23499"),
+        ((-0.001, -0.25, 0.3), "0.00 -0.25 0.30"),
+        ((2.34567e30, 1e30, 3e30), "2.35e+30 1e+30 3e+30"),
+        ((500, 500, 500), "500 500 500"),
+        ((0, 0, 0), "0 0 0"),
+        ((-123.456,), "-123.5"),
+    ],
+)
+def test_an_estimate_has_the_digits_that_its_interval_supports(estimate, texts):
+    assert statistics.Estimate(*estimate).texts() == texts.split()
