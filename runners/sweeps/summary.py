@@ -1,16 +1,18 @@
 """What a sweep prints: its plan, and the closing table."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from agents.errors import InputError
-from runners.reports import runs, statistics
+from runners.reports import cautions, runs, statistics
 from runners.sweeps.jobs import Failures, Job
 from runners.sweeps.plan import Plan
+
+Points = dict[str, list[runs.Run]]  # The seeds of each point, by its label.
 
 
 def describe_plan(plan: Plan, jobs: Sequence[Job], workers: int) -> str:
@@ -21,24 +23,50 @@ def describe_plan(plan: Plan, jobs: Sequence[Job], workers: int) -> str:
 
 
 def print_table(plan: Plan, failures: Failures) -> None:
-    """Ranks the points by the interquartile mean of where their runs end."""
-    scores: dict[str, list[float]] = {point.label: [] for point in plan.needs}
-    for run in plan.runs:
-        with contextlib.suppress(InputError):
-            score = runs.read_run(plan.config.base_dir / run.name).score
-            if score is not None and run.name not in failures:
-                scores[run.point.label].append(score)
-    estimates = {label: statistics.interquartile_mean([s]) for label, s in scores.items() if s}
-    table = Table("Point", "Seeds", "Score (IQM)", "95% interval", box=None)
-    for label, (value, low, high) in sorted(estimates.items(), key=lambda item: -item[1].value):
-        interval = "too few seeds" if low is None else f"{low:.5g} to {high:.5g}"
-        table.add_row(Text(label), str(len(scores[label])), f"{value:.5g}", interval)
-    for label in scores:
-        if label not in estimates:
-            table.add_row(Text(label), "0", "-", "-")
+    """Ranks each task's points by the interquartile mean of where their runs end."""
+    by_task = _scored_runs(plan, failures)
+    table = Table("Task", "Point", "Seeds", "Score (IQM)", "95% interval", box=None)
+    for task, points in by_task.items():
+        for row in _ranked_rows(points):
+            table.add_row(*map(Text, (task, *row)))
+    scored = {label for points in by_task.values() for label in points}
+    for point in plan.needs:
+        if point.label not in scored:
+            table.add_row("-", Text(point.label), "0", "-", "-")
+    if len(by_task) < 2:
+        del table.columns[0]
     console = Console()
     console.width = console.width if console.is_terminal else 400
     console.print(table)
+    for caution in cautions.first_few(_cautions(by_task)):
+        console.print(Text(f"Caution: {caution}"))
+
+
+def _scored_runs(plan: Plan, failures: Failures) -> dict[str, Points]:
+    by_task: dict[str, Points] = {}
+    for planned in plan.runs:
+        with contextlib.suppress(InputError):
+            run = runs.read_run(plan.config.base_dir / planned.name)
+            if run.score is not None and planned.name not in failures:
+                by_task.setdefault(run.task, {}).setdefault(planned.point.label, []).append(run)
+    return by_task
+
+
+def _ranked_rows(points: Points) -> Iterator[tuple[str, str, str, str]]:
+    estimates = {
+        label: statistics.interquartile_mean([[run.score for run in own if run.score is not None]])
+        for label, own in points.items()
+    }
+    for label, estimate in sorted(estimates.items(), key=lambda item: -item[1].value):
+        value, *ends = estimate.texts()
+        yield label, str(len(points[label])), value, " to ".join(ends) or "too few seeds"
+
+
+def _cautions(by_task: dict[str, Points]) -> Iterator[str]:
+    seeds = (len(own) for points in by_task.values() for own in points.values())
+    yield from cautions.of_seed_counts(seeds)
+    for task, points in by_task.items():
+        yield from cautions.of_task(task, (run for own in points.values() for run in own))
 
 
 def describe_failures(jobs: Sequence[Job], failures: Failures) -> str:
