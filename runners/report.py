@@ -73,8 +73,15 @@ def _paths(locations: Location | Sequence[Location]) -> list[Path]:
 
 def _main(*inputs: str) -> None:
     given = flags.FLAGS
-    options = {name: given[name].value for name in ("figure", "metric", "axis", "width", "rename")}
-    report(inputs, given.output, **options)
+    report(
+        inputs,
+        given.output,
+        figure=given.figure,
+        metric=given.metric,
+        axis=given.axis,
+        width=given.width,
+        rename=given.rename,
+    )
     print(f"The report is in {', '.join(map(str, _paths(given.output)))}")
 
 

@@ -45,7 +45,8 @@ class Outputs:
                 tensor_file.write_atomically(file, content)
 
     def _for_a_paper(self, study: Study) -> dict[Path, bytes]:
-        pictures, tables = map(self._with_suffix, (figures.FORMATS, score_table.FORMATS))
+        pictures = self._with_suffix(figures.FORMATS)
+        tables = self._with_suffix(score_table.FORMATS)
         if not pictures and not tables:
             return {}
         study = study.scored_by(self.metric or curves.RETURN)
