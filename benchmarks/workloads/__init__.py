@@ -17,6 +17,7 @@ WORKLOADS: dict[str, dict[str, str]] = {
         **dict.fromkeys(["sb3", "sbx"], "ppo_cartpole_host"),
         "rejax": "ppo_cartpole_compiled",
     },
+    "ppo_playground": {"brax": "ppo_playground"},
     "sac_pendulum_host": dict.fromkeys(["sb3", "sbx"], "sac_pendulum_host"),
     "sac_pendulum_compiled": {
         **dict.fromkeys(["sb3", "sbx"], "sac_pendulum_host"),

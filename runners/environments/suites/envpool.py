@@ -30,6 +30,7 @@ def make(name: str, options: dict[str, Any]) -> "EnvPool":
     check_options(name, options, [*known, *_OF_PIXELS])
     if options.get("max_episode_steps") == -1:
         options["max_episode_steps"] = np.iinfo(np.int32).max
+    warnings.filterwarnings("ignore", message=".*precision lowered by casting to float32")
     return EnvPool(envpool.make_gymnasium(name, **options), is_resizable=True)
 
 
@@ -48,10 +49,8 @@ class EnvPool(VectorEnv[Any, Any, Any]):
                 "not supported. Bind create_pettingzoo_environment.environment_name instead."
             )
         self._pool, self.is_resizable = pool, is_resizable
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*precision lowered")
-            self.single_observation_space = pool.observation_space
-            self.single_action_space = pool.action_space
+        self.single_observation_space = pool.observation_space
+        self.single_action_space = pool.action_space
         limit = config["max_episode_steps"]
         self.max_episode_steps = limit if limit < np.iinfo(np.int32).max else None
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED, "name": type(pool).__name__}

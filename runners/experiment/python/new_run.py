@@ -47,7 +47,7 @@ def train(
         dataset: Minari ids or folders to learn from offline. The environment then only evaluates,
             and may be left out.
         base_dir: The run's folder. By default, a new one under runs/. A run there resumes.
-        backend: 'gymnax' runs the environment inside the compiled loop.
+        backend: The suite that knows the id, such as 'gymnax' or 'brax'. By default, Gymnasium.
         environment_options: The environment's own arguments.
         gin_files: What to start from. By default, the preset for this agent and kind of task.
         gin_bindings: Bindings over those files.
@@ -64,7 +64,7 @@ def train(
             parsing.load(gin_files, gin_bindings)
         else:
             name = environment if isinstance(environment, str) else ""
-            preset = presets.choose(cls, name, is_offline=dataset is not None)
+            preset = presets.choose(cls, name, backend, is_offline=dataset is not None)
             parsing.load([PRESETS.parent / preset.path], gin_bindings, preset.adjust)
         arguments.bind_agent(cls, of_agent)
         factory = environment and arguments.bind_environment(

@@ -40,7 +40,9 @@ def atari_game(environment_id: str) -> tuple[str, bool] | None:
     return (match[1] or match[2], not environment_id.endswith("v4")) if match else None
 
 
-def choose(cls: type[Agent], environment_id: str, is_offline: bool = False) -> Preset:
+def choose(
+    cls: type[Agent], environment_id: str, backend: str | None = None, is_offline: bool = False
+) -> Preset:
     """Prefers the task's own preset, then its suite's, then that of CartPole or Pendulum."""
     built_in = {own: name for name, own in AGENTS.items() if own.__module__.startswith("agents.")}
     agent = next((built_in[base] for base in cls.__mro__ if base in built_in), "")
@@ -51,8 +53,13 @@ def choose(cls: type[Agent], environment_id: str, is_offline: bool = False) -> P
         own = [f"atari/{agent}", "base/atari"]
     elif is_mujoco:
         own = [f"mujoco/{agent}", "base/mujoco"]
-    elif name.endswith("-MinAtar"):
+    elif name.endswith("-MinAtar") or (name.startswith("minatar-") and agent != "ppo"):
         own = [f"minatar/{agent}"]
+    elif backend == "jumanji" and agent == "ppo":
+        # The suite's own preset binds Snake's arguments.
+        own = ["base/suite_ppo"]
+    elif backend in ("brax", "playground", "pgx", "craftax", "xminigrid"):
+        own = [f"{backend}/{agent}"]
     else:
         own = [f"classic/{agent}_{task}", f"goals/{agent}_{task}"] if task.isalpha() else []
     if is_offline:

@@ -1,4 +1,4 @@
-"""The examples of docs/environments.md, read from the page."""
+"""The examples of docs/environments.md and docs/suites.md, read from the pages."""
 
 import shlex
 
@@ -41,7 +41,13 @@ def test_the_evaluation_scope_reaches_a_wrapper(tmp_path):
 
 
 def test_the_jax_corridor_is_learnt_in_the_compiled_loop(folder):
-    exec(blocks(PAGE, "python")[1], names := {"__name__": "__main__"})
+    exec(blocks("docs/suites.md", "python")[0], names := {"__name__": "__main__"})
 
     assert isinstance(names["runner"].driver, CompiledDriver)
     assert support.read_log("runs/jax_corridor")[-1]["eval_return"] == pytest.approx(-0.4)
+
+
+def test_the_vector_example_trains_on_all_its_members(folder):
+    exec(blocks("docs/suites.md", "python")[1], names := {"__name__": "__main__"})
+
+    assert names["run"].settings.num_envs == 8 and names["run"].env_steps >= 4_000

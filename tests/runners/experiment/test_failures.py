@@ -244,7 +244,7 @@ def test_a_loss_that_overflows_names_its_step(tmp_path, runner, monkeypatch):
 def test_a_bad_parameter_is_named_and_never_saved(tmp_path, runner, monkeypatch):
     run = runner.driver.run
 
-    def spoil_after(steps):
+    def spoil_after(steps, room):
         episodes, driver = run(steps), runner.driver
         if driver.step == 96:
             params = jax.tree.map(lambda leaf: leaf * np.inf, driver.agent_state.params)

@@ -1,6 +1,5 @@
 """The adapter around one Gymnasium environment. Nothing here compiles."""
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence, Text, Tuple
