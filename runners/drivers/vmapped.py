@@ -1,13 +1,16 @@
 """Runs several compiled runs as one program, by vmapping their chunk."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import partial_eval
 from numpy.typing import NDArray
 
+from agents.agent import Mode
 from agents.components.unknown_categories import UnknownCategories
 from agents.settings import traced
 from replay_memory.records import Tree
@@ -23,19 +26,37 @@ class VmappedRuns:
     """Its states lead with an axis of runs. They share a clock, so learning is never a `select`.
 
     A run's results do not depend on what the others hold. One that is not loaded runs idle.
+    The program takes as arguments the agents' numbers at `paths`, by default those that differ.
     """
 
-    def __init__(self, drivers: Sequence[ChunkDriver]) -> None:
+    def __init__(
+        self, drivers: Sequence[ChunkDriver], paths: Collection[str] | None = None
+    ) -> None:
         first = drivers[0]
         self.loop, self._shared, self._chunk_of_one = first.loop, first.shared, first.pure_chunk()
         self.step, self._count = 0, len(drivers)
         self._states: Tree = None
         self._pacer = Pacer(self.loop, self._count)
         self._unknown_categories = UnknownCategories(self.loop.agent.observation_space)
-        own = [traced.numbers(driver.loop.agent) for driver in drivers]
-        columns = {path: [numbers[path] for numbers in own] for path in own[0]}
-        self._numbers = {p: np.array(c, np.float32) for p, c in columns.items() if len(set(c)) > 1}
+        self._numbers = {
+            path: np.array(column, np.float32)
+            for path, column in _columns(drivers).items()
+            if (len(set(column)) > 1 if paths is None else path in paths)
+        }
         self._chunk = jax.jit(self._chunk_of_all, donate_argnums=0)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @contextlib.contextmanager
+    def reused_for(self, drivers: Sequence[ChunkDriver]) -> Iterator[None]:
+        """Gives its first places to other runs of this program, and then frees their states."""
+        columns = _columns([*drivers, *[drivers[0]] * (self._count - len(drivers))])
+        self._numbers = {path: np.array(columns[path], np.float32) for path in self._numbers}
+        try:
+            yield
+        finally:
+            self._states = None
 
     def can_trace(self) -> bool:
         """Returns whether the agent's code accepts arrays for the numbers that differ."""
@@ -47,12 +68,29 @@ class VmappedRuns:
             key, step = jax.random.key(0), jnp.zeros(())
             return self._loop_with(numbers).learner_step(agent_state, buffer_state, key, step)
 
-        numbers = {path: column[0] for path, column in self._numbers.items()}
         try:
-            jax.eval_shape(learner_step, numbers, agent_state, state.ring)
+            jax.eval_shape(learner_step, self._first_numbers(), agent_state, state.ring)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             return False
         return True
+
+    def acting_reads_numbers(self) -> bool:
+        """Returns whether a run's first state or its actions may depend on those numbers."""
+        num_envs, key = self.loop.num_envs, jax.random.key(0)
+
+        def start_and_act(numbers: Tree, stack: Tree) -> Tree:
+            agent = traced.with_numbers(self.loop.agent, numbers)
+            state, reward = agent.init(key), jnp.zeros((num_envs, *agent.reward_shape))
+            carry = agent.observe(agent.init_carry(num_envs), reward)
+            inputs = state.params, carry, stack, jnp.ones(num_envs, bool), key, jnp.zeros(())
+            return state, [agent.act(*inputs, mode) for mode in Mode]
+
+        if not self._numbers:
+            return False
+        _, state = self.loop.shapes
+        jaxpr = jax.make_jaxpr(start_and_act)(self._first_numbers(), state.pending.stack).jaxpr
+        _, is_used = partial_eval.dce_jaxpr(jaxpr, True)
+        return any(is_used[: len(self._numbers)])
 
     def load(self, index: int, driver: ChunkDriver) -> None:
         """Takes over a driver's states, and its clock."""
@@ -69,7 +107,7 @@ class VmappedRuns:
         """Takes up to `steps` steps in each run, and returns the episodes that ended in each."""
         num_envs = self.loop.num_envs
         counters, length = self._pacer.begin(self.step, -(-steps // num_envs))
-        chunk = self._chunk(self._states, self._shared, counters, length)
+        chunk = self._chunk(self._states, self._numbers, self._shared, counters, length)
         self._states = chunk.agent_state, chunk.state, chunk.world
         self._unknown_categories.tell(chunk.unknown_categories)
         by_run = endings.read(chunk.report, length, self.step, num_envs, rooms)
@@ -81,13 +119,21 @@ class VmappedRuns:
         _, state, _ = self._states
         return np.array(state.fault)
 
+    def _first_numbers(self) -> Tree:
+        return {path: column[0] for path, column in self._numbers.items()}
+
     def _loop_with(self, numbers: Tree) -> Loop:
         if not numbers:
             return self.loop
         return self.loop.with_agent(traced.with_numbers(self.loop.agent, numbers))
 
     def _chunk_of_all(
-        self, states: States, shared: Tree, counters: jax.Array, length: jax.Array
+        self,
+        states: States,
+        all_numbers: Tree,
+        shared: Tree,
+        counters: jax.Array,
+        length: jax.Array,
     ) -> Chunk:
         """The report has all the runs' environments side by side."""
 
@@ -96,9 +142,14 @@ class VmappedRuns:
             return self._chunk_of_one(loop, shared, *own, counters, length, jnp.array(False))
 
         axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None, unknown_categories=0)  # type: ignore[arg-type]
-        chunk = jax.vmap(of_one, out_axes=axes)(self._numbers, states)
+        chunk = jax.vmap(of_one, out_axes=axes)(all_numbers, states)
         report = jax.tree.map(lambda rows: jax.lax.collapse(rows, 1, 3), chunk.report)
         return chunk._replace(report=report)
+
+
+def _columns(drivers: Sequence[ChunkDriver]) -> dict[str, list[float]]:
+    own = [traced.numbers(driver.loop.agent) for driver in drivers]
+    return {path: [numbers[path] for numbers in own] for path in own[0]}
 
 
 @functools.partial(jax.jit, static_argnums=1)

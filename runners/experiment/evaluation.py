@@ -15,6 +15,7 @@ from runners.drivers.choosing import create_driver
 from runners.environments.builder import EnvironmentBuilder
 from runners.environments.curricula import parameters
 from runners.environments.spec import Episode
+from runners.experiment import tracing
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000
@@ -57,7 +58,8 @@ class Evaluation:
             max_steps,
             parameters.read_curricula(is_evaluation=True),
         )
-        self.driver.trace()
+        if tracing.is_wanted():
+            self.driver.trace()
 
     def watch(self, params: Tree, seed: Sequence[int]) -> Step:
         """Plays one episode, and returns its steps with the actions in the environment's units."""

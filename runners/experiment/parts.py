@@ -94,6 +94,7 @@ class Experiment:
         origin: What a policy file needs to open its environment again.
         preset: The one that `train` chose.
         lifts_stop: Whether it goes on even if a hook has stopped it.
+        pauses_after: The number of iterations at which it stops for now, as in a search.
     """
 
     settings: RunSettings
@@ -105,6 +106,7 @@ class Experiment:
     origin: dict[str, Any]
     preset: str | None = None
     lifts_stop: bool = False
+    pauses_after: int | None = None
 
     @property
     def folder(self) -> Path:

@@ -29,7 +29,7 @@ from runners.environments.checker import cautions
 from runners.environments.curricula import parameters
 from runners.environments.curricula.curricula import Curricula
 from runners.environments.spec import EnvironmentSpec
-from runners.experiment import memory_checks, opening
+from runners.experiment import memory_checks, opening, tracing
 from runners.experiment.building import as_begun, descriptions, from_python, goals, imitation
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
@@ -181,13 +181,14 @@ class Runner(RunSettings):
             self.replay_on_host is None and memory_checks.crowds_device(loop)
         ):
             loop = Loop(*arguments, observations_on_host=True, goals=of_goals)
-        if self.num_iterations:
+        if self.num_iterations and tracing.is_wanted():
             # Sizes that fit no memory may also overflow in tracing, or take long to open.
             memory_checks.check_memory(loop)
         driver = create_driver(loop, builder, env, self.max_steps_per_episode, curricula)
         imitation.check_room(self.agent, self.num_envs)
-        driver.trace()
-        check_metric_names(loop.metric_names)
+        if tracing.is_wanted():
+            driver.trace()
+            check_metric_names(loop.metric_names)
         return driver
 
     def _open_evaluation(self, builder: EnvironmentBuilder) -> Evaluation | None:

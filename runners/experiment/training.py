@@ -103,6 +103,8 @@ class Training:
         settings, progress = self.settings, self.progress
         if progress.iteration >= settings.num_iterations:
             return f"Finished {progress.iteration} iterations."
+        if (pause := self.experiment.pauses_after) and progress.iteration >= pause:
+            return f"Paused after {progress.iteration} iterations."
         if progress.stopped_under == settings.num_iterations:
             return f"A hook stopped the run after {progress.iteration} iterations."
         if (standing := progress.standings.get(self._scored_phase)) is None:

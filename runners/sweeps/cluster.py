@@ -42,6 +42,7 @@ class Cluster:
             ray.init(address=address, logging_level="ERROR", ignore_reinit_error=True)
         except (ConnectionError, ValueError) as error:
             raise InputError(f"No Ray cluster answers at {address}: {error}") from None
+        self.has_gpus = bool(gpus)
         self._needs = {"num_cpus": cpus, "num_gpus": gpus}
         wanted = {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -66,10 +67,9 @@ class Cluster:
     def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""
         ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
-        has_gpu = bool(self._needs["num_gpus"])
         task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)
         busy: dict[Any, Job] = {
-            task.remote(job._replace(claim=None), cores, has_gpu): job for job in jobs
+            task.remote(job._replace(claim=None), cores, self.has_gpus): job for job in jobs
         }
         try:
             while busy:

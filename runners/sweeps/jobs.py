@@ -1,24 +1,32 @@
 """The work that a sweep hands to one process: a single run, or a batch of them."""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import gin
 import jax
 
 from agents.errors import InputError
-from runners.experiment.runner import Runner
+from runners.drivers.vmapped import VmappedRuns
+from runners.experiment import opening
+from runners.experiment.hooks import mlflow, video, wandb  # noqa: F401 (Gin must know them.)
+from runners.experiment.parts import Location
+from runners.experiment.runner import Runner, TrainRunner
 from runners.experiment.schedules import create_runner
 from runners.gin_config.parsing import load_gin_configs
 from runners.storage import folder
 from runners.support import output
 from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
+from runners.sweeps import programs
 from runners.sweeps.grid import Point
 from runners.sweeps.lockstep import Lockstep
 
@@ -45,6 +53,22 @@ class SweepConfig(NamedTuple):
     gin_files: tuple[str, ...]
     gin_bindings: tuple[str, ...]
 
+    @classmethod
+    def of(
+        cls,
+        gin_files: Sequence[Location],
+        gin_bindings: Sequence[str],
+        base_dir: Location | None,
+        label: str,
+    ) -> "SweepConfig":
+        """Loads the config. Without a `base_dir` here or there, `label` names a new folder."""
+        load_gin_configs(gin_files, gin_bindings)
+        bound = gin.get_bindings(TrainRunner).get("base_dir")
+        path = folder.local(str(base_dir or bound or folder.new_folder(label)))
+        files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
+        bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
+        return cls(os.getcwd(), path, tuple(map(str, files)), tuple(bindings))
+
     def runner(self, point: Point) -> Runner:
         load_gin_configs(self.gin_files, [*self.gin_bindings, *point.bindings])
         return create_runner(self.base_dir / point.name)
@@ -54,6 +78,9 @@ class Job(NamedTuple):
     config: SweepConfig
     runs: tuple[Run, ...]
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
+    pauses_after: int | None = None  # In iterations.
+    signature: programs.Signature | None = None  # With one, the process keeps the job's program.
+    program: str | None = None  # Tells a pool which jobs would share a kept program.
 
     @property
     def log(self) -> Path:
@@ -94,7 +121,8 @@ def run_job(job: Job) -> Failures:
         finally:
             log.flush()
             # The process goes on to other jobs, and compiled programs would pile up.
-            jax.clear_caches()
+            if job.signature is None:
+                jax.clear_caches()
     if log.error:
         return job.failed(f"Cannot write to {job.log}: {log.error.strerror}.") | failures
     return failures
@@ -106,20 +134,32 @@ def _train(job: Job) -> Failures:
         seconds = max(deadline - time.monotonic(), 0)
         folder.wait_until_free(job.config.base_dir / run.name, seconds)
     with contextlib.ExitStack() as built:
-        runners = list(_runners(job, built))
-        if len(runners) == 1:
+        runners, batch = _build(job, built)
+        experiments = [
+            dataclasses.replace(runner.as_experiment(), pauses_after=job.pauses_after)
+            for runner in runners
+        ]
+        if len(experiments) == 1 and batch is None:
             job.check_claim()
-            runners[0].run_experiment()
+            with opening.opened(experiments[0]) as training:
+                if training is not None:
+                    training.run()
             return {}
-        failures = Lockstep([runner.as_experiment() for runner in runners], job.check_claim).run()
+        failures = Lockstep(experiments, job.check_claim, batch).run()
     return {job.runs[index].name: _cause(error) for index, error in failures.items()}
 
 
-def _runners(job: Job, built: contextlib.ExitStack) -> Iterator[Runner]:
+def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Runner], VmappedRuns | None]:
+    runners, batch = list[Runner](), None
     for point, runs in itertools.groupby(job.runs, lambda run: run.point):
-        runner = job.config.runner(point)
+        build = functools.partial(job.config.runner, point)
+        if job.signature is None:
+            runner = build()
+        else:
+            runner, batch = programs.obtain(build, job.signature)
         built.callback(lambda own=runner: own.close())  # type: ignore[misc]
-        yield from (runner.for_seed(run.seed, job.config.base_dir / run.name) for run in runs)
+        runners += [runner.for_seed(run.seed, job.config.base_dir / run.name) for run in runs]
+    return runners, batch
 
 
 def _cause(error: BaseException) -> str:

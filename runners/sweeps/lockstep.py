@@ -22,15 +22,19 @@ class Lockstep:
     """
 
     def __init__(
-        self, experiments: Sequence[Experiment], before_opening: Callable[[], None]
+        self,
+        experiments: Sequence[Experiment],
+        before_opening: Callable[[], None],
+        batch: VmappedRuns | None = None,
     ) -> None:
+        """`batch` is a program that exists already. It may have more places than there are runs."""
         self._experiments, self._before_opening, self._signals = (
             experiments,
             before_opening,
             Signals(),
         )
         self._drivers: list[Any] = [experiment.driver for experiment in experiments]
-        self._batch = VmappedRuns(self._drivers)
+        self._batch = batch or VmappedRuns(self._drivers)
         self._opened: dict[int, Training] = {}
         self._waiting: dict[int, Training] = {}
         self._running: dict[int, Training] = {}
@@ -39,6 +43,7 @@ class Lockstep:
     def run(self) -> dict[int, BaseException]:
         """Returns the failures, by position."""
         with contextlib.ExitStack() as opened, self._signals.deferred():
+            opened.enter_context(self._batch.reused_for(self._drivers))
             try:
                 for index in range(len(self._experiments)):
                     self._signals.heed()
@@ -62,7 +67,7 @@ class Lockstep:
     def _open(self, index: int, opened: contextlib.ExitStack) -> None:
         with self._contained(index):
             self._before_opening()
-            run = opening.opened(self._experiments[index], self._signals, len(self._experiments))
+            run = opening.opened(self._experiments[index], self._signals, len(self._batch))
             if training := opened.enter_context(run):
                 opened.callback(training.logs.close)
                 opened.callback(training.fail)
@@ -88,7 +93,7 @@ class Lockstep:
         while batch.step < end and self._running:
             self._signals.heed()
             began = time.monotonic()
-            rooms = [0] * len(self._drivers)
+            rooms = [0] * len(batch)
             for index, training in self._running.items():
                 rooms[index] = training.progress.room_for_episodes
             episodes, found = batch.run(end - batch.step, rooms), batch.error_flags()

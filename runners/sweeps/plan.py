@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import io
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,19 +11,17 @@ import gin
 import numpy as np
 
 from agents.errors import InputError, notice
-from agents.policy import description
-from agents.settings import traced
-from runners.drivers.compiled import ChunkDriver
 from runners.drivers.vmapped import VmappedRuns
 from runners.experiment import memory_checks, opening
 from runners.experiment.runner import Runner, TrainRunner
 from runners.support import machine
 from runners.support.errors import RunError, failing_on_exit
+from runners.sweeps import programs
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Run, SweepConfig
 
 # Each run keeps three files open. Below the least, another program costs more than it saves.
-_LARGEST_BATCH, _SMALLEST_BATCH = 256, 4
+_LARGEST_BATCH, SMALLEST_BATCH = 256, 4
 # Runs are opened apart before they move into their batch, and updates need room too.
 _COPIES = 2.5
 
@@ -41,6 +38,9 @@ class Needs(NamedTuple):
 
     def in_host_memory(self, is_on_cpu: bool) -> int:
         return self.host_size + (self.size if is_on_cpu else 0)
+
+    def largest_batch(self, memory: float) -> int:
+        return int(np.clip(int(memory / (_COPIES * self.size)), 1, _LARGEST_BATCH))
 
 
 _UNKNOWN = Needs(iterations=0, iteration_steps=0, size=1, processes=1, program=None)
@@ -62,9 +62,8 @@ class Plan:
             batches += self._by_program([left.pop(name) for name in names if name in left])
         groups = self._by_program(list(left.values()))
         for group in groups:
-            fitting = int(memory / (_COPIES * self.needs[group[0].point].size))
-            for_memory = -(-len(group) // int(np.clip(fitting, 1, _LARGEST_BATCH)))
-            count = max(for_memory, min(workers // len(groups), len(group) // _SMALLEST_BATCH))
+            for_memory = -(-len(group) // self.needs[group[0].point].largest_batch(memory))
+            count = max(for_memory, min(workers // len(groups), len(group) // SMALLEST_BATCH))
             batches += [[group[i] for i in own] for own in np.array_split(range(len(group)), count)]
         return [Job(self.config, tuple(batch)) for batch in batches]
 
@@ -81,9 +80,9 @@ def check(config: SweepConfig, points: Sequence[Point], seeds: int) -> Plan:
     said = {point: io.StringIO() for point in points}
     for point in points:
         try:
-            with _blaming(point), contextlib.redirect_stderr(said[point]), failing_on_exit():
+            with blaming(point), contextlib.redirect_stderr(said[point]), failing_on_exit():
                 runner = _check_point(config, point, seeds)
-            first_seed, needs = runner.seed, _needs(runner)
+            first_seed, needs = runner.seed, needs_of(runner)
         except RunError as error:
             plan.unchecked[point] = error.message
             first_seed, needs = int(gin.get_bindings(TrainRunner).get("seed", 0)), _UNKNOWN
@@ -108,12 +107,9 @@ def _check_point(config: SweepConfig, point: Point, seeds: int) -> Runner:
     return runner
 
 
-def _needs(runner: Runner) -> Needs:
+def needs_of(runner: Runner) -> Needs:
     experiment = runner.as_experiment()
-    program, host_size = None, memory_checks.size_on_host(runner.driver.loop)
-    if isinstance(runner.driver, ChunkDriver) and not host_size:
-        blank = traced.with_numbers(runner.agent, dict.fromkeys(traced.numbers(runner.agent), 0.0))
-        program = json.dumps({**experiment.description, "agent": description.describe(blank)})
+    program, host_size = programs.identity(runner), memory_checks.size_on_host(runner.driver.loop)
     size = machine.size_of(runner.driver.loop.shapes)
     processes = -(-runner.num_envs // runner.envs_per_worker) if runner.worker_processes else 1
     return Needs(
@@ -127,7 +123,7 @@ def _needs(runner: Runner) -> Needs:
 
 
 @contextlib.contextmanager
-def _blaming(point: Point) -> Iterator[None]:
+def blaming(point: Point) -> Iterator[None]:
     try:
         yield
     except InputError as error:

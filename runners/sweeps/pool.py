@@ -39,21 +39,23 @@ class Pool:
         fit_host = machine.host_memory() // max(on_host, 1)
         self.workers = processes or max(int(min(workers, fit_devices, fit_host)), 1)
         self.memory = machine.available() * devices / self.workers
+        self.has_gpus, self._slots = bool(self._gpus), list[_Slot]()
 
     def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
         """Yields ten times a second. Cores are divided by `share`, however few jobs are left.
 
         Closing the generator lets the runs save. Any other way out of it does not wait for that.
+        Once all jobs are done, the processes wait for those of a later call, with the same `share`.
         """
-        queue = list(reversed(jobs))
-        slots = [_Slot(*self._part(index, share)) for index in range(min(share, len(jobs)))]
+        queue = list(jobs)
+        self._slots = self._slots or [_Slot(*self._part(index, share)) for index in range(share)]
         busy: dict[Child, tuple[_Slot, Job]] = {}
         try:
             while queue or busy:
-                for slot in slots:
-                    if queue and slot.child not in busy:
-                        job = queue.pop()
-                        busy[slot.submit(job)] = slot, job
+                while queue and (idle := [own for own in self._slots if own.child not in busy]):
+                    slot, job = self._match(idle, queue)
+                    queue.remove(job)
+                    busy[slot.submit(job)] = slot, job
                 connection.wait([child.pipe for child in busy], _POLL_SECONDS)
                 failures: Failures = {}
                 for child in [child for child in busy if child.is_ready()]:
@@ -68,10 +70,25 @@ class Pool:
                     pass
             raise
         finally:
-            with contextlib.ExitStack() as closing:
-                for child in filter(None, (slot.child for slot in slots)):
-                    closing.callback(child.close)
-                    child.hang_up()
+            if queue or busy:
+                self.close()
+
+    def close(self) -> None:
+        slots, self._slots = self._slots, []
+        with contextlib.ExitStack() as closing:
+            for child in filter(None, (slot.child for slot in slots)):
+                closing.callback(child.close)
+                child.hang_up()
+
+    def _match(self, idle: Sequence["_Slot"], queue: Sequence[Job]) -> tuple["_Slot", Job]:
+        """Prefers a job whose program an idle process has kept, and then one that none has."""
+        if queue[0].program is None:
+            return idle[0], queue[0]
+        for slot in idle:
+            if job := next((job for job in queue if job.program in slot.programs), None):
+                return slot, job
+        kept = {program for slot in self._slots for program in slot.programs}
+        return idle[0], min(queue, key=lambda job: job.program in kept)
 
     def _part(self, index: int, share: int) -> tuple[list[int], dict[str, str]]:
         count = max(len(self._cores) // share, 1)
@@ -91,6 +108,7 @@ class _Slot:
     def __init__(self, cores: list[int], variables: dict[str, str]) -> None:
         self._cores, self._variables = cores, variables
         self.child: Child | None = None
+        self.programs: set[str] = set()
 
     def submit(self, job: Job) -> Child:
         if self.child is not None and not self.child.process.is_alive():
@@ -100,6 +118,8 @@ class _Slot:
             with _environment_with(self._variables):
                 self.child = Child(functools.partial(_settle, self._cores))
         self.child.send(job)
+        if job.program:
+            self.programs.add(job.program)
         return self.child
 
     def result(self, job: Job) -> Failures:
@@ -114,7 +134,7 @@ class _Slot:
 
     def _close(self) -> int | None:
         assert self.child is not None
-        child, self.child = self.child, None
+        child, self.child, self.programs = self.child, None, set()
         child.close()
         return child.process.exitcode
 

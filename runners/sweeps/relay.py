@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from runners.sweeps.jobs import Job
 
@@ -10,8 +10,9 @@ from runners.sweeps.jobs import Job
 class Relay:
     """Says each new notice once, however many runs have it."""
 
-    def __init__(self, jobs: Sequence[Job], said: Iterable[str]) -> None:
-        self._said = set(said)
+    def __init__(self, jobs: Sequence[Job], said: set[str]) -> None:
+        """What it says is added to `said`."""
+        self._said = said
         self._read = dict.fromkeys((job.log for job in jobs), 0)
         for log in self._read:
             with contextlib.suppress(OSError):

@@ -11,16 +11,15 @@ from runners.storage.logs import METRICS
 from runners.support.errors import Interrupted, RunError
 from runners.support.signals import Signals
 from runners.sweeps import batches, summary
-from runners.sweeps.cluster import Cluster
 from runners.sweeps.jobs import LOGS, Failures, Job, Run
+from runners.sweeps.placement import Place
 from runners.sweeps.plan import Plan
-from runners.sweeps.pool import Pool
 from runners.sweeps.relay import Relay
 
 _SECONDS_BETWEEN_COUNTS = 1
 
 
-def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
+def carry_out(plan: Plan, place: Place, dry_run: bool = False) -> None:
     base_dir = plan.config.base_dir
     stored = batches.read_batches(base_dir)
     jobs = plan.jobs(stored, place.workers, place.memory)
@@ -36,17 +35,24 @@ def carry_out(plan: Plan, place: Pool | Cluster, dry_run: bool = False) -> None:
             batches.write_batches(claim.path, stored, jobs)
             (claim.path / LOGS).mkdir(exist_ok=True)
         claim.marker = batches.RECORD
-        shared = claim.for_another_process()
-        left = [job._replace(claim=shared) for job in jobs if not _is_done(plan, job)]
-        failures = _follow(plan, place, left, share, claim)
+        failures = train(plan, place, jobs, share, claim)
     summary.print_table(plan, failures)
     if failures:
         raise RunError(summary.describe_failures(jobs, failures))
 
 
-def _follow(
-    plan: Plan, place: Pool | Cluster, jobs: Sequence[Job], share: int, claim: folder.Claim
+def train(
+    plan: Plan,
+    place: Place,
+    jobs: Sequence[Job],
+    share: int,
+    claim: folder.Claim,
+    is_quiet: bool = False,
 ) -> Failures:
+    """Runs those of the jobs that are not done yet. Unless `is_quiet`, it tells of failures."""
+    shared = claim.for_another_process()
+    jobs = [job._replace(claim=shared) for job in jobs if not _is_done(plan, job)]
+
     def steps() -> int:
         return sum(_iterations(plan, r) * plan.needs[r.point].iteration_steps for r in plan.runs)
 
@@ -63,7 +69,7 @@ def _follow(
             claim.check()
             if signals.received:
                 break
-            for name, cause in failed.items():
+            for name, cause in () if is_quiet else failed.items():
                 display.say(f"{name} failed: {cause}")
             failures |= failed
             if time.monotonic() < next_count:
