@@ -18,6 +18,7 @@ EXTRAS = {
     # The exporter needs flax.nnx, which does not import on jax 0.12.
     "onnx": ["jax<0.12", "jax2onnx>=0.17.1", "onnxruntime>=1.30"],
     "ray": ["ray>=2.61"],
+    "search": ["optuna>=5.1"],
     "video": ["av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
     "brax": ["brax>=0.14.2"],
     "pgx": ["pgx>=2.6"],

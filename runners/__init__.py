@@ -12,6 +12,7 @@ __all__ = [
     "record",
     "report",
     "run_experiment",
+    "search",
     "sweep",
     "train",
 ]

@@ -26,7 +26,10 @@ POLICY_FILE = {"loading.py", "model.py", "policy.py", "tensor_file.py"}
 WITH_LAYERS = {"spr.py", "layers.py"}
 
 # Each may import only those after it.
-RUNNERS = "sweeps reports experiment formats storage drivers environments core gin_config support"
+RUNNERS = (
+    "searches sweeps reports experiment formats storage drivers environments core gin_config "
+    "support"
+)
 SOURCE = {
     ".".join(path.relative_to(support.ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for package in ("agents", "replay_memory", "runners")

@@ -1,0 +1,1 @@
+"""A search for hyperparameters: trials from Optuna, halved as they train, run as sweeps."""

@@ -1,0 +1,153 @@
+"""search.json, which marks a search's folder and holds all that the search knows."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import scipy.stats
+
+from agents.errors import InputError
+from agents.policy import tensor_file
+from runners.storage import folder
+
+RECORD = "search.json"
+_KIND = "levodopa search"
+
+Scores = list[list[float]]  # By task, and then by seed.
+# A running trial is in the present round. A waiting one is yet to be compared with others.
+State = Literal["running", "waiting", "stopped", "finished", "failed"]
+
+
+@dataclasses.dataclass
+class Result:
+    """Where a trial stood at one rung. `steps` are those of all its runs, from their start."""
+
+    round: int
+    steps: int
+    scores: Scores
+    training_returns: Scores
+
+
+@dataclasses.dataclass
+class Trial:
+    """`values` are gin text, by name. It has a result for each rung that it has reached."""
+
+    number: int
+    values: dict[str, str]
+    state: State = "running"
+    results: list[Result] = dataclasses.field(default_factory=list)
+    cause: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"trial_{self.number:03d}"
+
+
+@dataclasses.dataclass
+class Finalist:
+    """A trial on fresh seeds, or with no number the starting settings. A failure has no scores."""
+
+    number: int | None
+    scores: Scores
+    cause: str = ""
+
+
+@dataclasses.dataclass
+class Search:
+    """The first five fields are fixed when the search starts.
+
+    Attributes:
+        space: The text of each setting's range or list, by name.
+        tasks: The label of each point of the grid.
+        seeds: Those that every trial trains on.
+        rungs: The numbers of iterations at which trials are compared. The last is a whole run.
+        runs_in_batch: The places of each vmapped program, which decide how its runs round.
+        rounds: How many are done. In a round, a batch of trials trains to its next rung.
+        finalists: Best first. It is empty until the search has ended.
+    """
+
+    space: dict[str, str]
+    tasks: list[str]
+    seeds: list[int]
+    rungs: list[int]
+    runs_in_batch: int
+    rounds: int = 0
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+    fresh_seeds: list[int] = dataclasses.field(default_factory=list)
+    finalists: list[Finalist] = dataclasses.field(default_factory=list)
+
+    @property
+    def winner(self) -> Trial | None:
+        """The trial that did best on fresh seeds."""
+        numbers = (own.number for own in self.finalists if own.scores)
+        return next((self.trials[number] for number in numbers if number is not None), None)
+
+    def having(self, state: State) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == state]
+
+    def scale(self) -> "Scale":
+        every = [result.scores for trial in self.trials for result in trial.results]
+        if len(self.tasks) == 1 or not every:
+            return Scale(np.zeros(len(self.tasks)), np.ones(len(self.tasks)))
+        lowest, width = np.min(every, (0, 2)), np.ptp(every, (0, 2))
+        return Scale(lowest, np.where(width > 0, width, 1))
+
+    def ranked(self, trials: Sequence[Trial], rung: int) -> list[Trial]:
+        """Best first. Of equal scores, the one that earned more while it learnt is better."""
+        scale = self.scale()
+
+        def merit(trial: Trial) -> tuple[float, float]:
+            result = trial.results[rung]
+            return scale.score(result.scores), scale.score(result.training_returns)
+
+        return sorted(trials, key=merit, reverse=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """Makes several tasks comparable: on each, the worst run so far is 0 and the best is 1."""
+
+    lowest: Any
+    width: Any
+
+    def normalised(self, scores: Scores) -> Scores:
+        return ((np.array(scores) - self.lowest[:, None]) / self.width[:, None]).tolist()
+
+    def score(self, scores: Scores) -> float:
+        """Returns the interquartile mean over seeds and tasks."""
+        return interquartile_mean(np.ravel(self.normalised(scores)))
+
+
+def interquartile_mean(scores: Any) -> float:
+    return float(scipy.stats.trim_mean(np.sort(scores), 0.25))
+
+
+def read(base_dir: Path) -> Search | None:
+    """Returns None if a new search may start there."""
+    names = {field.name for field in dataclasses.fields(Search)}
+    if (record := folder.read_marker(base_dir, RECORD, _KIND, names)) is None:
+        return None
+    try:
+        search = Search(**{name: record[name] for name in names})
+        search.trials = [
+            Trial(**{**own, "results": [Result(**result) for result in own["results"]]})
+            for own in record["trials"]
+        ]
+        search.finalists = [Finalist(**own) for own in record["finalists"]]
+    except (KeyError, TypeError):
+        raise InputError(f"{base_dir / RECORD} is damaged. Restore it, or move it away.") from None
+    return search
+
+
+def write(claim: folder.Claim, search: Search) -> None:
+    record = {
+        "kind": _KIND,
+        "format_version": tensor_file.FORMAT_VERSION,
+        **dataclasses.asdict(search),
+    }
+    with claim.writing(RECORD):
+        tensor_file.write_atomically(claim.path / RECORD, json.dumps(record).encode() + b"\n")
+    claim.marker = RECORD
