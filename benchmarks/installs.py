@@ -22,8 +22,12 @@ ROOT = Path(__file__).resolve().parent.parent
 _SHORT = "Runner.num_iterations=1", "Runner.training_steps=64", "Runner.evaluation_episodes=0"
 
 
+def short_run(*bindings: str) -> str:
+    return " ".join(f'"--gin_bindings={binding}"' for binding in (*_SHORT, *bindings))
+
+
 def train(preset: str, *bindings: str) -> str:
-    own = " ".join(f'"--gin_bindings={binding}"' for binding in (*_SHORT, *bindings))
+    own = short_run(*bindings)
     return f"-m runners.train --gin_files=configs/{preset}.gin --base_dir=runs/{preset} {own}"
 
 
@@ -43,6 +47,11 @@ _EXTRAS = {
     ],
     "report": ["-m runners.report stored"],
     "onnx": ["-m runners.export --policy=stored --output=stored.onnx"],
+    "search": [
+        f"-m runners.search --gin_files=configs/classic/dqn_cartpole.gin {short_run()} --trials=2 "
+        "--seeds=1 --fresh_seeds=1 '--space=DQNAgent.gamma=uniform(0.9, 1)' "
+        "--gin_bindings=Runner.evaluation_episodes=1"
+    ],
     "video": ["-m runners.evaluate --policy=stored --episodes=1 --video=stored.mp4"],
     "wandb": [train("classic/a2c_cartpole", "Runner.hooks=[@WandB()]", "WandB.mode='offline'")],
     "mlflow": [train("classic/ppo_cartpole", "Runner.hooks=[@MLflow()]")],

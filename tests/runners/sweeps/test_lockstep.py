@@ -13,6 +13,7 @@ import pytest
 
 from agents import DQNAgent, InputError, load_policy, register_agent
 from agents.agent import AGENTS
+from runners.sweep import sweep
 from runners.sweeps import grid, jobs, plan
 from tests import support
 
@@ -96,13 +97,13 @@ def test_a_lane_that_exits_or_loses_its_folder_fails_alone(undisturbed, tmp_path
 
 
 def test_a_run_that_leaves_or_joins_a_batch_gets_a_notice(undisturbed, tmp_path, capsys):
-    sweep = shutil.copytree(undisturbed[0].parents[1], tmp_path / "sweep")
-    lane = sweep / undisturbed[-1].relative_to(undisturbed[0].parents[1])
+    copy = shutil.copytree(undisturbed[0].parents[1], tmp_path / "sweep")
+    lane = copy / undisturbed[-1].relative_to(undisturbed[0].parents[1])
     support.train(lane, "Runner.num_iterations = 4", files=[lane / "config.gin"])
     assert "runs_in_vmapped_batch from 4 to 1." in capsys.readouterr().err
 
-    assert train(sweep, bindings=["Runner.num_iterations = 5"])[0] == {}
-    (log,) = sweep.glob("logs/*")
+    assert train(copy, bindings=["Runner.num_iterations = 5"])[0] == {}
+    (log,) = copy.glob("logs/*")
     assert log.read_text().count("resumes with a change of") == 1
     assert "runs_in_vmapped_batch from 1 to 4." in log.read_text()
 
@@ -173,6 +174,36 @@ def test_values_may_be_any_gin_text():
     assert names == {point.name for point in grid.points(flags[::-1], 1)} and len(names) == 8
     (escaping,) = grid.points(["a.b=['../../x']"], 1)
     assert "/" not in escaping.name and grid.points(["a.b=['Pong']"], 1)[0].name == "a.b=Pong"
+
+
+def test_listed_points_are_crossed_with_the_grid(tmp_path, capsys):
+    listed = [
+        {"DQNAgent.gamma": np.float64(0.5), "DQNAgent.optimizer": "@Adam()"},
+        ["DQNAgent.gamma = 0.9"],
+    ]
+    sweep([], BINDINGS, tmp_path, points=listed, grid=["DQNAgent.tau=[0.1, 1]"], dry_run=True)
+    assert [line.partition(": ")[2] for line in capsys.readouterr().out.splitlines()[1:]] == [
+        f"DQNAgent.gamma = {start}, DQNAgent.tau = {tau}"
+        for start in ("0.5, DQNAgent.optimizer = @Adam()", "0.9")
+        for tau in ("0.1", "1")
+    ]
+    (point,) = grid.points([], 1, [{"a.b": (8,), "a.c": ["x", None]}])
+    assert point == grid.points(["a.b=[(8,)]", "a.c=[['x', None]]"], 1)[0]
+
+
+@pytest.mark.parametrize(
+    ("listed", "message"),
+    [
+        ([], "is empty"),
+        ([["a.b"]], "not a name and a value"),
+        ([{"a.b": 1}, ["a.b=1"]], "listed twice"),
+        ([{"a.c": 1}], "Both the grid and a point set a.c"),
+        ([{"Runner.seed": 1}], "Use --seeds"),
+    ],
+)
+def test_mistakes_in_listed_points(listed, message):
+    with pytest.raises(InputError, match=message):
+        grid.points(["a.c=[1, 2]"], 1, listed)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,23 @@
+"""Runs a search's jobs in this process, which spares a test the start of a pool's."""
+
+import contextlib
+
+import jax
+import pytest
+
+from runners.sweeps import jobs, pool, programs
+
+
+def _run(self, own, share):
+    yield from map(jobs.run_job, own)
+
+
+@contextlib.contextmanager
+def jobs_in_process():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool.Pool, "run", _run)
+        patch.setattr(jax, "clear_caches", lambda: None)
+        try:
+            yield
+        finally:
+            programs.forget()
