@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from runners.reports import statistics
@@ -46,7 +46,7 @@ def describe_confirmation(search: Search, best: Sequence[Trial]) -> str:
 def print_finalists(search: Search) -> None:
     scale, several = search.scale(), search.tasks if len(search.tasks) > 1 else []
     headings = "On fresh seeds (IQM)", "95% interval", "In the search", *several, "Settings"
-    table = Table("Trial", *map(Text, headings), box=None)
+    table = Table("Trial", *(Column(Text(own)) for own in headings), box=None)
     for finalist in search.finalists:
         trial = None if finalist.number is None else search.trials[finalist.number]
         fresh = _estimate(scale.normalised(finalist.scores)) if finalist.scores else ("failed", "-")

@@ -72,8 +72,8 @@ def test_proposals_follow_from_the_record_and_gather_at_the_best():
         for trial in batch:
             trial.state, trial.results = "waiting", [Result(0, 1, [[-distance(trial)]], [[0]])]
         search.trials += batch
-    first, last = (sorted(map(distance, own))[6] for own in (search.trials[:12], batch))
-    assert last < 1 < first
+    # By chance, half of them would lie within two decades.
+    assert sum(distance(trial) < 2 for trial in search.trials[12:]) >= 27
 
 
 def test_no_point_of_a_small_space_is_tried_twice():

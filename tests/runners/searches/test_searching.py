@@ -178,10 +178,11 @@ def test_a_search_in_which_all_fail_says_why(tmp_path):
 
 
 def test_tasks_on_the_host(tmp_path):
-    tasks = ["CartPole-v0", "CartPole-v1"]
+    tasks = ["CartPole-v1", "MountainCar-v0"]
     grid = [f"create_gym_environment.environment_name={tasks}"]
     options = {"trials": 2, "seeds": 1, "finalists": 1, "fresh_seeds": 1, "grid": grid}
-    search([], support.TINY_DQN, tmp_path, space=[f"{RATE}=[0.01, 0.1]"], **options)
+    bindings = *support.TINY_DQN, "Runner.max_steps_per_episode = 20"
+    search([], bindings, tmp_path, space=[f"{RATE}=[0.01, 0.1]"], **options)
     record = searches.read(tmp_path)
     (stopped,) = record.having("stopped")
     runs = [read_run(own) for own in sorted((tmp_path / stopped.name).glob("*/seed_0"))]
