@@ -63,7 +63,8 @@ def points(grid: Sequence[str], seeds: int, listed: Sequence[Listed] | None = No
         )
     combinations = (
         start | dict(zip(axes, own, strict=True))
-        for start, *own in itertools.product(starts, *axes.values())
+        for start in starts
+        for own in itertools.product(*axes.values())
     )
     return [Point(_name(own), tuple(f"{k} = {v}" for k, v in own.items())) for own in combinations]
 
