@@ -8,12 +8,13 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from agents.errors import notice
 from runners.reports.comparisons import Comparison
 from runners.reports.statistics import MIN_SEEDS, Estimate
 from runners.reports.study import Study
 
-# About what fits across a page of two columns, at ten points.
-_LINE_CHARACTERS = 100
+# About what fits across and down a page of two columns, at ten points.
+_LINE_CHARACTERS, _PAGE_ROWS = 100, 52
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     # After a row's end, these would be read as its arguments.
@@ -74,6 +75,11 @@ def clear_best(ranking: dict[str, Estimate]) -> str | None:
 def as_latex(table: ScoreTable) -> str:
     """Returns a tabular. Tasks that do not fit across a page go on in further blocks of rows."""
     blocks = _blocks(table)
+    if (rows := len(blocks) * (1 + len(table.labels))) > _PAGE_ROWS:
+        notice(
+            f"the LaTeX table has {rows} rows, more than a page holds. Shorten the groups' names "
+            "with --rename, or give fewer runs."
+        )
     lines = [f"% {_one_line(note)}" for note in (r"Needs \usepackage{booktabs}.", *table.notes)]
     lines.append(rf"\begin{{tabular}}{{l{'r' * len(blocks[0])}}}")
     for block in blocks:

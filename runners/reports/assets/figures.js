@@ -82,7 +82,7 @@ function intervalFigure(rows, title, width) {
   const yaxis = axis("", width, { ...ticks, range: [rows.length - 0.5, -0.5], fixedrange: true });
   const rowHeight = 12 + LINE_HEIGHT * Math.max(...labels.map((lines) => lines.length));
   const height = Math.max(260, 50 + LINE_HEIGHT * linesOf(title, 0.4 * width).length + rows.length * rowHeight);
-  const widest = Math.max(...rows.map((row) => RULER.measureText(row.group).width));
+  const widest = Math.max(...labels.flat().map((line) => RULER.measureText(line).width));
   const margin = { l: Math.max(50, 16 + Math.min(widest, 0.5 * width)) };
   return { traces, layout: { xaxis: axis(title, 0.4 * width), yaxis, height, margin } };
 }

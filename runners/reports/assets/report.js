@@ -28,6 +28,7 @@ function fillHeader() {
   const isCrowded = GROUPS.size > DATA.leaders.length;
   const showing = (name, shown) => element("button", { onclick: () => change({ shown }) }, name);
   byId("summary").textContent = describeRuns(isCrowded);
+  byId("groups").classList.toggle("crowded", isCrowded);
   byId("groups").append(...(isCrowded ? [showing("All", DATA.groups), showing("None", [])] : []));
   byId("groups").append(...[...GROUPS.values()].map(groupButton));
   byId("cautions").append(...DATA.cautions.map((text) => element("li", {}, text)));

@@ -259,6 +259,7 @@ def test_nothing_is_cut_off_in_a_narrow_window(chromium, long_labels):
         assert box["right"] <= 400 and box["width"] > 25
     assert min(chromium.each("select", "e.offsetWidth")) > 80
     assert chromium.each("h3", "e.scrollWidth - e.clientWidth") == [0] * 8
+    assert chromium.each("#groups", "e.scrollHeight - e.clientHeight") == [0]
     for card in ("returns", "metrics", "iqm", "improvement"):
         assert_texts_are_whole_and_apart(chromium, f"#{card} .plot", fewest=5)
 

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import shutil
 import subprocess
 
@@ -93,6 +94,16 @@ def test_names_are_escaped_for_latex(odd_names, tmp_path):
     latex = text_of(odd_names, tmp_path / "a.tex")
     assert r"=a\_b 5\% \$x\$ \textbackslash{}input\{y\} & " in latex
     assert r"{[}1{]} \& \#2 " in latex and r"{*}Q($\lambda$)" in latex
+
+
+def test_a_table_taller_than_a_page_is_told_and_shorter_names_mend_it(tmp_path, capsys):
+    names = {f"{'Long' * 20}{index}": str(index) for index in range(12)}
+    for name, task in itertools.product(names, range(5)):
+        write_run(tmp_path / name / str(task), agent=dqn(name), task=f"Task{task}-v0")
+    report(tmp_path, tmp_path / "a.tex")
+    assert "the LaTeX table has 65 rows" in capsys.readouterr().err
+    report(tmp_path, tmp_path / "a.tex", rename=names)
+    assert "the LaTeX table" not in capsys.readouterr().err
 
 
 def test_the_table_compiles_with_latex(sweep, odd_names, tmp_path):
