@@ -30,6 +30,8 @@ EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement
 EXTRAS["playground"] = ["playground>=0.2"]
 EXTRAS["envpool"] = ["envpool>=1.2.5"]
 EXTRAS["craftax"] = ["craftax>=1.6.1"]
+# Installed together with the others, the plugin gets the version that they allow of JAX.
+EXTRAS["cuda"], EXTRAS["cuda12"] = ["jax[cuda13]"], ["jax[cuda12]"]
 EXTRAS["test"] = ["hypothesis", "mypy", "pytest", "pytest-xdist", "rlax", "ruff"]
 
 setup(

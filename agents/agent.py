@@ -18,6 +18,7 @@ from agents import spaces
 from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.metrics import Metric
+from agents.components.precision import ComputeDtype, in_compute_dtype
 from agents.components.schedules import Schedule, check_range, value_at
 from agents.components.statistics import STATISTICS
 from agents.errors import InputError
@@ -72,6 +73,7 @@ class Agent(Settings, abc.ABC):
     """A learning rule. It holds hyperparameters and no arrays, and its methods are pure.
 
     Arrays lead with a batch axis. `step` counts environment steps, summed over environments.
+    `compute_dtype` is that of the inputs of products and convolutions. All else stays float32.
     """
 
     observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
@@ -79,10 +81,16 @@ class Agent(Settings, abc.ABC):
     stack_size: Fixed[Annotated[Count, Limit(1_024)]] = 1
     gamma: Traced[Fraction | Schedule] = 0.99
     max_gradient_norm: Traced[Positive | None] = None
+    compute_dtype: ComputeDtype = "float32"
 
     needs_others: ClassVar[bool] = False
     # The entries of `params` that lie below the heads. A reset may keep more of them.
     encoder_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name in vars(cls).keys() & {"act", "prepare", "update", "readouts"}:
+            setattr(cls, name, in_compute_dtype(getattr(cls, name)))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,14 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
+from agents.components import control
 from agents.components.metrics import Metric, collect, merge
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Multiplier, Size
 from replay_memory import Ring, RingState, Step, sampling, views
+from replay_memory.devices import BY_COLUMN, BY_ROW, WHOLE, Devices
 from replay_memory.records import Tree
 
 # The order of all the epochs is drawn at once, with 32-bit positions.
 _MOST_VISITS = 1_000_000_000
+_STEPS_VALUED_AT_ONCE = 4096
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,14 +91,18 @@ class Rollout(Memory):
     ) -> LearnerOutput:
         assert isinstance(agent, OnPolicyAgent)
         agent = agent.with_gamma(agent.lookahead(state, step).gamma)
-        rollout = views.newest(ring, ring_state, self.length)
-        if rewards is not None:
-            rollout = rollout._replace(reward=views.relabel(rollout, rewards))
+
+        def read(ring: Ring, own: RingState) -> Step:
+            steps = views.newest(ring, own, self.length)
+            return steps._replace(reward=views.relabel(steps, rewards)) if rewards else steps
+
+        rollout = ring.on_each_device(read, ring_state, result=BY_COLUMN)
         state, examples = agent.prepare(state, rollout)
         shuffle_key, update_key = jax.random.split(key)
-        minibatches = self._minibatches(agent, examples, ring, shuffle_key)
+        shuffle = functools.partial(self._minibatches, agent, ring)
+        minibatches = ring.devices.map(shuffle, (BY_ROW, WHOLE), BY_COLUMN)(examples, shuffle_key)
 
-        end = run_epochs(agent, state, examples, minibatches, update_key, step)
+        end = run_epochs(agent, state, examples, minibatches, update_key, step, ring.devices)
         return LearnerOutput(end.state, ring_state, end.metrics, end.updates)
 
     def sample(self, agent: Agent, ring: Ring, state: RingState, key: jax.Array, size: int) -> Step:
@@ -105,7 +112,7 @@ class Rollout(Memory):
         return views.steps(ring, state, chosen.row, chosen.column)
 
     def _minibatches(
-        self, agent: OnPolicyAgent, examples: Tree, ring: Ring, key: jax.Array
+        self, agent: OnPolicyAgent, ring: Ring, examples: Tree, key: jax.Array
     ) -> jax.Array:
         """Returns the examples' positions in each minibatch, one epoch after another."""
         count, steps = len(jax.tree.leaves(examples)[0]), self.iteration_unit(ring.columns)
@@ -114,7 +121,8 @@ class Rollout(Memory):
                 f"num_epochs = {agent.num_epochs:,} over a rollout of {steps:,} steps does not fit "
                 f"in the limit of {_MOST_VISITS:,} in all. Lower it, or rollout_length."
             )
-        size = max(self.batch_size(agent, ring) * count // steps, 1)
+        whole = max(self.batch_size(agent, ring) * count * ring.devices.count // steps, 1)
+        size, key = ring.devices.share(whole, "A minibatch"), ring.devices.own_key(key)
         order = jnp.tile(jnp.arange(count, dtype=jnp.uint32), (agent.num_epochs, 1))
         if size < count:
             # Positions go in the low bits of random numbers, as one array sorts faster than two.
@@ -138,24 +146,29 @@ def run_epochs(
     minibatches: jax.Array,
     key: jax.Array,
     step: jax.Array,
+    devices: Devices,
 ) -> Epochs:
     """Updates on each minibatch of each epoch in turn, unless the agent stops early."""
+
+    def take(examples: Tree, positions: jax.Array) -> Tree:
+        return jax.tree.map(lambda leaf: leaf[positions], examples)
 
     # Traced once, for its metrics' names and for the loop.
     @jax.jit(inline=True)
     def update(state: AgentState, index: jax.Array) -> tuple[AgentState, Metrics]:
-        batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], examples)
+        batch = devices.map(take, (BY_ROW, BY_ROW), BY_ROW)(examples, minibatches[index])
         state, _, metrics = agent.update(state, batch, jax.random.fold_in(key, index), step)
         return state, metrics
 
     def next_minibatch(carry: tuple[Epochs, jax.Array]) -> tuple[Epochs, jax.Array]:
-        before, _ = carry
+        before, has_more = carry
         state, metrics = update(before.state, before.updates)
         after = Epochs(state, merge(before.metrics, collect(metrics)), before.updates + 1)
-        has_more = after.updates < len(minibatches)
         if (stop := agent.should_stop_early(metrics)) is None:
-            return after, has_more
-        return jax.tree.map(functools.partial(jnp.where, stop), before, after), has_more & ~stop
+            return after, after.updates < len(minibatches)
+        stop |= ~has_more
+        kept = jax.tree.map(functools.partial(jnp.where, stop), before, after)
+        return kept, (after.updates < len(minibatches)) & ~stop
 
     def goes_on(carry: tuple[Epochs, jax.Array]) -> jax.Array:
         _, has_more = carry
@@ -163,16 +176,19 @@ def run_epochs(
 
     none = jnp.zeros((), jnp.int32)
     metrics = jax.eval_shape(lambda: collect(update(state, none)[1]))
-    start = Epochs(state, jax.tree.map(jnp.zeros_like, metrics), none)
-    end, _ = jax.lax.while_loop(goes_on, next_minibatch, (start, jnp.array(True)))
+    start = Epochs(state, jax.tree.map(jnp.zeros_like, metrics), none), jnp.array(True)
+    if control.on_accelerator():
+        end, _ = jax.lax.fori_loop(0, len(minibatches), lambda _, own: next_minibatch(own), start)
+    else:
+        end, _ = jax.lax.while_loop(goes_on, next_minibatch, start)
     return end
 
 
 def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], jax.Array]) -> Tree:
     """Returns the value of each step's true next observation, or 0 after a termination.
 
-    That is mostly the next step's entry in `values`. So `value_after`, which takes one row of the
-    rollout, runs only for the last row and for rows with a truncation.
+    That is mostly the next step's entry in `values`. So on a CPU `value_after`, which takes one row
+    of the rollout, runs only for the last row and for rows with a truncation.
     """
     unknown = rollout.truncated.at[-1].set(True) & ~rollout.terminated
 
@@ -184,7 +200,12 @@ def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], 
             )
         )
 
-    filled = jax.lax.map(fill, (rollout, unknown, jnp.roll(values, -1, 0)))
+    known = jnp.roll(values, -1, 0)
+    if control.on_accelerator():
+        rows = max(_STEPS_VALUED_AT_ONCE // values.shape[1], 1)
+        filled = jnp.where(unknown, jax.lax.map(value_after, rollout, batch_size=rows), known)
+    else:
+        filled = jax.lax.map(fill, (rollout, unknown, known))
     return jnp.where(rollout.terminated, 0.0, filled)
 
 

@@ -153,17 +153,24 @@ class Replay(Memory):
     ) -> LearnerOutput:
         sample_key, update_key = jax.random.split(key)
         batch_size = max(self.settings.batch_size // (self.sequence_length or 1), 1)
-        if self.prioritized:
-            exponent = value_at(self.settings.importance_exponent, step)
-            selection = sampling.prioritized(ring, ring_state, sample_key, batch_size, exponent)
-        else:
-            selection = sampling.uniform(ring, ring_state, sample_key, batch_size)
         gamma, horizon = agent.lookahead(state, step)
-        agent = agent.with_gamma(gamma)
-        batch = self._read(ring, ring_state, selection, Lookahead(gamma, horizon), rewards)
-        if hindsight := self.settings.hindsight:
+        agent, hindsight = agent.with_gamma(gamma), self.settings.hindsight
+        if hindsight:
             update_key, goal_key = jax.random.split(update_key)
-            batch = hindsight.relabel(ring, ring_state, selection, batch, gamma, goal_key)
+
+        def draw_batch(ring: Ring, own: RingState) -> tuple[sampling.Selection, Transitions]:
+            if self.prioritized:
+                exponent = value_at(self.settings.importance_exponent, step)
+                selection = sampling.prioritized(ring, own, sample_key, batch_size, exponent)
+            else:
+                selection = sampling.uniform(ring, own, sample_key, batch_size)
+            batch = self._read(ring, own, selection, Lookahead(gamma, horizon), rewards)
+            if hindsight:
+                own_key = ring.devices.own_key(goal_key)
+                batch = hindsight.relabel(ring, own, selection, batch, gamma, own_key)
+            return selection, batch
+
+        selection, batch = ring.on_each_device(draw_batch, ring_state)
         if self.augments:
             update_key, augment_key = jax.random.split(update_key)
             batch = augment_batch(agent.observation_space, batch, augment_key)
@@ -175,7 +182,9 @@ class Replay(Memory):
             metrics = {**metrics, **of_resets}
         if self.prioritized and losses is not None:
             priority = self._priority(jnp.abs(losses).reshape(batch_size, -1), step)
-            ring_state = sampling.set_priorities(ring, ring_state, selection, priority)
+            ring_state = ring.on_each_device(
+                sampling.set_priorities, ring_state, selection, priority, result=ring_state.specs
+            )
         return LearnerOutput(state, ring_state, collect(metrics), updates=jnp.ones((), jnp.int32))
 
     def sample(

@@ -1,4 +1,4 @@
-"""Lays whole episodes out as the one column of a full ring, without going through `Ring.add`."""
+"""Lays whole episodes out as a full ring, without going through `Ring.add`."""
 
 import functools
 import math
@@ -6,7 +6,9 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
+from replay_memory.devices import BY_COLUMN, ONE_DEVICE, Devices
 from replay_memory.records import Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Entry, RingState
 from replay_memory.track import Track
@@ -39,18 +41,57 @@ class DatasetBuilder:
         jax.tree.map(functools.partial(_write, self._slots), self._observations, observations)
         self.num_steps, self._slots = self.num_steps + length, self._slots + length + 1
 
-    def finish(self) -> RingState:
-        """Moves the arrays to the device one by one, so that no more than one is held twice."""
-        leaves, structure = jax.tree.flatten((self._entries, self._observations))
-        del self._entries, self._observations
-        for index in range(len(leaves)):
+    @property
+    def observations(self) -> Tree:
+        """All that were added, as NumPy arrays."""
+        return jax.tree.map(lambda leaf: leaf[: self._slots, 0], self._observations)
+
+    def finish(self, devices: Devices = ONE_DEVICE) -> RingState:
+        """Each device gets a column of whole episodes, with about equally many steps in each.
+
+        The arrays move there one by one, so that no more than one is held twice.
+        """
+        ends = self._ends_of_shares(devices.count)
+        slots = np.append(self._entries.slot[ends[:-1], 0], self._slots)
+        starts = np.append(0, slots[:-1])
+        self._entries.slot[: self.num_steps, 0] -= starts.repeat(np.diff(ends, prepend=0))
+        tracks = self._entries, self._observations
+        bounds = [
+            own
+            for track, own in zip(tracks, (ends, slots), strict=True)
+            for _ in jax.tree.leaves(track)
+        ]
+        leaves, structure = jax.tree.flatten(tracks)
+        del self._entries, self._observations, tracks
+        for index, own in enumerate(bounds):
+            leaves[index] = devices.place(_as_columns(leaves[index], own), BY_COLUMN)
             leaves[index] = jax.block_until_ready(jax.device_put(leaves[index]))
         entries, observations = jax.tree.unflatten(structure, leaves)
-        size, no_laps = jnp.array([self.num_steps], jnp.int32), jnp.zeros(1, jnp.int32)
-        slots = jnp.array([self._slots], jnp.int32)
+        size, cursor = (jnp.array(np.diff(own, prepend=0), jnp.int32) for own in (ends, slots))
+        no_laps = jnp.zeros_like(size)
         return RingState(
-            Track(entries, size, no_laps), Track(observations, slots, no_laps), size, None
+            Track(entries, size, no_laps), Track(observations, cursor, no_laps), size, None
         )
+
+    def _ends_of_shares(self, count: int) -> NDArray[np.int64]:
+        """There must be at least `count` episodes."""
+        endings = np.flatnonzero(self._entries.outcome[: self.num_steps, 0] != CONTINUED) + 1
+        chosen = [-1]
+        for share in range(1, count + 1):
+            nearest = np.abs(endings - share * self.num_steps / count).argmin()
+            chosen.append(int(np.clip(nearest, chosen[-1] + 1, len(endings) - 1 - count + share)))
+        return endings[chosen[1:]]
+
+
+def _as_columns(track: Tree, ends: NDArray[np.int64]) -> Tree:
+    """Cuts one column at these rows, and lays the parts side by side."""
+    if len(ends) == 1:
+        return track
+    parts = np.split(track[:, 0], ends)[:-1]
+    columns = np.zeros((max(map(len, parts)) + 1, len(parts), *track.shape[2:]), track.dtype)
+    for column, part in enumerate(parts):
+        columns[: len(part), column] = part
+    return columns
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: Tree) -> Tree:

@@ -6,12 +6,14 @@ and the steps have no gaps.
 """
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from replay_memory import moments
+from replay_memory.devices import BY_COLUMN, BY_ROW, ONE_DEVICE, WHOLE, Devices
 from replay_memory.host_rows import HostStore
 from replay_memory.records import GoalFunctions, Step, Tree
 from replay_memory.sum_tree import SumTree
@@ -43,6 +45,14 @@ class RingState(NamedTuple):
     priorities: SumTree | None
     moments: tuple[Tree, ...] = ()
 
+    @property
+    def specs(self) -> Tree:
+        """How several devices hold it. Each has some columns, and a sum tree over those."""
+        track: Tree = Track._make((BY_COLUMN, BY_ROW, BY_ROW))
+        tree: Tree = SumTree._make((BY_ROW, WHOLE))
+        tracks = self.steps and track, self.observations and track
+        return RingState._make((*tracks, BY_ROW, self.priorities and tree, WHOLE))
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ring:
@@ -58,6 +68,9 @@ class Ring:
         measured: The positions, among an observation's leaves, of those to keep moments of.
         goals: What the steps would have earned for other goals, if they are to be relabelled.
         host_store: Holds the observations, if they are not to lie on the device.
+        devices: Those among which the columns are divided.
+        is_share: Whether this is one device's part of such a ring. Its samplers draw only that
+            device's share of a batch.
     """
 
     length: int
@@ -69,6 +82,8 @@ class Ring:
     measured: tuple[int, ...] = ()
     goals: GoalFunctions | None = None
     host_store: HostStore | None = None
+    devices: Devices = ONE_DEVICE
+    is_share: bool = False
 
     can_use_host_memory: ClassVar[bool] = True
 
@@ -80,6 +95,22 @@ class Ring:
         """The margin holds the oldest step's earlier frames, and the two slots of one `add`."""
         return self.length + self.stack_size + 2
 
+    @property
+    def share(self) -> "Ring":
+        """The part of the ring that one device holds."""
+        if self.devices.count == 1:
+            return self
+        return dataclasses.replace(self, columns=self.columns // self.devices.count, is_share=True)
+
+    def on_each_device(
+        self, function: Callable[..., Any], state: RingState, *rows: Tree, result: Tree = BY_ROW
+    ) -> Any:
+        """Calls `function(ring, state, *rows)` with each device's share, and joins the results."""
+        specs = state.specs, *[BY_ROW] * len(rows)
+        return self.devices.map(lambda *own: function(self.share, *own), specs, result)(
+            state, *rows
+        )
+
     def init(self, example: Step) -> RingState:
         """Allocates a ring for steps shaped like `example`."""
         size = jnp.zeros(self.columns, jnp.int32)
@@ -87,31 +118,19 @@ class Ring:
             steps=Track.empty(_entry(example, slot=size), self.rows),
             observations=Track.empty(example.observation, self.rows, self.host_store),
             size=size,
-            priorities=SumTree.empty(self.rows * self.columns) if self.prioritized else None,
+            priorities=self._no_priorities() if self.prioritized else None,
             moments=tuple(moments.no_moments(x.shape[1:]) for x in self._measured_leaves(example)),
         )
 
     def add(self, state: RingState, step: Step, mask: jax.Array | None = None) -> RingState:
         """Appends one step to every column, or to those where `mask` is true."""
         mask = jnp.ones(self.columns, bool) if mask is None else mask
-        column, slot = jnp.arange(self.columns), state.observations.cursor
-        both = jax.tree.map(lambda *pair: jnp.stack(pair), step.observation, step.next_observation)
-        observations = state.observations.write(jnp.stack([slot, slot + 1]), column, both, mask)
-        steps = state.steps.write(state.steps.cursor, column, _entry(step, slot), mask)
-        state = state._replace(
-            steps=steps.advance(mask.astype(jnp.int32)),
-            observations=observations.advance(mask * (1 + (step.terminated | step.truncated))),
-            size=state.size + mask,
-            moments=tuple(
-                moments.merge(before, moments.of_rows(leaf, mask))
-                for before, leaf in zip(state.moments, self._measured_leaves(step), strict=True)
-            ),
+        measured = tuple(
+            moments.merge(before, moments.of_rows(leaf, mask))
+            for before, leaf in zip(state.moments, self._measured_leaves(step), strict=True)
         )
-        admit = mask & (state.size >= self.span)
-        if self.stride > 1:
-            laps, cursor = state.steps.laps % self.stride, state.steps.cursor
-            admit &= (laps * (self.rows % self.stride) + cursor - self.span) % self.stride == 0
-        return self._expire(state, admit)
+        added: RingState = self.on_each_device(Ring._append, state, step, mask, result=state.specs)
+        return added._replace(moments=measured)
 
     def extend(self, state: RingState, steps: Step, mask: jax.Array) -> RingState:
         """Appends the steps of a [time, column] batch where `mask` is true."""
@@ -132,6 +151,26 @@ class Ring:
     def leaf(self, row: jax.Array, column: jax.Array) -> jax.Array:
         """Returns where a step's priority lies in the sum tree."""
         return row % self.rows * self.columns + column
+
+    def _no_priorities(self) -> SumTree:
+        levels, peak = SumTree.empty(self.rows * self.share.columns)
+        return SumTree(tuple(jnp.tile(level, (self.devices.count, 1)) for level in levels), peak)
+
+    def _append(self, state: RingState, step: Step, mask: jax.Array) -> RingState:
+        column, slot = jnp.arange(self.columns), state.observations.cursor
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), step.observation, step.next_observation)
+        observations = state.observations.write(jnp.stack([slot, slot + 1]), column, both, mask)
+        steps = state.steps.write(state.steps.cursor, column, _entry(step, slot), mask)
+        state = state._replace(
+            steps=steps.advance(mask.astype(jnp.int32)),
+            observations=observations.advance(mask * (1 + (step.terminated | step.truncated))),
+            size=state.size + mask,
+        )
+        admit = mask & (state.size >= self.span)
+        if self.stride > 1:
+            laps, cursor = state.steps.laps % self.stride, state.steps.cursor
+            admit &= (laps * (self.rows % self.stride) + cursor - self.span) % self.stride == 0
+        return self._expire(state, admit)
 
     def _measured_leaves(self, step: Step) -> list[jax.Array]:
         leaves = jax.tree.leaves(step.observation)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from replay_memory.devices import AXIS
 from replay_memory.ring import Ring, RingState
 
 
@@ -18,6 +19,7 @@ class Selection(NamedTuple):
 
 def uniform(ring: Ring, state: RingState, key: jax.Array, batch_size: int) -> Selection:
     """Draws with replacement, giving every complete step the same chance."""
+    key, batch_size = _own_draw(ring, key, batch_size)
     counts = jnp.maximum(state.size - (ring.span - 1), 0)
     ends = jnp.cumsum(counts)
     # Unlike randint this hashes once. Its bias is under the capacity divided by 2**32.
@@ -43,14 +45,27 @@ def prioritized(
     A weight is the step's probability to the power `-exponent`, over the batch's largest.
     """
     assert state.priorities is not None
+    key, batch_size = _own_draw(ring, key, batch_size)
     fraction = (jnp.arange(batch_size) + jax.random.uniform(key, (batch_size,))) / batch_size
     leaf, priority = state.priorities.find(fraction)
-    return Selection(*jnp.divmod(leaf, ring.columns), (priority.min() / priority) ** exponent)
+    least = priority.min()
+    if ring.is_share:
+        priority /= state.priorities.total
+        least = jax.lax.pmin(priority.min(), AXIS)
+    return Selection(*jnp.divmod(leaf, ring.columns), (least / priority) ** exponent)
 
 
 def set_priorities(
     ring: Ring, state: RingState, selection: Selection, priority: jax.Array
 ) -> RingState:
     assert state.priorities is not None
-    leaf = ring.leaf(selection.row, selection.column)
-    return state._replace(priorities=state.priorities.set(leaf, priority))
+    tree = state.priorities.set(ring.leaf(selection.row, selection.column), priority)
+    if ring.is_share:
+        tree = tree._replace(peak=jax.lax.pmax(tree.peak, AXIS))
+    return state._replace(priorities=tree)
+
+
+def _own_draw(ring: Ring, key: jax.Array, batch_size: int) -> tuple[jax.Array, int]:
+    if not ring.is_share:
+        return key, batch_size
+    return ring.devices.own_key(key), ring.devices.share(batch_size, "A batch")

@@ -1,5 +1,7 @@
 """A circular [row, column, ...] array tree in which every column has its own cursor."""
 
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -38,6 +40,13 @@ class Track(NamedTuple):
         if isinstance(self.data, HostRows):
             return self.data.read(*index)
         return jax.tree.map(lambda leaf: leaf.at[index].get(mode="promise_in_bounds"), self.data)
+
+    def read_each(self, rows: Sequence[jax.Array], column: jax.Array) -> list[Tree]:
+        """Rows on the host take one callback in all."""
+        if not isinstance(self.data, HostRows):
+            return [self.read(row, column) for row in rows]
+        together = self.read(jnp.stack(rows), column)
+        return [jax.tree.map(operator.itemgetter(i), together) for i in range(len(rows))]
 
     def write(self, row: jax.Array, column: jax.Array, entries: Tree, mask: jax.Array) -> "Track":
         if isinstance(self.data, HostRows):

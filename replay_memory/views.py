@@ -10,6 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from replay_memory.devices import AXIS
 from replay_memory.records import Future, History, Step, Transitions, Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Ring, RingState
 from replay_memory.sampling import Selection
@@ -57,6 +58,8 @@ def sequences(
     of_one = dataclasses.replace(ring, span=ring.span - burn_in - length + 1)
     batch, reach = _transitions(of_one, state, starts, gamma, rewards, horizon, future_steps)
     first = (ring.span * jnp.arange(len(row))[:, None] + learnt).ravel()
+    if ring.is_share:
+        first += rows.size * jax.lax.axis_index(AXIS)
     entries = state.steps.read(rows, column[:, None])
     history = History(
         observation=_observation(ring, state, rows, column[:, None], after=0),
@@ -179,12 +182,13 @@ def _observation(
 ) -> Tree:
     """Returns what was seen before a step (`after` 0) or after it (`after` 1)."""
     slot = state.steps.read(row, column).slot + after
-    frames = [state.observations.read(slot, column)]
+    slots = [slot - back for back in range(ring.stack_size)]
+    frames = state.observations.read_each(slots, column)
     if ring.stack_size == 1:
         return frames[0]
     outside = jnp.zeros(slot.shape, bool)
     for back in range(1, ring.stack_size):
         if back > after:
             outside |= state.steps.read(row + after - back, column).outcome != CONTINUED
-        frames.insert(0, zero_where(outside, state.observations.read(slot - back, column)))
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves, -1), *frames)
+        frames[back] = zero_where(outside, frames[back])
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves, -1), *reversed(frames))

@@ -13,6 +13,7 @@ from absl import flags
 from agents import Policy, load_policy
 from agents.errors import InputError, notice
 from agents.policy import tensor_file
+from agents.settings.traced import with_numbers
 from runners.formats.onnx import conversion, libraries, verification
 from runners.formats.onnx.greedy_step import GreedyStep
 from runners.gin_config import parsing
@@ -43,7 +44,8 @@ def export(
     for module in ("onnxruntime", "jax2onnx"):
         libraries.require(module)
     # The check runs on a copy, which leaves the hidden state of the caller's policy alone.
-    model, exported = _build(Policy(chosen.agent, chosen.params))
+    in_float32 = with_numbers(chosen.agent, {"compute_dtype": "float32"})
+    model, exported = _build(Policy(in_float32, chosen.params))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tensor_file.write_atomically(path, model)

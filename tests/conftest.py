@@ -23,6 +23,13 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 
 
+def pytest_configure():
+    import jax
+
+    # Child processes still start with one.
+    jax.config.update("jax_num_cpu_devices", 8)
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--full-matrix", action="store_true", help="Run every contract test on every agent."

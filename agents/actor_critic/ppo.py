@@ -32,6 +32,7 @@ from agents.settings import (
     Traced,
     with_defaults,
 )
+from replay_memory.devices import joined_steps
 from replay_memory.records import Step, Transitions, Tree
 from replay_memory.views import zero_where
 
@@ -188,7 +189,7 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         new = self.encoder.update_statistics(old, rollout.observation)
         if self.normalize_rewards:
             returns = self.observe(rollout.extras.carry, rollout.reward).discounted_return
-            moments = normalization.add_samples(statistics.get(old, RETURNS), returns)
+            moments = normalization.add_samples(statistics.get(old, RETURNS), joined_steps(returns))
             new = statistics.put(new, RETURNS, moments)
             rollout = rollout._replace(reward=normalization.scale(moments, rollout.reward))
         examples = Examples(

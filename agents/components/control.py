@@ -1,5 +1,10 @@
-"""Control flow for compiled code."""
+"""Control flow for compiled code.
 
+An accelerator waits for the host to read each condition, and each turn of a loop of unknown length.
+So there it pays to do cheap work every time, and to select the result.
+"""
+
+import functools
 from collections.abc import Callable
 
 import jax
@@ -8,6 +13,17 @@ import jax.numpy as jnp
 from replay_memory.records import Tree
 
 
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def update_if(condition: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """A loop of one turn or none updates in place, where `lax.cond` would copy the whole tree."""
     return jax.lax.fori_loop(0, condition.astype(jnp.int32), lambda _, own: update(own), tree)
+
+
+def select(condition: jax.Array, chosen: Tree, other: Tree) -> Tree:
+    """On a CPU it touches neither tree unless the condition holds."""
+    if on_accelerator():
+        return jax.tree.map(functools.partial(jnp.where, condition), chosen, other)
+    return update_if(condition, lambda _: chosen, other)

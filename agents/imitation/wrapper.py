@@ -13,6 +13,7 @@ from agents import spaces
 from agents.actor_critic.base import ActorCritic
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
 from agents.components.metrics import Mean, Metric, collect, repeat
+from agents.components.precision import in_compute_dtype
 from agents.components.schedules import final_value
 from agents.errors import InputError
 from agents.imitation.cloning import Cloning
@@ -70,6 +71,7 @@ class Wrapper(Agent):
     stack_size: int = dataclasses.field(init=False)
     gamma: Any = dataclasses.field(init=False)
     max_gradient_norm: float | None = dataclasses.field(init=False)
+    compute_dtype: Any = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(Agent):
@@ -168,6 +170,7 @@ class Wrapper(Agent):
         now, after = read(steps.observation), read(steps.next_observation)
         return Experience(now, action, after, steps.reward, steps.terminated)
 
+    @in_compute_dtype
     def rewards(self, state: WrapperState, steps: Step) -> jax.Array:
         """Returns the reward to learn from. A termination is paid all that would follow it."""
         batch, total = self.experience(state.params, steps), jnp.zeros_like(steps.reward)
@@ -262,8 +265,12 @@ class WrapperMemory(Memory):
 
             def train(signals: Tree, key: jax.Array) -> tuple[Tree, dict[str, Metric]]:
                 draw_key, key = jax.random.split(key)
-                chosen = self.inner.draw(ring, ring_state, draw_key, batch_size)
-                steps = views.steps(ring, ring_state, chosen.row, chosen.column)
+
+                def draw(ring: Ring, own: RingState) -> Step:
+                    chosen = self.inner.draw(ring, own, draw_key, batch_size)
+                    return views.steps(ring, own, chosen.row, chosen.column)
+
+                steps = ring.on_each_device(draw, ring_state)
                 return _train_signals(agent, state, signals, steps, key)
 
             signals, of_signals = repeat(train, own.updates, state.signals, signal_key)
@@ -272,6 +279,7 @@ class WrapperMemory(Memory):
         return _clone(agent, output, batch_size, cloning_key, step) if agent.cloning else output
 
 
+@in_compute_dtype
 def _train_signals(
     agent: Wrapper, state: WrapperState, signals: Tree, steps: Step, key: jax.Array
 ) -> tuple[Tree, dict[str, Metric]]:
@@ -289,6 +297,7 @@ def _train_signals(
     return updated, collect(metrics)
 
 
+@in_compute_dtype
 def _clone(
     agent: Any, output: LearnerOutput, batch_size: int, key: jax.Array, step: jax.Array
 ) -> LearnerOutput:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from agents.components import precision
 from agents.errors import InputError
 from replay_memory.records import Tree
 
@@ -42,8 +43,8 @@ class Conv(nn.Module):
             kernel /= top_singular_value(kernel.reshape(-1, self.features))
         convolve = cpu_convolution if jax.default_backend() == "cpu" else plain_convolution
         # Under `jax_enable_x64` the kernel has 64 bits, and a convolution promotes nothing.
-        x = x.astype(jnp.result_type(x, kernel))
-        return convolve(x, kernel, self.stride, self.padding) + bias
+        dtype = jnp.bfloat16 if precision.is_bfloat16() else jnp.result_type(x, kernel)
+        return convolve(x.astype(dtype), kernel.astype(dtype), self.stride, self.padding) + bias
 
 
 def top_singular_value(matrix: jax.Array) -> jax.Array:

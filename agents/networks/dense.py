@@ -4,16 +4,26 @@ XLA multiplies two or three times slower when a large operand is stored transpos
 plain gradient. Here the small operand is transposed first, behind a barrier that XLA cannot fold.
 """
 
+import functools
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax.lax import optimization_barrier
+
+from agents.components import precision
 
 
 def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Equals `x @ kernel`."""
-    if jax.default_backend() != "cpu":
+    """Equals `x @ kernel`, in the agent's `compute_dtype`."""
+    if precision.is_bfloat16():
+        multiply = _bfloat16_product
+    elif jax.default_backend() == "cpu":
+        multiply = _cpu_product
+    else:
         return x @ kernel
-    rows = _cpu_product(jax.lax.collapse(x, 0, -1), kernel)
+    rows = multiply(jax.lax.collapse(x, 0, -1), kernel)
     return rows.reshape(*x.shape[:-1], kernel.shape[1])
 
 
@@ -37,17 +47,40 @@ def _cpu_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return x @ kernel
 
 
-def _backward(inputs: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+@jax.custom_vjp
+def _bfloat16_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Rounds the inputs, also of the gradients' products. Sums and results keep their precision."""
+    return _rounded_product(x, kernel)
+
+
+def _rounded_product(a: jax.Array, b: jax.Array) -> jax.Array:
+    rounded = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.matmul(*rounded, preferred_element_type=jnp.float32).astype(jnp.result_type(a, b))
+
+
+def _backward(
+    multiply: Callable[..., jax.Array], inputs: tuple[jax.Array, jax.Array], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     x, kernel = inputs
-    fan_out = kernel.shape[1]
-    dx = _transposed(kernel @ _transposed(dy)) if 4 * len(x) <= fan_out else dy @ kernel.T
+    if 4 * len(x) <= kernel.shape[1]:
+        dx = _transposed(multiply(kernel, _transposed(dy)))
+    else:
+        dx = multiply(dy, kernel.T)
     if dy.size + kernel.size < x.size:
-        return dx, _transposed(_transposed(dy) @ x)
-    return dx, _transposed(x) @ dy
+        return dx, _transposed(multiply(_transposed(dy), x))
+    return dx, multiply(_transposed(x), dy)
 
 
 def _transposed(matrix: jax.Array) -> jax.Array:
+    if jax.default_backend() != "cpu":
+        return matrix.T
     return optimization_barrier(optimization_barrier(matrix).T)
 
 
-_cpu_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
+_cpu_product.defvjp(
+    lambda *inputs: (jnp.matmul(*inputs), inputs), functools.partial(_backward, jnp.matmul)
+)
+_bfloat16_product.defvjp(
+    lambda *inputs: (_rounded_product(*inputs), inputs),
+    functools.partial(_backward, _rounded_product),
+)

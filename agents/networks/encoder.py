@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Space
 
-from agents.components import statistics
+from agents.components import precision, statistics
 from agents.components.statistics import OBSERVATIONS
 from agents.networks import observations
-from agents.networks.dense import Dense
+from agents.networks.dense import Dense, product
 from agents.networks.normalizers import Normalizer
 from agents.networks.torsos import features, run_network
 from replay_memory.records import History, Tree
@@ -143,16 +143,23 @@ def unroll(
     return features[history.first], hidden_states[history.last]
 
 
+def _recurrent_product(h: jax.Array, kernel: jax.Array) -> jax.Array:
+    return product(h, kernel) if precision.is_bfloat16() else h @ kernel
+
+
 def _lstm(kernel: jax.Array, hidden: jax.Array, drive: jax.Array) -> jax.Array:
     """Hochreiter and Schmidhuber 1997, with a forget bias of 1."""
     c, h = jnp.split(hidden, 2, -1)
-    enter, candidate, forget, leave = jnp.split(drive + h @ kernel, 4, -1)
+    enter, candidate, forget, leave = jnp.split(drive + _recurrent_product(h, kernel), 4, -1)
     c = nn.sigmoid(forget + 1) * c + nn.sigmoid(enter) * jnp.tanh(candidate)
     return jnp.concatenate([c, nn.sigmoid(leave) * jnp.tanh(c)], -1)
 
 
 def _gru(kernel: jax.Array, h: jax.Array, drive: jax.Array) -> jax.Array:
     """Cho et al. 2014."""
-    (x_r, x_z, x_n), (h_r, h_z, h_n) = jnp.split(drive, 3, -1), jnp.split(h @ kernel, 3, -1)
+    (x_r, x_z, x_n), (h_r, h_z, h_n) = (
+        jnp.split(drive, 3, -1),
+        jnp.split(_recurrent_product(h, kernel), 3, -1),
+    )
     keep = nn.sigmoid(x_z + h_z)
     return keep * h + (1 - keep) * jnp.tanh(x_n + nn.sigmoid(x_r + h_r) * h_n)

@@ -13,6 +13,7 @@ from agents.components import normalization
 from agents.components.normalization import Moments
 from agents.networks.observations import preprocess
 from agents.settings import Positive, Settings
+from replay_memory.devices import joined_steps
 from replay_memory.moments import merge
 from replay_memory.records import Tree
 
@@ -49,7 +50,7 @@ class VectorNormalizer(Normalizer):
 
     def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
         def of_leaf(leaf: Any, moments: Moments, x: jax.Array) -> Moments:
-            return normalization.add_samples(moments, x) if moments else moments
+            return normalization.add_samples(moments, joined_steps(x)) if moments else moments
 
         return spaces.map_leaves(of_leaf, space, statistics, rollout)
 
@@ -96,7 +97,7 @@ class RecentNormalizer(Normalizer):
     def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
         # Neighbouring steps are alike, and on images, reading them all takes a quarter of the time.
         stride = max(1, spaces.batch_size(rollout) // 16)
-        seen = jax.tree.map(lambda x: jax.lax.collapse(x[::stride], 0, 2), rollout)
+        seen = joined_steps(jax.tree.map(lambda x: x[::stride], rollout))
 
         def of_leaf(x: jax.Array, moments: Moments) -> Moments:
             return normalization.add_recent(moments, x, stride)

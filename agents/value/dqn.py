@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from agents.agent import AgentState, Metrics, register_agent
-from agents.components import statistics
+from agents.components import control, statistics
 from agents.components.optimizers import Optimizer, RMSProp
 from agents.components.statistics import TARGET
 from agents.network_agent import ReplayNetworkAgent
@@ -133,9 +133,8 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         # The age keeps its remainder, so the period need not be a multiple of `update_period`.
         period = jnp.uint32(min(self.target_update_period * self.updates_per_period, 2**31))
         age = state.counters["target_age"] + jnp.uint32(min(self.update_period, 2**31))
-        # A loop of one turn or none works in place, where `cond` would copy the target either way.
-        turns, online = (age >= period).astype(jnp.int32), statistics.without(state.params, TARGET)
-        target = jax.lax.fori_loop(0, turns, lambda *_: online, state.target_params)
+        online = statistics.without(state.params, TARGET)
+        target = control.select(age >= period, online, state.target_params)
         counters = {**state.counters, "target_age": age % period}
         return state._replace(target_params=target, counters=counters)
 

@@ -28,6 +28,7 @@ from agents.settings import (
     with_defaults,
 )
 from agents.value.base import ValueAgent, take
+from replay_memory.devices import joined_steps
 from replay_memory.records import History, Step, Transitions, Tree
 
 
@@ -107,7 +108,7 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
             past = Past(rollout.extras.carry, starts_episode(rollout), rollout.reward)
             examples = self.as_sequences(examples._replace(past=past))
         else:
-            examples = steps_of(examples)
+            examples = joined_steps(examples)
         params = self.q_network.update_statistics(state.params, rollout.observation)
         return state._replace(params=params), examples
 

@@ -21,6 +21,7 @@ from agents.components.metrics import Metric
 from agents.errors import InputError
 from replay_memory import Ring, Step
 from replay_memory.buffer import Buffer, BufferState
+from replay_memory.devices import ONE_DEVICE, WHOLE, Devices
 from replay_memory.filling import fill
 from replay_memory.records import GoalFunctions, Tree, cast_like
 from replay_memory.views import push_frame
@@ -68,6 +69,7 @@ class Loop:
         watched: bool = False,
         observations_on_host: bool = False,
         goals: GoalFunctions | None = None,
+        devices: Devices = ONE_DEVICE,
     ) -> None:
         if clip_rewards and agent.reads_rewards:
             raise InputError(
@@ -75,11 +77,11 @@ class Loop:
                 "whole ones afterwards. Set that or the agent's previous_reward to False."
             )
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
-        self.clip_rewards, self._watched = clip_rewards, watched
+        self.clip_rewards, self._watched, self.devices = clip_rewards, watched, devices
         self.learns = mode is Mode.TRAIN
         self.buffer = self._create_buffer() if self.learns else None
-        if goals:
-            self.buffer = dataclasses.replace(cast(Ring, self.buffer), goals=goals)
+        if goals or devices.count > 1:
+            self.buffer = dataclasses.replace(cast(Ring, self.buffer), goals=goals, devices=devices)
         if self.buffer and observations_on_host:
             self.buffer = self.buffer.with_observations_on_host()
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
@@ -124,9 +126,18 @@ class Loop:
         return _in_dtypes_of(state, new)
 
     def learn(
-        self, agent_state: AgentState, state: LoopState, counter: StepCounter
+        self,
+        agent_state: AgentState,
+        state: LoopState,
+        counter: StepCounter,
+        due: int | None = None,
     ) -> tuple[AgentState, LoopState]:
-        """Takes the learner steps that `counter` says are due, which may be none."""
+        """Takes the learner steps that `counter` says are due, which may be none.
+
+        A caller that knows their number while it is traced passes it as `due`.
+        """
+        if due == 0:
+            return agent_state, state
 
         def learner_step(index: jax.Array, carry: tuple[AgentState, Tree, MetricSums]) -> Tree:
             agent_state, priorities, sums = carry
@@ -136,11 +147,15 @@ class Loop:
             _, buffer_state = jax.lax.optimization_barrier((index, buffer_state))
             output = self._learner_step(agent_state, buffer_state, key, clock.step_at(counter))
             sums = sums.add(self.reductions, output)
-            return cast_like(carry, (output.state, output.buffer_state.priorities, sums))
+            learnt = self.devices.place(output.state, WHOLE)
+            return cast_like(carry, (learnt, output.buffer_state.priorities, sums))
 
         carry = agent_state, state.ring.priorities, state.metric_sums
         agent_state, priorities, sums = jax.lax.fori_loop(
-            jnp.uint32(0), counter[LEARNER_STEPS], learner_step, carry
+            np.uint32(0),
+            counter[LEARNER_STEPS] if due is None else np.uint32(due),
+            learner_step,
+            carry,
         )
         # Any other metric is a diagnostic, which may be NaN while learning goes well.
         is_loss = np.array(["loss" in name for name in name_of_each_total(self.reductions)], bool)
@@ -209,6 +224,12 @@ class Loop:
         """Returns all that a learner step reads, given the part of it that a `LoopState` holds."""
         return buffer_state
 
+    def without_buffer(self) -> Self:
+        """Returns this loop for steps that are stored later."""
+        twin = copy.copy(self)
+        twin.buffer = None
+        return twin
+
     def with_agent(self, agent: Agent) -> Self:
         """Returns this loop for an agent that differs only in its traced numbers."""
         twin = copy.copy(self)
@@ -258,6 +279,9 @@ class Loop:
     def _create_buffer(self) -> Buffer:
         return self.agent.memory.buffer(self.num_envs, self.agent.stack_size)
 
+    def _empty_buffer(self, example: Step) -> BufferState:
+        return self.buffer.init(example) if self.buffer else None
+
     def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
         agent, counter, timestep = self.agent, clock.at_start(), self.first_timestep(frame)
         stack = spaces.zeros(agent.observation_space, self.num_envs, agent.stack_size)
@@ -268,7 +292,7 @@ class Loop:
             keys=keys,
             pending=pending,
             fault=error_flags.note(error_flags.none(), errors, counter),
-            ring=self.buffer.init(self._step(pending, timestep)) if self.buffer else None,
+            ring=self._empty_buffer(self._step(pending, timestep)),
             last_result=timestep if self._watched else None,
         )
 

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from agents.agent import Agent, Mode
 from agents.replay import Replay
 from agents.settings.traced import with_numbers
-from replay_memory import Ring, RingState
-from replay_memory.records import GoalFunctions, Tree
+from replay_memory import Ring, RingState, Step
+from replay_memory.devices import BY_ROW, WHOLE, Devices
+from replay_memory.records import GoalFunctions
 from replay_memory.sum_tree import SumTree
-from runners.core.loop import Loop, LoopState
+from runners.core.loop import Loop
 
 
 class OfflineLoop(Loop):
@@ -23,14 +24,16 @@ class OfflineLoop(Loop):
     is_offline: ClassVar[bool] = True
 
     def __init__(self, agent: Agent, rows: RingState, goals: GoalFunctions | None = None) -> None:
-        self.rows, self._count, self._replay = rows, int(rows.size[0]), cast(Replay, agent.memory)
+        """The `rows` have a column for each device."""
+        self.rows, self._counts = rows, np.array(rows.size)
+        self._replay = cast(Replay, agent.memory)
         self._window = self._replay.burn_in + (self._replay.sequence_length or 1)
-        super().__init__(agent, 1, Mode.TRAIN, goals=goals)
+        super().__init__(agent, 1, Mode.TRAIN, goals=goals, devices=Devices(len(self._counts)))
 
     @property
-    def num_starts(self) -> int:
-        """The steps that can start a sample."""
-        return self._count - self._window + 1
+    def num_starts(self) -> NDArray[np.int32]:
+        """The steps of each column that can start a sample."""
+        return self._counts - self._window + 1
 
     def learner_steps_by(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
         return steps
@@ -39,11 +42,12 @@ class OfflineLoop(Loop):
         """A compiled program gets the `rows` as an argument, or it would hold a copy of them."""
         rows, ring, (_, state) = rows or self.rows, cast(Ring, self.buffer), self.shapes
         # What acting would have stored, such as a hidden state, reads as zeros.
+        leading = rows.steps.rows, ring.columns
         extras = jax.tree.map(
-            lambda x: jnp.zeros((rows.steps.rows, *x.shape), x.dtype), state.pending.extras
+            lambda x: jnp.zeros((*leading, *x.shape[1:]), x.dtype), state.pending.extras
         )
         # The last episode has ended, so no sample has to wait for the steps after it.
-        size = jnp.array([self.num_starts + ring.span - 1], jnp.int32)
+        size = jnp.array(self.num_starts + ring.span - 1, jnp.int32)
         return rows._replace(
             steps=rows.steps._replace(data=rows.steps.data._replace(extras=extras), cursor=size),
             size=size,
@@ -52,16 +56,23 @@ class OfflineLoop(Loop):
         )
 
     def _create_buffer(self) -> Ring:
-        capacity = self._count + 4 * self._replay.span
+        columns = self.devices.count
+        capacity = columns * (int(self._counts.max()) + 4 * self._replay.span)
         settings = with_numbers(self._replay.settings, {"replay_capacity": capacity})
-        return dataclasses.replace(self._replay, settings=settings).buffer(1, self.agent.stack_size)
+        replay = dataclasses.replace(self._replay, settings=settings)
+        return replay.buffer(columns, self.agent.stack_size)
 
-    def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
+    def _empty_buffer(self, example: Step) -> RingState:
         ring = cast(Ring, self.buffer)
-        row = jnp.arange(ring.rows)
-        can_start = (row < self.num_starts) & (row % ring.stride == 0)
-        priorities = SumTree.of(can_start) if ring.prioritized else None
-        return super()._begin(params, keys, frame)._replace(ring=only_priorities(priorities))
+        if not ring.prioritized:
+            return only_priorities(None)
+
+        def of_column(num_starts: jax.Array) -> SumTree:
+            row = jnp.arange(ring.rows)
+            return SumTree.of((row < num_starts) & (row % ring.stride == 0))
+
+        of_all = self.devices.map(of_column, BY_ROW, SumTree._make((BY_ROW, WHOLE)))
+        return only_priorities(of_all(jnp.array(self.num_starts)))
 
 
 def only_priorities(priorities: SumTree | None) -> RingState:

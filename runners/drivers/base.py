@@ -12,6 +12,7 @@ from replay_memory.records import Step, Tree
 from runners.core import error_flags, metric_sums
 from runners.core.loop import Loop, LoopState
 from runners.core.metric_sums import MetricSums
+from runners.drivers import placement
 from runners.drivers.endings import Endings
 from runners.drivers.pacing import LONGEST_CHUNK
 from runners.environments.curricula.curricula import Curricula, CurriculaState
@@ -50,6 +51,9 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         """Resets the environments and the loop."""
+
+    def expect_iterations_of(self, steps: int) -> None:  # noqa: B027
+        """Lets a driver shape its programs for them."""
 
     def prefill(self, steps: Step) -> None:
         self.state = self.loop.prefill(self.state, steps)
@@ -96,7 +100,7 @@ class Driver(abc.ABC):
     ) -> None:
         """`load` takes the shapes of `states`, and returns the saved arrays."""
         # A driver that has run before lets go of its replay here, before it loads another.
-        self.agent_state, self.state = self.loop.shapes
+        self.agent_state, self.state = placement.shapes(self.loop)
         loaded = load(self.states())
         self.agent_state, self.state, self.step = loaded["agent"], loaded["loop"], snapshot.step
         self._set_metric_sums(snapshot.metric_sums)

@@ -1,7 +1,6 @@
 """Runs the loop wholly compiled, with JAX environments inside."""
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -14,7 +13,7 @@ from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import Loop, LoopState
-from runners.drivers import endings
+from runners.drivers import endings, placement
 from runners.drivers.base import Driver
 from runners.drivers.chunk import Chunk, run_chunk
 from runners.drivers.endings import Endings
@@ -34,16 +33,22 @@ class ChunkDriver(Driver):
 
     def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
         super().__init__(loop, curricula)
-        self._pacer, chunk = Pacer(loop), functools.partial(self.pure_chunk(), loop)
+        self._pacer, pure_chunk = Pacer(loop), self.pure_chunk()
 
-        def without_agent(*arguments: Tree) -> Chunk:
+        def chunk(shared: Tree, states: Tree, *arguments: Tree) -> Chunk:
+            done = pure_chunk(loop, shared, *states, *arguments)
+            agent_state, state, world = placement.place(loop, done[:3])
+            return done._replace(agent_state=agent_state, state=state, world=world)
+
+        def without_agent(agent_state: AgentState, own: Tree, *arguments: Tree) -> Chunk:
             """Evaluation only borrows the parameters, and returning them would copy them."""
-            return chunk(*arguments)._replace(agent_state=AgentState(None))
+            return chunk((), (agent_state, *own), *arguments)._replace(agent_state=AgentState(None))
 
-        if loop.learns:
-            self._chunk = jax.jit(chunk, donate_argnums=(1, 2, 3))
-        else:
-            self._chunk = jax.jit(without_agent, donate_argnums=(2, 3))
+        self.chunk = jax.jit(chunk, donate_argnums=1, static_argnums=5)
+        self._acting_chunk = jax.jit(without_agent, donate_argnums=1)
+
+    def expect_iterations_of(self, steps: int) -> None:
+        self._pacer.expect_iterations_of(steps)
 
     @abc.abstractmethod
     def pure_chunk(self) -> Callable[..., Chunk]:
@@ -59,12 +64,16 @@ class ChunkDriver(Driver):
         (self.agent_state, self.state, self.world), self.step = states, step
 
     def _run(self, length: int, until_ending: bool, room: float) -> Endings:
-        counters, length = self._pacer.begin(self.step, length)
-        states = self.agent_state, self.state, self.world
-        chunk = self._chunk(self.shared, *states, counters, length, until_ending)
+        counters, length, stretch = self._pacer.begin(self.step, length)
+        if self.loop.learns:
+            states = placement.place(self.loop, (self.agent_state, self.state, self.world))
+            chunk = self.chunk(self.shared, states, counters, length, None, stretch)
+            self.agent_state = chunk.agent_state
+        else:
+            own = self.state, self.world
+            chunk = self._acting_chunk(self.agent_state, own, counters, length, until_ending)
         self.state, self.world, length = chunk.state, chunk.world, int(chunk.length)
         if self.loop.learns:
-            self.agent_state = chunk.agent_state
             self._unknown_categories.tell(chunk.unknown_categories)
         (ended,) = endings.read(chunk.report, length, self.step, self.loop.num_envs, [room])
         self.step += length * self.loop.num_envs
@@ -82,6 +91,7 @@ class CompiledDriver(ChunkDriver):
         def begin(params: Tree, keys: jax.Array) -> tuple[LoopState, World]:
             world, frame = environments.reset(keys)
             state, _ = loop.begin(params, keys, frame)
+            _, state, world = placement.place(loop, (None, state, world))
             return state, world
 
         self._begin = jax.jit(begin)

@@ -41,16 +41,19 @@ class Report(NamedTuple):
 
 
 def read(
-    report: Report, length: int, first_step: int, num_envs: int, rooms: Sequence[float]
+    report: Report, length: int, first_step: int, num_envs: int, rooms: Sequence[float | None]
 ) -> list[Endings]:
     """Reads the first `length` rows of a report that has several runs' environments side by side.
 
     A run's episodes are listed up to the end of the vector step that fills its room. So neither
-    the list nor the sums depend on where chunks end.
+    the list nor the sums depend on where chunks end. A run whose room is None is not read.
     """
     endings, sums = [], None
-    rows = jax.device_get(report) if max(rooms) > 0 else None
+    rows = jax.device_get(report) if any(rooms) else None
     for run, room in enumerate(rooms):
+        if room is None:
+            endings.append(Endings([]))
+            continue
         episodes, listed = [], 0
         if room > 0:
             own = jax.tree.map(lambda x, i=run * num_envs: x[:length, i : i + num_envs], rows)

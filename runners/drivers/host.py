@@ -3,73 +3,28 @@
 import functools
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
-from gymnasium.spaces import Space
 
-from agents import spaces
 from agents.agent import AgentState
 from agents.errors import notice
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
-from runners.core.clock import LEARNER_STEPS, StepCounter, at_start, step_counters, stream_keys
+from runners.core.clock import LEARNER_STEPS, step_counters, stream_keys
 from runners.core.loop import Loop
-from runners.core.metric_sums import NOTHING, MetricSums
 from runners.core.time_step import TimeStep
 from runners.drivers.base import Driver
 from runners.drivers.endings import Endings
+from runners.drivers.host_programs import Programs
+from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Steps
 from runners.drivers.pacing import CHUNK_SECONDS
-from runners.drivers.packing import Packing
 from runners.drivers.uneven_clock import UnevenClock
 from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
 from runners.environments.host.adapter import HostEnvironments
 from runners.environments.host.vector_adapter import VectorEnvironments
 from runners.environments.spec import Episode
-
-Leaves = list[jax.Array]
-_LARGE_IMAGE_PIXELS = 36
-
-
-def _shaped(like: Tree, leaves: Leaves) -> Tree:
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
-
-
-class Programs:
-    """The compiled calls of one loop. States pass as flat lists, which are quicker to hand over."""
-
-    def __init__(self, loop: Loop, has_reset_steps: bool = False) -> None:
-        def example() -> tuple[TimeStep, StepCounter, jax.Array | None]:
-            frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
-            timestep = loop.first_timestep(frame)
-            return timestep, at_start(), timestep.terminated if has_reset_steps else None
-
-        self.packing = packing = Packing(jax.eval_shape(example))
-        agent_like, state_like = loop.shapes
-        if loop.learns:
-            sums = jax.eval_shape(lambda: MetricSums.from_host(loop.reductions, NOTHING))
-            state_like = state_like._replace(metric_sums=sums)
-
-        def act(params: Leaves, own: Leaves, inputs: Tree) -> Tree:
-            timestep, counter, took_step = packing.unpack(inputs)
-            state = loop.store(_shaped(state_like, own), timestep, counter, took_step)
-            state = loop.act(_shaped(agent_like.params, params), state, timestep, counter)
-            return jax.tree.leaves(state), loop.action(state)
-
-        def learn(learner: Leaves, own: Leaves, inputs: Tree) -> Tree:
-            timestep, counter, took_step = packing.unpack(inputs)
-            state = loop.store(_shaped(state_like, own), timestep, counter, took_step)
-            agent_state, state = loop.learn(_shaped(agent_like, learner), state, counter)
-            state = loop.act(agent_state.params, state, timestep, counter)
-            return jax.tree.leaves(agent_state), jax.tree.leaves(state), loop.action(state)
-
-        # A call costs time for each array that it is passed, so acting gets only the parameters.
-        options = functools.partial(_compiler_options, loop.agent.observation_space)
-        self.act = jax.jit(act, donate_argnums=1, compiler_options=options(learns=False))
-        self.learn = jax.jit(learn, donate_argnums=(0, 1), compiler_options=options(learns=True))
-        self.begin = jax.jit(loop.begin)
 
 
 class HostDriver(Driver):
@@ -80,6 +35,7 @@ class HostDriver(Driver):
         loop: Loop,
         environments: HostEnvironments | VectorEnvironments,
         curricula: Curricula | None = None,
+        overlap: bool = False,
     ) -> None:
         super().__init__(loop, curricula)
         self.environments = environments
@@ -90,6 +46,8 @@ class HostDriver(Driver):
             self._advance = jax.jit(curricula.advance)
         self._has_reset_steps = environments.took_step is not None
         self._programs = Programs(loop, self._has_reset_steps)
+        is_deferred = loop.learns and self._programs.has_small_rows
+        self._steps = OverlappedSteps if overlap else DeferredSteps if is_deferred else Steps
 
     @property
     def curricula_state(self) -> CurriculaState | None:
@@ -105,12 +63,11 @@ class HostDriver(Driver):
 
     def _run(self, length: int, until_ending: bool, room: float) -> Endings:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
-        programs, keys = self._programs, np.array(self.state.keys)
-        learner, own = jax.tree.leaves(self.agent_state), jax.tree.leaves(self.state)
-        num_params = len(jax.tree.leaves(self.agent_state.params))
+        pack, keys = self._programs.inputs.pack, np.array(self.state.keys)
+        steps = self._steps(self._programs, self.agent_state, self.state)
         seen, is_watched = [], self.loop.learns and len(self._unknown_categories) > 0
         try:
-            for counter in self.loop.step_counters(self.step, length):
+            for taken, counter in enumerate(self.loop.step_counters(self.step, length), 1):
                 timestep, ended = self._step_environments(keys, counter)
                 if (took_step := self.environments.took_step) is None:
                     self.step += self.loop.num_envs
@@ -118,17 +75,14 @@ class HostDriver(Driver):
                     self.step, counter = self._clock.advance(self.step, took_step)
                 if is_watched:
                     seen.append(timestep.observation)
-                inputs = programs.packing.pack((timestep, counter, took_step))
-                if counter[LEARNER_STEPS]:
-                    learner, own, self._action = programs.learn(learner, own, inputs)
-                else:
-                    own, self._action = programs.act(learner[:num_params], own, inputs)
+                inputs = pack((timestep, counter, took_step))
+                self._action = steps.answer(inputs, counter, bool(counter[LEARNER_STEPS]))
                 episodes += [episode._replace(step=self.step) for episode in ended]
-                if (ended and until_ending) or time.monotonic() > deadline:
+                is_late = time.monotonic() > deadline and taken >= steps.fewest
+                if (ended and until_ending) or is_late:
                     break
         finally:
-            self.agent_state = _shaped(self.agent_state, learner)
-            self.state = _shaped(self.state, own)
+            self.agent_state, self.state = steps.finish()
         self._unknown_categories.check(seen)
         return Endings(episodes)
 
@@ -180,20 +134,3 @@ class HostDriver(Driver):
             restart = jax.jit(self.loop.restart, donate_argnums=1)
             self.state = restart(self.agent_state.params, self.state, frame, restarted, counter)
             self._action = jax.jit(self.loop.action)(self.state)
-
-
-def _compiler_options(observation_space: Space[Any], learns: bool) -> dict[str, Any] | None:
-    """Returns the compiler options under which the host driver's calls are fastest.
-
-    On large images, updates leave products and convolutions to Eigen. On all else, kernels are too
-    small to hand to other threads, and this scheduler runs them in turn. Both options may change,
-    so only the JAX release that they were measured on gets them.
-    """
-    if jax.default_backend() != "cpu" or jax.__version__ != "0.10.2":
-        return None
-    sides = [spaces.image_size(leaf) or 0 for leaf in spaces.leaves(observation_space)]
-    if max(sides) < _LARGE_IMAGE_PIXELS:
-        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return (
-        {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"} if learns else None
-    )

@@ -16,6 +16,7 @@ from runners.core.offline import OfflineLoop, only_priorities
 from runners.drivers.chunk import Chunk
 from runners.drivers.compiled import ChunkDriver
 from runners.drivers.endings import Report
+from runners.drivers.stretches import Stretch, take_steps
 
 _NO_WORLD: Tree = ()
 
@@ -28,17 +29,23 @@ def learn_chunk(
     world: Tree,
     counters: jax.Array,
     length: jax.Array,
-    until_ending: jax.Array,
+    until_ending: jax.Array | None,
+    stretch: Stretch | None = None,
 ) -> Chunk:
     """Takes an update for each of the first `length` counters. It reports no episodes."""
 
-    def update(index: jax.Array, states: tuple[AgentState, LoopState]) -> Tree:
-        agent_state, state = states
+    def update(due: int | None, carry: tuple[AgentState, LoopState, jax.Array]) -> Tree:
+        agent_state, state, index = carry
         state = state._replace(ring=loop.readable(state.ring, rows))
-        agent_state, state = loop.learn(agent_state, state, counters[index])
-        return agent_state, state._replace(ring=only_priorities(state.ring.priorities))
+        agent_state, state = loop.learn(agent_state, state, counters[index], due)
+        return agent_state, state._replace(ring=only_priorities(state.ring.priorities)), index + 1
 
-    agent_state, state = jax.lax.fori_loop(0, length, update, (agent_state, state))
+    def is_unfinished(carry: tuple[AgentState, LoopState, jax.Array]) -> jax.Array:
+        *_, index = carry
+        return index < length
+
+    start = agent_state, state, jnp.int32(0)
+    agent_state, state, _ = take_steps(update, is_unfinished, start, stretch)
     nothing = jnp.zeros((len(counters), 1))
     return Chunk(agent_state, state, world, Report(nothing, nothing, {}), jnp.int32(length))
 

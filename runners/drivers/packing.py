@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from replay_memory.records import Tree
@@ -14,6 +15,9 @@ class Packing:
     def __init__(self, template: Tree) -> None:
         self._leaves, self._structure = jax.tree.flatten(template)
         self._words = [_word(leaf.dtype) for leaf in self._leaves]
+        pairs = zip(self._leaves, self._words, strict=True)
+        self.size = sum(math.prod(leaf.shape) for leaf, word in pairs if word is not None)
+        self.joins_all = all(word is not None for word in self._words)
 
     def pack(self, tree: Tree) -> Tree:
         joined, others = [], []
@@ -23,6 +27,11 @@ class Packing:
             else:
                 joined.append(np.asarray(leaf, word).tobytes())
         return np.frombuffer(b"".join(joined), np.uint32), others
+
+    def join(self, tree: Tree) -> jax.Array:
+        """Is `pack` in compiled code, for a tree whose leaves are all joined."""
+        pairs = zip(jax.tree.leaves(tree), self._words, strict=True)
+        return jnp.concatenate([leaf.astype(word).view(np.uint32).ravel() for leaf, word in pairs])
 
     def unpack(self, packed: Tree) -> Tree:
         joined, others, leaves, end = packed[0], iter(packed[1]), [], 0

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +16,25 @@ from agents.components.unknown_categories import UnknownCategories
 from agents.settings import traced
 from replay_memory.records import Tree
 from runners.core.loop import Loop
+from runners.core.metric_sums import NOTHING, MetricSums
 from runners.drivers import endings
-from runners.drivers.chunk import Chunk
-from runners.drivers.compiled import ChunkDriver, States
+from runners.drivers.chunk import Chunk, for_each_run
+from runners.drivers.compiled import ChunkDriver, CompiledDriver, States
 from runners.drivers.endings import Endings
 from runners.drivers.pacing import Pacer
+from runners.drivers.stretches import Stretch
+from runners.drivers.vmapped_acting import VmappedActing
+
+
+class Stacked(NamedTuple):
+    """The states of a batch's runs at one step. Each leaf leads with an axis of runs."""
+
+    states: Tree
+    step: int
+
+    def lend(self, index: int, driver: ChunkDriver) -> None:
+        """Gives a driver a copy of its run's states."""
+        driver.take_over(_read(self.states, index), self.step)
 
 
 class VmappedRuns:
@@ -43,7 +58,8 @@ class VmappedRuns:
             for path, column in _columns(drivers).items()
             if (len(set(column)) > 1 if paths is None else path in paths)
         }
-        self._chunk = jax.jit(self._chunk_of_all, donate_argnums=0)
+        self._chunk = jax.jit(self._chunk_of_all, donate_argnums=0, static_argnums=5)
+        self._acting: VmappedActing | None = None
 
     def __len__(self) -> int:
         return self._count
@@ -99,15 +115,36 @@ class VmappedRuns:
             self._states = _repeat(own, self._count)
         self._states, self.step = _write(self._states, index, own), driver.step
 
-    def unload(self, index: int, driver: ChunkDriver) -> None:
-        """Gives a driver a copy of its run's states."""
-        driver.take_over(_read(self._states, index), self.step)
+    @property
+    def present(self) -> Stacked:
+        """It is valid until the batch next runs or loads."""
+        return Stacked(self._states, self.step)
 
-    def run(self, steps: int, rooms: Sequence[float]) -> list[Endings]:
+    def clear_metrics(self, indices: Sequence[int]) -> None:
+        agent_state, state, world = self._states
+        sums, nothing = state.metric_sums, MetricSums.from_host(self.loop.reductions, NOTHING)
+        sums = _write(jax.tree.map(jnp.copy, sums), np.array(indices), nothing)
+        self._states = agent_state, state._replace(metric_sums=sums), world
+
+    def expect_iterations_of(self, steps: int) -> None:
+        self._pacer.expect_iterations_of(steps)
+
+    def start_acting(self, driver: CompiledDriver, seeds: Sequence[Sequence[int]]) -> VmappedActing:
+        """Lets every run act from its own seed, in copies of this driver's environments."""
+
+        def loop_with(numbers: Tree) -> Loop:
+            return driver.loop.with_agent(self._loop_with(numbers).agent.unwrapped)
+
+        self._acting = self._acting or VmappedActing(loop_with, driver.environments, self._count)
+        agent_state, *_ = self._states
+        self._acting.start(agent_state.params, self._numbers, seeds)
+        return self._acting
+
+    def run(self, steps: int, rooms: Sequence[float | None]) -> list[Endings]:
         """Takes up to `steps` steps in each run, and returns the episodes that ended in each."""
         num_envs = self.loop.num_envs
-        counters, length = self._pacer.begin(self.step, -(-steps // num_envs))
-        chunk = self._chunk(self._states, self._numbers, self._shared, counters, length)
+        counters, length, stretch = self._pacer.begin(self.step, -(-steps // num_envs))
+        chunk = self._chunk(self._states, self._numbers, self._shared, counters, length, stretch)
         self._states = chunk.agent_state, chunk.state, chunk.world
         self._unknown_categories.tell(chunk.unknown_categories)
         by_run = endings.read(chunk.report, length, self.step, num_envs, rooms)
@@ -134,17 +171,13 @@ class VmappedRuns:
         shared: Tree,
         counters: jax.Array,
         length: jax.Array,
+        stretch: Stretch | None,
     ) -> Chunk:
-        """The report has all the runs' environments side by side."""
-
         def of_one(numbers: Tree, own: States) -> Chunk:
             loop = self._loop_with(numbers)
-            return self._chunk_of_one(loop, shared, *own, counters, length, jnp.array(False))
+            return self._chunk_of_one(loop, shared, *own, counters, length, None, stretch)
 
-        axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None, unknown_categories=0)  # type: ignore[arg-type]
-        chunk = jax.vmap(of_one, out_axes=axes)(all_numbers, states)
-        report = jax.tree.map(lambda rows: jax.lax.collapse(rows, 1, 3), chunk.report)
-        return chunk._replace(report=report)
+        return for_each_run(of_one, all_numbers, states)
 
 
 def _columns(drivers: Sequence[ChunkDriver]) -> dict[str, list[float]]:

@@ -1,6 +1,8 @@
 """Measures a policy on whole episodes, with environments and random numbers of its own."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import jax
@@ -10,8 +12,11 @@ from agents import spaces
 from agents.agent import Agent, AgentState, Mode
 from agents.errors import notice
 from replay_memory.records import Step, Tree
+from runners.core import error_flags
 from runners.core.loop import Loop
 from runners.drivers.choosing import create_driver
+from runners.drivers.compiled import CompiledDriver
+from runners.drivers.vmapped import VmappedRuns
 from runners.environments.builder import EnvironmentBuilder
 from runners.environments.curricula import parameters
 from runners.environments.spec import Episode
@@ -19,6 +24,7 @@ from runners.experiment import tracing
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000
+_FIRST_CHUNK = 64
 
 EvaluationMode = Literal["greedy", "sample"]
 _MODES = {"greedy": Mode.EVALUATE, "sample": Mode.SAMPLE}
@@ -82,20 +88,46 @@ class Evaluation:
         self, params: Tree, seed: Sequence[int], pause: Callable[[], int | None] = lambda: None
     ) -> list[Episode]:
         """`pause` is called between chunks. It may raise, or return the most steps for the next."""
-        driver, count = self.driver, self.driver.loop.num_envs
-        driver.start(AgentState(params), seed)
-        played: list[list[Episode]] = [[] for _ in range(count)]
+        driver, played = self.driver, self._nothing_played()
+        # A run on several devices evaluates on the first.
+        driver.start(AgentState(jax.tree.map(_on_one_device, params)), seed)
+        while not played.is_complete:
+            played.add(driver.run(pause() or 2**31, until_ending=True).episodes)
+        return self._episodes_of(played)
 
-        def is_done(env: int) -> bool:
-            if self._episodes is None:
-                return bool(played[env]) and played[env][-1].step >= self._steps
-            return len(played[env]) >= (self._episodes + count - 1 - env) // count
+    def run_batch(
+        self, batch: VmappedRuns, seeds: Mapping[int, Sequence[int]], pause: Callable[[], None]
+    ) -> dict[int, Callable[[], list[Episode]]]:
+        """Evaluates the runs at the places that have `seeds`, all at once.
 
-        while not all(map(is_done, range(count))):
-            for episode in driver.run(pause() or 2**31, until_ending=True).episodes:
-                if not is_done(episode.env):
-                    played[episode.env].append(episode)
-        episodes = sorted((e for own in played for e in own), key=lambda e: (e.step, e.env))
+        Each gets a function that returns its episodes, or raises its own error.
+        """
+        assert isinstance(self.driver, CompiledDriver)
+        places, num_envs = range(len(batch)), self.driver.loop.num_envs
+        acting = batch.start_acting(self.driver, [seeds.get(place, [0]) for place in places])
+        playing, outcomes = {place: self._nothing_played() for place in seeds}, {}
+
+        def outcome(played: _Played, flag: Tree) -> list[Episode]:
+            error_flags.report(flag, self.driver.loop.error_names, "evaluation")
+            return self._episodes_of(played)
+
+        while playing:
+            pause()
+            # Chunks grow, so that they are few and yet go little beyond the last episode.
+            length = max(acting.step // num_envs // 2, _FIRST_CHUNK)
+            by_run = acting.run(length, [math.inf if p in playing else None for p in places])
+            flags = acting.error_flags()
+            for place, played in list(playing.items()):
+                played.add(by_run[place].episodes)
+                if played.is_complete or error_flags.is_set(flags[place]):
+                    outcomes[place] = functools.partial(outcome, playing.pop(place), flags[place])
+        return dict(outcomes)
+
+    def _nothing_played(self) -> "_Played":
+        return _Played(self.driver.loop.num_envs, self._episodes, self._steps)
+
+    def _episodes_of(self, played: "_Played") -> list[Episode]:
+        episodes = sorted(played.episodes, key=lambda episode: (episode.step, episode.env))
         if self._is_capped and any(episode.length == DEFAULT_EPISODE_CAP for episode in episodes):
             self._is_capped = False
             notice(
@@ -103,3 +135,32 @@ class Evaluation:
                 "steps, since the environment has no time limit. Bind Runner.max_steps_per_episode."
             )
         return episodes
+
+
+class _Played:
+    """Keeps each environment's episodes until it has played its share."""
+
+    def __init__(self, num_envs: int, episodes: int | None, steps: int) -> None:
+        self.episodes: list[Episode] = []
+        self._steps = steps if episodes is None else math.inf
+        self._left = {
+            env: math.inf if episodes is None else (episodes + num_envs - 1 - env) // num_envs
+            for env in range(min(num_envs, episodes or num_envs))
+        }
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._left
+
+    def add(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            if episode.env in self._left:
+                self.episodes.append(episode)
+                self._left[episode.env] -= 1
+                if not self._left[episode.env] or episode.step >= self._steps:
+                    del self._left[episode.env]
+
+
+def _on_one_device(leaf: Tree) -> Tree:
+    is_on_several = isinstance(leaf, jax.Array) and len(leaf.devices()) > 1
+    return jax.device_put(leaf, jax.local_devices()[0]) if is_on_several else leaf

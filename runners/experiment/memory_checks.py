@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 
 from agents import spaces
 from agents.errors import InputError
@@ -11,7 +12,8 @@ from replay_memory.host_rows import shapes_on_host
 from runners.core.loop import Loop
 from runners.support import machine
 
-_DEVICE_SHARE = 0.75
+# The rest is for evaluation, checkpoints' blocks and the gaps between allocations.
+_DEVICE_SHARE = 0.95
 
 
 def describe_memory(loop: Loop) -> str:
@@ -35,9 +37,30 @@ def describe_memory(loop: Loop) -> str:
 def crowds_device(loop: Loop) -> bool:
     """Returns whether a replay would leave an accelerator too little room for the updates."""
     is_movable = loop.buffer is not None and loop.buffer.can_use_host_memory
-    if machine.shares_memory() or not is_movable:
+    if machine.shares_memory() or not is_movable or loop.devices.count > 1:
         return False
-    return machine.size_of(loop.shapes) > _DEVICE_SHARE * machine.available()
+    size, room = machine.size_of(loop.shapes), _DEVICE_SHARE * machine.available()
+    # Compiling takes time, so it is left out where it is unlikely to matter.
+    return size > room or (size > room / 2 and size + temporaries(loop) > room)
+
+
+def temporaries(loop: Loop) -> int:
+    """Returns the bytes that a learner step needs beside the state. It compiles that step."""
+    agent_state, state = loop.shapes
+    key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
+    shapes = agent_state, jax.eval_shape(loop.readable, state.ring), key, step
+    learn = jax.jit(loop.learner_step, donate_argnums=(0, 1))
+    analysis = learn.lower(*shapes).compile().memory_analysis()
+    return int(getattr(analysis, "temp_size_in_bytes", 0))
+
+
+def host_replay_notice(loop: Loop) -> str:
+    return (
+        f"this run's {_size(machine.size_of(loop.shapes))} and its updates do not fit in the "
+        f"{_size(machine.available())} that JAX takes of the device, so the replay's observations "
+        "lie on the host, which is slower. To keep them on the device, lower "
+        "ReplayBuffer.replay_capacity, or set XLA_PYTHON_CLIENT_MEM_FRACTION=0.95."
+    )
 
 
 def size_on_host(loop: Loop) -> int:
@@ -46,7 +69,8 @@ def size_on_host(loop: Loop) -> int:
 
 def check_memory(loop: Loop) -> None:
     on_host = size_on_host(loop) + (machine.size_of(loop.shapes) if machine.shares_memory() else 0)
-    if machine.size_of(loop.shapes) > machine.available() or on_host > machine.host_memory():
+    on_device = machine.size_of(loop.shapes) / loop.devices.count
+    if on_device > machine.available() or on_host > machine.host_memory():
         raise InputError(
             f"This run does not fit in memory. {describe_memory(loop)}\n"
             "Lower ReplayBuffer.replay_capacity or Runner.num_envs, or use a smaller network."

@@ -55,6 +55,8 @@ class OfflineRunner(Runner):
     def _build(self, opened: contextlib.ExitStack) -> None:
         if self.replay_on_host:
             raise InputError("A dataset stays on the device. Unbind Runner.replay_on_host.")
+        if self.overlap:
+            raise InputError("An offline run steps no environment. Unbind Runner.overlap.")
         self.dataset = sources = tuple(str(os.fspath(source)) for source in self.dataset)
         readers = datasets.open_readers(sources)
         builder, env, self._environment = None, None, {}
@@ -65,7 +67,7 @@ class OfflineRunner(Runner):
                 self._spec = builder.spec_of(env := builder.open())
         self.agent = self._for_offline_use(self._create_agent(env or self._spec))
         wanted = self.agent.observation_space, self.agent.action_space
-        self._data = datasets.load(readers, wanted, self.clip_rewards)
+        self._data = datasets.load(readers, wanted, self.clip_rewards, self._devices)
         self.agent = self._with_reward_scale(self.agent)
         self.driver = self._create_driver(goals.functions_for(self.agent, env, self.clip_rewards))
         with gin.config_scope(bindings.EVALUATION_SCOPE), inheritance.recording() as later:
@@ -100,7 +102,7 @@ class OfflineRunner(Runner):
 
     def _create_driver(self, of_goals: Any) -> OfflineDriver:
         loop = OfflineLoop(self.agent, self._data.rows, of_goals)
-        if loop.num_starts < 1:
+        if loop.num_starts.min() < 1:
             raise InputError(
                 f"The dataset's {self._data.num_steps:,} steps are fewer than one sequence with "
                 "its burn-in. Lower sequence_length or burn_in."

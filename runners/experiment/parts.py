@@ -32,6 +32,9 @@ class RunSettings(Settings):
         envs_per_worker: The environments that each of those holds, and steps in turn.
         replay_on_host: Whether the replay's observations lie in the host's memory. By default they
             do if the run would fill three quarters of an accelerator.
+        num_devices: Divides the environments, the replay and each batch among this many devices.
+        overlap: Whether host environments step while an update runs. Each action then comes from
+            the parameters before that update.
         num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
         training_steps: Steps in an iteration, rounded up to whole vector steps or rollouts.
         evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
@@ -59,6 +62,8 @@ class RunSettings(Settings):
     worker_processes: bool = False
     envs_per_worker: Size = 1
     replay_on_host: bool | None = None
+    num_devices: Fixed[Annotated[Count, Limit(256)]] = 1
+    overlap: bool = False
     num_iterations: Natural = 200
     training_steps: Count = 250_000
     evaluation_steps: Natural = 125_000

@@ -30,7 +30,14 @@ from runners.environments.curricula import parameters
 from runners.environments.curricula.curricula import Curricula
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks, opening, tracing
-from runners.experiment.building import as_begun, descriptions, from_python, goals, imitation
+from runners.experiment.building import (
+    as_begun,
+    descriptions,
+    devices,
+    from_python,
+    goals,
+    imitation,
+)
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
 from runners.experiment.hooks.base import Hook
@@ -53,7 +60,8 @@ class Runner(RunSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         tune_process()
-        with failing_on_exit(), contextlib.ExitStack() as opened:
+        self._devices = devices.obtain(self.num_devices)
+        with failing_on_exit(), devices.explained(self), contextlib.ExitStack() as opened:
             self._build(opened)
             self._description = self._describe()
             self._bindings = self._resolve_bindings()
@@ -176,15 +184,23 @@ class Runner(RunSettings):
     ) -> Driver:
         arguments = self.agent, self.num_envs, Mode.TRAIN, self.clip_rewards
         of_goals = goals.functions_for(self.agent, env, self.clip_rewards)
-        loop = Loop(*arguments, goals=of_goals)
-        if self.replay_on_host or (
-            self.replay_on_host is None and memory_checks.crowds_device(loop)
-        ):
+        devices.check_settings(self, self.agent)
+        if self.overlap and goals.asks_environment(self.agent, env):
+            raise InputError(
+                "With Runner.overlap, hindsight would call the environment's compute_reward while "
+                "that steps. Bind Hindsight.reward_fn, or unbind Runner.overlap."
+            )
+        loop = Loop(*arguments, goals=of_goals, devices=self._devices)
+        is_crowded = self.replay_on_host is None and memory_checks.crowds_device(loop)
+        if is_crowded:
+            notice(memory_checks.host_replay_notice(loop))
+        if self.replay_on_host or is_crowded:
             loop = Loop(*arguments, observations_on_host=True, goals=of_goals)
         if self.num_iterations and tracing.is_wanted():
             # Sizes that fit no memory may also overflow in tracing, or take long to open.
             memory_checks.check_memory(loop)
-        driver = create_driver(loop, builder, env, self.max_steps_per_episode, curricula)
+        limit = self.max_steps_per_episode
+        driver = create_driver(loop, builder, env, limit, curricula, self.overlap)
         imitation.check_room(self.agent, self.num_envs)
         if tracing.is_wanted():
             driver.trace()

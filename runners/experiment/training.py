@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -116,6 +117,7 @@ class Training:
         return None
 
     def run(self) -> None:
+        self.driver.expect_iterations_of(self.experiment.iteration_steps)
         iterations_left = self.settings.num_iterations - self.progress.iteration
         last_step = (
             self.progress.iteration_start + iterations_left * self.experiment.iteration_steps
@@ -194,10 +196,26 @@ class Training:
         self._save_policy(POLICY_FILE)
         self.save()
 
-    def finish_iteration(self, show: Callable[[dict[str, Any]], object]) -> None:
-        """Evaluates, logs and saves."""
+    @property
+    def is_in_last_iteration(self) -> bool:
+        last = min(self.settings.num_iterations, self.experiment.pauses_after or math.inf)
+        return self.progress.iteration + 1 >= last
+
+    @property
+    def evaluation_seed(self) -> list[int]:
+        return [self.settings.seed, _EVALUATION, self.progress.iteration]
+
+    def finish_iteration(
+        self,
+        show: Callable[[dict[str, Any]], object],
+        evaluate: Callable[[], list[Episode]] | None = None,
+    ) -> None:
+        """Evaluates, logs and saves. `evaluate` takes the place of the run's own evaluation."""
         error_flags.check_params(self.driver.agent_state.params, self.step)
-        metrics = self._metrics(self._evaluate())
+        episodes = (evaluate or self._evaluate)()
+        listed = episodes[:MOST_LISTED_EPISODES]
+        self._log_episodes("eval", [episode._replace(step=self.step) for episode in listed])
+        metrics = self._metrics(episodes)
         try:
             if self._live_run:
                 self._live_run.call_on_iteration(metrics)
@@ -252,11 +270,8 @@ class Training:
     def _evaluate(self) -> list[Episode]:
         if self.experiment.evaluation is None:
             return []
-        seed = [self.settings.seed, _EVALUATION, self.progress.iteration]
-        episodes = self.experiment.evaluation.run(self.driver.agent_state.params, seed, self._heed)
-        listed = episodes[:MOST_LISTED_EPISODES]
-        self._log_episodes("eval", [episode._replace(step=self.step) for episode in listed])
-        return episodes
+        params = self.driver.agent_state.params
+        return self.experiment.evaluation.run(params, self.evaluation_seed, self._heed)
 
     def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:
         for episode in episodes:

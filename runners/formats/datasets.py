@@ -17,6 +17,7 @@ from agents.networks.normalizers import vector_positions
 from agents.policy import description
 from replay_memory import RingState
 from replay_memory.dataset import DatasetBuilder
+from replay_memory.devices import ONE_DEVICE, Devices
 from replay_memory.records import Tree
 from runners.environments.spec import Spaces
 from runners.formats import fitting, minari_files
@@ -66,18 +67,22 @@ def spaces_of(reader: Reader) -> Spaces:
     return observation_space, spaces.without_huge_bounds(reader.action_space)
 
 
-def load(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Dataset:
+def load(
+    readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool, devices: Devices = ONE_DEVICE
+) -> Dataset:
     files = [path for reader in readers for path in sorted(reader.data.resolve().rglob("*"))]
     versions = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    key = json.dumps([versions, description.describe(wanted), clip_rewards])
+    key = json.dumps([versions, description.describe(wanted), clip_rewards, devices.count])
     if (dataset := _loaded.get(key)) is None:
-        dataset = _loaded[key] = _read(readers, wanted, clip_rewards)
+        dataset = _loaded[key] = _read(readers, wanted, clip_rewards, devices)
     return dataset
 
 
-def _read(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Dataset:
+def _read(
+    readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool, devices: Devices
+) -> Dataset:
     observation_space, action_space = wanted
-    builder = _builder(readers, wanted)
+    builder = _builder(readers, wanted, devices)
     digest, returns = hashlib.sha256(), []
     for episode in _episodes(readers, wanted):
         for leaf in jax.tree.leaves(episode):
@@ -88,12 +93,18 @@ def _read(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Data
     if not returns:
         names = ", ".join(reader.source for reader in readers)
         raise InputError(f"There are no steps in {names}. Record some.")
-    rows = builder.finish()
+    if len(returns) < devices.count:
+        raise InputError(
+            f"Each device takes whole episodes, and the dataset has only {len(returns)}. Lower "
+            "Runner.num_devices."
+        )
+    moments = _moments(observation_space, builder.observations)
+    rows = builder.finish(devices)
     entries = rows.steps.data
     action = jax.jit(lambda own: spaces.from_environment(action_space, own))
     steps = rows.steps._replace(data=entries._replace(action=action(entries.action)))
     return Dataset(
-        rows=rows._replace(steps=steps, moments=_moments(observation_space, rows)),
+        rows=rows._replace(steps=steps, moments=moments),
         num_steps=builder.num_steps,
         num_episodes=len(returns),
         checksum=digest.hexdigest()[:16],
@@ -103,7 +114,7 @@ def _read(readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool) -> Data
     )
 
 
-def _builder(readers: Sequence[Reader], wanted: Spaces) -> DatasetBuilder:
+def _builder(readers: Sequence[Reader], wanted: Spaces, devices: Devices) -> DatasetBuilder:
     steps, episodes = (sum(getattr(r, n) for r in readers) for n in ("num_steps", "num_episodes"))
     observation, action = (
         spaces.map_leaves(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, spaces.dtype_of(leaf)), own)
@@ -113,7 +124,7 @@ def _builder(readers: Sequence[Reader], wanted: Spaces) -> DatasetBuilder:
     size = (steps + episodes) * machine.size_of(observation) + steps * (
         machine.size_of(action) + _BYTES_BESIDE_A_STEP
     )
-    memory = min(machine.available(), machine.host_memory())
+    memory = min(devices.count * machine.available(), machine.host_memory())
     if size > memory or steps + episodes > MOST_ROWS:
         raise InputError(
             f"The {steps:,} steps of OfflineRunner.dataset take {size / 1e9:,.2f} GB. The limits "
@@ -159,12 +170,12 @@ def _check_bounds(reader: Reader, action_space: Space[Any]) -> None:
             )
 
 
-def _moments(space: Space[Any], rows: RingState) -> tuple[Tree, ...]:
+def _moments(space: Space[Any], observations: Tree) -> tuple[Tree, ...]:
     """Sums in 64 bits, a block at a time."""
-    leaves, count = jax.tree.leaves(rows.observations.data), int(rows.observations.cursor[0])
+    leaves = jax.tree.leaves(observations)
+    count = len(leaves[0])
 
-    def of_leaf(leaf: jax.Array) -> Tree:
-        values = np.asarray(leaf)[:count, 0]
+    def of_leaf(values: Tree) -> Tree:
         mean, blocks = (
             values.mean(0, np.float64),
             np.array_split(values, -(-values.size // 2**18) or 1),

@@ -24,6 +24,7 @@ _INCIDENTAL = {
     "envs_per_worker",
     "replay_on_host",
 }
+_OF_OLDER_RUNS = {"evaluation_mode": "greedy", "num_devices": 1, "overlap": False}
 _DERIVED = ("observation_space", "action_space", "expert_steps", "expert_episodes")
 _TASK_PARAMETERS = (".game_name", ".environment_name")
 _VERSION, _ATARI_GAME = "create_gym_environment.version", "create_atari_environment.game_name"
@@ -51,7 +52,7 @@ def task_name(settings: Described) -> str:
 
 def flatten(settings: Described) -> dict[Place, Binding]:
     """Returns the settings that can change what is learnt, each object before its own fields."""
-    runner = {"evaluation_mode": "greedy", **settings["runner"]["fields"]}
+    runner = {**_OF_OLDER_RUNS, **settings["runner"]["fields"]}
     made = {k: v for k, v in settings.get("made_by_factory", {}).items() if k != "name"}
     found = [
         *((("environment", key), Binding(key, text)) for key, text in made.items()),

@@ -98,7 +98,7 @@ class Checkpoints:
         def fill(like: Tree, saved: Tree) -> Tree:
             if not _is_track(like):
                 return saved
-            data = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), like.data)
+            data = jax.tree.map(_allocate, like.data)
             return tracks.restore(saved._replace(data=data), next(chains), self._replay_folder)
 
         return jax.tree.map(fill, template, small, is_leaf=_is_track)
@@ -109,6 +109,10 @@ class Checkpoints:
         }
         self._chains, self._last_good = chains, {file, *chunks}
         return self._last_good
+
+
+def _allocate(like: Tree) -> jax.Array:
+    return jnp.zeros(like.shape, like.dtype, device=like.sharding)
 
 
 def _is_track(node: Tree) -> bool:

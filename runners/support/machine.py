@@ -35,6 +35,17 @@ def host_memory() -> float:
     return min(limits)
 
 
+def can_copy_to_host(tree: Tree) -> bool:
+    has_cpu_backend = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    return has_cpu_backend and size_of(tree) < host_memory() / 4
+
+
+def copy_to_host(tree: Tree) -> Tree:
+    """Computing with the copy leaves an accelerator free."""
+    copy = jax.device_put(tree, jax.local_devices(backend="cpu")[0], may_alias=False)
+    return jax.block_until_ready(copy)
+
+
 def cores() -> list[int]:
     """Returns the cores that this process may run on."""
     every = range(os.cpu_count() or 1)

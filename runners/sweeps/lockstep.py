@@ -1,18 +1,33 @@
-"""Trains the runs of a batch side by side. Each evaluates, logs and saves as it would alone."""
+"""Trains the runs of a batch side by side. Each logs and saves as it would alone."""
 
 import contextlib
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from concurrent import futures
+from typing import Any, NamedTuple
 
 from runners.core import error_flags
-from runners.drivers.vmapped import VmappedRuns
+from runners.drivers.compiled import CompiledDriver
+from runners.drivers.endings import Endings
+from runners.drivers.vmapped import Stacked, VmappedRuns
+from runners.environments.spec import Episode
 from runners.experiment import opening
 from runners.experiment.parts import Experiment
+from runners.experiment.progress import Progress
 from runners.experiment.training import Training
+from runners.support import machine
 from runners.support.errors import Aborted, Interrupted
 from runners.support.signals import Signalled, Signals
+
+
+class _Trained(NamedTuple):
+    """What one chunk gave each run."""
+
+    endings: list[Endings]
+    error_flags: Any
+    seconds: float
 
 
 class Lockstep:
@@ -35,6 +50,7 @@ class Lockstep:
         )
         self._drivers: list[Any] = [experiment.driver for experiment in experiments]
         self._batch = batch or VmappedRuns(self._drivers)
+        self._batch.expect_iterations_of(experiments[0].iteration_steps)
         self._opened: dict[int, Training] = {}
         self._waiting: dict[int, Training] = {}
         self._running: dict[int, Training] = {}
@@ -87,42 +103,90 @@ class Lockstep:
 
     def _train(self) -> None:
         """Goes on until an iteration ends, or until another run can join."""
-        batch = self._batch
         ends = [training.iteration_end for training in self._running.values()]
         end = min([*ends, *(training.driver.step for training in self._waiting.values())])
-        while batch.step < end and self._running:
+        while self._batch.step < end and self._running:
             self._signals.heed()
-            began = time.monotonic()
-            rooms = [0] * len(batch)
-            for index, training in self._running.items():
-                rooms[index] = training.progress.room_for_episodes
-            episodes, found = batch.run(end - batch.step, rooms), batch.error_flags()
-            seconds, names = time.monotonic() - began, batch.loop.error_names
-            for index, training in list(self._running.items()):
-                # The hooks of a run that fails may want its state.
-                is_failing = error_flags.is_set(found[index])
-                with self._alone(index) if is_failing else self._contained(index):
-                    training.claim.check()
-                    error_flags.report(found[index], names, "training")
-                    training.take_in(episodes[index], seconds)
+            rooms = {i: own.progress.room_for_episodes for i, own in self._running.items()}
+            self._take_in(self._run_chunk(end, rooms))
+
+    def _run_chunk(self, end: int, rooms: dict[int, int]) -> _Trained:
+        batch, began = self._batch, time.monotonic()
+        endings = batch.run(end - batch.step, [rooms.get(index) for index in range(len(batch))])
+        return _Trained(endings, batch.error_flags(), time.monotonic() - began)
+
+    def _take_in(self, chunk: _Trained) -> None:
+        names = self._batch.loop.error_names
+        for index, training in list(self._running.items()):
+            # The hooks of a run that fails may want its state.
+            is_failing = error_flags.is_set(chunk.error_flags[index])
+            with self._alone(index) if is_failing else self._contained(index):
+                training.claim.check()
+                error_flags.report(chunk.error_flags[index], names, "training")
+                training.take_in(chunk.endings[index], chunk.seconds)
 
     def _finish_iterations(self) -> None:
-        for index, training in list(self._running.items()):
-            if training.iteration_end <= self._batch.step:
-                with self._alone(index):
-                    training.finish_iteration(show=print)
+        batch = self._batch
+        due = {i: own for i, own in self._running.items() if own.iteration_end <= batch.step}
+        if not due:
+            return
+        evaluated, ended = self._evaluate(due), batch.present
+        batch.clear_metrics(list(due))
+        with contextlib.ExitStack() as meanwhile:
+            if self._can_train_ahead(due):
+                ended = ended._replace(states=machine.copy_to_host(ended.states))
+                meanwhile.enter_context(self._training_ahead())
+            for index, training in due.items():
+                with self._alone(index, ended):
+                    training.finish_iteration(print, evaluated.get(index))
                     if training.reason_to_stop():
                         training.end("finished")
                         del self._running[index]
 
+    def _evaluate(self, due: dict[int, Training]) -> dict[int, Callable[[], list[Episode]]]:
+        """Environments on the host are left to each run."""
+        evaluation = self._experiments[0].evaluation
+        if evaluation is None or not isinstance(evaluation.driver, CompiledDriver):
+            return {}
+        seeds = {index: training.evaluation_seed for index, training in due.items()}
+        return evaluation.run_batch(self._batch, seeds, self._signals.heed)
+
+    def _can_train_ahead(self, due: dict[int, Training]) -> bool:
+        goes_on = any(not training.is_in_last_iteration for training in due.values())
+        are_in_step = len(due) == len(self._running) and not self._waiting
+        return goes_on and are_in_step and machine.can_copy_to_host(self._batch.present.states)
+
     @contextlib.contextmanager
-    def _alone(self, index: int) -> Iterator[None]:
+    def _training_ahead(self) -> Iterator[None]:
+        """Begins the next iteration in another thread, while this one calls hooks and saves."""
+        end, is_over = self._batch.step + self._experiments[0].iteration_steps, threading.Event()
+        rooms = dict.fromkeys(self._running, Progress().room_for_episodes)
+
+        def train() -> list[_Trained]:
+            chunks = []
+            while self._batch.step < end and not (is_over.is_set() or self._signals.received):
+                chunks.append(self._run_chunk(end, rooms))
+                for index, room in rooms.items():
+                    rooms[index] = max(room - len(chunks[-1].endings[index].episodes), 0)
+            return chunks
+
+        with futures.ThreadPoolExecutor(1) as thread:
+            ahead = thread.submit(train)
+            try:
+                yield
+            finally:
+                is_over.set()
+        for chunk in ahead.result():
+            self._take_in(chunk)
+
+    @contextlib.contextmanager
+    def _alone(self, index: int, states: Stacked | None = None) -> Iterator[None]:
         """Lends a run its own state."""
         driver = self._drivers[index]
-        self._batch.unload(index, driver)
+        (states or self._batch.present).lend(index, driver)
         with self._contained(index):
             yield
-        self._batch.load(index, driver)
+        driver.hand_over()
 
     @contextlib.contextmanager
     def _contained(self, index: int) -> Iterator[None]:

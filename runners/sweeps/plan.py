@@ -35,12 +35,15 @@ class Needs(NamedTuple):
     processes: int
     program: str | None
     host_size: int = 0  # Of the observations that lie apart from that, in the host's.
+    temporaries: int = 0  # Of an update, on an accelerator.
 
     def in_host_memory(self, is_on_cpu: bool) -> int:
         return self.host_size + (self.size if is_on_cpu else 0)
 
     def largest_batch(self, memory: float) -> int:
-        return int(np.clip(int(memory / (_COPIES * self.size)), 1, _LARGEST_BATCH))
+        return int(
+            np.clip(int(memory / (_COPIES * self.size + self.temporaries)), 1, _LARGEST_BATCH)
+        )
 
 
 _UNKNOWN = Needs(iterations=0, iteration_steps=0, size=1, processes=1, program=None)
@@ -108,6 +111,11 @@ def _check_point(config: SweepConfig, point: Point, seeds: int) -> Runner:
 
 
 def needs_of(runner: Runner) -> Needs:
+    if runner.num_devices > 1:
+        raise InputError(
+            "A sweep or a search gives each run one device, and uses all that there are. Unbind "
+            "Runner.num_devices."
+        )
     experiment = runner.as_experiment()
     program, host_size = programs.identity(runner), memory_checks.size_on_host(runner.driver.loop)
     size = machine.size_of(runner.driver.loop.shapes)
@@ -119,6 +127,7 @@ def needs_of(runner: Runner) -> Needs:
         processes,
         program,
         host_size,
+        0 if machine.shares_memory() else memory_checks.temporaries(runner.driver.loop),
     )
 
 

@@ -16,6 +16,9 @@ from runners.sweeps.jobs import Failures, Job, run_job
 from runners.sweeps.plan import Plan
 
 _POLL_SECONDS = 0.1
+_CUDA_CONTEXT_BYTES = 400_000_000
+# Processes take turns on a GPU, so more of them only wait.
+_MOST_PROCESSES_ON_A_GPU = 8
 _KILLED = -9  # The exit code after SIGKILL.
 
 
@@ -34,11 +37,15 @@ class Pool:
         workers = self._usable_cores // max(own.processes for own in needs)
         if self._gpus and all(own.program for own in needs):
             workers = self._gpus
+        elif self._gpus:
+            workers = min(workers, _MOST_PROCESSES_ON_A_GPU * self._gpus)
         on_host = max(own.in_host_memory(machine.shares_memory()) for own in needs)
-        fit_devices = devices * (machine.available() // max(own.size for own in needs))
+        context = _CUDA_CONTEXT_BYTES if self._gpus else 0
+        on_device = max(own.size + own.temporaries for own in needs) + context
+        fit_devices = devices * (machine.available() // on_device)
         fit_host = machine.host_memory() // max(on_host, 1)
         self.workers = processes or max(int(min(workers, fit_devices, fit_host)), 1)
-        self.memory = machine.available() * devices / self.workers
+        self.memory = machine.available() * devices / self.workers - context
         self.has_gpus, self._slots = bool(self._gpus), list[_Slot]()
 
     def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:

@@ -1,11 +1,13 @@
 """Many copies of a JAX environment that step as one, with their time limit and curricula."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from agents.components.control import update_if
+from replay_memory.devices import BY_ROW, ONE_DEVICE, Devices
 from replay_memory.records import Tree, cast_like
 from runners.core import clock
 from runners.core.clock import LOW, StepCounter, Stream
@@ -45,6 +47,7 @@ class JaxEnvironments:
         max_steps: int | None,
         curricula: Curricula | None = None,
         fresh_starts: bool = False,
+        devices: Devices = ONE_DEVICE,
     ) -> None:
         if curricula:
             environment.check_parameters(curricula.names)
@@ -52,7 +55,7 @@ class JaxEnvironments:
         self._max_steps = max_steps and min(max_steps, NO_TIME_LIMIT)
         # A pooled episode would have the parameters of an earlier lesson.
         self._pool_period = None if curricula else environment.reset_pool_period
-        self._fresh_starts = fresh_starts
+        self._fresh_starts, self._devices = fresh_starts, devices
         # A step is traced for its shapes too, and `jit` keeps that trace for the loop.
         self.step = jax.jit(self._step, inline=True)
 
@@ -61,7 +64,7 @@ class JaxEnvironments:
         counter = clock.at_start()
         curricula_state = self.curricula.init() if self.curricula else None
         parameters = self._upcoming(curricula_state, keys, counter)
-        first = jax.vmap(self.environment.reset)(self._keys(keys, counter), parameters)
+        first = self._for_each(self.environment.reset)(self._keys(keys, counter), parameters)
         # The first step draws the pool anew.
         pool = first if self._pool_period else None
         return World(first.episode, curricula_state, pool), first.observation
@@ -76,8 +79,12 @@ class JaxEnvironments:
         own_keys = self._keys(keys, counter)
         upcoming = self._upcoming(curricula_state, keys, counter)
         pool = self._refreshed_pool(world, own_keys, counter)
-        step = jax.vmap(self.environment.step, (0, 0, 0, None, 0, 0))
-        episodes, timestep, ending = step(own_keys, world.episodes, action, limit, upcoming, pool)
+
+        def step(key: jax.Array, episode: EpisodeState, action: Tree, *following: Tree) -> Tree:
+            return self.environment.step(key, episode, action, limit, *following)
+
+        inputs = own_keys, world.episodes, action, upcoming, pool
+        episodes, timestep, ending = self._for_each(step)(*inputs)
         if self.curricula and curricula_state:
             curricula_state = self.curricula.advance(
                 curricula_state, ending.ended, ending.total_reward, counter
@@ -93,9 +100,12 @@ class JaxEnvironments:
             is_due = (counter[LOW] // self.num_envs - 1) % self._pool_period == 0
 
         def draw(pool: Start) -> Tree:
-            return cast_like(pool, jax.vmap(self.environment.next_start)(own_keys))
+            return cast_like(pool, self._for_each(self.environment.next_start)(own_keys))
 
         return update_if(is_due, draw, world.pool)
+
+    def _for_each(self, method: Callable[..., Tree]) -> Callable[..., Tree]:
+        return self._devices.map(jax.vmap(method), BY_ROW, BY_ROW)
 
     def _keys(self, keys: jax.Array, counter: StepCounter) -> jax.Array:
         def key_of(env: jax.Array) -> jax.Array:

@@ -41,6 +41,9 @@ class VectorEnvironments:
             The others' entries of that step mark a new episode, and are not to be stored.
     """
 
+    _observation: Tree
+    _awaits_reset: Flags
+
     def __init__(self, env: Vector, max_steps: int | None, wanted: Spaces | None = None) -> None:
         spec = inspection.read_spec(env)
         if wanted is not None:
@@ -257,7 +260,8 @@ class VectorEnvironments:
         found = self._env.masks_of_method() if asks and not given else None
         if found is None:
             found = [info_of(given, env).get(spaces.MASK) for env in range(self.num_envs)]
-        every = np.ones(self._space[spaces.MASK].shape, bool)  # type: ignore[index]
+        space: Any = self._space
+        every = np.ones(space[spaces.MASK].shape, bool)
         return np.array([every if mask is None else masks.flags(mask) for mask in found])
 
 

@@ -21,7 +21,8 @@ _NOT_LOGGED = ("env_id", "players", "elapsed_step")
 def make(name: str, options: dict[str, Any]) -> "EnvPool":
     envpool = extras.require("envpool", "envpool", "EnvPool")
     check_name("EnvPool", name, envpool.list_all_envs())
-    known = [key for key in envpool.make_spec(name).config._fields if key not in _SET_HERE]
+    defaults = envpool.make_spec(name).config
+    known = [key for key in defaults._fields if key not in _SET_HERE]
     if taken := [key for key in options if key in _SET_HERE]:
         raise InputError(
             f"create_gym_environment.{taken[0]} is bound, but a pool takes its size and its seeds "
@@ -89,7 +90,8 @@ class EnvPool(VectorEnv[Any, Any, Any]):
     def _rebuild(self, seed: int) -> None:
         old, count = self._pool, self.num_envs
         seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
-        config = old.spec.config._replace(num_envs=count, batch_size=count, env_seed=seeds)
+        before = old.spec.config
+        config = before._replace(num_envs=count, batch_size=count, env_seed=seeds)
         self._pool = type(old)(type(old.spec)(config))
         vars(self._pool).update({k: v for k, v in vars(old).items() if k.startswith("_render")})
         old.close()

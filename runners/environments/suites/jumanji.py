@@ -115,7 +115,7 @@ def _observation_space(spec: Any) -> Space[Any]:
         return Discrete(int(high - low) + 1, start=int(low))
     if (low == 0).all() and (high == 1).all():
         return MultiBinary(spec.shape)
-    return MultiDiscrete(high - low + 1, np.int32, start=low)
+    return MultiDiscrete(high - low + 1, np.int32, start=low.astype(np.int32))
 
 
 def _as_dicts(space: Any, value: Any) -> Tree:

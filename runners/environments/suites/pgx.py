@@ -33,8 +33,8 @@ class Pgx(JaxEnvironment):
         # In MinAtar every action is always legal.
         self._has_mask = not name.startswith("minatar")
         if self._has_mask:
-            parts = {"observation": MultiBinary(shape), MASK: MultiBinary(num_actions)}
-            self.observation_space = Dict(**parts)
+            parts: Any = {"observation": MultiBinary(shape), MASK: MultiBinary(num_actions)}
+            self.observation_space = Dict(parts)
         else:
             self.observation_space = Box(0, 1, shape, np.uint8)
 

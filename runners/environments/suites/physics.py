@@ -43,7 +43,7 @@ class Physics(JaxEnvironment):
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
         observation = jax.eval_shape(self._reset, jax.random.key(0)).obs
         boxes = jax.tree.map(lambda leaf: Box(-np.inf, np.inf, leaf.shape), observation)
-        self.observation_space = Dict(boxes) if isinstance(boxes, Mapping) else boxes
+        self.observation_space = Dict(dict(boxes)) if isinstance(boxes, Mapping) else boxes
         self.action_space = Box(-1.0, 1.0, (env.action_size,))
         if isinstance(boxes, Mapping) and _PRIVILEGED in boxes:
             self.critic_only = (_PRIVILEGED,)

@@ -24,11 +24,17 @@ def functions_for(
     own = agent.unwrapped
     if not isinstance(own, OffPolicyAgent) or (hindsight := own.replay.hindsight) is None:
         return None
-    is_asked = hindsight.reward_fn is None and not isinstance(env, CompiledEnvironment | None)
-    known = hindsight.functions(_of_environment(env) if is_asked else None)
+    known = hindsight.functions(_of_environment(env) if asks_environment(agent, env) else None)
     if not clip_rewards:
         return known
     return known._replace(reward=lambda *goals: jnp.clip(known.reward(*goals), -1.0, 1.0))
+
+
+def asks_environment(agent: Agent, env: Environment | None) -> bool:
+    own = agent.unwrapped
+    hindsight = own.replay.hindsight if isinstance(own, OffPolicyAgent) else None
+    is_on_host = not isinstance(env, CompiledEnvironment | None)
+    return hindsight is not None and hindsight.reward_fn is None and is_on_host
 
 
 def _of_environment(env: Any) -> GoalFunctions | None:

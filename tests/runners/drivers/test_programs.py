@@ -10,16 +10,11 @@ from tests import support
 def program(folder, *bindings):
     driver = support.build(folder, *support.TINY_DQN, support.COMPILED, *bindings).driver
     driver.start(driver.loop.init_agent(jax.random.key(0)), [0])
-    arguments = (
-        driver.shared,
-        driver.agent_state,
-        driver.state,
-        driver.world,
+    states, counters = (
+        (driver.agent_state, driver.state, driver.world),
         driver.loop.step_counters(0, 4),
-        4,
-        False,
     )
-    return driver._chunk.lower(*arguments).compile().as_text()
+    return driver.chunk.lower(driver.shared, states, counters, 4, None, None).compile().as_text()
 
 
 def test_no_update_copies_the_replay_or_its_priorities(tmp_path):

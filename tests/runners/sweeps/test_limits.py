@@ -8,7 +8,7 @@ import pytest
 
 from agents import InputError
 from runners.experiment import memory_checks
-from runners.support import machine
+from runners.support import cgroups, machine
 from runners.sweeps import grid, jobs, plan
 from runners.sweeps.pool import Pool
 from tests import support
@@ -56,6 +56,19 @@ def test_a_replay_on_the_host_counts_against_the_host(large, monkeypatch, backen
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         monkeypatch.setattr(machine, "available", lambda: GB)
     assert Pool(large, None).workers == workers
+
+
+@pytest.mark.parametrize(("temporaries", "workers"), [(0, 8), (2 * GB, 4)])
+def test_a_gpu_takes_few_processes_each_with_its_context(
+    tmp_path, monkeypatch, temporaries, workers
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    monkeypatch.setattr(cgroups, "core_limit", lambda: 64)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:1])
+    monkeypatch.setattr(machine, "available", lambda: 10 * GB)
+    monkeypatch.setattr(memory_checks, "temporaries", lambda _: temporaries)
+    assert Pool(planned(tmp_path), None).workers == workers
 
 
 def test_on_a_cpu_both_parts_share_one_memory(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import gin
@@ -13,6 +14,8 @@ import pytest
 
 from agents import DQNAgent, InputError, load_policy, register_agent
 from agents.agent import AGENTS
+from runners.drivers.vmapped import VmappedRuns
+from runners.experiment.evaluation import Evaluation
 from runners.sweep import sweep
 from runners.sweeps import grid, jobs, plan
 from tests import support
@@ -76,7 +79,7 @@ def test_a_failure_and_a_signal_leave_the_results_as_they_were(undisturbed, tmp_
     ACTS[:] = [None, lambda: 1 / 0, None, None, None, lambda: signal.raise_signal(signal.SIGTERM)]
     failures, folders = train(tmp_path)
     assert len(failures) == 4 and all("SIGTERM" in cause for cause in failures.values())
-    assert [len(support.read_log(folder)) for folder in folders] == [2, 1, 2, 1]
+    assert [len(support.read_log(folder)) for folder in folders] == [2, 1, 2, 2]
     ACTS[:] = [lambda: 1 / 0]
     failures, _ = train(tmp_path)
     assert failures == {"RMSProp.learning_rate=0.01/seed_1": "ZeroDivisionError: division by zero"}
@@ -94,6 +97,23 @@ def test_a_lane_that_exits_or_loses_its_folder_fails_alone(undisturbed, tmp_path
     assert "called sys.exit(0)" in exited and "was deleted or moved" in deleted
     assert not lost.exists()
     assert support.read_log(folders[3]) == support.read_log(undisturbed[3])
+
+
+def test_a_batch_evaluates_as_one_and_trains_on_while_it_saves(undisturbed, tmp_path, monkeypatch):
+    trained, run = threading.Event(), VmappedRuns.run
+
+    def watched(batch, *arguments):
+        endings = run(batch, *arguments)
+        if batch.step > 48:
+            trained.set()
+        return endings
+
+    monkeypatch.setattr(VmappedRuns, "run", watched)
+    monkeypatch.setattr(Evaluation, "run", None)
+    ACTS[:] = [lambda: trained.wait(30) or 1 / 0]
+    failures, folders = train(tmp_path)
+    assert not failures
+    assert list(map(support.read_log, folders)) == list(map(support.read_log, undisturbed))
 
 
 def test_a_run_that_leaves_or_joins_a_batch_gets_a_notice(undisturbed, tmp_path, capsys):

@@ -1,0 +1,69 @@
+"""Finds the devices of a run, and refuses what cannot be divided among them."""
+
+import contextlib
+import functools
+import importlib.metadata
+from collections.abc import Iterator
+
+import jax
+
+from agents.agent import Agent
+from agents.errors import InputError, notice
+from replay_memory.devices import Devices, UnevenShareError
+from runners.experiment.parts import RunSettings
+
+_CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
+
+
+def obtain(count: int) -> Devices:
+    """A CPU is split into that many logical devices, unless JAX has started already."""
+    if count > max(jax.config.values["jax_num_cpu_devices"], 1):
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
+    if count > (present := jax.local_device_count()):
+        cure = "Lower it."
+        if jax.default_backend() == "cpu":
+            cure = f"Lower it, or start Python with JAX_NUM_CPU_DEVICES={count}."
+        raise InputError(f"Runner.num_devices = {count}, but this process has {present}. {cure}")
+    _tell_of_ignored_plugin()
+    return Devices(count)
+
+
+def check_settings(settings: RunSettings, agent: Agent) -> None:
+    count = settings.num_devices
+    if count == 1:
+        return
+    if agent.player_names:
+        raise InputError("Runner.num_devices is not for games with several players. Unbind it.")
+    if settings.replay_on_host:
+        raise InputError("Runner.num_devices divides the replay. Unbind Runner.replay_on_host.")
+    if settings.num_envs % count:
+        raise InputError(
+            f"Runner.num_devices = {count} gives each device an equal share of Runner.num_envs = "
+            f"{settings.num_envs}. Make that a multiple of {count}."
+        )
+
+
+@contextlib.contextmanager
+def explained(settings: RunSettings) -> Iterator[None]:
+    try:
+        yield
+    except UnevenShareError as error:
+        raise InputError(
+            f"{error}, which Runner.num_devices = {settings.num_devices} cannot share equally. "
+            "Make ReplayBuffer.batch_size or the agent's minibatch_size a multiple of that, and "
+            "for a recurrent agent of that times its sequence_length."
+        ) from None
+
+
+@functools.cache
+def _tell_of_ignored_plugin() -> None:
+    """Installing an extra can downgrade JAX, which then ignores its CUDA plugin."""
+    for name in _CUDA_PLUGINS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            version = importlib.metadata.version(name)
+            if version != (own := importlib.metadata.version("jaxlib")):
+                notice(
+                    f"{name} is at {version} and jaxlib at {own}, so JAX may not use the GPU. To "
+                    f"match them, run: pip install 'jax[{name.split('-')[1]}]=={jax.__version__}'"
+                )
