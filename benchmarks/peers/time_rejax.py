@@ -9,20 +9,23 @@ from benchmarks.peers import timing
 from benchmarks.workloads import Settings
 
 
-def start(settings: Settings) -> timing.Advance:
-    name = settings["agent_name"]
-    # A call copies the whole state once; a quarter of our iteration makes that negligible.
-    steps = settings["training_steps"] // 4
-    algorithm = getattr(rejax, name.upper()).create(
+def create(settings: Settings, steps: int, steps_between_evaluations: int) -> Any:
+    return getattr(rejax, settings["agent_name"].upper()).create(
         env=settings["environment_name"],
         num_envs=settings["num_envs"],
         learning_rate=settings["learning_rate"],
         total_timesteps=steps,
-        eval_freq=steps,
+        eval_freq=steps_between_evaluations,
         skip_initial_evaluation=True,
         **_agent_arguments(settings),
     )
-    algorithm = algorithm.replace(eval_callback=lambda *_: 0)
+
+
+def start(settings: Settings) -> timing.Advance:
+    name = settings["agent_name"]
+    # A call copies the whole state once; a quarter of our iteration makes that negligible.
+    steps = settings["training_steps"] // 4
+    algorithm = create(settings, steps, steps).replace(eval_callback=lambda *_: 0)
     train = jax.jit(lambda state: algorithm.train(train_state=state)[0])
     state = algorithm.init_state(jax.random.PRNGKey(0))
 

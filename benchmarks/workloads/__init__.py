@@ -19,6 +19,7 @@ WORKLOADS: dict[str, dict[str, str]] = {
     },
     "ppo_playground": {"brax": "ppo_playground"},
     "sac_pendulum_host": dict.fromkeys(["sb3", "sbx"], "sac_pendulum_host"),
+    "sac_pendulum_bfloat16": {"sbx": "sac_pendulum_host"},
     "sac_pendulum_compiled": {
         **dict.fromkeys(["sb3", "sbx"], "sac_pendulum_host"),
         "rejax": "sac_pendulum_compiled",
@@ -41,7 +42,7 @@ def read_settings(workload: str) -> Settings:
     """Returns a workload's literal bindings by parameter name, such as `batch_size`.
 
     The peers' environments have none of our configurables, so gin itself cannot read the file
-    there. Workload files therefore keep to one binding a line, with no includes or macros.
+    there. The files that they read keep to one binding a line, with no includes or macros.
     """
     settings = {}
     for line in gin_file(workload).read_text().splitlines():
