@@ -91,13 +91,15 @@ class VmappedRuns:
         return True
 
     def acting_reads_numbers(self) -> bool:
-        """Returns whether a run's first state or its actions may depend on those numbers."""
+        """Returns whether a run's first state or its evaluations may depend on those numbers."""
         num_envs, key = self.loop.num_envs, jax.random.key(0)
 
         def start_and_act(numbers: Tree, stack: Tree) -> Tree:
             agent = traced.with_numbers(self.loop.agent, numbers)
             state, reward = agent.init(key), jnp.zeros((num_envs, *agent.reward_shape))
-            carry = agent.observe(agent.init_carry(num_envs), reward)
+            carry = agent.init_carry(num_envs)
+            # Neither a start nor an evaluation shows a reward to any other agent.
+            carry = agent.observe(carry, reward) if agent.reads_rewards else carry
             inputs = state.params, carry, stack, jnp.ones(num_envs, bool), key, jnp.zeros(())
             return state, [agent.act(*inputs, mode) for mode in Mode]
 

@@ -24,6 +24,7 @@ from runners.sweeps.placement import Place
 from runners.sweeps.plan import Needs, Plan
 
 Values = Mapping[str, str]
+_FEWEST_RUNS_IN_BATCH = 3
 _UNBUILT = Needs(iterations=1, iteration_steps=0, size=1, processes=1, program=None)
 
 
@@ -74,7 +75,7 @@ class Planner:
         """
         alike = max(int(batch_size // self._num_programs), 1)
         for_gpus = max(alike // place.workers, 1)
-        trials = for_gpus if place.has_gpus else min(alike, -(-plan.SMALLEST_BATCH // seeds))
+        trials = for_gpus if place.has_gpus else min(alike, -(-_FEWEST_RUNS_IN_BATCH // seeds))
         fitting = min(needs.largest_batch(place.memory) for needs in self.checked.needs.values())
         parts = -(-trials * seeds // fitting)
         return -(-trials * seeds // parts)

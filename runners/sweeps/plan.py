@@ -21,7 +21,7 @@ from runners.sweeps.grid import Point
 from runners.sweeps.jobs import Job, Run, SweepConfig
 
 # Each run keeps three files open. Below the least, another program costs more than it saves.
-_LARGEST_BATCH, SMALLEST_BATCH = 256, 4
+_LARGEST_BATCH, _SMALLEST_BATCH = 256, 4
 # Runs are opened apart before they move into their batch, and updates need room too.
 _COPIES = 2.5
 
@@ -66,7 +66,7 @@ class Plan:
         groups = self._by_program(list(left.values()))
         for group in groups:
             for_memory = -(-len(group) // self.needs[group[0].point].largest_batch(memory))
-            count = max(for_memory, min(workers // len(groups), len(group) // SMALLEST_BATCH))
+            count = max(for_memory, min(workers // len(groups), len(group) // _SMALLEST_BATCH))
             batches += [[group[i] for i in own] for own in np.array_split(range(len(group)), count)]
         return [Job(self.config, tuple(batch)) for batch in batches]
 

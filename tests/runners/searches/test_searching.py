@@ -14,6 +14,7 @@ import pytest
 from agents import InputError, load_policy
 from runners.drivers.vmapped import VmappedRuns
 from runners.errors import RunError
+from runners.experiment import tracing
 from runners.reports.runs import read_run
 from runners.search import search
 from runners.storage import searches
@@ -105,6 +106,17 @@ def test_a_trial_in_a_kept_program_is_an_ordinary_run(undisturbed, tmp_path):
     assert same == [own is record.winner for own in record.trials]
     winner = undisturbed / record.winner.name / "seed_0"
     assert support.read_log(winner, "episodes") == support.read_log(tmp_path / "best", "episodes")
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "is_read"), [("ppo", "gamma", False), ("dqn", "epsilon_train", True)]
+)
+def test_trials_share_a_start_unless_it_reads_a_searched_number(name, path, is_read, tmp_path):
+    with tracing.skipped():
+        runner = support.build(
+            tmp_path, *BINDINGS, f"create_agent.agent_name = {name!r}", "DQNAgent.epsilon_train = 0.1"
+        )
+    assert VmappedRuns([runner.driver], [path]).acting_reads_numbers() == is_read
 
 
 def test_a_killed_command_resumes_to_the_same_result(undisturbed, tmp_path, monkeypatch):
