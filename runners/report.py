@@ -17,6 +17,7 @@ from absl import flags
 from agents.errors import InputError, suggest
 from runners.reports.inputs import find_runs
 from runners.reports.outputs import Outputs
+from runners.reports.search_data import find_searches
 from runners.reports.study import Study
 from runners.reports.tables import TABLES
 from runners.support import command
@@ -62,7 +63,8 @@ def report(
     kinds = [figure] if isinstance(figure, str) else figure
     paths, outputs = _paths(inputs), Outputs(_paths(output), kinds, metric, axis, width)
     title = ", ".join(dict.fromkeys(path.resolve().name for path in paths))
-    outputs.write(Study.of(find_runs(paths)).renamed(rename), title)
+    study = Study.of(find_runs(paths)).with_searches(find_searches(paths))
+    outputs.write(study.renamed(rename), title)
     return outputs.files[0]
 
 

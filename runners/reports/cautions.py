@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from runners.reports import comparisons, statistics
 from runners.reports.runs import Run
 from runners.reports.study import Study
+from runners.storage.searches import FRESH
 
 # Up to here, over 2.5% of resamples have the lowest score as their IQM, and as many the highest.
 _MOST_SEEDS_FOR_A_RANGE = 4
@@ -12,6 +13,11 @@ _MOST_SEEDS_TO_DOUBT = 5
 
 
 def of_study(study: Study) -> Iterator[str]:
+    for folder in study.searches:
+        yield (
+            f"The trials in {folder} were chosen by their scores, so the best of those are too "
+            f"high. For scores to quote, report on {folder / FRESH}."
+        )
     yield from of_seed_counts(len(g.scores(task)) for g in study.groups for task in g.runs_by_task)
     if len(study.tasks) > 1 and (tied := comparisons.tied_tasks(study.groups, study.tasks)):
         yield (

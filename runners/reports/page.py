@@ -12,7 +12,8 @@ from runners.reports.study import Study
 from runners.support import extras
 
 # A section's script adds to the lists in state.js, and report.js then draws them all.
-_SCRIPTS = ("state", "cards", "tables", "figures", "curves", "scores", "details", "report")
+_SECTIONS = ("search", "curves", "scores", "details")
+_SCRIPTS = ("state", "cards", "tables", "figures", *_SECTIONS, "report")
 
 
 def plotly_script() -> str:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from runners.reports import cautions, curves, statistics, tables
+from runners.reports import cautions, curves, search_data, statistics, tables
 from runners.reports.atari import human_scales
 from runners.reports.comparisons import Comparison
 from runners.reports.groups import differing_settings
@@ -33,6 +33,7 @@ def collect(study: Study) -> Row:
         "comparisons": [_comparison(comparison) for comparison in study.comparisons()],
         "runs": list(tables.run_rows(study)),
         "settings": {run.name: sorted({*run.bindings.values(), *run.incidental}) for run in runs},
+        "searches": [search_data.collect(*own) for own in study.searches.items()],
         "cautions": list(cautions.of_study(study)),
     }
 

@@ -110,10 +110,10 @@ def as_csv(table: ScoreTable) -> str:
     writer = csv.writer(file := io.StringIO())
     file.write("\ufeff")
     parts = "", " low", " high", " best"
-    titles = (_csv_text(column.title + part) for column in table.columns for part in parts)
+    titles = (csv_text(column.title + part) for column in table.columns for part in parts)
     writer.writerow(["group", *titles])
     for label in table.labels:
-        row = [_csv_text(label)]
+        row = [csv_text(label)]
         for column in table.columns:
             texts = column.estimates[label].texts() if label in column.estimates else []
             row += [*texts, *[""] * (3 - len(texts)), "yes" if label == column.best else ""]
@@ -180,7 +180,7 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|$&~#@]", r"\\\g<0>", _one_line(text))
 
 
-def _csv_text(text: str) -> str:
+def csv_text(text: str) -> str:
     """A spreadsheet would run these as formulas, even in quotes."""
     return f"'{text}" if re.match(r"\s*[=+\-@]|[\t\r\n]", text) else text
 

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from agents.errors import InputError, shorten, suggest
@@ -10,6 +12,7 @@ from runners.reports import comparisons, curves
 from runners.reports.comparisons import Comparison
 from runners.reports.groups import Group, group_runs
 from runners.reports.runs import Run
+from runners.storage.searches import FRESH, Search
 
 Row = dict[str, Any]
 
@@ -21,10 +24,26 @@ class Study:
     groups: list[Group]
     tasks: list[str]
     metric: str = curves.RETURN
+    searches: Mapping[Path, Search] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Study":
         return cls(group_runs(runs), list(dict.fromkeys(run.task for run in runs)))
+
+    def with_searches(self, searches: Mapping[Path, Search]) -> "Study":
+        """Calls groups by their trials, where that tells them apart.
+
+        One drawn number would tell them apart too, and would hide the other settings.
+        """
+        trials = {}
+        for folder, group in itertools.product(searches, self.groups):
+            first = Path(next(iter(group.runs_by_task.values()))[0].name)
+            if first.is_relative_to(folder):
+                trials[group.label] = next(p for p in first.relative_to(folder).parts if p != FRESH)
+        is_unique = len({trials.get(own.label, own.label) for own in self.groups}) == len(
+            self.groups
+        )
+        return dataclasses.replace(self.renamed(trials if is_unique else {}), searches=searches)
 
     def cells(self) -> Iterator[tuple[Row, list[Run]]]:
         """Yields the names of each group and task, with its seeds."""
@@ -68,7 +87,7 @@ class Study:
             Group(group.label, {task: rescored(own) for task, own in group.runs_by_task.items()})
             for group in self.groups
         ]
-        return Study(groups, self.tasks, metric)
+        return dataclasses.replace(self, groups=groups, metric=metric)
 
     def renamed(self, names: Mapping[str, str] | Sequence[str]) -> "Study":
         """Takes the new names by the old, or flags of the form 'OLD=NEW'."""

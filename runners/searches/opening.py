@@ -4,9 +4,9 @@ from pathlib import Path
 
 from agents.errors import InputError, shorten
 from runners.searches.planning import Planner
-from runners.searches.searching import FRESH, START
+from runners.searches.searching import START
 from runners.storage import searches
-from runners.storage.searches import Search
+from runners.storage.searches import FRESH, Search
 from runners.sweeps.jobs import Run
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from runners.reports import statistics
+from runners.reports.score_table import csv_text
 from runners.storage.searches import Scores, Search, Trial, interquartile_mean
 
 BEST, TRIALS = "best.gin", "trials.csv"
@@ -86,7 +88,11 @@ def trials_csv(search: Search) -> str:
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     for trial in search.trials:
-        row: dict[str, Any] = {"trial": trial.number, "state": trial.state, "cause": trial.cause}
+        row: dict[str, Any] = {
+            "trial": trial.number,
+            "state": trial.state,
+            "cause": _cell(trial.cause),
+        }
         if trial.results:
             last = trial.results[-1]
             row |= {"iterations": search.rungs[len(trial.results) - 1], "steps": last.steps}
@@ -97,5 +103,10 @@ def trials_csv(search: Search) -> str:
         if trial.number in fresh:
             estimate = statistics.interquartile_mean(scale.normalised(fresh[trial.number]))
             row["fresh_score"], row["fresh_low"], row["fresh_high"] = estimate
-        writer.writerow(row | trial.values)
+        writer.writerow(row | {name: _cell(text) for name, text in trial.values.items()})
     return text.getvalue()
+
+
+def _cell(text: str) -> str:
+    """A negative number stays a number."""
+    return text if re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", text) else csv_text(text)

@@ -15,13 +15,13 @@ from runners.searches import halving, outputs, sampling
 from runners.searches.planning import Planner, Values
 from runners.searches.spaces import Space
 from runners.storage import folder, logs, searches
-from runners.storage.searches import Finalist, Result, Search, Trial
+from runners.storage.searches import FRESH, Finalist, Result, Search, Trial
 from runners.support.errors import RunError
 from runners.sweeps import sweeping
 from runners.sweeps.jobs import LOGS, Failures, Run
 from runners.sweeps.placement import Place
 
-FRESH, START = "fresh", "start"
+START = "start"
 # When this many trials have failed and none has scored, the mistake is not in their values.
 _MOST_FAILURES_AT_FIRST = 10
 

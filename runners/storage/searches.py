@@ -14,6 +14,7 @@ from agents.policy import tensor_file
 from runners.storage import folder
 
 RECORD = "search.json"
+FRESH = "fresh"  # The folder of the runs on fresh seeds.
 _KIND = "levodopa search"
 
 Scores = list[list[float]]  # By task, and then by seed.

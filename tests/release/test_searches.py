@@ -5,18 +5,28 @@ import shutil
 import pytest
 
 from agents.policy import tensor_file
+from runners.report import report
 from runners.search import search
 from runners.storage import searches
 from tests import support
 from tests.release.searches import BINDINGS, OPTIONS, SEARCHES
 from tests.runners.searches.in_process import jobs_in_process
 
+VERSIONS = sorted(path.name for path in SEARCHES.iterdir())
+
 
 def test_the_present_format_has_a_stored_search():
     assert (SEARCHES / f"v{tensor_file.FORMAT_VERSION}").is_dir()
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in SEARCHES.iterdir()))
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_report_calls_its_groups_by_their_trials(version, tmp_path):
+    _, *rows = report(SEARCHES / version, tmp_path / "scores.csv").read_text("utf-8").splitlines()
+    names = sorted(row.partition(",")[0] for row in rows)
+    assert names == ["start", "trial_000", "trial_001", "trial_002"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
 def test_a_search_keeps_its_trials_and_takes_more(version, tmp_path):
     pytest.importorskip("optuna")
     folder = shutil.copytree(SEARCHES / version, tmp_path / version)

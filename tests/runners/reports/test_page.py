@@ -5,6 +5,8 @@ import pytest
 
 from runners.report import report
 from runners.reports.statistics import Estimate
+from runners.storage import searches
+from runners.storage.folder import Claim
 from tests.runners.reports import browser, firefox
 from tests.runners.reports.sweeps import (
     dqn,
@@ -48,6 +50,25 @@ def page(chromium, two_agents):
     chromium.open(two_agents)
     yield chromium
     assert chromium.errors() == []
+
+
+def write_search(folder):
+    """Trial 0 stopped, 1 finished, and 2 failed after the best first score."""
+
+    def results(*scores):
+        rounds = enumerate(scores)
+        return [searches.Result(i, 100 * (1 + 2 * i), [[own]], [[own]]) for i, own in rounds]
+
+    trials = [
+        searches.Trial(0, {"rate": "1e-05", "name": MARKUP}, "stopped", results(10)),
+        searches.Trial(1, {"rate": "0.001", "name": "'b'"}, "finished", results(20, 50)),
+        searches.Trial(2, {"rate": "0.01", "name": "'b'"}, "failed", results(99)),
+    ]
+    space = {"rate": "log(1e-05, 0.01)", "name": f"[{MARKUP}, 'b']"}
+    finalists = [searches.Finalist(1, [[30, 40, 50]]), searches.Finalist(None, [], "NaN")]
+    record = searches.Search(space, ["as given"], [0], [1, 3], 1, 2, trials, [1, 2, 3], finalists)
+    searches.write(Claim(write_two_agents(folder)), record)
+    return folder
 
 
 def column(page, card, number):
@@ -328,3 +349,22 @@ def test_the_page_works_in_firefox(two_agents):
         wait_for("body[aria-busy=false]")
         found = call("WebDriver:ExecuteScript", script=shown, args=[])
     assert found == ["B-v0", "B-v0: return", "Return on B-v0", "DQNAgent", 6]
+
+
+def test_a_search_has_panels_of_its_own(chromium, tmp_path):
+    def plotted(card, expression):
+        (found,) = chromium.each(f"#search0-{card} .js-plotly-plot", expression)
+        return found
+
+    chromium.open(report(write_search(tmp_path / "search"), tmp_path / "page.html"))
+    points = "e.data.map(trace => [trace.x, trace.y])"
+    assert plotted("progress", points) == [[[300, 500], [20, 50]]]
+    assert plotted(0, points) == [[[1e-5], [10]], [[1e-3], [50]]]
+    assert plotted(0, "e.layout.xaxis.type") == "log"
+    assert "1 failed trial" in chromium.text("#search0-0 .note")
+    ticks = "".join(chromium.each("#search0-1 .xtick text"))
+    assert MARKUP.replace(" ", "") in ticks.replace(" ", "") and not chromium.each("#injected")
+    assert column(chromium, "search0-finalists", 1) == ["trial_001", "start"]
+    assert float(column(chromium, "search0-finalists", 2)[0]) == 40
+    assert "chosen by their scores" in chromium.text("#cautions")
+    assert chromium.errors() == []

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from agents import InputError
-from runners.searches import halving, sampling, spaces
+from runners.searches import halving, outputs, sampling, spaces
 from runners.storage.searches import Result, Search, Trial
 
 
@@ -119,3 +119,9 @@ def test_of_equal_scores_the_quicker_learner_is_better():
     search = scored(empty(), [500, 500])
     search.trials[1].results[0].training_returns = [[400]]
     assert numbers(search.ranked(search.trials, 0)) == [1, 0]
+
+
+def test_a_spreadsheet_reads_no_value_as_a_formula():
+    search = scored(empty(), [1])
+    search.space = search.trials[0].values = {"a": "@Adam()", "b": "-1e-05"}
+    assert outputs.trials_csv(search).endswith(",'@Adam(),-1e-05,\n")

@@ -114,7 +114,10 @@ def test_a_trial_in_a_kept_program_is_an_ordinary_run(undisturbed, tmp_path):
 def test_trials_share_a_start_unless_it_reads_a_searched_number(name, path, is_read, tmp_path):
     with tracing.skipped():
         runner = support.build(
-            tmp_path, *BINDINGS, f"create_agent.agent_name = {name!r}", "DQNAgent.epsilon_train = 0.1"
+            tmp_path,
+            *BINDINGS,
+            f"create_agent.agent_name = {name!r}",
+            "DQNAgent.epsilon_train = 0.1",
         )
     assert VmappedRuns([runner.driver], [path]).acting_reads_numbers() == is_read
 
