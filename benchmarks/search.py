@@ -1,8 +1,8 @@
 """Searches from a poor start for PPO on compiled CartPole, and then drives the same trials by hand.
 
 By hand, each seed of each trial is one call of `train`, all in one process, and goes only as far as
-it did in the search. The search's time includes its runs on fresh seeds, and that by hand does not.
-Each starts with an empty cache of compiled programs.
+it did in the search. The runs on fresh seeds follow, and the time is given without and with them.
+Both sides start with an empty cache of compiled programs.
 
     python -m benchmarks.search
 """
@@ -10,6 +10,7 @@ Each starts with an empty cache of compiled programs.
 import contextlib
 import csv
 import io
+import json
 import os
 import resource
 import subprocess
@@ -51,27 +52,30 @@ def read_trials(folder: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def drive_by_hand(folder: Path, first_seed: int) -> None:
+def drive_by_hand(folder: Path, on_fresh_seeds: bool) -> None:
+    """Trains the search's trials again, or its finalists and its start."""
+    from runners.storage import searches
     from runners.train import train
 
-    for trial in read_trials(folder):
-        bindings = [*_START, *(f"{name} = {trial[name]}" for name in _SPACE)]
-        for seed in range(first_seed, first_seed + _SEEDS) if trial["steps"] else ():
-            steps = int(trial["steps"]) // _SEEDS
-            with (
-                contextlib.redirect_stdout(io.StringIO()),
-                contextlib.redirect_stderr(io.StringIO()),
-            ):
-                train(
-                    "ppo",
-                    "CartPole-v1",
-                    steps=steps,
-                    training_steps=steps // int(trial["iterations"]),
-                    seed=seed,
-                    gin_files=[_PRESET],
-                    gin_bindings=bindings,
-                    base_dir=folder / f"by_hand/{trial['trial']}_{seed}",
-                )
+    search = searches.read(folder / "search")
+    assert search is not None
+    values = {trial.name: trial.values for trial in search.trials}
+    for run in sorted(folder.glob(f"search/{'fresh/*' if on_fresh_seeds else 'trial_*'}/seed_*")):
+        own = values.get(run.parent.name, {})
+        lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+        if not lines:
+            continue
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            train(
+                "ppo",
+                "CartPole-v1",
+                steps=lines[-1]["env_steps"],
+                training_steps=lines[0]["env_steps"],
+                seed=int(run.name.removeprefix("seed_")),
+                gin_files=[_PRESET],
+                gin_bindings=[*_START, *(f"{name} = {text}" for name, text in own.items())],
+                base_dir=folder / "by_hand" / run.relative_to(folder / "search"),
+            )
 
 
 def main() -> None:
@@ -87,13 +91,17 @@ def main() -> None:
         )
         best = max(float(own["fresh_score"]) for own in read_trials(folder) if own["fresh_score"])
         print(f"The search: {seconds:.0f} s, {cpu:.0f} CPU-seconds, {best:.1f} on fresh seeds.")
-        if given.by_hand:
-            call = f"drive_by_hand(Path({str(folder)!r}), {given.seed})"
-            seconds, cpu_by_hand = timed(
-                Path(name, "by_hand_cache"), "-c", f"from benchmarks.search import *; {call}"
+        cpu_by_hand = 0.0
+        for on_fresh_seeds in (False, True) if given.by_hand else ():
+            call = f"drive_by_hand(Path({str(folder)!r}), {on_fresh_seeds})"
+            cache = Path(name, "by_hand_cache")
+            cpu_by_hand += timed(cache, "-c", f"from benchmarks.search import *; {call}")[1]
+            work = "with the runs on fresh seeds" if on_fresh_seeds else "the trials alone"
+            print(
+                f"By hand, {work}: {cpu_by_hand:.0f} CPU-seconds. The whole search takes "
+                f"{cpu / cpu_by_hand:.2f} of that.",
+                flush=True,
             )
-            print(f"By hand: {seconds:.0f} s, {cpu_by_hand:.0f} CPU-seconds.")
-            print(f"The search takes {cpu / cpu_by_hand:.2f} of that CPU time.")
 
 
 if __name__ == "__main__":
