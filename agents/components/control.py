@@ -17,9 +17,19 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def update_if(condition: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
-    """A loop of one turn or none updates in place, where `lax.cond` would copy the whole tree."""
-    return jax.lax.fori_loop(0, condition.astype(jnp.int32), lambda _, own: update(own), tree)
+def update_if(condition: jax.Array, update: Callable[..., Tree], tree: Tree, *inputs: Tree) -> Tree:
+    """Returns `update(tree, *inputs)` if the condition holds, and otherwise `tree`.
+
+    A loop of one turn or none works in place, where `lax.cond` would copy the whole tree. It is
+    skipped under `vmap` too, unless some run needs it.
+    """
+
+    def turn(index: jax.Array, before: Tree) -> Tree:
+        # Otherwise XLA would do the work on the inputs outside the loop, and so every time.
+        _, own = jax.lax.optimization_barrier((index, inputs))
+        return update(before, *own)
+
+    return jax.lax.fori_loop(0, condition.astype(jnp.int32), turn, tree)
 
 
 def select(condition: jax.Array, chosen: Tree, other: Tree) -> Tree:

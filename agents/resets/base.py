@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.agent import Agent, AgentState
+from agents.components.control import update_if
 from agents.components.metrics import Mean, Metric
 from agents.settings import Count32, Natural, Settings
 from replay_memory.records import Tree, cast_like
@@ -42,13 +43,10 @@ class Resets(Settings, abc.ABC):
         state, key = state._replace(counters=counters), jax.random.fold_in(key, _STREAM)
         reset = jax.jit(functools.partial(self.reset, agent), inline=True)
 
-        def turn(index: jax.Array, before: Tree) -> Tree:
-            # Otherwise XLA would draw the fresh weights outside the loop, at every update.
-            _, *inputs = jax.lax.optimization_barrier((index, batch, key))
+        def turn(before: Tree, *inputs: Tree) -> Tree:
             return cast_like(before, reset(before[0], *inputs))
 
-        # Unlike `cond`, a loop of one turn or none works in place, and is skipped under `vmap` too.
         zeros = jax.tree.map(jnp.zeros_like, reset.eval_shape(state, batch, key)[1])
+        state, numbers = update_if(is_due, turn, (state, zeros), batch, key)
         turns = is_due.astype(jnp.int32)
-        state, numbers = jax.lax.fori_loop(0, turns, turn, (state, zeros))
         return state, {name: Mean(value, turns) for name, value in numbers.items()}

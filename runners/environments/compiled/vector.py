@@ -99,10 +99,10 @@ class JaxEnvironments:
         else:
             is_due = (counter[LOW] // self.num_envs - 1) % self._pool_period == 0
 
-        def draw(pool: Start) -> Tree:
-            return cast_like(pool, self._for_each(self.environment.next_start)(own_keys))
+        def draw(pool: Start, keys: jax.Array) -> Tree:
+            return cast_like(pool, self._for_each(self.environment.next_start)(keys))
 
-        return update_if(is_due, draw, world.pool)
+        return update_if(is_due, draw, world.pool, own_keys)
 
     def _for_each(self, method: Callable[..., Tree]) -> Callable[..., Tree]:
         return self._devices.map(jax.vmap(method), BY_ROW, BY_ROW)

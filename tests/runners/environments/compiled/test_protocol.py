@@ -1,5 +1,7 @@
 """`JaxEnvironment`: what the library adds around it, with a pool and with thousands of copies."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -110,3 +112,17 @@ def test_a_wrong_environment_is_refused_with_the_cure(tmp_path, member, value, m
     with pytest.raises(InputError, match=message):
         train(tmp_path / "run", type("Wrong", (Level,), {member: value}))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_pool_costs_one_reset_for_each_period(tmp_path):
+    calls = []
+
+    class Counted(PooledLevel):
+        def reset(self, key):
+            state, _ = super().reset(key)
+            count = functools.partial(jax.pure_callback, vmap_method="broadcast_all")
+            state = count(lambda own: calls.append(None) or own, state, state)
+            return state, state
+
+    train(tmp_path, Counted, "Runner.evaluation_episodes = 0")
+    assert len(calls) == 1 + 32 // 8
