@@ -2,6 +2,7 @@ import re
 import runpy
 import shlex
 import sys
+from operator import attrgetter
 
 import gymnasium.spaces as spaces
 import jax
@@ -57,6 +58,39 @@ def test_links_and_presets_exist(page):
         assert (page.parent / link).exists(), link
     for preset in re.findall(r"(?<![\w/])configs/[\w/]+\.gin", text):
         assert (support.ROOT / preset).exists(), preset
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_find_their_headings(page):
+    links = set(re.findall(r"\]\(([\w/.]*)#([^)]+)\)", page.read_text(encoding="utf-8")))
+    known = {name: anchors(page.parent / name if name else page) for name in dict(links)}
+    assert [f"{name}#{anchor}" for name, anchor in links if anchor not in known[name]] == []
+
+
+def test_the_readme_lists_every_page():
+    text = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "index", "preset", "field", "value"),
+    [
+        ("agents", 0, "dqn_cartpole", "updates_per_period", 2),
+        ("configuration", 0, "dqn_cartpole", "optimizer.learning_rate", 1e-3),
+        ("networks", 0, "dqn_cartpole", "network.hidden_sizes", (256, 256)),
+        ("networks", 2, "ppo_cartpole", "recurrent", "lstm"),
+    ],
+)
+def test_the_short_gin_examples_build(page, index, preset, field, value, tmp_path):
+    (tmp_path / "own.gin").write_text(blocks(f"docs/{page}.md", "gin")[index])
+    files = [f"configs/classic/{preset}.gin", tmp_path / "own.gin"]
+    assert attrgetter(field)(support.build(tmp_path / "run", files=files).agent) == value
 
 
 @pytest.fixture

@@ -50,7 +50,9 @@ def test_each_command_exists_with_its_flags(page):
 
 
 @pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
-@pytest.mark.parametrize("page", ["README", "docs/configuration", "docs/migrating"])
+@pytest.mark.parametrize(
+    "page", ["README", "docs/agents", "docs/configuration", "docs/migrating", "docs/presets"]
+)
 def test_the_training_commands_build(page, home):
     trainings = [words for module, *words in commands(f"{page}.md") if module == "runners.train"]
     outcomes = [run_train(*words, "--dry_run") for words in trainings]
