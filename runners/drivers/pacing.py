@@ -56,7 +56,9 @@ class Pacer:
             if to_next_cycle := -(step // self._loop.num_envs) % stretch.cycle_length:
                 length = min(length, to_next_cycle)
             elif wanted >= stretch.length:
-                return Plan(counters, max(length // stretch.length, 1) * stretch.length, stretch)
+                whole = max(length // stretch.length, 1) * stretch.length
+                if stretch.fits(counters[:whole]):
+                    return Plan(counters, whole, stretch)
         return Plan(counters, length, None)
 
     def end(self, length: int) -> None:

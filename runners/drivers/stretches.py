@@ -16,7 +16,7 @@ from replay_memory.records import Tree
 from runners.core.clock import LEARNER_STEPS
 from runners.core.loop import Loop
 
-_SHORTEST, _LONGEST, LONGEST_CYCLE = 64, 256, 2048
+_SHORTEST, _LONGEST, _LONGEST_CYCLE = 64, 256, 2048
 # Each part of a cycle is another copy of the loop's body to compile.
 _MOST_PARTS = 4
 # Any warm-up has ended by this vector step.
@@ -43,6 +43,12 @@ class Stretch(NamedTuple):
     @property
     def length(self) -> int:
         return self.cycle_length * self.cycles
+
+    def fits(self, counters: Tree) -> bool:
+        """A user's own `Memory` may take up its cycle only late."""
+        lengths, due = zip(*self.cycle, strict=True)
+        cycles = counters[:, LEARNER_STEPS].reshape(-1, self.cycle_length)
+        return bool((cycles == np.repeat(due, lengths)).all())
 
 
 def choose(loop: Loop, iteration_length: int, longest: int) -> Stretch | None:
@@ -81,8 +87,8 @@ def take_steps(
 
 
 def _period(loop: Loop) -> int | None:
-    due = _due_from(loop, _LATE, 2 * LONGEST_CYCLE)
-    periods = range(1, LONGEST_CYCLE + 1)
+    due = _due_from(loop, _LATE, 2 * _LONGEST_CYCLE)
+    periods = range(1, _LONGEST_CYCLE + 1)
     found = (period for period in periods if np.array_equal(due[period:], due[:-period]))
     return next(found, None) if due.any() else None
 

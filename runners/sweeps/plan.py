@@ -24,6 +24,7 @@ from runners.sweeps.jobs import Job, Run, SweepConfig
 _LARGEST_BATCH, _SMALLEST_BATCH = 256, 4
 # Runs are opened apart before they move into their batch, and updates need room too.
 _COPIES = 2.5
+_TEMPORARIES: dict[str | None, int] = {}
 
 
 class Needs(NamedTuple):
@@ -127,8 +128,17 @@ def needs_of(runner: Runner) -> Needs:
         processes,
         program,
         host_size,
-        0 if machine.shares_memory() else memory_checks.temporaries(runner.driver.loop),
+        _temporaries(runner, program),
     )
+
+
+def _temporaries(runner: Runner, program: str | None) -> int:
+    """Finding them takes a compilation, so points of one program share it."""
+    if machine.shares_memory():
+        return 0
+    if program is None or program not in _TEMPORARIES:
+        _TEMPORARIES[program] = memory_checks.temporaries(runner.driver.loop)
+    return _TEMPORARIES[program]
 
 
 @contextlib.contextmanager

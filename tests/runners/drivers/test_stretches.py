@@ -92,3 +92,9 @@ def test_stretches_give_the_cpus_results_wherever_chunks_end(
 def test_a_stretch_divides_the_iteration(tmp_path, bindings, iteration, expected):
     own = support.build(tmp_path, *support.TINY_DQN, *bindings).driver.loop
     assert stretches.choose(own, iteration, 2048) == expected
+
+
+def test_a_stretch_fits_only_its_own_pattern():
+    stretch, counters = Stretch((Part(2, 0), Part(1, 3)), 2), np.zeros((6, 3))
+    counters[2, 2] = 3
+    assert stretch.fits(counters[:3]) and not stretch.fits(counters)
