@@ -1,6 +1,5 @@
 """A circular [row, column, ...] array tree in which every column has its own cursor."""
 
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ class Track(NamedTuple):
         if not isinstance(self.data, HostRows):
             return [self.read(row, column) for row in rows]
         together = self.read(jnp.stack(rows), column)
-        return [jax.tree.map(operator.itemgetter(i), together) for i in range(len(rows))]
+        return [jax.tree.map(lambda leaf, i=i: leaf[i], together) for i in range(len(rows))]
 
     def write(self, row: jax.Array, column: jax.Array, entries: Tree, mask: jax.Array) -> "Track":
         if isinstance(self.data, HostRows):

@@ -135,9 +135,9 @@ class Runner(RunSettings):
 
     def _adopt_size(self, num_envs: int) -> None:
         if self.num_envs not in (1, num_envs):
-            raise InputError(
-                f"Runner.num_envs = {self.num_envs:,}, but the factory returns a vector of "
-                f"{num_envs:,} environments. Bind Runner.num_envs = {num_envs}."
+            notice(
+                f"the factory returns a vector of {num_envs:,} environments, so the run has that "
+                f"many in place of Runner.num_envs = {self.num_envs:,}."
             )
         self.num_envs = num_envs
 

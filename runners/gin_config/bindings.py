@@ -57,11 +57,15 @@ def reference_to(function: Any) -> str | None:
     return "@" + short_name(("", known.selector)) if known else None
 
 
+# Earlier runs lack these, so they are recorded only when they are set.
+_LATER_PARAMETERS = ("reset_options", "seed_range", "reset_pool_period")
+
+
 def literals(targets: set[Target]) -> dict[str, str]:
     """Returns what these configurables were called with, as gin keys and gin values."""
     return {
         key(target, name): repr(value)
         for target in sorted(targets)
         for name, value in gin_internals.OPERATIVE_BINDINGS.get(target, {}).items()
-        if gin_internals.is_literal(value)
+        if gin_internals.is_literal(value) and not (value is None and name in _LATER_PARAMETERS)
     }

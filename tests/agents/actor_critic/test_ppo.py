@@ -176,7 +176,7 @@ def test_each_epoch_deals_every_step_once_and_evenly():
         num_epochs=900,
     )
     memory = agent.memory
-    dealt = memory._minibatches(agent, np.zeros(12), memory.buffer(1, 1), jax.random.key(0))
+    dealt = memory._minibatches(agent, memory.buffer(1, 1), np.zeros(12), jax.random.key(0))
     assert (np.sort(dealt.reshape(900, 12)) == np.arange(12)).all()
     np.testing.assert_allclose(np.bincount(dealt[::3].ravel()), 300, atol=50)
 

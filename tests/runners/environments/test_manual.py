@@ -50,4 +50,4 @@ def test_the_jax_corridor_is_learnt_in_the_compiled_loop(folder):
 def test_the_vector_example_trains_on_all_its_members(folder):
     exec(blocks("docs/suites.md", "python")[1], names := {"__name__": "__main__"})
 
-    assert names["run"].settings.num_envs == 8 and names["run"].env_steps >= 4_000
+    assert names["run"].settings["num_envs"] == 8 and names["run"].env_steps >= 4_000

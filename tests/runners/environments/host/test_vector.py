@@ -176,9 +176,11 @@ def test_a_vectors_masks_are_obeyed_and_it_is_evaluated(tmp_path, mode):
     assert support.read_log(tmp_path)[-1]["eval_length"] in (2, 2.5, 3)
 
 
-def test_a_vector_of_another_size_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"vector of 3 environments\. Bind Runner.num_envs = 3"):
-        build(tmp_path, RESUMED["same step"], *DQN, "Runner.num_envs = 2")
+def test_a_vector_decides_the_number_of_environments(tmp_path, capsys):
+    runner = build(tmp_path, RESUMED["same step"], *DQN, "Runner.num_envs = 2")
+
+    assert runner.num_envs == 3 and "Runner.num_envs = 3" in runner.config
+    assert "in place of Runner.num_envs = 2" in capsys.readouterr().err
 
 
 @needs_envpool

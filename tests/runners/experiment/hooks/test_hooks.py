@@ -1,4 +1,7 @@
+import base64
 import json
+import re
+import zlib
 
 import gin
 import pytest
@@ -68,7 +71,10 @@ def test_a_hook_that_looks_changes_nothing_and_its_numbers_are_logged(tmp_path):
     assert notes(tmp_path / "watched") == ["start 0", "end 96"]
     assert b"own_seed" in next((tmp_path / "watched/tensorboard").iterdir()).read_bytes()
     report([tmp_path / "watched"], tmp_path / "report.html")
-    assert "own_seed" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    packed = max(
+        re.findall(r">([\w+/=]+)</script>", (tmp_path / "report.html").read_text("utf-8")), key=len
+    )
+    assert b"own_seed" in zlib.decompress(base64.b64decode(packed))
 
 
 def test_each_run_of_a_vmapped_batch_has_its_own_hook(tmp_path):
