@@ -1,5 +1,7 @@
 """Writes a tiny run of each kind of state, stopped in mid-iteration, and how each went on.
 
+It adds only the runs that the present format version lacks.
+
 python -m tests.release.families
 """
 
@@ -131,6 +133,28 @@ RUNS = {
         *("create_game.game_name = 'stag_hunt'", *REPLAY),
         *agent("ddpg_om", "JointLearner", min_replay_history=16, network="@DoubledMLP()"),
     ),
+    "batch_statistics": (
+        *(task("Pendulum-v1"), *REPLAY, "Runner.max_steps_per_episode = 20"),
+        *agent("crossq", "CrossQAgent", min_replay_history=16),
+        *("BatchRenormMLP.hidden_sizes = (4,)", "BatchRenormMLP.warm_up = 8"),
+    ),
+    "resets": (
+        *(task("CartPole-v1"), support.COMPILED, *REPLAY, "ShrinkAndPerturb.period = 80"),
+        *agent("dqn", "DQNAgent", min_replay_history=16, resets="@ShrinkAndPerturb()"),
+    ),
+    "offline": (
+        *(task("CartPole-v1"), "ReplayBuffer.batch_size = 4", "create_agent.agent_name = 'bc'"),
+        *("create_runner.schedule = 'offline'", "OfflineRunner.dataset = 'cartpole/expert-v0'"),
+    ),
+    "hindsight": (
+        *(task("BitFlip-v0"), *REPLAY, "ReplayBuffer.hindsight = @Hindsight()"),
+        *agent("dqn", "DQNAgent", min_replay_history=32),
+    ),
+    "two_devices": (
+        *(task("CartPole-v1"), support.COMPILED, *REPLAY),
+        *("Runner.num_envs = 2", "Runner.num_devices = 2"),
+        *agent("dqn", "DQNAgent", min_replay_history=16, replay_scheme="'prioritized'"),
+    ),
 }
 
 
@@ -189,17 +213,25 @@ def write(name):
     return {"behaviour": behaviour(load_policy(name)), "last_line": last_line}
 
 
+def read_expected(version):
+    file = FAMILIES / version / "expected.json"
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
 def main():
+    jax.config.update("jax_num_cpu_devices", 2)
     version = FAMILIES / f"v{tensor_file.FORMAT_VERSION}"
-    version.mkdir(parents=True)
+    version.mkdir(exist_ok=True)
+    expected = read_expected(version.name)
     with contextlib.chdir(version), tempfile.TemporaryDirectory() as datasets:
         os.environ["MINARI_DATASETS_PATH"] = datasets
         record_expert()
-        expected = {name: write(name) for name in RUNS}
+        expected |= {name: write(name) for name in RUNS if name not in expected}
         for name, run in MODELS.items():
-            policy = load_policy(run)
-            policy.network(name).save(f"{name}.safetensors")
-            expected[name] = numbers(policy.network(name)(observations(policy.agent)))
+            if name not in expected:
+                policy = load_policy(run)
+                policy.network(name).save(f"{name}.safetensors")
+                expected[name] = numbers(policy.network(name)(observations(policy.agent)))
         Path("expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 

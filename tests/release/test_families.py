@@ -1,6 +1,5 @@
 """Every kind of state that a release stored loads, and trains on as that release would have."""
 
-import json
 import shutil
 
 import numpy as np
@@ -14,18 +13,20 @@ from tests.release.families import FAMILIES, MODELS, RUNS
 
 PRESENT = f"v{tensor_file.FORMAT_VERSION}"
 VERSIONS = sorted(path.name for path in FAMILIES.iterdir())
+STORED = [
+    (version, run.name) for version in VERSIONS for run in sorted(FAMILIES.glob(f"{version}/*/"))
+]
 
 
 def expected(version, name):
-    return json.loads((FAMILIES / version / "expected.json").read_text())[name]
+    return families.read_expected(version)[name]
 
 
-def test_the_present_format_has_them():
-    assert PRESENT in VERSIONS
+def test_the_present_format_has_them_all():
+    assert {name for version, name in STORED if version == PRESENT} == set(RUNS)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_policy_answers_the_same(version, name, capsys):
     found = families.behaviour(load_policy(FAMILIES / version / name))
     np.testing.assert_allclose(found, expected(version, name)["behaviour"], rtol=1e-4, atol=1e-5)
@@ -41,12 +42,11 @@ def test_a_model_answers_the_same(version, name):
     np.testing.assert_allclose(found, expected(version, name), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_run_finishes_its_iteration_alike(version, name, tmp_path, cartpole_expert):
     run = shutil.copytree(FAMILIES / version / name, tmp_path / name)
     support.train(run, *families.bindings(name))
-    last_line = expected(version, name)["last_line"]
+    last_line = {k: v for k, v in expected(version, name)["last_line"].items() if v is not None}
     found = support.read_log(run)[-1]
     assert {key: found[key] for key in last_line} == pytest.approx(last_line, rel=1e-3, abs=1e-4)
 
