@@ -3,7 +3,9 @@
 Rebuilding never imports anything. A name is looked up among the classes that are already defined.
 """
 
+import contextlib
 import dataclasses
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -86,6 +88,30 @@ def rebuild(data: Any) -> Any:
     if unknown := sorted(set(fields) - set(annotations(cls))):
         raise InputError(f"{cls.__name__} no longer has the stored fields {', '.join(unknown)}.")
     return cls(**fields)
+
+
+def with_later_fields(data: Any) -> Any:
+    """Adds the default of each field that a class has gained since `data` was written."""
+    if isinstance(data, list):
+        return [with_later_fields(item) for item in data]
+    if not (isinstance(data, dict) and "class" in data):
+        return data
+    fields = {name: with_later_fields(value) for name, value in data["fields"].items()}
+    for name, default in _described_defaults(data["class"], data.get("module")).items():
+        fields.setdefault(name, default)
+    return {**data, "fields": fields}
+
+
+@functools.cache
+def _described_defaults(name: str, module: str | None) -> dict[str, Any]:
+    """Leaves out what cannot be described, and knows nothing of a class that is not imported."""
+    defaults = {}
+    with contextlib.suppress(InputError):
+        cls = find_class(name, module)
+        for field in annotations(cls):
+            with contextlib.suppress(InputError):
+                defaults[field] = describe(getattr(cls, field, dataclasses.MISSING))
+    return defaults
 
 
 def _describe_object(value: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from agents.policy import description
 from runners.experiment.building import descriptions
 from runners.reports import atari
 
@@ -56,7 +57,7 @@ def flatten(settings: Described) -> dict[Place, Binding]:
     made = {k: v for k, v in settings.get("made_by_factory", {}).items() if k != "name"}
     found = [
         *((("environment", key), Binding(key, text)) for key, text in made.items()),
-        *_in_agent(settings["agent"]),
+        *_in_agent(description.with_later_fields(settings["agent"])),
         *_in_fields(("runner",), "Runner", {k: runner[k] for k in runner if k not in _INCIDENTAL}),
         *_in_environments(descriptions.task_bindings(settings), settings["evaluation"]),
     ]

@@ -12,6 +12,8 @@ from agents.policy import tensor_file
 from runners.evaluate import evaluate
 from runners.experiment import opening
 from runners.report import table
+from runners.reports.groups import group_runs
+from runners.reports.runs import read_run
 from runners.sweep import sweep
 from tests import support
 from tests.release.store import RUNS, STORED, behaviour
@@ -82,6 +84,13 @@ def test_a_model_a_report_and_a_sweep_open(stored, capsys):
     config = next((stored / "sweep").glob("*/seed_0/config.gin"))
     sweep([config], [ONE_MORE], stored / "sweep", seeds=2, dry_run=True)
     assert "changes Runner.num_iterations from 2 to 3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_report_groups_it_with_a_new_seed_that_has_more_settings(stored, name, tmp_path):
+    support.train(tmp_path / "new", *RUNS[name], "Runner.seed = 7")
+    runs = [read_run(stored / name), read_run(tmp_path / "new")]
+    assert len(group_runs(runs)) == 1
 
 
 def test_no_stored_file_names_a_module():
