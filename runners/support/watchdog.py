@@ -18,7 +18,7 @@ ABORTING = (signal.SIGINT, signal.SIGTERM)
 HINT = "A second Ctrl-C or SIGTERM stops without saving."
 # Wrappers such as `timeout` deliver one signal twice, so only a later repeat counts.
 _REPEAT_SECONDS = 0.5
-_SECONDS_TO_ACKNOWLEDGE, _SECONDS_TO_ABORT = 0.5, 5.0
+_SECONDS_TO_ACKNOWLEDGE, _SECONDS_TO_ABORT = 0.5, 8.0
 _ACKNOWLEDGED = 0
 _SHOW_CURSOR = "\x1b[?25h"
 
