@@ -42,7 +42,16 @@ def note(flag: jax.Array, errors: jax.Array, counter: StepCounter, offset: int =
     """Records the first of `errors` that is set, unless an error is recorded already."""
     found = (errors * np.arange(errors.size, 0, -1, dtype=np.uint32)).max(initial=0)
     new = jnp.stack([offset + 1 + errors.size - found, counter[HIGH], counter[LOW]])
-    return jnp.where((flag[_POSITION] == 0) & (found > 0), new, flag)
+    return jnp.where((flag[..., _POSITION, None] == 0) & (found > 0), new, flag)
+
+
+def earliest(flags: jax.Array) -> jax.Array:
+    """Returns the flag with the first error, of one flag for each device."""
+    positions, highs, lows = flags.T
+    is_first = positions > 0
+    for words in (highs, lows, positions):
+        is_first &= words == words.min(where=is_first, initial=np.uint32(2**32 - 1))
+    return flags.max(0, where=is_first[:, None], initial=0)
 
 
 def is_set(flag: jax.Array) -> bool:

@@ -21,7 +21,7 @@ from agents.components.metrics import Metric
 from agents.errors import InputError
 from replay_memory import Ring, Step
 from replay_memory.buffer import Buffer, BufferState
-from replay_memory.devices import ONE_DEVICE, WHOLE, Devices
+from replay_memory.devices import BY_ROW, ONE_DEVICE, WHOLE, Devices
 from replay_memory.filling import fill
 from replay_memory.records import GoalFunctions, Tree, cast_like
 from replay_memory.views import push_frame
@@ -110,9 +110,15 @@ class Loop:
 
         Where `took_step` is false an environment was only reset, and nothing is stored.
         """
-        errors = error_flags.input_errors(self.agent, timestep)
+
+        def check(flag: jax.Array, timestep: TimeStep, counter: StepCounter) -> jax.Array:
+            return error_flags.note(flag, error_flags.input_errors(self.agent, timestep), counter)
+
+        has_flag_for_each_device = state.fault.ndim == 2
+        if has_flag_for_each_device:
+            check = self.devices.map(check, (BY_ROW, BY_ROW, WHOLE), BY_ROW)
         new = state._replace(
-            fault=error_flags.note(state.fault, errors, counter),
+            fault=check(state.fault, timestep, counter),
             last_result=timestep if self._watched else None,
         )
         step = self._step(state.pending, timestep)

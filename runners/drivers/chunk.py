@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from agents.agent import AgentState
 from agents.components.unknown_categories import UnknownCategories
 from replay_memory.records import Tree
+from runners.core import error_flags
 from runners.core.loop import Loop, LoopState
 from runners.drivers.endings import Report
 from runners.drivers.stretches import Stretch, take_steps
@@ -76,8 +77,14 @@ def run_chunk(
     layout: Any = jax.tree.structure(jax.eval_shape(report_of, ending))
     rows = jnp.zeros((len(counters), loop.num_envs, layout.num_leaves))
     unknown = [jnp.full((), jnp.nan)] * len(unknown_categories)
+    if is_divided := loop.devices.count > 1:
+        # With one error flag for all, the devices would wait for each other at every step.
+        state = state._replace(fault=jnp.tile(state.fault, (loop.devices.count, 1)))
     start = Chunk(agent_state, state, world, rows, jnp.int32(0), unknown)
     chunk, _ = take_steps(vector_step, is_unfinished, (start, jnp.int32(length)), stretch)
+    if is_divided:
+        flag = error_flags.earliest(chunk.state.fault)
+        chunk = chunk._replace(state=chunk.state._replace(fault=flag))
     return chunk._replace(report=jax.tree.unflatten(layout, jnp.unstack(chunk.report, axis=-1)))
 
 

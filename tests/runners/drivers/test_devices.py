@@ -15,9 +15,10 @@ from benchmarks.imitation import record_script
 from replay_memory import Ring, Step, sampling, views
 from replay_memory.dataset import DatasetBuilder
 from replay_memory.devices import Devices
-from runners.core import loop
+from runners.core import error_flags, loop
 from runners.experiment import runner as runner_module
 from runners.experiment.building import devices
+from runners.support.errors import RunError
 from runners.sweep import sweep
 from tests import support
 from tests.agents.test_contract import bindings_for
@@ -110,6 +111,21 @@ def test_the_command_makes_its_devices_resumes_exactly_and_leaves_an_ordinary_po
     assert support.trees_equal(*ends)
     assert support.read_log(tmp_path / "parts") == support.read_log(tmp_path / "whole")
     assert load_policy(tmp_path / "parts").act(np.zeros(4)) in (0, 1)
+
+
+def test_the_first_error_of_any_device_is_kept():
+    flags = np.array([[0, 0, 0], [1, 1, 2], [3, 0, 9], [2, 0, 9]], np.uint32)
+    assert error_flags.earliest(flags).tolist() == [2, 0, 9]
+    assert not error_flags.is_set(error_flags.earliest(flags[:1]))
+
+
+def test_a_nan_on_the_second_device_stops_the_run(tmp_path):
+    driver = support.build(tmp_path, *settings("dqn", 2)).driver
+    driver.start(driver.loop.init_agent(jax.random.key(0)), [0])
+    spoil = lambda leaf: leaf.at[-1].set(np.nan) if leaf.dtype == np.float32 else leaf  # noqa: E731
+    driver.world = jax.tree.map(spoil, driver.world)
+    with pytest.raises(RunError, match="observation is NaN or infinite at training step 8"):
+        driver.run(16)
 
 
 def test_each_device_draws_its_own_steps_with_weights_of_the_whole_ring():
