@@ -17,7 +17,9 @@ _MOST_ITERATIONS = 1_000
 
 
 def _replicate(tree: Any, devices: list[Any]) -> Any:
-    return jax.tree.map(lambda leaf: np.stack([leaf] * len(devices)), tree)
+    by_device = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("i",)), jax.P("i"))
+    stacked = jax.tree.map(lambda leaf: np.stack([leaf] * len(devices)), tree)
+    return jax.device_put(stacked, by_device)
 
 
 def learn(settings: Settings, iterations: int, **options: Any) -> Any:
@@ -58,14 +60,19 @@ def learn(settings: Settings, iterations: int, **options: Any) -> Any:
 
 def start(settings: Settings) -> timing.Advance:
     """Brax has only a blocking `train`, so that runs in a thread, an iteration at a time."""
-    reached: queue.Queue[int] = queue.Queue()
+    reached: queue.Queue[int | None] = queue.Queue()
     may_go_on = threading.Semaphore(0)
 
     def pause(steps: int, _: Any) -> None:
         reached.put(steps)
         may_go_on.acquire()
 
-    run = functools.partial(learn, settings, _MOST_ITERATIONS, run_evals=False, progress_fn=pause)
+    def run() -> None:
+        try:
+            learn(settings, _MOST_ITERATIONS, run_evals=False, progress_fn=pause)
+        finally:
+            reached.put(None)
+
     thread = threading.Thread(target=run, daemon=True)
 
     def advance() -> tuple[int, int]:
@@ -73,7 +80,8 @@ def start(settings: Settings) -> timing.Advance:
             thread.start()
         else:
             may_go_on.release()
-        steps = reached.get(timeout=600)
+        if (steps := reached.get()) is None:
+            raise RuntimeError("Brax's training has ended.")
         return steps, steps * settings["num_epochs"] // settings["minibatch_size"]
 
     return advance
