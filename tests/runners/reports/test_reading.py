@@ -95,6 +95,11 @@ def test_a_label_names_one_of_the_settings_that_change_together_and_the_table_al
         "DQNAgent.gamma / RainbowAgent.gamma": "0.5",
         "Adam.learning_rate": "1",
         "RainbowAgent.num_atoms": None,
+        # The runs leave these out, so they have each class's own default.
+        "DQNAgent.replay_scheme / RainbowAgent.replay_scheme": "'uniform'",
+        "DQNAgent.update_horizon / RainbowAgent.update_horizon": "1",
+        "RainbowAgent.vmax": None,
+        "RainbowAgent.vmin": None,
     }
 
 
