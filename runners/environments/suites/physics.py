@@ -4,6 +4,9 @@ Their own wrappers are left out: those lose an episode's final observation, and 
 episode from one first state.
 """
 
+import functools
+import importlib
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -85,6 +88,7 @@ class Brax(Physics):
         super().__init__(name, env, _BRAX_EPISODE_STEPS, repeat)
 
     def render(self, state: PhysicsState) -> Any:
+        _read_opengl_choice()
         return self.env.render(state.own.pipeline_state)
 
 
@@ -105,4 +109,12 @@ class Playground(Physics):
         super().__init__(name, env, config.episode_length, config.action_repeat)
 
     def render(self, state: PhysicsState) -> Any:
+        _read_opengl_choice()
         return self.env.render(state.own)
+
+
+@functools.cache
+def _read_opengl_choice() -> None:
+    """MuJoCo reads `MUJOCO_GL` as it is imported, which is before a video gives it a default."""
+    renderer = extras.require("mujoco", "mujoco", "--video").Renderer
+    importlib.reload(sys.modules[renderer.__module__].gl_context)

@@ -1,5 +1,6 @@
 """Each adapter beside its raw suite, with the same keys, across an ending and a time limit."""
 
+import ctypes.util
 import importlib.util
 
 import jax
@@ -248,3 +249,23 @@ def test_craftax_tells_its_time_limit_from_a_death():
     _, state = env.reset(jax.random.key(1))
     dying = state.replace(player_health=0 * state.player_health)
     assert env.step(jax.random.key(0), dying, jnp.int32(0))[3]
+
+
+FILM_CARTPOLE_BALANCE = """
+import jax
+from runners.environments.suites.physics import Playground
+from runners.experiment import cameras
+
+env = Playground("CartpoleBalance")
+cameras._prepare_drawing()
+assert env.render(jax.device_get(env.reset(jax.random.key(0))[1])).std() > 0
+"""
+
+
+@needs("mujoco_playground")
+@pytest.mark.skipif(not ctypes.util.find_library("EGL_mesa"), reason="It needs Mesa's EGL.")
+def test_mujoco_draws_without_a_display_though_it_was_imported_first(monkeypatch):
+    for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    result = support.run_python("-c", FILM_CARTPOLE_BALANCE)
+    assert result.returncode == 0, result.stderr
