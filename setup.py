@@ -22,7 +22,8 @@ EXTRAS = {
     "video": ["av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
     "brax": ["brax>=0.14.2"],
     "pgx": ["pgx>=2.6"],
-    "jumanji": ["jumanji>=1.1.2"],
+    # Jumanji imports dm-tree, but does not require it.
+    "jumanji": ["jumanji>=1.1.2", "dm-tree>=0.1.10"],
     "xminigrid": ["xminigrid>=0.9.3"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
