@@ -32,7 +32,7 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--full-matrix", action="store_true", help="Test every agent and preset in every way."
+        "--full-matrix", action="store_true", help="Run every contract test on every agent."
     )
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 import importlib.util
 import operator
@@ -11,7 +10,6 @@ from agents import Adam, RMSProp
 from benchmarks import presets
 from benchmarks.imitation import record_script
 from runners import run_experiment
-from runners.experiment import tracing
 from tests import support
 
 PRESETS = sorted(
@@ -19,7 +17,6 @@ PRESETS = sorted(
     for path in (support.ROOT / "configs").glob("*/*.gin")
     if path.parent.name != "base"
 )
-LAST_OF_EACH_FOLDER = {preset.split("/")[1]: preset for preset in PRESETS}.values()
 SUITES = {"playground": "mujoco_playground", "craftax": "craftax", "envpool": "envpool"}
 SHARED = {
     "gamma": 0.99,
@@ -95,7 +92,7 @@ def test_atari_presets_and_defaults_hold_the_published_values(name, tmp_path):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_builds(preset, tmp_path, capsys, request):
+def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, request):
     if "imitation" in preset:
         request.getfixturevalue("cartpole_expert")
     if "reach" in preset and not importlib.util.find_spec("panda_gym"):
@@ -112,10 +109,8 @@ def test_every_preset_builds(preset, tmp_path, capsys, request):
         env = gymnasium.make("CartPole-v1" if "cql" in preset else "Pendulum-v1")
         record_script(str(tmp_path / "data-v0"), env, lambda _: env.action_space.sample(), 2)
         few.append(f"OfflineRunner.dataset = {str(tmp_path / 'data-v0')!r}")
-    is_traced = preset in LAST_OF_EACH_FOLDER or request.config.getoption("--full-matrix")
-    with contextlib.nullcontext() if is_traced else tracing.skipped():
-        runner = support.build(tmp_path / "run", *few, files=[preset])
-    assert not is_traced or any("loss" in name for name in runner.driver.loop.metric_names)
+    runner = support.build(tmp_path / "run", *few, files=[preset])
+    assert any("loss" in name for name in runner.driver.loop.metric_names)
     assert capsys.readouterr().err == ""
     assert not (tmp_path / "run").exists()
     if "classic" in preset or "multi_agent" in preset:

@@ -36,12 +36,7 @@ CHOICE, REALS = spaces.Discrete(5), spaces.Box(-2.0, 3.0, (2,))
 HYBRID = spaces.Dict(reals=REALS, rest=spaces.Tuple([CHOICE, spaces.MultiBinary(2)]))
 # Two more cells on vectors: the compiled driver, and a recurrent cell where the agent has one.
 CELLS = [*OBSERVATIONS, "compiled", "recurrent"]
-# Without --full-matrix, every other agent gets one cell.
-USUAL_CELLS = {
-    "dqn": CELLS,
-    "ppo": ["vector", "two_channels_first", "dict", "compiled", "recurrent"],
-    "sac": ["vector", "one_channel_last", "dict", "compiled", "recurrent"],
-}
+FAMILY_HEADS = ("dqn", "ppo", "sac")
 TINY = {
     "min_replay_history": 16,
     "update_period": 4,
@@ -126,9 +121,8 @@ def pytest_generate_tests(metafunc):
     for name, cls in AGENTS.items():
         if cls.__module__.startswith("agents."):
             cells = CELLS[:-1] if issubclass(cls, SPRAgent) else CELLS
-            if not metafunc.config.getoption("--full-matrix"):
-                cells = USUAL_CELLS.get(name) or [next(turns)]
-            matrix += [(name, cell) for cell in cells]
+            is_whole = name in FAMILY_HEADS or metafunc.config.getoption("--full-matrix")
+            matrix += [(name, cell) for cell in (cells if is_whole else [next(turns)])]
     metafunc.parametrize("run", matrix, indirect=True, scope="module", ids="-".join)
 
 
