@@ -69,7 +69,8 @@ class _TerminalBar:
 
 
 class Display:
-    def __init__(self, step: int, last_step: int) -> None:
+    def __init__(self, step: int, last_step: int, unit: str = "step") -> None:
+        self._unit = unit
         self._step, self._last_step, self._rate = step, last_step, Rate(step)
         self._bar: _TerminalBar | notebook.Bar | None = None
         self._text, self._phase, self._was_warm = "starting", "", True
@@ -109,12 +110,13 @@ class Display:
             # The speed of the warm-up says nothing about that of learning.
             self._rate.restart(step)
         self._was_warm, rate = is_warm, self._rate.update(step)
-        parts = [f"step {step:,}"]
+        parts = [f"{self._unit} {step:,}"]
         if not is_warm:
             parts.append("warming up")
         elif rate:
             seconds = min((self._last_step - step) / rate, _LONGEST_WAIT_SECONDS)
-            parts += [f"{rate:,.0f} steps/s", f"{datetime.timedelta(seconds=round(seconds))} left"]
+            left = datetime.timedelta(seconds=round(seconds))
+            parts += [f"{rate:,.0f} {self._unit}s/s", f"{left} left"]
         if numbers.get("return") is not None:
             parts.append(f"return {_number(numbers['return'])}")
         self._text = "  ".join([*parts, *_loss(numbers)])
@@ -137,9 +139,8 @@ class Display:
             parts.append(f"eval {_number(metrics['eval_return'])}")
         if successes := [metrics[key] for key in _SUCCESSES if metrics.get(key) is not None]:
             parts.append(f"success {successes[0]:.0%}")
-        self.say(
-            "  ".join([*parts, *_loss(metrics), f"{metrics['steps_per_second']:,.0f} steps/s"])
-        )
+        rate = f"{metrics['steps_per_second']:,.0f} {self._unit}s/s"
+        self.say("  ".join([*parts, *_loss(metrics), rate]))
 
     def say(self, text: str) -> None:
         print(text, flush=True)

@@ -67,14 +67,17 @@ class Training:
     def step(self) -> int:
         return self.driver.step if self._is_loaded else self._saved_step
 
+    @property
+    def _unit(self) -> str:
+        return "update" if self.driver.loop.is_offline else "step"
+
     def introduction(self) -> str:
         description, device = self.experiment.description, jax.devices()[0].device_kind
         steps = self.settings.num_iterations * self.experiment.iteration_steps
-        unit = "updates" if self.driver.loop.is_offline else "steps"
         return (
             f"Training {descriptions.agent_name(description['agent'])} on "
-            f"{descriptions.environment_name(description)} for {steps:,} {unit}, on the {device}, "
-            f"in {self.experiment.folder}"
+            f"{descriptions.environment_name(description)} for {steps:,} {self._unit}s, "
+            f"on the {device}, in {self.experiment.folder}"
         )
 
     def start(self, params: Tree | None) -> None:
@@ -124,7 +127,7 @@ class Training:
         )
         with (
             self._signals.deferred(),
-            Display(self.step, last_step) as display,
+            Display(self.step, last_step, self._unit) as display,
             contextlib.closing(self.logs),
         ):
             try:

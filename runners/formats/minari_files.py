@@ -50,6 +50,11 @@ def find(source: str) -> Path | None:
 
 
 def not_found(setting: str, source: str) -> InputError:
+    if Path(source).expanduser().exists():
+        return InputError(
+            f"{setting} = {source!r} exists, but is not the folder of a Minari dataset. "
+            "docs/offline.md shows how to make one from your own arrays."
+        )
     known = [p.parent.parent.relative_to(root()).as_posix() for p in root().glob("**/data/*.json")]
     match = nearest(source, known)
     return InputError(

@@ -70,6 +70,16 @@ def test_without_an_environment_it_opens_none_and_resumes_exactly(tmp_path, monk
     assert load_policy(tmp_path / "whole").agent.action_space == Box(-2, 2, (1,))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+def test_the_manuals_arrays_are_learnt_from(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(support.blocks("docs/offline.md", "python")[0], names := {"__name__": "__main__"})
+
+    logged = np.concatenate([episode.rewards for episode in names["episodes"]])
+    assert np.isin(names["run"].sample(32).reward, logged.astype(np.float32)).all()
+    assert names["run"].metrics[-1]["updates"] == 100 and "updates/s" in capsys.readouterr().out
+
+
 def test_a_changed_dataset_is_refused_and_a_moved_one_is_not(tmp_path, root):
     support.train(tmp_path / "run", *OFFLINE, "Runner.num_iterations = 1")
     moved = shutil.copytree(root / "swing/a-v0", tmp_path / "moved")
@@ -224,6 +234,7 @@ def test_a_bad_episode_is_named_before_anything_is_written(change, message, root
     [
         (["OfflineRunner.dataset = ()"], "No dataset is chosen"),
         (["OfflineRunner.dataset = 'swing/b-v0'"], "Did you mean 'swing/a-v0'"),
+        ([f"OfflineRunner.dataset = {__file__!r}"], "exists, but is not the folder of a Minari"),
         (["create_agent.agent_name = 'ppo'"], "PPOAgent has no replay"),
         (["create_agent.reward_signals = [@RND()]"], "need an environment"),
         (
