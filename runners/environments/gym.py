@@ -93,8 +93,9 @@ def create_gym_environment(
     if environment_name is None:
         check_options("create_gym_environment", kwargs, [])
         raise InputError(
-            "No environment is chosen. Give a preset with --gin_files, or bind "
-            "create_gym_environment.environment_name or create_atari_environment.game_name."
+            "No environment is chosen. Bind create_gym_environment.environment_name or "
+            "create_atari_environment.game_name. To train, you can also give a preset with "
+            "--gin_files."
         )
     if (limit := kwargs.get("max_episode_steps")) is not None:
         label = "create_gym_environment.max_episode_steps"

@@ -11,7 +11,8 @@ from agents.errors import InputError
 
 def missing_extra(extra: str, feature: str) -> InputError:
     return InputError(
-        f"{feature} needs the '{extra}' extra. In Levodopa's folder: pip install \".[{extra}]\""
+        f"{feature} needs the '{extra}' extra. In Levodopa's folder: "
+        f'pip install -c constraints.txt -e ".[{extra}]"'
     )
 
 

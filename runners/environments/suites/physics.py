@@ -4,8 +4,10 @@ Their own wrappers are left out: those lose an episode's final observation, and 
 episode from one first state.
 """
 
+import contextlib
 import functools
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Mapping
@@ -73,7 +75,7 @@ class Brax(Physics):
     """`physics` is the constructor's `backend`, a name that chooses the suite here."""
 
     def __init__(self, name: str, **options: Any) -> None:
-        envs = extras.require("brax.envs", "brax", "Brax")
+        envs = _require_quietly("brax.envs", "brax", "Brax")
         check_name("Brax", name, envs._envs)
         check_options(name, options, [*parameters_of(envs._envs[name]), "physics", "action_repeat"])
         repeat = options.pop("action_repeat", 1)
@@ -96,7 +98,7 @@ class Playground(Physics):
     """`options` are entries of the task's configuration. A dict sets some of a nested one."""
 
     def __init__(self, name: str, **options: Any) -> None:
-        suite = extras.require("mujoco_playground", "playground", "MuJoCo Playground")
+        suite = _require_quietly("mujoco_playground", "playground", "MuJoCo Playground")
         check_name("MuJoCo Playground", name, suite.registry.ALL_ENVS)
         config = suite.registry.get_default_config(name)
         check_options(name, options, config)
@@ -111,6 +113,12 @@ class Playground(Physics):
     def render(self, state: PhysicsState) -> Any:
         _read_opengl_choice()
         return self.env.render(state.own)
+
+
+def _require_quietly(module: str, extra: str, feature: str) -> Any:
+    """MJX prints that it failed to import Warp, which is not used here."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return extras.require(module, extra, feature)
 
 
 @functools.cache

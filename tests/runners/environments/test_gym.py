@@ -96,7 +96,7 @@ def test_a_missing_extra_is_named(monkeypatch, module, name, arguments, extra):
     for loaded in [key for key in sys.modules if key.startswith(f"gymnasium.envs.{extra}")]:
         monkeypatch.delitem(sys.modules, loaded)
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(InputError, match=rf'pip install -c constraints.txt -e "\.\[{extra}\]"'):
         create(name, **arguments)
 
 

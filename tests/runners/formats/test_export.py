@@ -275,6 +275,6 @@ def test_other_mistakes_name_their_cure(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="head/bias holds a NaN"):
         export(policy, path)
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
-    with pytest.raises(InputError, match=r"pip install \".\[onnx\]\""):
+    with pytest.raises(InputError, match=r"pip install -c constraints.txt -e \".\[onnx\]\""):
         export(policy, path)
     assert not path.exists()

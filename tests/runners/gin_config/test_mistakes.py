@@ -114,7 +114,9 @@ def test_a_command_that_chooses_too_little_says_what_is_missing():
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    assert 'pip install ".[atari]"' in refusal("--gin_files=configs/atari/dqn.gin")
+    assert 'pip install -c constraints.txt -e ".[atari]"' in refusal(
+        "--gin_files=configs/atari/dqn.gin"
+    )
 
 
 def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
