@@ -126,3 +126,12 @@ def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, requ
 def test_a_rerun_may_fall_short_of_the_record_by_a_tenth_of_the_gain(returns, holds):
     recorded = {"first_return": -100, "returns": [80, 100, 120]}
     assert presets.holds({"returns": returns}, recorded) == holds
+
+
+def test_each_result_of_record_would_notice_a_preset_that_stops_learning():
+    record = presets.read_record()
+    assert record and record.keys() <= presets.CHECKS.keys()
+    for name, recorded in record.items():
+        unlearnt = recorded | {"returns": [recorded["first_return"]] * 3}
+        assert presets.holds(recorded, recorded), name
+        assert not presets.holds(unlearnt, recorded), name
