@@ -130,7 +130,7 @@ def test_a_rerun_may_fall_short_of_the_record_by_a_tenth_of_the_gain(returns, ho
 
 def test_each_result_of_record_would_notice_a_preset_that_stops_learning():
     record = presets.read_record()
-    assert record and record.keys() <= presets.CHECKS.keys()
+    assert record.keys() == presets.CHECKS.keys()
     for name, recorded in record.items():
         unlearnt = recorded | {"returns": [recorded["first_return"]] * 3}
         assert presets.holds(recorded, recorded), name
