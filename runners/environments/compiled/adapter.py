@@ -230,8 +230,13 @@ def _widened(action: jax.Array) -> jax.Array:
 
 
 def _check_state(before: Tree, after: Tree) -> None:
-    old, new = (jax.tree.map(jnp.shape, state) for state in (before, after))
-    if old != new:
+    # A state's own `==` may compare by identity, or fail on a static field that is an array.
+    layouts = [
+        (jax.tree.structure(state), [jnp.shape(leaf) for leaf in jax.tree.leaves(state)])
+        for state in (before, after)
+    ]
+    if layouts[0] != layouts[1]:
+        old, new = (jax.tree.map(jnp.shape, state) for state in (before, after))
         raise InputError(
             f"The environment's reset returns a state of the shapes {old}, but the second result "
             f"of its step has {new}. Make the two agree."

@@ -1,5 +1,6 @@
 """JAX environments that owe nothing to gymnax."""
 
+import dataclasses
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -44,6 +45,29 @@ def test_a_users_jax_environment_trains_compiled_with_its_mask_start_and_info(tm
 
     for line in support.read_log(tmp_path):
         assert (line["train_return"], line["train_episodes"], line["train_time"]) == (3.0, 8, 6.0)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(eq=False)
+class Clock:
+    time: jax.Array
+
+
+class ClockedRelay(Relay):
+    def reset(self, key, params):
+        return self.observe(0), Clock(0)
+
+    def step(self, key, clock, action, params):
+        observation, time, *rest = super().step(key, clock.time, action, params)
+        return observation, Clock(time), *rest
+
+
+def test_a_state_is_any_pytree_however_it_compares(tmp_path):
+    limit = "Runner.max_steps_per_episode = 6"
+
+    toys.train(tmp_path, lambda: (ClockedRelay(), {"prize": 0.5}), limit, evaluates=False)
+
+    assert support.read_log(tmp_path)[-1]["train_return"] == 3.0
 
 
 class MaskInInfo(Relay):
