@@ -106,7 +106,7 @@ class Training:
     def reason_to_stop(self) -> str | None:
         settings, progress = self.settings, self.progress
         if progress.iteration >= settings.num_iterations:
-            return f"Finished {progress.iteration} iterations."
+            return f"Finished {progress.iteration} iteration{'s' * (progress.iteration != 1)}."
         if (pause := self.experiment.pauses_after) and progress.iteration >= pause:
             return f"Paused after {progress.iteration} iterations."
         if progress.stopped_under == settings.num_iterations:
