@@ -105,12 +105,13 @@ class Training:
 
     def reason_to_stop(self) -> str | None:
         settings, progress = self.settings, self.progress
+        iterations = f"{progress.iteration} iteration{'' if progress.iteration == 1 else 's'}"
         if progress.iteration >= settings.num_iterations:
-            return f"Finished {progress.iteration} iteration{'s' * (progress.iteration != 1)}."
+            return f"Finished {iterations}."
         if (pause := self.experiment.pauses_after) and progress.iteration >= pause:
-            return f"Paused after {progress.iteration} iterations."
+            return f"Paused after {iterations}."
         if progress.stopped_under == settings.num_iterations:
-            return f"A hook stopped the run after {progress.iteration} iterations."
+            return f"A hook stopped the run after {iterations}."
         if (standing := progress.standings.get(self._scored_phase)) is None:
             return None
         if settings.target_return is not None and standing["latest"] >= settings.target_return:
