@@ -100,11 +100,12 @@ def create_gym_environment(
     if (limit := kwargs.get("max_episode_steps")) is not None:
         label = "create_gym_environment.max_episode_steps"
         kwargs["max_episode_steps"] = normalise(label, _Limit, limit)
+    if version and not re.search(r"-v\d+$", environment_name):
+        environment_name = f"{environment_name}-{version}"
+    # Gymnasium would import whatever stands before a colon, so no colon reaches it.
     module, _, name = environment_name.rpartition(":")
     if module:
         parsing.import_module(module)
-    if version and not re.search(r"-v\d+$", name):
-        name = f"{name}-{version}"
     if backend != "gymnasium":
         _refuse({"reset_options": reset_options, "seed_range": seed_range}, backend)
     if backend not in _JAX_SUITES:

@@ -87,10 +87,9 @@ class Runner(RunSettings):
 
     def run_experiment(self) -> None:
         """Trains, from where the run in `base_dir` stopped if there is one."""
-        with opening.opened(self.as_experiment()) as training:
+        with contextlib.closing(self), opening.opened(self.as_experiment()) as training:
             if training is not None:
                 training.run()
-        self.close()
 
     def for_seed(self, seed: int, base_dir: Location) -> "Runner":
         """Returns the runner of another seed, which shares this one's compiled programs."""
@@ -104,7 +103,8 @@ class Runner(RunSettings):
     def with_settings(self, **settings: Any) -> "Runner":
         """Returns a twin with other values of settings that no built part depends on."""
         twin = copy.copy(self)
-        vars(twin).update(settings)
+        # The environments close when the runner that opened them is collected.
+        vars(twin).update(settings, _opener=self)
         twin._description = twin._describe()
         twin._bindings = operative.with_runner_values(self._bindings, settings)
         twin.config = python_values.text(twin._bindings)

@@ -32,7 +32,7 @@ class Mishap(gymnasium.Wrapper):
 
     def __init__(self, env, act="nothing", place="step"):
         super().__init__(env)
-        self._act, self._place = act, place
+        self._act, self._place, self._folder = act, place, Path.cwd()
         self._reach("__init__")
 
     def step(self, action):
@@ -41,7 +41,7 @@ class Mishap(gymnasium.Wrapper):
 
     def close(self):
         self._reach("close")
-        Path("closed").touch()
+        (self._folder / "closed").touch()
 
     def _reach(self, place):
         if place == self._place:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,20 @@ from runners.support.errors import Interrupted
 _FACTORY = "create_environment_fn"
 
 
-def load_run(base_dir: str | os.PathLike[str], environment: Factory | None = None) -> Run:
+def load_run(
+    base_dir: str | os.PathLike[str],
+    environment: Factory | None = None,
+    imports: Sequence[str] = (),
+) -> Run:
     """Opens a run's folder, whether Python or a command trained it. It writes nothing.
 
     Args:
-        base_dir: The folder. Its config.gin may import modules, as it would on the command line.
+        base_dir: The folder.
         environment: The run's factory again, if gin cannot name it, as it cannot a lambda.
+        imports: Modules of your own that the run needs. It imports no others.
     """
+    for module in imports:
+        parsing.import_module(module)
     path = folder.local(os.fspath(base_dir))
     if not (path / folder.RECORD).is_file() or not (path / folder.CONFIG).is_file():
         raise InputError(f"{path} is not a run's folder. Give one that has {folder.RECORD}.")
@@ -132,6 +140,10 @@ class StoredRun(Run):
         return record
 
     def _build(self) -> Runner:
+        with parsing.only_importing(""):
+            return self._load_and_build()
+
+    def _load_and_build(self) -> Runner:
         parsing.load([self.base_dir / folder.CONFIG], [], _quietly)
         # What gin could not express of the agent is in run.json.
         for key in python_values.left_out(_config_text(self.base_dir)):
