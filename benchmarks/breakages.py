@@ -94,9 +94,9 @@ BREAKAGES = {
     ),
     "renamed_flag": Breakage(
         "runners/evaluate.py",
-        'DEFINE_integer("seed"',
-        'DEFINE_integer("random_seed"',
-        "tests/release/test_surface.py",
+        'DEFINE_integer("episodes"',
+        'DEFINE_integer("games"',
+        "tests/test_examples.py",
     ),
 }
 

@@ -73,6 +73,12 @@ def test_links_to_sections_find_their_headings(page):
     assert [f"{name}#{anchor}" for name, anchor in links if anchor not in known[name]] == []
 
 
+def test_the_reference_is_up_to_date():
+    result = support.run_python("docs/write_reference.py")
+    page = (support.ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    assert result.stdout == page, "Run: python docs/write_reference.py > docs/reference.md"
+
+
 def test_the_readme_lists_every_page():
     text = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in text] == []

@@ -1,5 +1,6 @@
 """The manual's commands and scripts that no other test runs. Long trainings are only built."""
 
+import functools
 import os
 import re
 import shlex
@@ -11,7 +12,6 @@ import pytest
 from agents import load_policy
 from agents.agent import AGENTS
 from tests import support
-from tests.release import surface
 from tests.release.store import STORED
 from tests.runners.gin_config.commands import run_train
 
@@ -39,14 +39,17 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
+@functools.cache
+def flags_of(module):
+    return re.findall(r"^  (--\w+)", support.run_python("-m", module, "--help").stdout, re.M)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_each_command_exists_with_its_flags(page):
-    known = {tuple(line.split()[1:3]) for line in surface.recorded() if line.startswith("flag")}
     for module, *words in commands(page):
-        package, _, name = module.partition(".")
         assert (support.ROOT / f"{module.replace('.', '/')}.py").is_file()
         for flag in [word.partition("=")[0] for word in words if word.startswith("--")]:
-            assert package != "runners" or (name, flag) in known
+            assert not module.startswith("runners.") or flag in flags_of(module)
 
 
 @pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")

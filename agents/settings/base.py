@@ -11,7 +11,6 @@ import gin
 
 from agents.settings.conversion import normalise
 from agents.settings.fields import TRACED, T, annotations
-from agents.settings.selectors import prefix_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,7 +52,7 @@ def configurable(cls: type[T]) -> type[T]:
     """Makes a class a frozen, keyword-only dataclass whose fields gin can bind."""
     cls = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
     given = [name for name in annotations(cls) if name in _FROM_THE_ENVIRONMENT]
-    return typing.cast(type[T], gin.configurable(cls, module=prefix_of(cls), denylist=given))
+    return typing.cast(type[T], gin.configurable(cls, denylist=given))
 
 
 def checked(function: F) -> F:

@@ -28,7 +28,7 @@ from runners.support import machine
 _ONE_UPDATE_A_STEP = {"update_period": 1, "updates_per_period": 1, "min_replay_history": 0}
 
 
-@gin.configurable(module="runners.runner")
+@gin.configurable
 @dataclasses.dataclass(eq=False, kw_only=True)
 class OfflineRunner(Runner):
     """Only learns, from a dataset. `training_steps` and the agent's periods count updates.

@@ -49,7 +49,7 @@ from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
 
 
-@gin.configurable(module="runners.runner")
+@gin.configurable
 @dataclasses.dataclass(eq=False)
 class Runner(RunSettings):
     """Trains an agent, and evaluates it after each iteration. Building one writes nothing.
@@ -239,7 +239,7 @@ class Runner(RunSettings):
         return bound or folder.new_folder(label)
 
 
-@gin.configurable(module="runners.runner")
+@gin.configurable
 @dataclasses.dataclass(eq=False)
 class TrainRunner(Runner):
     """Trains without evaluating, so it opens no second environment."""

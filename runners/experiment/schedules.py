@@ -15,7 +15,7 @@ RUNNERS: dict[str, Callable[..., Runner]] = {
 }
 
 
-@gin.configurable(module="runners.run_experiment", allowlist=["schedule"])
+@gin.configurable(allowlist=["schedule"])
 @checked
 def create_runner(
     base_dir: Any = None,

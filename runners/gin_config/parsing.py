@@ -20,7 +20,7 @@ from agents.settings import gin_internals, hashable, inheritance
 from runners.gin_config import bindings, calls, checks, limits, suggestions, syntax, tokens
 from runners.gin_config.dopamine.translation import Translation
 from runners.gin_config.files import Reader
-from runners.gin_config.statements import Binding, find_owner, mistake_at, selector_of
+from runners.gin_config.statements import Binding, find_owner, mistake_at, reference, selector_of
 
 _importable: list[set[str]] = []
 
@@ -161,9 +161,9 @@ class _Parser(gin_internals.TokenParser):
         scope, _, name = scoped_name.rpartition("/")
         if (value := self._dopamine.reference(name, scope)) is not None:
             return value
-        if find_owner(name) is None:
+        if (owner := find_owner(name)) is None:
             raise _unknown(name, suggestions.for_reference(name))
-        return self._gin_values.configurable_reference(scoped_name, evaluate)
+        return reference(owner, evaluate, scope)
 
     def macro(self, name: str) -> Any:
         value = self._dopamine.constant(name, self._file)

@@ -54,7 +54,10 @@ def find_owner(name: str) -> str | None:
     if len(matches) > 1:
         raise InputError(f"{name!r} could be {' or '.join(matches)}. Write the longer name.")
     if not matches:
-        return None
+        # A saved config tells a built-in from a user's namesake by its file, which may have moved.
+        namesakes = registry.matching_selectors(plain := name.rpartition(".")[2])
+        is_built_in = [match.startswith(_OWN_PACKAGES) for match in namesakes]
+        return plain if any(is_built_in) and not all(is_built_in) else None
     return registry[matches[0]].name if matches[0].startswith(_OWN_PACKAGES) else matches[0]
 
 

@@ -9,7 +9,7 @@ from runners.environments.curricula.curricula import Curricula
 from runners.environments.curricula.samplers import Curriculum, Sampler
 
 
-@gin.configurable(module="runners.environments.parameters")
+@gin.configurable
 def environment_parameters(**parameters: Any) -> dict[str, float | Sampler | Curriculum]:
     """Bind a number, a sampler or a `Curriculum` to the name of each number that is to be set.
 

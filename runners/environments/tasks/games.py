@@ -182,7 +182,7 @@ class MatrixGame(Game):
         return {game.keyed("first_choice", n): chances[i] for i, n in enumerate(self.players)}
 
 
-@gin.configurable(module="runners.environments.games")
+@gin.configurable
 @checked
 def create_game(game_name: str | None = None) -> Game:
     """Creates 'two_quadratics', 'beauty_contest', or a matrix game such as 'stag_hunt'."""

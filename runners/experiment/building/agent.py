@@ -16,7 +16,7 @@ from runners.environments.spec import EnvironmentSpec
 from runners.experiment.building import imitation, team
 
 
-@gin.configurable(module="runners.agent_factory", denylist=["environment"])
+@gin.configurable(denylist=["environment"])
 @checked
 def create_agent(
     environment: Any,

@@ -30,7 +30,7 @@ def _library() -> Any:
     return extras.require("mlflow", "mlflow", "The MLflow hook")
 
 
-@gin.configurable(module="runners.hooks")
+@gin.configurable
 @dataclasses.dataclass(eq=False, kw_only=True)
 class MLflow(Tracker):
     """Sends the settings, each line of metrics.jsonl and any films to MLflow.

@@ -14,7 +14,7 @@ from runners.formats import video
 from runners.storage.logs import position
 
 
-@gin.configurable(module="runners.hooks")
+@gin.configurable
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Video(Hook, Settings):
     """Films the policy into the run's videos/ folder. Trackers get each film too.

@@ -22,7 +22,7 @@ def _library() -> Any:
     return extras.require("wandb", "wandb", "The WandB hook")
 
 
-@gin.configurable(module="runners.hooks")
+@gin.configurable
 @dataclasses.dataclass(eq=False, kw_only=True)
 class WandB(Tracker):
     """Sends the settings, each line of metrics.jsonl and any films to Weights & Biases.
