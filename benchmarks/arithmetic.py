@@ -45,7 +45,7 @@ def _flops_each(workload: str) -> tuple[int, int]:
 
     agent_state, state = loop.shapes
     acting = jax.make_jaxpr(act)(agent_state.params).jaxpr
-    learning = jax.make_jaxpr(learn)(agent_state, state.ring).jaxpr
+    learning = jax.make_jaxpr(learn)(agent_state, state.buffer_state).jaxpr
     return _count(acting), _count(learning)
 
 

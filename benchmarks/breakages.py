@@ -76,8 +76,8 @@ BREAKAGES = {
     ),
     "metric_sums_not_saved": Breakage(
         "runners/experiment/training.py",
-        '"tally": snapshot.metric_sums,',
-        '"tally": metric_sums.NOTHING,',
+        '"metric_sums": snapshot.metric_sums,',
+        '"metric_sums": metric_sums.NOTHING,',
         "tests/runners/experiment/test_resume.py",
     ),
     "held_action_not_saved": Breakage(

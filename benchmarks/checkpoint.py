@@ -64,8 +64,11 @@ def save(folder: Path, steps: int) -> Result:
     training.start(None)
     driver, seconds = training.driver, []
     for last in (steps, steps + _NEW_STEPS):
-        ring = add_synthetic(driver.loop.buffer, driver.state.ring, driver.step, last)
-        driver.state, driver.step = driver.state._replace(ring=jax.block_until_ready(ring)), last
+        ring = add_synthetic(driver.loop.buffer, driver.state.buffer_state, driver.step, last)
+        driver.state, driver.step = (
+            driver.state._replace(buffer_state=jax.block_until_ready(ring)),
+            last,
+        )
         seconds.append(timed(training.save))
     return finish(training, seconds)
 
@@ -92,9 +95,9 @@ def finish(training: Training, seconds: list[float]) -> Result:
         driver.run(end - driver.step)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     checksum = 0
-    for leaf in jax.tree.leaves((driver.agent_state, driver.state.ring)):
+    for leaf in jax.tree.leaves((driver.agent_state, driver.state.buffer_state)):
         checksum = zlib.crc32(np.asarray(leaf).data, checksum)
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(driver.state.ring))
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(driver.state.buffer_state))
     return Result(seconds, peak, size, checksum)
 
 

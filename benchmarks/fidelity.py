@@ -47,7 +47,7 @@ def replayed(driver: HostDriver, params: Any, actions: np.ndarray, count: int) -
         timestep, _ = game.step(action)
         state = act(params, store(state, timestep, counter), timestep, counter)
     rows = sampling.Selection(np.arange(count), np.zeros(count, int), np.ones(count))
-    return views.transitions(loop.buffer, state.ring, rows, loop.agent.gamma)
+    return views.transitions(loop.buffer, state.buffer_state, rows, loop.agent.gamma)
 
 
 def compared(theirs: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Any, Any]]:

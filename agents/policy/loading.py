@@ -4,7 +4,7 @@ import os
 
 from agents.agent import Agent
 from agents.errors import notice
-from agents.policy import description, tensor_file, version_1
+from agents.policy import description, tensor_file, upgrade
 from agents.policy.policy import Policy, create_policy, fit_params, params_template, policy_path
 from replay_memory.records import Tree
 
@@ -16,7 +16,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     try:
         described = contents.header["agent"]
         agent = description.rebuild(
-            version_1.agent(described) if contents.version == 1 else described
+            upgrade.agent(described) if contents.version == 1 else described
         )
     except Exception:
         # A description that cannot be built may be a damaged one.
@@ -40,5 +40,5 @@ def params_from(contents: tensor_file.Contents, agent: Agent, source: str) -> Tr
     arrays = contents.arrays
     if contents.version == 1:
         wanted = tensor_file.flatten(params_template(agent))
-        arrays = version_1.moved(arrays, wanted, version_1.MOVED_PARAMETERS)
+        arrays = upgrade.moved(arrays, wanted, upgrade.MOVED_PARAMETERS)
     return fit_params(agent, arrays, source)

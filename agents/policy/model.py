@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from agents.networks import Network, modes
-from agents.policy import description, tensor_file, version_1
+from agents.policy import description, tensor_file, upgrade
 from replay_memory.records import Tree
 
 _KIND = "model"
@@ -51,7 +51,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     network = contents.header["network"]
     params = tensor_file.unflatten(_with_tuples(contents.header["layout"]), contents.arrays)
     if contents.version == 1:
-        network, params = version_1.model(network, params)
+        network, params = upgrade.model(network, params)
     return Model(description.rebuild(network), params)
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from agents.errors import InputError
 from replay_memory.records import Tree
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PARTIAL_SUFFIX = ".partial"
 _METADATA_KEY = "levodopa"
 

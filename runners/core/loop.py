@@ -45,12 +45,10 @@ class Pending(NamedTuple):
 
 
 class LoopState(NamedTuple):
-    """Checkpoints store the fields by name: `fault` is the error flag, and `ring` the buffer's."""
-
     keys: jax.Array
     pending: Pending
-    fault: jax.Array
-    ring: BufferState = None
+    error_flag: jax.Array
+    buffer_state: BufferState = None
     metric_sums: MetricSums | None = None
     last_result: TimeStep | None = None
 
@@ -114,11 +112,11 @@ class Loop:
         def check(flag: jax.Array, timestep: TimeStep, counter: StepCounter) -> jax.Array:
             return error_flags.note(flag, error_flags.input_errors(self.agent, timestep), counter)
 
-        has_flag_for_each_device = state.fault.ndim == 2
+        has_flag_for_each_device = state.error_flag.ndim == 2
         if has_flag_for_each_device:
             check = self.devices.map(check, (BY_ROW, BY_ROW, WHOLE), BY_ROW)
         new = state._replace(
-            fault=check(state.fault, timestep, counter),
+            error_flag=check(state.error_flag, timestep, counter),
             last_result=timestep if self._watched else None,
         )
         step = self._step(state.pending, timestep)
@@ -126,9 +124,11 @@ class Loop:
             carry = self.agent.observe(state.pending.carry, step.reward)
             new = new._replace(pending=state.pending._replace(carry=carry))
         if self.buffer and took_step is None:
-            new = new._replace(ring=self.buffer.add(state.ring, step))
+            new = new._replace(buffer_state=self.buffer.add(state.buffer_state, step))
         elif self.buffer:
-            new = new._replace(ring=cast(Ring, self.buffer).add(state.ring, step, took_step))
+            new = new._replace(
+                buffer_state=cast(Ring, self.buffer).add(state.buffer_state, step, took_step)
+            )
         return _in_dtypes_of(state, new)
 
     def learn(
@@ -148,7 +148,7 @@ class Loop:
         def learner_step(index: jax.Array, carry: tuple[AgentState, Tree, MetricSums]) -> Tree:
             agent_state, priorities, sums = carry
             key = clock.key_at(state.keys, Stream.LEARNING, counter, index)
-            buffer_state = state.ring._replace(priorities=priorities)
+            buffer_state = state.buffer_state._replace(priorities=priorities)
             # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
             _, buffer_state = jax.lax.optimization_barrier((index, buffer_state))
             output = self._learner_step(agent_state, buffer_state, key, clock.step_at(counter))
@@ -156,7 +156,7 @@ class Loop:
             learnt = self.devices.place(output.state, WHOLE)
             return cast_like(carry, (learnt, output.buffer_state.priorities, sums))
 
-        carry = agent_state, state.ring.priorities, state.metric_sums
+        carry = agent_state, state.buffer_state.priorities, state.metric_sums
         agent_state, priorities, sums = jax.lax.fori_loop(
             np.uint32(0),
             counter[LEARNER_STEPS] if due is None else np.uint32(due),
@@ -168,9 +168,9 @@ class Loop:
         diverged = ~jnp.isfinite(sums.totals) & is_loss
         offset = len(error_flags.input_names(self.agent))
         new = state._replace(
-            ring=state.ring._replace(priorities=priorities),
+            buffer_state=state.buffer_state._replace(priorities=priorities),
             metric_sums=sums,
-            fault=error_flags.note(state.fault, diverged, counter, offset),
+            error_flag=error_flags.note(state.error_flag, diverged, counter, offset),
         )
         return agent_state, _in_dtypes_of(state, new)
 
@@ -201,7 +201,9 @@ class Loop:
         fresh = self._choose(params, state.keys, state.pending, frame, restarted, counter)
         where_restarted = functools.partial(jax.vmap(jnp.where), restarted)
         pending = jax.tree.map(where_restarted, fresh, state.pending)
-        return state._replace(pending=pending, ring=self.buffer.truncate(state.ring, restarted))
+        return state._replace(
+            pending=pending, buffer_state=self.buffer.truncate(state.buffer_state, restarted)
+        )
 
     def prefill(self, state: LoopState, steps: Step) -> LoopState:
         """Puts recorded steps into a ring. They get zeros for the extras of acting."""
@@ -209,8 +211,8 @@ class Loop:
             lambda leaf: np.zeros((len(steps.reward), *leaf.shape[1:]), leaf.dtype),
             state.pending.extras,
         )
-        ring = fill(cast(Ring, self.buffer), state.ring, steps._replace(extras=extras))
-        return state._replace(ring=ring)
+        ring = fill(cast(Ring, self.buffer), state.buffer_state, steps._replace(extras=extras))
+        return state._replace(buffer_state=ring)
 
     def step_counters(self, step: int, length: int) -> NDArray[np.uint32]:
         """Returns the counters of the `length` vector steps that follow `step`."""
@@ -263,7 +265,7 @@ class Loop:
             return {}
         agent_state, state = self.shapes
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        buffer_state = jax.eval_shape(self.readable, state.ring)
+        buffer_state = jax.eval_shape(self.readable, state.buffer_state)
         metrics = self._learner_step.eval_shape(agent_state, buffer_state, key, step).metrics
         names = sorted(metrics, key=lambda name: ("loss" not in name, name))
         return {name: type(metrics[name]) for name in names}
@@ -297,8 +299,8 @@ class Loop:
         return LoopState(
             keys=keys,
             pending=pending,
-            fault=error_flags.note(error_flags.none(), errors, counter),
-            ring=self._empty_buffer(self._step(pending, timestep)),
+            error_flag=error_flags.note(error_flags.none(), errors, counter),
+            buffer_state=self._empty_buffer(self._step(pending, timestep)),
             last_result=timestep if self._watched else None,
         )
 

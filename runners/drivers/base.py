@@ -68,12 +68,12 @@ class Driver(abc.ABC):
             return self._run(length, until_ending, room)
         finally:
             # A NaN action can make an environment raise, and the NaN is the better explanation.
-            if not self.state.fault.is_deleted():
+            if not self.state.error_flag.is_deleted():
                 self.check_error_flag()
 
     def check_error_flag(self) -> None:
         phase = "training" if self.loop.learns else "evaluation"
-        error_flags.report(self.state.fault, self.loop.error_names, phase)
+        error_flags.report(self.state.error_flag, self.loop.error_names, phase)
 
     def metrics(self) -> tuple[dict[str, Any], int]:
         """Returns the metrics and the number of updates since `clear_metrics`."""

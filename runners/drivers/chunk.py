@@ -79,12 +79,12 @@ def run_chunk(
     unknown = [jnp.full((), jnp.nan)] * len(unknown_categories)
     if is_divided := loop.devices.count > 1:
         # With one error flag for all, the devices would wait for each other at every step.
-        state = state._replace(fault=jnp.tile(state.fault, (loop.devices.count, 1)))
+        state = state._replace(error_flag=jnp.tile(state.error_flag, (loop.devices.count, 1)))
     start = Chunk(agent_state, state, world, rows, jnp.int32(0), unknown)
     chunk, _ = take_steps(vector_step, is_unfinished, (start, jnp.int32(length)), stretch)
     if is_divided:
-        flag = error_flags.earliest(chunk.state.fault)
-        chunk = chunk._replace(state=chunk.state._replace(fault=flag))
+        flag = error_flags.earliest(chunk.state.error_flag)
+        chunk = chunk._replace(state=chunk.state._replace(error_flag=flag))
     return chunk._replace(report=jax.tree.unflatten(layout, jnp.unstack(chunk.report, axis=-1)))
 
 

@@ -102,7 +102,7 @@ class CompiledDriver(ChunkDriver):
 
     @property
     def curricula_state(self) -> CurriculaState | None:
-        return self.world.course
+        return self.world.curricula_state
 
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         self.agent_state, self.step = agent_state, 0

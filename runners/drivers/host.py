@@ -109,7 +109,11 @@ class HostDriver(Driver):
 
     def _own_state(self, action: Tree) -> dict[str, Tree]:
         fresh_steps = self._clock.fresh_steps if self._has_reset_steps else None
-        return {"next_action": action, "course": self._curricula_state, "fresh_steps": fresh_steps}
+        return {
+            "next_action": action,
+            "curricula_state": self._curricula_state,
+            "fresh_steps": fresh_steps,
+        }
 
     def _snapshot_environments(self) -> Arrays:
         # Another compiled program could round the action differently, so it is not derived again.
@@ -122,7 +126,7 @@ class HostDriver(Driver):
         own = tensor_file.unflatten(self._own_state(self.state.pending.action), saved)
         if self._has_reset_steps:
             self._clock.fresh_steps = np.array(own["fresh_steps"])
-        self._action, self._curricula_state = own["next_action"], own["course"]
+        self._action, self._curricula_state = own["next_action"], own["curricula_state"]
         frame, restarted = self.environments.restore(seed, saved)
         if restarted.any():
             notice(

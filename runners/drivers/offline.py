@@ -36,9 +36,13 @@ def learn_chunk(
 
     def update(due: int | None, carry: tuple[AgentState, LoopState, jax.Array]) -> Tree:
         agent_state, state, index = carry
-        state = state._replace(ring=loop.readable(state.ring, rows))
+        state = state._replace(buffer_state=loop.readable(state.buffer_state, rows))
         agent_state, state = loop.learn(agent_state, state, counters[index], due)
-        return agent_state, state._replace(ring=only_priorities(state.ring.priorities)), index + 1
+        return (
+            agent_state,
+            state._replace(buffer_state=only_priorities(state.buffer_state.priorities)),
+            index + 1,
+        )
 
     def is_unfinished(carry: tuple[AgentState, LoopState, jax.Array]) -> jax.Array:
         *_, index = carry

@@ -27,6 +27,9 @@ def _specs(loop: Loop, agent_state: Tree, state: Tree, world: Tree) -> Tree:
     def by_environment(leaf: jax.Array) -> Tree:
         return BY_ROW if leaf.shape[:1] == (loop.num_envs,) and not loop.is_offline else WHOLE
 
-    own = {"pending": jax.tree.map(by_environment, state.pending), "ring": state.ring.specs}
+    own = {
+        "pending": jax.tree.map(by_environment, state.pending),
+        "buffer_state": state.buffer_state.specs,
+    }
     of_loop = state._make(own.get(name, WHOLE) for name in state._fields)
     return WHOLE, of_loop, World._make((BY_ROW, WHOLE, BY_ROW)) if world else WHOLE

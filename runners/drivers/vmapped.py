@@ -85,7 +85,7 @@ class VmappedRuns:
             return self._loop_with(numbers).learner_step(agent_state, buffer_state, key, step)
 
         try:
-            jax.eval_shape(learner_step, self._first_numbers(), agent_state, state.ring)
+            jax.eval_shape(learner_step, self._first_numbers(), agent_state, state.buffer_state)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             return False
         return True
@@ -156,7 +156,7 @@ class VmappedRuns:
 
     def error_flags(self) -> NDArray[np.uint32]:
         _, state, _ = self._states
-        return np.array(state.fault)
+        return np.array(state.error_flag)
 
     def _first_numbers(self) -> Tree:
         return {path: column[0] for path, column in self._numbers.items()}

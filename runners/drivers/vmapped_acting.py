@@ -58,4 +58,4 @@ class VmappedActing:
 
     def error_flags(self) -> NDArray[np.uint32]:
         state, _ = self._states
-        return np.array(state.fault)
+        return np.array(state.error_flag)

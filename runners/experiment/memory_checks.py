@@ -19,7 +19,7 @@ _DEVICE_SHARE = 0.95
 def describe_memory(loop: Loop) -> str:
     agent_state, state = loop.shapes
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent_state.params))
-    total, replay, apart = machine.size_of(loop.shapes), machine.size_of(state.ring), ""
+    total, replay, apart = machine.size_of(loop.shapes), machine.size_of(state.buffer_state), ""
     if machine.shares_memory():
         total, replay = total + size_on_host(loop), replay + size_on_host(loop)
     elif size_on_host(loop):
@@ -48,7 +48,7 @@ def temporaries(loop: Loop) -> int:
     """Returns the bytes that a learner step needs beside the state. It compiles that step."""
     agent_state, state = loop.shapes
     key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-    shapes = agent_state, jax.eval_shape(loop.readable, state.ring), key, step
+    shapes = agent_state, jax.eval_shape(loop.readable, state.buffer_state), key, step
     learn = jax.jit(loop.learner_step, donate_argnums=(0, 1))
     analysis = learn.lower(*shapes).compile().memory_analysis()
     return int(getattr(analysis, "temp_size_in_bytes", 0))

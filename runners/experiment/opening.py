@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agents.errors import InputError, notice
-from agents.policy import tensor_file, version_1
+from agents.policy import tensor_file, upgrade
 from agents.policy.loading import params_from
 from agents.policy.policy import POLICY_FILE, policy_path
 from replay_memory.records import Tree
@@ -94,7 +94,7 @@ def pending_changes(experiment: Experiment) -> list[changes.Change]:
         return []
     old, new = record["settings"], experiment.description
     if record["format_version"] == 1:
-        old = {**old, "agent": version_1.described(old["agent"])}
+        old = {**old, "agent": upgrade.described(old["agent"])}
     # A run from before these were recorded has nothing to compare.
     made_before, made_now = (_labelled(own.get("made_by_factory", {})) for own in (old, new))
     found = [

@@ -321,7 +321,7 @@ class Training:
         header = {
             "env_steps": snapshot.step,
             "progress": dataclasses.asdict(self.progress),
-            "tally": snapshot.metric_sums,
+            "metric_sums": snapshot.metric_sums,
         }
         others = {"environments": snapshot.environments, "logs": self.logs.snapshot()}
         with self.claim.writing(CHECKPOINTS):
@@ -342,7 +342,7 @@ class Training:
         self._saved_step = saved.header["env_steps"]
         self._adopt(Progress(**saved.header["progress"]))
         if self.settings.hooks or not self.reason_to_stop():
-            sums = metric_sums.Saved(*saved.header["tally"])
+            sums = metric_sums.Saved(*saved.header["metric_sums"])
             environments = tensor_file.section(saved.arrays, "environments")
             load = functools.partial(self.checkpoints.restore, contents=saved)
             self.driver.restore(self._seed, Snapshot(self._saved_step, sums, environments), load)

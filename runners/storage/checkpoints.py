@@ -17,7 +17,7 @@ from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays, Contents, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
-from runners.storage import tracks, version_1
+from runners.storage import tracks, upgrade
 from runners.storage.tracks import Chunk
 
 T = TypeVar("T")
@@ -64,9 +64,7 @@ class Checkpoints:
         damage = []
         for file in reversed(self.files()):
             try:
-                contents = tensor_file.read(file, _KIND)
-                if contents.version == 1:
-                    contents.header["tally"] = version_1.metric_sums(*contents.header["tally"])
+                contents = upgrade.checkpoint(tensor_file.read(file, _KIND))
                 result = load(contents)
             except DamagedFileError as error:
                 damage.append(error.message)
@@ -82,11 +80,10 @@ class Checkpoints:
 
     def restore(self, template: Tree, contents: Contents) -> Tree:
         """Returns the saved tree. `template` gives its structure and shapes."""
-        small, arrays = _without_rows(template), tensor_file.section(contents.arrays, "state")
-        saved_chains = contents.header["tracks"]
-        if contents.version == 1:
-            arrays = version_1.state(arrays, tensor_file.flatten(small))
-            saved_chains = version_1.tracks(saved_chains, _tracks(template))
+        small = _without_rows(template)
+        arrays, saved_chains = upgrade.state(
+            contents, tensor_file.flatten(small), _tracks(template)
+        )
         if misfits := tensor_file.misfits(small, arrays):
             raise InputError(
                 "\n  ".join(["The checkpoint does not fit these settings:", *misfits[:5]])

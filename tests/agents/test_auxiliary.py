@@ -169,7 +169,7 @@ def test_a_replay_agent_standardises_by_all_that_it_saw(name, tmp_path):
         ).driver
 
     first = run("first")
-    seen = views.newest(first.loop.buffer, first.state.ring, 96).observation[:, 0, :, -1]
+    seen = views.newest(first.loop.buffer, first.state.buffer_state, 96).observation[:, 0, :, -1]
     for params in first.agent_state[:2]:
         moments = params["statistics"]["observations"]
         parts.assert_close(moments, [96, seen.mean(0).repeat(2), seen.var(0).repeat(2)])

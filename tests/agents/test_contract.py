@@ -241,7 +241,7 @@ def methods_that_change_their_arguments(runner, monkeypatch):
     names = {name for name in ("act", "prepare", "update") if hasattr(agent, name)}
     for name in names:
         watch(name)
-    jax.eval_shape(act_and_learn, driver.agent_state, driver.state.ring, jax.random.key(0))
+    jax.eval_shape(act_and_learn, driver.agent_state, driver.state.buffer_state, jax.random.key(0))
     assert called == names
     return changed
 

@@ -31,9 +31,14 @@ def newest_checkpoint(run):
 
 
 def by_todays_paths(arrays):
-    """Version 1 had other paths for statistics, and kept a copy of a game's last rewards."""
+    """Version 1 kept a copy of a game's last rewards. It and version 2 had other paths."""
+
+    def renamed(path):
+        path = path.replace("loop/fault", "loop/error_flag").replace("/ring/", "/buffer_state/")
+        return re.sub(r"(observation|return)_moments", r"statistics/\1s", path)
+
     return {
-        re.sub(r"(observation|return)_moments", r"statistics/\1s", path): array
+        renamed(path): array
         for path, array in arrays.items()
         if path != "state/loop/pending/stack/rewards"
     }
@@ -61,7 +66,7 @@ def test_a_run_resumes_with_all_its_state(stored, name, capsys):
         again = newest_checkpoint(run)
         rewards = [
             leaf
-            for path, leaf in tensor_file.flatten(training.driver.state.ring).items()
+            for path, leaf in tensor_file.flatten(training.driver.state.buffer_state).items()
             if path.endswith("data/reward")
         ]
         assert rewards and all(np.count_nonzero(leaf) >= 32 for leaf in rewards)

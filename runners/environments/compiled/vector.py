@@ -23,13 +23,13 @@ from runners.environments.curricula.curricula import Curricula, CurriculaState, 
 
 
 class World(NamedTuple):
-    """The state of the environments. `course` is the curricula's, under its stored name.
+    """The state of the environments.
 
     `pool` has each environment's next episode, if resets are too expensive for every step.
     """
 
     episodes: EpisodeState
-    course: CurriculaState | None
+    curricula_state: CurriculaState | None
     pool: Start | None = None
 
 
@@ -72,7 +72,7 @@ class JaxEnvironments:
     def _step(
         self, keys: jax.Array, world: World, action: Tree, counter: StepCounter
     ) -> tuple[World, TimeStep, Ending]:
-        curricula_state = world.course
+        curricula_state = world.curricula_state
         limit: int | jax.Array | None = self._max_steps
         if curricula_state:
             limit = jnp.where(curricula_state.must_reset, 1, self._max_steps or NO_TIME_LIMIT)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.agent import Agent
-from agents.policy import description, version_1
+from agents.policy import description, upgrade
 from runners.environments.spec import EnvironmentSpec
 from runners.storage.folder import RECORD, first_version
 
@@ -39,7 +39,7 @@ def agent(built: Agent, folder: Path) -> Agent:
     except _UNREADABLE:
         return built
     described = description.describe(built)
-    earlier = version_1.agent(described)
+    earlier = upgrade.agent(described)
     return built if earlier == described else description.rebuild(earlier)
 
 

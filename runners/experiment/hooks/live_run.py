@@ -112,4 +112,4 @@ class LiveRun(Run):
         return self._experiment.description
 
     def _states(self) -> tuple[Loop, AgentState, BufferState]:
-        return self._driver.loop, self._driver.agent_state, self._driver.state.ring
+        return self._driver.loop, self._driver.agent_state, self._driver.state.buffer_state

@@ -9,7 +9,7 @@ from typing import Any
 
 from agents import Agent, AgentState, InputError, Policy, load_policy
 from agents.errors import notice
-from agents.policy import description, version_1
+from agents.policy import description, upgrade
 from agents.settings import Count, inheritance, normalise
 from replay_memory.buffer import BufferState
 from runners.core.loop import Loop
@@ -92,7 +92,7 @@ class StoredRun(Run):
         record = self._record()
         described = record["settings"]["agent"]
         if record["format_version"] == 1:
-            described = version_1.described(described)
+            described = upgrade.described(described)
         with inheritance.isolated():
             agent: Agent = description.rebuild(described)
         return agent
@@ -131,7 +131,7 @@ class StoredRun(Run):
             loop, store = runner.driver.loop, Checkpoints(self.base_dir / CHECKPOINTS)
             template = dict(zip(("agent", "loop"), loop.shapes, strict=True))
             states = store.resume(lambda saved: store.restore(template, saved))
-            self._loaded = loop, states["agent"], states["loop"].ring
+            self._loaded = loop, states["agent"], states["loop"].buffer_state
         return self._loaded
 
     def _record(self) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def test_every_layer_computes_in_it_and_the_state_stays_float32(tmp_path, name, 
     own = f"{AGENTS[name].__name__}.compute_dtype = 'bfloat16'"
     loop = support.build(tmp_path, *bindings_for(name, cell), own, network).driver.loop
     agent_state, state = loop.shapes
-    inputs = agent_state, state.ring, jax.random.key(0), 0.0
+    inputs = agent_state, state.buffer_state, jax.random.key(0), 0.0
     learning, output = jax.make_jaxpr(loop.learner_step, return_shape=True)(*inputs)
 
     used, _ = partial_eval.dce_jaxpr(learning.jaxpr, True)

@@ -85,7 +85,7 @@ def test_rebrac_leaves_out_a_step_whose_next_action_is_unknown():
     for terminated in (True, False):
         builder.add(np.ones((2, 1)), np.ones((1, 1)), [100.0], terminated)
     loop = OfflineLoop(agent, builder.finish())
-    rows, state = loop.readable(loop.shapes[1].ring), agent.init(jax.random.key(0))
+    rows, state = loop.readable(loop.shapes[1].buffer_state), agent.init(jax.random.key(0))
     batch = agent.memory.sample(agent, loop.buffer, rows, jax.random.key(0), 16)
     result = parts.update(agent, state, batch)
     assert 0 < (batch.discount == 0).mean() < 1

@@ -183,7 +183,7 @@ def test_the_clock_passes_the_limits_of_32_bits(tmp_path, monkeypatch, edge, dri
 def test_both_drivers_store_the_same_transitions(tmp_path):
     def stored(driver):
         runner = train(tmp_path / driver, probe(), Walk(), driver, 300, num_envs=3)
-        return runner.driver.loop.buffer, jax.device_get(runner.driver.state.ring)
+        return runner.driver.loop.buffer, jax.device_get(runner.driver.state.buffer_state)
 
     (ring, on_host), (_, compiled) = map(stored, DRIVERS)
     assert support.trees_equal(on_host, compiled)

@@ -93,7 +93,7 @@ def test_each_device_holds_and_multiplies_only_its_share(tmp_path, agent):
     states, counters = (driver.agent_state, driver.state, driver.world), np.zeros((2048, 3), "u4")
     text = driver.chunk.lower((), states, counters, 4, None, None).compile().as_text()
 
-    for leaf in jax.tree.leaves((driver.state.ring.observations, driver.world.episodes)):
+    for leaf in jax.tree.leaves((driver.state.buffer_state.observations, driver.world.episodes)):
         assert leaf.addressable_shards[0].data.size * 8 == leaf.size
     assert not re.findall(r" (?:all-gather|all-to-all|collective-permute)\(", text)
     assert "f32[7,24]" in text and "f32[56,24]" not in text and "f32[8,24]" not in text

@@ -26,7 +26,7 @@ TINY_PPO = (
 
 def stored(runner):
     """Returns the replay's steps and observations, without the axis of its one environment."""
-    ring = runner.driver.state.ring
+    ring = runner.driver.state.buffer_state
     return jax.tree.map(
         lambda leaf: np.array(leaf)[:, 0], (ring.steps.data, ring.observations.data)
     )

@@ -17,7 +17,9 @@ def test_it_trains_alike_and_resumes_from_either_place(driver, tmp_path):
     for iterations, place in enumerate([[ON_HOST], [], [ON_HOST]], 1):
         own = f"Runner.num_iterations = {iterations}", *place
         parts = support.train(tmp_path / "parts", *STACKED, *driver, *own)
-    assert [leaf.size for leaf in jax.tree.leaves(parts.driver.state.ring.observations.data)] == [1]
+    assert [
+        leaf.size for leaf in jax.tree.leaves(parts.driver.state.buffer_state.observations.data)
+    ] == [1]
     assert support.read_log(tmp_path / "whole") == support.read_log(tmp_path / "parts")
     assert support.trees_equal(whole.driver.agent_state, parts.driver.agent_state)
 
@@ -47,5 +49,7 @@ def test_it_stays_on_an_accelerator_as_long_as_the_update_fits_too(
 def test_an_update_calls_the_host_once_for_each_stack_of_frames(tmp_path):
     loop = support.build(tmp_path, *STACKED, ON_HOST, "DQNAgent.stack_size = 4").driver.loop
     agent_state, state = loop.shapes
-    traced = jax.make_jaxpr(loop.learner_step)(agent_state, state.ring, jax.random.key(0), 0.0)
+    traced = jax.make_jaxpr(loop.learner_step)(
+        agent_state, state.buffer_state, jax.random.key(0), 0.0
+    )
     assert str(traced).count("pure_callback") == 2

@@ -127,7 +127,7 @@ def test_a_recorded_compiled_run_fills_a_replay_of_several_columns(tmp_path):
         "Runner.num_iterations = 1",
     )
     runner = support.train(tmp_path / "second", *support.TINY_DQN, *own, *sizes)
-    ring, rows = runner.driver.loop.buffer, runner.driver.state.ring
+    ring, rows = runner.driver.loop.buffer, runner.driver.state.buffer_state
     assert rows.size.sum() == sum(returns) + 48
     recorded = [e.observations[:-1] for e in minari.load_dataset("cartpole/tiny-v0")]
     stretches = [views.steps(ring, rows, np.arange(rows.size[c] - 24), c) for c in (0, 1)]

@@ -66,7 +66,7 @@ def test_without_an_environment_it_opens_none_and_resumes_exactly(tmp_path, monk
     assert lines == support.read_log(tmp_path / "parts")
     assert [(line["env_steps"], line["updates"]) for line in lines] == [(0, 10), (0, 20)]
     assert not list((tmp_path / "whole/checkpoints/replay").iterdir())
-    assert (whole.driver.state.ring.priorities.levels[0] > 0).sum() == 18
+    assert (whole.driver.state.buffer_state.priorities.levels[0] > 0).sum() == 18
     assert load_policy(tmp_path / "whole").agent.action_space == Box(-2, 2, (1,))
 
 
@@ -129,7 +129,7 @@ def test_python_evaluates_scores_and_goes_on_offline_and_then_online(tmp_path, r
         files=["configs/offline/td3_bc_pendulum.gin"],
     ).driver
     assert support.trees_equal(online.agent_state.params["critic"], run.policy.params["critic"])
-    assert online.state.ring.size.sum() == 18 + 4
+    assert online.state.buffer_state.size.sum() == 18 + 4
     assert support.read_log(tmp_path / "online")[0]["updates"] == 4
 
 

@@ -89,7 +89,7 @@ def train_and_resume(root, *bindings):
 
 
 def stored(runner, owner, count):
-    ring, state = runner.driver.loop.buffer.solo[owner], runner.driver.state.ring.of(owner)
+    ring, state = runner.driver.loop.buffer.solo[owner], runner.driver.state.buffer_state.of(owner)
     return jax.tree.map(np.array, jax.jit(lambda: views.newest(ring, state, count))())
 
 
@@ -129,7 +129,7 @@ def visitors(tmp_path_factory):
 
 def test_players_that_leave_or_join_store_only_their_own_steps(visitors):
     leaves, joins = stored(visitors, "leaves", 9), stored(visitors, "joins", 3)
-    assert visitors.driver.state.ring.solo["leaves"].size.tolist() == [9]
+    assert visitors.driver.state.buffer_state.solo["leaves"].size.tolist() == [9]
     assert leaves.reward.ravel().tolist() == [1, 2, 3] * 3
     assert leaves.terminated.ravel().tolist() == [False, False, True] * 3
     assert joins.observation.ravel().tolist() == [5, 6, 7]
@@ -157,7 +157,7 @@ def test_a_joint_learner_sees_the_others_moves_and_zeros_for_the_absent(visitors
             lambda leaf: leaf[::-1], batches.of_learner(players, "stays", rows, after, 0.95)
         )
 
-    batch = newest(visitors.driver.agent_state, visitors.driver.state.ring.joint)
+    batch = newest(visitors.driver.agent_state, visitors.driver.state.buffer_state.joint)
     assert batch.reward.tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
     np.testing.assert_allclose(batch.discount, 0.95)
     # The others' moves are two reals and three choices of one, and then two choices of the other.
@@ -206,7 +206,7 @@ def test_both_last_turns_of_a_won_game_are_terminal(tmp_path, monkeypatch):
         lambda game, actions: play(game, dict.fromkeys(actions, next(squares))),
     )
     runner = support.train(tmp_path, *TICTACTOE, "Runner.training_steps = 5")
-    assert runner.driver.state.ring.solo["player_1"].size.tolist() == [6, 4]
+    assert runner.driver.state.buffer_state.solo["player_1"].size.tolist() == [6, 4]
     steps = stored(runner, "player_1", 2)
     assert steps.reward.tolist() == [[0, 0], [1, -1]]
     assert steps.terminated.tolist() == [[False, False], [True, True]]

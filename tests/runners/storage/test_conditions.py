@@ -73,7 +73,7 @@ def test_optimised_programs_resume_exactly_in_a_new_process(tmp_path, monkeypatc
     assert saved(tmp_path / "parts") == saved(tmp_path / "whole")
     runner = support.build(tmp_path / "whole", *bindings)
     whole, parts = (disturbances.saved_state(tmp_path / n, runner) for n in ("whole", "parts"))
-    assert support.trees_equal(whole["loop"].ring, parts["loop"].ring)
+    assert support.trees_equal(whole["loop"].buffer_state, parts["loop"].buffer_state)
 
 
 @pytest.fixture(scope="module")

@@ -98,7 +98,7 @@ def test_atari_with_sticky_actions_resumes_in_mid_episode_in_a_new_process(tmp_p
         "ReplayBuffer.replay_capacity = 400",
     )
     runner = support.train(tmp_path / "undisturbed", *bindings)
-    expected = np.array(runner.driver.state.ring.observations.data)
+    expected = np.array(runner.driver.state.buffer_state.observations.data)
     runner.base_dir = folder = tmp_path / "run"
     disturbances.interrupt(runner, 100)
 
@@ -109,5 +109,5 @@ def test_atari_with_sticky_actions_resumes_in_mid_episode_in_a_new_process(tmp_p
     assert "at step 100" in resumed.stdout
     assert all(episode["step"] > 100 for episode in support.read_log(folder, "episodes"))
     assert len({frame.tobytes() for frame in expected[101:301]}) > 50
-    frames = disturbances.saved_state(folder, runner)["loop"].ring.observations.data
+    frames = disturbances.saved_state(folder, runner)["loop"].buffer_state.observations.data
     np.testing.assert_array_equal(frames, expected)

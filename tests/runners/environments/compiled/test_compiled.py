@@ -192,7 +192,7 @@ def test_one_done_flag_trains_and_tells_time_limits_apart(
         tmp_path, lambda: (env, params), "Runner.num_iterations = 1", evaluates=False
     )
 
-    ring, told = runner.driver.state.ring, capsys.readouterr().err
+    ring, told = runner.driver.state.buffer_state, capsys.readouterr().err
     assert np.array(ring.steps.data.outcome)[:6, 0].tolist() == [CONTINUED, CONTINUED, outcome] * 2
     seen = np.array(ring.observations.data)[:6, 0, 0].tolist()
     assert seen[:3] + seen[4:] == [0, 1, 2, 0, 1] and (seen[3] == 3 or outcome == TERMINATED)

@@ -53,7 +53,7 @@ def train(folder, factory, *bindings):
 
 
 def rollout_of(runner):
-    steps = views.newest(runner.driver.loop.buffer, runner.driver.state.ring, 16)
+    steps = views.newest(runner.driver.loop.buffer, runner.driver.state.buffer_state, 16)
     return jax.tree.map(np.array, steps)
 
 

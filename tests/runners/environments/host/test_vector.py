@@ -99,7 +99,7 @@ def test_a_step_that_only_resets_is_neither_stored_nor_counted(tmp_path, mode):
     runner = train(tmp_path, functools.partial(counters, mode), *PPO)
 
     driver = runner.driver
-    rollout = views.newest(driver.loop.buffer, driver.state.ring, 6)
+    rollout = views.newest(driver.loop.buffer, driver.state.buffer_state, 6)
     before, after = (
         np.array(rollout.observation[..., 0]),
         np.array(rollout.next_observation[..., 0]),
@@ -109,7 +109,7 @@ def test_a_step_that_only_resets_is_neither_stored_nor_counted(tmp_path, mode):
     np.testing.assert_array_equal(before[1:], np.where(rollout.ended, 0, after)[:-1])
     assert set(after[rollout.terminated]) == {2} and set(after[rollout.truncated]) == {3}
     (line,) = support.read_log(tmp_path)
-    assert (line["env_steps"], line["updates"]) == (int(driver.state.ring.size.sum()), 1)
+    assert (line["env_steps"], line["updates"]) == (int(driver.state.buffer_state.size.sum()), 1)
     assert line["train_count"] == line["train_length"]
 
     # With a rate of 0 the critic is still the one that acted, and with lambda 1 GAE is the return.
@@ -190,7 +190,7 @@ def test_envpool_keeps_final_observations_and_time_limits(tmp_path):
     own = *PPO, "PPOAgent.rollout_length = 40", support.TINY_DQN[3], limit, *bindings
     driver = support.train(tmp_path, *own, "Runner.evaluation_episodes = 2").driver
 
-    steps = jax.tree.map(np.array, views.newest(driver.loop.buffer, driver.state.ring, 40))
+    steps = jax.tree.map(np.array, views.newest(driver.loop.buffer, driver.state.buffer_state, 40))
     has_fallen = np.abs(steps.next_observation[..., 2]) > np.radians(12)
     assert steps.terminated.any() and steps.truncated.any()
     assert has_fallen[steps.terminated].all() and not has_fallen[~steps.ended].any()
