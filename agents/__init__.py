@@ -31,8 +31,8 @@ from agents.losses import (
     project_distribution,
     quantile_loss,
 )
-from agents.multi_agent.learners.base import JointLearner
 from agents.multi_agent.learners.independent import IndependentDDPG, IndependentSAC
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.learners.maddpg import MADDPG
 from agents.multi_agent.learners.opponent_model import DDPGOM, DDPGToM
 from agents.multi_agent.learners.parts import Part
@@ -66,8 +66,8 @@ from agents.policy.loading import load_policy
 from agents.policy.model import Model, load_model
 from agents.policy.policy import Policy
 from agents.replay import Replay, ReplayBuffer
-from agents.resets.base import Resets
 from agents.resets.redo import ReDo
+from agents.resets.resets import Resets
 from agents.resets.shrink_and_perturb import ShrinkAndPerturb
 from agents.settings import Fixed, Stateful, Traced, configurable, with_defaults
 from agents.value.bbf import BBFAgent

@@ -11,7 +11,7 @@ from agents.agent import Agent, AgentState, Lookahead, Memory
 from agents.components.schedules import Schedule, check_range
 from agents.errors import InputError
 from agents.replay import Replay, ReplayBuffer
-from agents.resets.base import Resets
+from agents.resets.resets import Resets
 from agents.settings import (
     Count,
     Fixed,

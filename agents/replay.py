@@ -17,7 +17,7 @@ from agents.components.statistics import OBSERVATIONS
 from agents.errors import InputError
 from agents.hindsight import Hindsight
 from agents.networks.normalizers import VectorNormalizer
-from agents.resets.base import UPDATES_SINCE_RESET, Resets
+from agents.resets.resets import UPDATES_SINCE_RESET, Resets
 from agents.settings import (
     Count,
     Count32,

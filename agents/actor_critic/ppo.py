@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actor_critic.base import ActorCritic, Role
+from agents.actor_critic.actor_critic import ActorCritic, Role
 from agents.agent import AgentState, Metrics, Mode, register_agent
 from agents.components import normalization, statistics
 from agents.components.optimizers import Adam, Optimizer, partition

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from agents.actor_critic.replay_base import ReplayActorCritic, critics_squared_error
+from agents.actor_critic.replay_actor_critic import ReplayActorCritic, critics_squared_error
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
 from agents.components.optimizers import Optimizer, partition

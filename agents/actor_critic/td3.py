@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actor_critic.base import ROLES, Role
-from agents.actor_critic.replay_base import ReplayActorCritic
+from agents.actor_critic.actor_critic import ROLES, Role
+from agents.actor_critic.replay_actor_critic import ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
 from agents.components.noise import GaussianNoise, Noise

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from agents.actor_critic.base import ActorCritic
+from agents.actor_critic.actor_critic import ActorCritic
 from agents.components.schedules import remaining, value_at
 from agents.networks.modes import differentiate
 from agents.settings import Count, Multiplier, Natural, NonNegative, Settings, Size, configurable

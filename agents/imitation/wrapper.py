@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents import spaces
-from agents.actor_critic.base import ActorCritic
+from agents.actor_critic.actor_critic import ActorCritic
 from agents.agent import Agent, AgentState, LearnerOutput, Memory, Metrics
 from agents.components.metrics import Mean, Metric, collect, repeat
 from agents.components.precision import in_compute_dtype

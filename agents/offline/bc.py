@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actor_critic.replay_base import Carry, ReplayActorCritic
+from agents.actor_critic.replay_actor_critic import Carry, ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components import statistics
 from agents.errors import InputError

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actor_critic.replay_base import ReplayActorCritic
+from agents.actor_critic.replay_actor_critic import ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components import statistics
 from agents.components.actions import ActionDistribution

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from agents.actor_critic.replay_base import ReplayActorCritic
+from agents.actor_critic.replay_actor_critic import ReplayActorCritic
 from agents.components import statistics
 from agents.errors import notice
-from agents.multi_agent.learners.base import JointLearner
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.networks import MLP
 from agents.networks.torsos import has_own_code, has_own_layers
 from agents.policy import description

@@ -9,8 +9,8 @@ from agents.agent import Agent, AgentState
 from agents.components import statistics
 from agents.errors import InputError
 from agents.resets import layers
-from agents.resets.base import Resets
 from agents.resets.layers import Path, dict_keys
+from agents.resets.resets import Resets
 from agents.settings import Count32, NonNegative, Traced, configurable
 from replay_memory.records import Tree
 

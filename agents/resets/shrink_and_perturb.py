@@ -7,7 +7,7 @@ import optax
 
 from agents.agent import Agent, AgentState
 from agents.components.statistics import STATISTICS
-from agents.resets.base import Resets
+from agents.resets.resets import Resets
 from agents.settings import Count32, Fraction, Traced, configurable
 from replay_memory.records import Tree
 

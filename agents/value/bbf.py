@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from agents.agent import AgentState, Lookahead, register_agent
 from agents.components.optimizers import AdamW, Optimizer
 from agents.networks import MLP, ImpalaCNN
-from agents.resets.base import Resets
+from agents.resets.resets import Resets
 from agents.resets.shrink_and_perturb import ShrinkAndPerturb
 from agents.settings import (
     Count,

@@ -16,7 +16,7 @@ from agents.networks import QNetwork
 from agents.networks.modes import differentiate
 from agents.networks.q_network import Remembered
 from agents.settings import Count, Fixed, Fraction, NonNegative, Traced
-from agents.value.base import ValueAgent, acting_params, take
+from agents.value.value_agent import ValueAgent, acting_params, take
 from replay_memory.records import Transitions, Tree
 
 

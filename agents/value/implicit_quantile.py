@@ -13,9 +13,9 @@ from agents.losses import midpoints, quantile_loss
 from agents.networks import QNetwork
 from agents.off_policy import Horizon
 from agents.settings import Fixed, Multiplier, NonNegative
-from agents.value.base import take
 from agents.value.dqn import DQNAgent
 from agents.value.quantile import quantile_adam
+from agents.value.value_agent import take
 from replay_memory.records import Transitions, Tree
 
 

@@ -10,10 +10,10 @@ from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Optimizer
 from agents.off_policy import Horizon
 from agents.settings import Fraction, Positive, Range, Real
-from agents.value.base import take
 from agents.value.dqn import DQNAgent
 from agents.value.implicit_quantile import ImplicitQuantileAgent
 from agents.value.quantile import quantile_adam
+from agents.value.value_agent import take
 from replay_memory.records import Transitions, Tree
 
 

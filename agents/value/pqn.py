@@ -27,7 +27,7 @@ from agents.settings import (
     Traced,
     with_defaults,
 )
-from agents.value.base import ValueAgent, take
+from agents.value.value_agent import ValueAgent, take
 from replay_memory.devices import joined_steps
 from replay_memory.records import History, Step, Transitions, Tree
 

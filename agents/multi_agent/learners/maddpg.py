@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax
 
 from agents.agent import register_agent
-from agents.multi_agent.learners.base import JointLearner
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.learners.nets import Nets
 from agents.multi_agent.learners.parts import Batch, Part
 

@@ -3,7 +3,7 @@
 import jax
 
 from agents.agent import register_agent
-from agents.multi_agent.learners.base import JointLearner
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.learners.nets import Nets, Seen
 from agents.multi_agent.learners.parts import Batch, Part
 

@@ -10,7 +10,7 @@ from agents.agent import register_agent
 from agents.components.actions import ActionLayout
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
-from agents.multi_agent.learners.base import JointLearner
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.learners.nets import Nets, Seen
 from agents.multi_agent.learners.parts import Batch, Part
 from agents.settings import Fixed, Limit, Multiplier, Positive, Range

@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax
 
 from agents.components.schedules import ExponentialSchedule, Schedule
-from agents.multi_agent.learners.base import Head, JointLearner
+from agents.multi_agent.learners.joint_learner import Head, JointLearner
 from agents.multi_agent.learners.nets import Nets
 from agents.multi_agent.learners.parts import Batch
 from agents.settings import NonNegative, configurable, with_defaults

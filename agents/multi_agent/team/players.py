@@ -10,7 +10,7 @@ from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from agents.multi_agent import game
 from agents.multi_agent.learners import moves
-from agents.multi_agent.learners.base import JointLearner
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.settings import Fixed, Settings
 from replay_memory.records import Tree
 

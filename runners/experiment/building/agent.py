@@ -5,7 +5,7 @@ from typing import Any
 import gin
 
 from agents import Cloning, Demonstrations, Extrinsic, RewardSignal
-from agents.actor_critic.base import ActorCritic
+from agents.actor_critic.actor_critic import ActorCritic
 from agents.agent import AGENTS, LEARNERS, Agent, agents_that_fit
 from agents.errors import InputError, suggest
 from agents.imitation.wrapper import Wrapper

@@ -11,7 +11,7 @@ from agents import Policy, TeamPolicy, load_policy, spaces
 from agents.agent import Agent, AgentState
 from agents.errors import InputError, suggest
 from agents.multi_agent import game
-from agents.multi_agent.learners.base import JointLearner
+from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.team.players import Seat
 from agents.multi_agent.team.team import Team
 from agents.settings import Settings, configurable

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from agents import DQNAgent, InputError, load_policy
 from agents.agent import AGENTS
 from agents.networks.observations import preprocess
-from agents.value.base import ValueAgent
+from agents.value.value_agent import ValueAgent
 from runners.experiment import evaluation
 from tests import support
 from tests.runners.environments import toys

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete, Space
 
-from agents.actor_critic.base import ROLES, ActorCritic, Role
+from agents.actor_critic.actor_critic import ROLES, ActorCritic, Role
 from agents.agent import AgentState, Metrics, Mode
 from agents.components import statistics
 from agents.components.actions import Action, ActionDistribution, ActionLayout

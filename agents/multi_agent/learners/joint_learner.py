@@ -30,7 +30,7 @@ from agents.networks.heads import PolicyHead, ignored_bounds
 from agents.networks.modes import differentiate, init_params
 from agents.networks.torsos import ImageTorso
 from agents.replay import Replay, ReplayBuffer
-from agents.resets.base import Resets
+from agents.resets.resets import Resets
 from agents.settings import (
     Count,
     Fixed,
