@@ -37,24 +37,24 @@ from replay_memory.records import Step, Transitions, Tree
 from replay_memory.views import zero_where
 
 
-class Carry(NamedTuple):
+class PPOCarry(NamedTuple):
     memories: Tree  # The hidden states, under the name that stored runs and ONNX models have.
     discounted_return: jax.Array
 
 
-class Extras(NamedTuple):
-    carry: Carry
+class PPOExtras(NamedTuple):
+    carry: PPOCarry
     log_prob: jax.Array
     value: jax.Array
 
 
-class Examples(NamedTuple):
+class PPOExamples(NamedTuple):
     """Leaves lead with [sequence, time]. Without a recurrent cell, a sequence is one step."""
 
     observation: Tree
     is_first: jax.Array
     action: Tree
-    extras: Extras
+    extras: PPOExtras
     target: jax.Array
     transitions: Transitions | None = None
 
@@ -147,8 +147,8 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, optimizer_state=self.joint_optimizer.init(params), counters={})
 
-    def init_carry(self, num_envs: int) -> Carry:
-        return Carry(self.initial_hidden_states(num_envs), jnp.zeros(num_envs))
+    def init_carry(self, num_envs: int) -> PPOCarry:
+        return PPOCarry(self.initial_hidden_states(num_envs), jnp.zeros(num_envs))
 
     def evaluate(self, params: Tree, observation: Tree, hidden_states: Tree) -> tuple[Tree, ...]:
         """Returns the action distribution, the value and the next hidden states."""
@@ -159,7 +159,7 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     def act(
         self,
         params: Tree,
-        carry: Carry,
+        carry: PPOCarry,
         observation: Tree,
         is_first: jax.Array,
         key: jax.Array,
@@ -169,21 +169,21 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         carry = zero_where(is_first, carry)
         policy, value, hidden_states = self.evaluate(params, observation, carry.memories)
         action = policy.sample(key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
-        extras = Extras(carry, policy.log_prob(action), value) if mode is Mode.TRAIN else ()
+        extras = PPOExtras(carry, policy.log_prob(action), value) if mode is Mode.TRAIN else ()
         return self.layout.join(action), carry._replace(memories=hidden_states), extras
 
-    def observe(self, carry: Carry, reward: jax.Array) -> Carry:
+    def observe(self, carry: PPOCarry, reward: jax.Array) -> PPOCarry:
         discounted = final_value(self.gamma) * carry.discounted_return
         return carry._replace(discounted_return=discounted + reward)
 
-    def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
+    def readouts(self, params: Tree, carry: PPOCarry, observation: Tree) -> dict[str, Tree]:
         policy, value, _ = self.evaluate(params, observation, carry.memories)
         if self.normalize_rewards:
             value *= normalization.deviation(statistics.get(params, RETURNS))
         chances = {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
         return {"value": value, **chances}
 
-    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
+    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, PPOExamples]:
         """The examples keep the scale at which they were acted on, while the statistics move on."""
         old = state.params
         new = self.encoder.update_statistics(old, rollout.observation)
@@ -192,7 +192,7 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
             moments = normalization.add_samples(statistics.get(old, RETURNS), joined_steps(returns))
             new = statistics.put(new, RETURNS, moments)
             rollout = rollout._replace(reward=normalization.scale(moments, rollout.reward))
-        examples = Examples(
+        examples = PPOExamples(
             observation=self.normalize(old, rollout.observation),
             is_first=starts_episode(rollout),
             action=rollout.action,
@@ -224,14 +224,14 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         clip_range = value_at(self.clip_range, step)
         return clipped_surrogate_loss(jnp.exp(log_ratio), advantage, clip_range)
 
-    def value_loss(self, value: jax.Array, batch: Examples) -> jax.Array:
+    def value_loss(self, value: jax.Array, batch: PPOExamples) -> jax.Array:
         loss = (value - batch.target) ** 2
         if (most := self.value_clip_range) is None:
             return loss
         clipped = batch.extras.value + jnp.clip(value - batch.extras.value, -most, most)
         return jnp.maximum(loss, (clipped - batch.target) ** 2)
 
-    def loss(self, params: Tree, batch: Examples, step: jax.Array) -> tuple[jax.Array, Metrics]:
+    def loss(self, params: Tree, batch: PPOExamples, step: jax.Array) -> tuple[jax.Array, Metrics]:
         # The examples are normalised already.
         params = statistics.without(params, OBSERVATIONS)
         hidden = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
@@ -256,7 +256,7 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         return loss, {"loss": loss, "explained_variance": jnp.maximum(1 - unexplained, -1), **means}
 
     def update(
-        self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
+        self, state: AgentState, batch: PPOExamples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
         """Takes one minibatch's step. `on_policy.run_epochs` calls it through all the epochs."""
 

@@ -37,7 +37,7 @@ from replay_memory.records import History, Transitions, Tree
 from replay_memory.views import zero_where
 
 
-class Carry(NamedTuple):
+class ReplayActorCarry(NamedTuple):
     memories: Tree  # The hidden states, under the name that stored runs and ONNX models have.
     noise: jax.Array
 
@@ -196,14 +196,14 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
     def squash(self, continuous: jax.Array) -> jax.Array:
         return jnp.tanh(continuous)
 
-    def init_carry(self, num_envs: int) -> Carry:
+    def init_carry(self, num_envs: int) -> ReplayActorCarry:
         noise = jnp.zeros((num_envs, self.layout.num_continuous))
-        return Carry(self.initial_hidden_states(num_envs), noise)
+        return ReplayActorCarry(self.initial_hidden_states(num_envs), noise)
 
     def act(
         self,
         params: Tree,
-        carry: Carry,
+        carry: ReplayActorCarry,
         observation: Tree,
         is_first: jax.Array,
         key: jax.Array,
@@ -224,9 +224,9 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
             action = Action(
                 *(jnp.where(is_warm, *pair) for pair in zip(action, uniform, strict=True))
             )
-        return self.layout.join(action), Carry(hidden_states, noise), before
+        return self.layout.join(action), ReplayActorCarry(hidden_states, noise), before
 
-    def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
+    def readouts(self, params: Tree, carry: ReplayActorCarry, observation: Tree) -> dict[str, Tree]:
         for_actor, for_critic, _ = self.encode_both(params, observation, carry.memories)
         policy = self.distribution(params, for_actor, observation)
 

@@ -19,7 +19,7 @@ from replay_memory.records import History, Tree
 from replay_memory.views import zero_where
 
 
-class Carry(NamedTuple):
+class QNetworkCarry(NamedTuple):
     """What a recurrent Q-network knows of an episode. An input that it does not read is empty."""
 
     memories: Any  # The hidden state, under the name that it has in every agent.
@@ -35,7 +35,7 @@ class Remembered(NamedTuple):
     """
 
     observation: Tree
-    carry: Carry
+    carry: QNetworkCarry
     history: History | None = None
     is_next: bool = False
 
@@ -108,20 +108,24 @@ class QNetwork(Encoder, kw_only=True):
         )
 
     @nn.nowrap
-    def initial_carry(self, size: int) -> Carry:
+    def initial_carry(self, size: int) -> QNetworkCarry:
         action = jnp.zeros((size, self.num_actions if self.reads_action else 0))
-        return Carry(
+        return QNetworkCarry(
             self.initial_hidden_state(size), action, jnp.zeros((size, int(self.reads_reward)))
         )
 
     @nn.nowrap
-    def carry_after(self, hidden: Any, action: jax.Array, reward: jax.Array) -> Carry:
+    def carry_after(self, hidden: Any, action: jax.Array, reward: jax.Array) -> QNetworkCarry:
         one_hot = jax.nn.one_hot(action, self.num_actions if self.reads_action else 0)
-        return Carry(hidden, one_hot, reward[..., None][..., : int(self.reads_reward)])
+        return QNetworkCarry(hidden, one_hot, reward[..., None][..., : int(self.reads_reward)])
 
     @nn.nowrap
     def advance(
-        self, params: Tree, observation: Tree, carry: Carry, is_first: jax.Array | None = None
+        self,
+        params: Tree,
+        observation: Tree,
+        carry: QNetworkCarry,
+        is_first: jax.Array | None = None,
     ) -> Any:
         """Returns the features and the hidden state, after one step or, with `is_first`, many."""
         moments = statistics.get(params, OBSERVATIONS)
@@ -193,5 +197,5 @@ class QNetwork(Encoder, kw_only=True):
         return value + q - q.mean(1, keepdims=True)
 
 
-def _previous(carry: Carry) -> jax.Array:
+def _previous(carry: QNetworkCarry) -> jax.Array:
     return jnp.concatenate([carry.previous_action, carry.previous_reward], -1)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actor_critic.replay_actor_critic import Carry, ReplayActorCritic
+from agents.actor_critic.replay_actor_critic import ReplayActorCarry, ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components import statistics
 from agents.errors import InputError
@@ -82,7 +82,7 @@ class BCAgent(ReplayActorCritic):
         state = state._replace(params=params, optimizer_state=optimizer_state)
         return state, losses, {**metrics, "gradient_norm": norm}
 
-    def readouts(self, params: Tree, carry: Carry, observation: Tree) -> dict[str, Tree]:
+    def readouts(self, params: Tree, carry: ReplayActorCarry, observation: Tree) -> dict[str, Tree]:
         policy = self._policy(params, carry, observation)
         return {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
 
@@ -93,6 +93,6 @@ class BCAgent(ReplayActorCritic):
     def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
         return {"actor": super().networks(params)["actor"]}
 
-    def _policy(self, params: Tree, carry: Carry, observation: Tree) -> Tree:
+    def _policy(self, params: Tree, carry: ReplayActorCarry, observation: Tree) -> Tree:
         features, _ = self.encode(params, "actor", observation, carry.memories)
         return self.distribution(params, features, observation)

@@ -14,27 +14,29 @@ from agents.networks.noisy import NoisyDense
 from replay_memory.records import Tree
 
 # The keys that lead to a layer's parameters.
-Path = tuple[str, ...]
-Run = Callable[[Tree, Any], Tree]
+KeyPath = tuple[str, ...]
+ForwardPass = Callable[[Tree, Any], Tree]
 _LAYERS = (Dense, NoisyDense, Conv, nn.Dense, nn.Conv)
 
 
 class Watched(NamedTuple):
     """What each layer read and gave on its first call, and what the networks gave."""
 
-    inputs: dict[Path, jax.Array]
-    outputs: dict[Path, jax.Array]
+    inputs: dict[KeyPath, jax.Array]
+    outputs: dict[KeyPath, jax.Array]
     result: Tree
 
 
-def dict_keys(path: Any) -> Path:
+def dict_keys(path: Any) -> KeyPath:
     return tuple(entry.key for entry in path if isinstance(entry, jax.tree_util.DictKey))
 
 
-def watch(run: Run, params: Tree, batch: Any, replaced: dict[Path, Any] | None = None) -> Watched:
+def watch(
+    run: ForwardPass, params: Tree, batch: Any, replaced: dict[KeyPath, Any] | None = None
+) -> Watched:
     """Calls `run(params, batch)`. With `replaced`, the layers give those outputs instead."""
     paths = {id(leaf): dict_keys(path)[:-1] for path, leaf in jax.tree.leaves_with_path(params)}
-    inputs, outputs = dict[Path, jax.Array](), dict[Path, jax.Array]()
+    inputs, outputs = dict[KeyPath, jax.Array](), dict[KeyPath, jax.Array]()
 
     def intercept(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
         output, layer = call(*arguments, **keywords), context.module
@@ -50,7 +52,9 @@ def watch(run: Run, params: Tree, batch: Any, replaced: dict[Path, Any] | None =
         return Watched(inputs, outputs, run(params, batch))
 
 
-def readers(run: Run, params: Tree, batch: Any, watched: Watched) -> dict[Path, list[Path]]:
+def readers(
+    run: ForwardPass, params: Tree, batch: Any, watched: Watched
+) -> dict[KeyPath, list[KeyPath]]:
     """Returns each layer whose units are all that some other layers read, with those layers.
 
     That leaves out output layers, and any that feed a residual sum, a product or a concatenation.
@@ -63,7 +67,7 @@ def readers(run: Run, params: Tree, batch: Any, watched: Watched) -> dict[Path, 
 
     jaxpr = jax.make_jaxpr(cut_apart)(list(watched.outputs.values()), batch).jaxpr
 
-    def sources(wanted: range) -> set[Path | None]:
+    def sources(wanted: range) -> set[KeyPath | None]:
         """None stands for the batch."""
         _, used = dce_jaxpr(jaxpr, [index in wanted for index in range(len(jaxpr.outvars))])
         return {layers[i] if i < len(layers) else None for i, is_used in enumerate(used) if is_used}

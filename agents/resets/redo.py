@@ -9,7 +9,7 @@ from agents.agent import Agent, AgentState
 from agents.components import statistics
 from agents.errors import InputError
 from agents.resets import layers
-from agents.resets.layers import Path, dict_keys
+from agents.resets.layers import KeyPath, dict_keys
 from agents.resets.resets import Resets
 from agents.settings import Count32, NonNegative, Traced, configurable
 from replay_memory.records import Tree
@@ -56,12 +56,12 @@ class ReDo(Resets):
 def _recycle(
     agent: Agent,
     state: AgentState,
-    incoming: dict[Path, jax.Array],
-    outgoing: dict[Path, jax.Array],
+    incoming: dict[KeyPath, jax.Array],
+    outgoing: dict[KeyPath, jax.Array],
     key: jax.Array,
 ) -> AgentState:
     """`incoming` marks the outputs of layers, and `outgoing` their inputs."""
-    changed: dict[Path, jax.Array] = {}
+    changed: dict[KeyPath, jax.Array] = {}
 
     def of_weights(path: Any, old: jax.Array, fresh: jax.Array) -> jax.Array:
         keys = dict_keys(path)

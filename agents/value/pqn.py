@@ -15,7 +15,7 @@ from agents.network_agent import RolloutNetworkAgent
 from agents.networks import MLP, Network
 from agents.networks.modes import differentiate
 from agents.networks.normalizers import RecentNormalizer
-from agents.networks.q_network import Carry, Remembered
+from agents.networks.q_network import QNetworkCarry, Remembered
 from agents.on_policy import next_values, starts_episode, steps_of
 from agents.settings import (
     Count,
@@ -35,12 +35,12 @@ from replay_memory.records import History, Step, Transitions, Tree
 class Past(NamedTuple):
     """What a recurrent network needs to replay a step."""
 
-    carry: Carry
+    carry: QNetworkCarry
     is_first: jax.Array
     reward: jax.Array
 
 
-class Examples(NamedTuple):
+class PQNExamples(NamedTuple):
     """Leaves lead with [step] or, in a recurrent agent, with [sequence, time]."""
 
     observation: Tree
@@ -89,7 +89,7 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
     def extras(self, best_value: jax.Array) -> Tree:
         return best_value
 
-    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Examples]:
+    def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, PQNExamples]:
         def value_after(step: Step) -> jax.Array:
             seen = step.next_observation
             if self.recurrent:
@@ -102,7 +102,7 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
         after = next_values(rollout, values, value_after)
         reward, gamma = self.reward_scale * rollout.reward, final_value(self.gamma)
         target = lambda_returns(reward, after, rollout.ended, gamma, self.q_lambda)
-        examples = Examples(rollout.observation, rollout.action, target)
+        examples = PQNExamples(rollout.observation, rollout.action, target)
         examples = examples._replace(transitions=self.auxiliary_batch(rollout))
         if self.recurrent:
             past = Past(rollout.extras.carry, starts_episode(rollout), rollout.reward)
@@ -113,7 +113,7 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
         return state._replace(params=params), examples
 
     def update(
-        self, state: AgentState, batch: Examples, key: jax.Array, step: jax.Array
+        self, state: AgentState, batch: PQNExamples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
         batch = _remembered(batch)
 
@@ -131,11 +131,11 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
         return state, None, {**metrics, "gradient_norm": norm}
 
 
-def _remembered(batch: Examples) -> Examples:
+def _remembered(batch: PQNExamples) -> PQNExamples:
     """Turns sequences into steps, whose observations know their past."""
     if (past := batch.past) is None:
         return batch
     each = jnp.arange(batch.target.size)
     history = History(batch.observation, past.is_first, (), each, each, batch.action, past.reward)
     steps, carry = steps_of(batch), jax.tree.map(lambda leaf: leaf[:, 0], past.carry)
-    return Examples(Remembered(steps.observation, carry, history), *steps[1:])
+    return PQNExamples(Remembered(steps.observation, carry, history), *steps[1:])

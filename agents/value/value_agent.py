@@ -16,7 +16,7 @@ from agents.components.statistics import OBSERVATIONS, TARGET
 from agents.errors import InputError
 from agents.network_agent import NetworkAgent
 from agents.networks import Network, QNetwork, choose_network, modes
-from agents.networks.q_network import Carry, Remembered
+from agents.networks.q_network import QNetworkCarry, Remembered
 from agents.settings import Fixed, Fraction, Natural, NonNegative, Traced
 from replay_memory.records import Tree
 from replay_memory.views import zero_where
@@ -26,7 +26,7 @@ class RecurrentExtras(NamedTuple):
     """What a recurrent agent stores with a step. The carry is from before its observation."""
 
     own: Tree
-    carry: Carry
+    carry: QNetworkCarry
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -184,8 +184,13 @@ class ValueAgent(NetworkAgent):
         return action, after, RecurrentExtras(extras, carry)
 
     def carry_after(
-        self, params: Tree, observation: Tree, carry: Carry, action: jax.Array, reward: jax.Array
-    ) -> Carry:
+        self,
+        params: Tree,
+        observation: Tree,
+        carry: QNetworkCarry,
+        action: jax.Array,
+        reward: jax.Array,
+    ) -> QNetworkCarry:
         _, hidden = self.q_network.advance(params, observation, carry)
         return self.q_network.carry_after(hidden, action, reward)
 

@@ -7,7 +7,7 @@ import rlax
 from gymnasium.spaces import Box, Discrete
 
 from agents import MLP, A2CAgent, PPOAgent, load_policy
-from agents.actor_critic.ppo import Carry, Examples, Extras
+from agents.actor_critic.ppo import PPOCarry, PPOExamples, PPOExtras
 from agents.components import normalization
 from replay_memory import Step
 from tests import support
@@ -40,7 +40,9 @@ def linear(cls=PPOAgent, **fields):
 
 def rollout_of(agent, values, after, reward, terminated, truncated, discounted_return=0.0):
     zeros = np.zeros(reward.shape, np.float32)
-    extras = Extras(Carry(agent.initial_hidden_states(1), zeros + discounted_return), zeros, values)
+    extras = PPOExtras(
+        PPOCarry(agent.initial_hidden_states(1), zeros + discounted_return), zeros, values
+    )
     action = zeros.astype(int)
     return Step(values[..., None], action, reward, terminated, truncated, after[..., None], extras)
 
@@ -73,9 +75,11 @@ def test_a_time_limit_bootstraps_from_the_final_observation(terminated, targets)
 
 def examples_of(agent, ratio, advantage, values):
     ratio, advantage, values = np.float32([ratio, advantage, values])[..., None]
-    extras = Extras(Carry(agent.initial_hidden_states(1), 0 * values), np.log(0.5 / ratio), values)
+    extras = PPOExtras(
+        PPOCarry(agent.initial_hidden_states(1), 0 * values), np.log(0.5 / ratio), values
+    )
     action = np.zeros(values.shape, int)
-    return Examples(values[..., None], action > 0, action, extras, values + advantage)
+    return PPOExamples(values[..., None], action > 0, action, extras, values + advantage)
 
 
 def test_the_loss_and_its_metrics_by_hand():

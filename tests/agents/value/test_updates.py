@@ -10,7 +10,7 @@ from agents.components.optimizers import Adam
 from agents.components.schedules import LinearSchedule
 from agents.errors import InputError
 from agents.replay import ReplayBuffer
-from agents.value.pqn import Examples
+from agents.value.pqn import PQNExamples
 from tests import support
 from tests.agents.value import parts
 
@@ -60,7 +60,7 @@ def test_the_target_period_counts_environment_steps(
 @pytest.mark.parametrize("name", ["dqn", "pqn"])
 def test_the_gradient_is_clipped_and_its_norm_is_logged_unclipped(name):
     agent = parts.make(name, max_gradient_norm=0.01)
-    batch = BATCH if name == "dqn" else Examples(BATCH.observation, BATCH.action, BATCH.reward)
+    batch = BATCH if name == "dqn" else PQNExamples(BATCH.observation, BATCH.action, BATCH.reward)
     result = parts.update(agent, parts.random_state(agent), batch)
     assert np.linalg.norm(parts.flat(result.gradients)) == pytest.approx(0.01, rel=1e-3)
     assert result.metrics["gradient_norm"] > 0.1
