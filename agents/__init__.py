@@ -36,9 +36,8 @@ from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.learners.maddpg import MADDPG
 from agents.multi_agent.learners.opponent_model import DDPGOM, DDPGToM
 from agents.multi_agent.learners.parts import Part
-from agents.multi_agent.learners.pr2 import PR2
+from agents.multi_agent.learners.pr2 import PR2, PR2Soft
 from agents.multi_agent.learners.pr2_k import PR2K
-from agents.multi_agent.learners.pr2_soft import PR2Soft
 from agents.multi_agent.learners.rommeo import ROMMEO
 from agents.multi_agent.team.policy import TeamPolicy
 from agents.networks import (

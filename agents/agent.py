@@ -24,8 +24,8 @@ from agents.components.statistics import STATISTICS
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
 from agents.settings.traced import with_numbers
-from replay_memory.buffer import Buffer, BufferState
 from replay_memory.records import Tree
+from replay_memory.ring import Buffer, BufferState
 
 # Numbers, which are averaged, or a `Max`, `Min` or `Histogram`.
 Metrics = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Lays whole episodes out as a full ring, without going through `Ring.add`."""
+"""Puts recorded steps into a ring: one that training goes on to use, or a full one of their own."""
 
 import functools
 import math
@@ -9,16 +9,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replay_memory.devices import BY_COLUMN, ONE_DEVICE, Devices
-from replay_memory.records import Tree
-from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Entry, RingState
+from replay_memory.records import Step, Tree
+from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Entry, Ring, RingState
 from replay_memory.track import Track
 
 _ALIGNMENT = 64
 
 
-class DatasetBuilder:
-    """Takes episodes one at a time, into arrays of a size that is known beforehand.
+def fill(ring: Ring, state: RingState, steps: Step) -> RingState:
+    """Each column gets one stretch of the steps, which ends as a truncated episode does.
 
+    `steps` are NumPy arrays, in order. `state` is given up for the purpose.
+    """
+    count = len(steps.reward)
+    ends = np.arange(1, ring.columns + 1) * count // ring.columns
+    index = ends - np.arange(-(-count // ring.columns), 0, -1)[:, None]
+    dealt = jax.tree.map(lambda leaf: leaf[index], steps)
+    dealt.truncated[-1] = True
+    filled: RingState = _extend(ring, state, dealt, index >= np.append(0, ends[:-1]))
+    return filled
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _extend(ring: Ring, state: RingState, steps: Step, mask: jax.Array) -> RingState:
+    return ring.extend(state, steps, mask)
+
+
+class DatasetBuilder:
+    """Lays whole episodes out as a full ring, without going through `Ring.add`.
+
+    It takes them one at a time, into arrays of a size that is known beforehand.
     `observation` and `action` give the shapes and dtypes of one step's. Each track has a blank
     last row, which reads as the ending before the first step.
     """

@@ -7,20 +7,41 @@ and the steps have no gaps.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from replay_memory import moments
 from replay_memory.devices import BY_COLUMN, BY_ROW, ONE_DEVICE, WHOLE, Devices
-from replay_memory.host_rows import HostStore
 from replay_memory.records import GoalFunctions, Step, Tree
 from replay_memory.sum_tree import SumTree
-from replay_memory.track import Track
+from replay_memory.track import HostStore, Track
 
 # Zero is an ending, so the unwritten rows before the first step read as an episode boundary.
 TRUNCATED, CONTINUED, TERMINATED = range(3)
+
+
+# A named tuple of arrays. Learning changes only its field `priorities`.
+BufferState = Any
+
+
+class Buffer(Protocol):
+    """What the loop needs of the place where steps are stored. A `Ring` is the plain one."""
+
+    can_use_host_memory: ClassVar[bool]
+
+    def init(self, example: Step) -> BufferState:
+        """Allocates room for steps shaped like `example`."""
+
+    def add(self, state: BufferState, step: Step) -> BufferState:
+        """Stores one step of each environment."""
+
+    def truncate(self, state: BufferState, mask: jax.Array) -> BufferState:
+        """Ends the running episode of each masked environment at its newest step."""
+
+    def with_observations_on_host(self) -> "Buffer":
+        """Returns the same buffer, but with its observations in the host's memory."""
 
 
 class Entry(NamedTuple):

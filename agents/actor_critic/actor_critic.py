@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from gymnasium.spaces import Dict, Space
 
 from agents import spaces
-from agents.components import normalization, statistics
+from agents.components import statistics
 from agents.components.actions import ActionDistribution
 from agents.components.optimizers import Optimizer
 from agents.components.statistics import OBSERVATIONS
@@ -22,6 +22,7 @@ from agents.networks.normalizers import VectorNormalizer
 from agents.networks.standalone import Standalone
 from agents.networks.torsos import ImageTorso
 from agents.settings import Fixed, Positive, Stateful
+from replay_memory.moments import DEFAULT_CLIP
 from replay_memory.records import Tree
 
 Role = Literal["actor", "critic"]
@@ -48,7 +49,7 @@ class ActorCritic(NetworkAgent):
     actor_optimizer: Stateful[Optimizer | None] = None
     critic_only: Fixed[tuple[str, ...]] = ()
     share_features_extractor: Fixed[bool | None] = None
-    observation_clip: Fixed[Positive] = normalization.DEFAULT_CLIP
+    observation_clip: Fixed[Positive] = DEFAULT_CLIP
 
     encoder_names: ClassVar[tuple[str, ...]] = ("encoder", "actor_encoder", "critic_encoder")
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from agents import spaces
 from agents.actor_critic.actor_critic import ActorCritic, Role
 from agents.agent import AgentState, Metrics, Mode, register_agent
-from agents.components import normalization, statistics
+from agents.components import statistics
 from agents.components.optimizers import Adam, Optimizer, partition
 from agents.components.schedules import Schedule, final_value, value_at
 from agents.components.statistics import OBSERVATIONS, RETURNS
@@ -33,6 +33,7 @@ from agents.settings import (
     with_defaults,
 )
 from replay_memory.devices import joined_steps
+from replay_memory.moments import add_samples, deviation, no_moments, scale
 from replay_memory.records import Step, Transitions, Tree
 from replay_memory.views import zero_where
 
@@ -141,7 +142,7 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     def init_params(self, key: jax.Array) -> Tree:
         params = self.init_networks(key)
         if self.normalize_rewards:
-            params = statistics.put(params, RETURNS, normalization.no_moments())
+            params = statistics.put(params, RETURNS, no_moments())
         return params
 
     def init_state(self, params: Tree) -> AgentState:
@@ -179,7 +180,7 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     def readouts(self, params: Tree, carry: PPOCarry, observation: Tree) -> dict[str, Tree]:
         policy, value, _ = self.evaluate(params, observation, carry.memories)
         if self.normalize_rewards:
-            value *= normalization.deviation(statistics.get(params, RETURNS))
+            value *= deviation(statistics.get(params, RETURNS))
         chances = {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
         return {"value": value, **chances}
 
@@ -189,9 +190,9 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         new = self.encoder.update_statistics(old, rollout.observation)
         if self.normalize_rewards:
             returns = self.observe(rollout.extras.carry, rollout.reward).discounted_return
-            moments = normalization.add_samples(statistics.get(old, RETURNS), joined_steps(returns))
+            moments = add_samples(statistics.get(old, RETURNS), joined_steps(returns))
             new = statistics.put(new, RETURNS, moments)
-            rollout = rollout._replace(reward=normalization.scale(moments, rollout.reward))
+            rollout = rollout._replace(reward=scale(moments, rollout.reward))
         examples = PPOExamples(
             observation=self.normalize(old, rollout.observation),
             is_first=starts_episode(rollout),

@@ -9,12 +9,18 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from agents import spaces
-from agents.components import normalization
-from agents.components.normalization import Moments
 from agents.networks.observations import preprocess
 from agents.settings import Positive, Settings
 from replay_memory.devices import joined_steps
-from replay_memory.moments import merge
+from replay_memory.moments import (
+    DEFAULT_CLIP,
+    Moments,
+    add_recent,
+    add_samples,
+    merge,
+    no_moments,
+    scale,
+)
 from replay_memory.records import Tree
 
 _LEAST_DEVIATION = 0.02
@@ -38,19 +44,19 @@ class Normalizer(Settings, abc.ABC):
 class VectorNormalizer(Normalizer):
     """Standardises vectors by all samples so far, and clips them. Images and choices pass."""
 
-    clip: Positive = normalization.DEFAULT_CLIP
+    clip: Positive = DEFAULT_CLIP
 
     def init(self, space: Space[Any], stack_size: int) -> Tree:
         stack = (stack_size,) if stack_size > 1 else ()
 
         def of_leaf(leaf: Any) -> Moments:
-            return normalization.no_moments((*leaf.shape, *stack)) if _is_vector(leaf) else {}
+            return no_moments((*leaf.shape, *stack)) if _is_vector(leaf) else {}
 
         return spaces.map_leaves(of_leaf, space)
 
     def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
         def of_leaf(leaf: Any, moments: Moments, x: jax.Array) -> Moments:
-            return normalization.add_samples(moments, joined_steps(x)) if moments else moments
+            return add_samples(moments, joined_steps(x)) if moments else moments
 
         return spaces.map_leaves(of_leaf, space, statistics, rollout)
 
@@ -75,7 +81,7 @@ class VectorNormalizer(Normalizer):
         """Returns observations of the same form, with any leading axes."""
 
         def of_leaf(leaf: Any, moments: Moments, x: jax.Array) -> jax.Array:
-            return normalization.scale(moments, x - moments["mean"], self.clip) if moments else x
+            return scale(moments, x - moments["mean"], self.clip) if moments else x
 
         result = spaces.map_leaves(of_leaf, space, statistics, observation)
         if spaces.has_mask(space):
@@ -92,7 +98,7 @@ class RecentNormalizer(Normalizer):
 
     def init(self, space: Space[Any], stack_size: int) -> Tree:
         inputs = preprocess(space, stack_size, spaces.zeros(space, 1, stack_size))
-        return jax.tree.map(lambda x: normalization.no_moments(x.shape[1:]), inputs)
+        return jax.tree.map(lambda x: no_moments(x.shape[1:]), inputs)
 
     def add(self, space: Space[Any], stack_size: int, statistics: Tree, rollout: Tree) -> Tree:
         # Neighbouring steps are alike, and on images, reading them all takes a quarter of the time.
@@ -100,7 +106,7 @@ class RecentNormalizer(Normalizer):
         seen = joined_steps(jax.tree.map(lambda x: x[::stride], rollout))
 
         def of_leaf(x: jax.Array, moments: Moments) -> Moments:
-            return normalization.add_recent(moments, x, stride)
+            return add_recent(moments, x, stride)
 
         return jax.tree.map(of_leaf, preprocess(space, stack_size, seen), statistics)
 

@@ -11,9 +11,8 @@ from agents import spaces
 from agents.components import statistics
 from agents.components.statistics import OBSERVATIONS
 from agents.networks import modes
-from agents.networks.dense import Dense
+from agents.networks.dense import Dense, NoisyDense
 from agents.networks.encoder import Encoder, unroll
-from agents.networks.noisy import NoisyDense
 from agents.networks.torsos import INITIALIZERS, Torso
 from replay_memory.records import History, Tree
 from replay_memory.views import zero_where

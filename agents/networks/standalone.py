@@ -6,12 +6,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.components import normalization, statistics
+from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.statistics import OBSERVATIONS, RETURNS
 from agents.errors import InputError
 from agents.networks.encoder import Encoder
 from agents.networks.heads import Critics, PolicyHead
+from replay_memory.moments import deviation
 from replay_memory.records import Tree
 
 
@@ -46,5 +47,5 @@ class Standalone(nn.Module, kw_only=True):
             output = head(features, continuous, layout.one_hot(discrete)).mean(-1)
         else:
             moments = statistics.get(params, RETURNS)
-            output = head(features) * (normalization.deviation(moments) if moments else 1.0)
+            output = head(features) * (deviation(moments) if moments else 1.0)
         return (output, memory) if encoder.cell else output

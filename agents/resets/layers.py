@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from agents.networks.convolution import Conv
-from agents.networks.dense import Dense
-from agents.networks.noisy import NoisyDense
+from agents.networks.dense import Dense, NoisyDense
 from replay_memory.records import Tree
 
 # The keys that lead to a layer's parameters.

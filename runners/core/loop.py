@@ -20,10 +20,10 @@ from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
 from agents.errors import InputError
 from replay_memory import Ring, Step
-from replay_memory.buffer import Buffer, BufferState
+from replay_memory.dataset import fill
 from replay_memory.devices import BY_ROW, ONE_DEVICE, WHOLE, Devices
-from replay_memory.filling import fill
 from replay_memory.records import GoalFunctions, Tree, cast_like
+from replay_memory.ring import Buffer, BufferState
 from replay_memory.views import push_frame
 from runners.core import clock, error_flags
 from runners.core.clock import (

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from agents import spaces
 from agents.errors import InputError
 from agents.off_policy import OffPolicyAgent
-from replay_memory.host_rows import shapes_on_host
+from replay_memory.track import shapes_on_host
 from runners.core.loop import Loop
 from runners.support import machine
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from agents import Agent, AgentState, InputError, Policy
 from agents.settings import Size, normalise
-from replay_memory.buffer import BufferState
 from replay_memory.records import Tree
+from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.environments.factories import Factory
 from runners.experiment import playing, plotting

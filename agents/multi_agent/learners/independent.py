@@ -7,8 +7,7 @@ import jax
 from agents.agent import register_agent
 from agents.components.schedules import Schedule, value_at
 from agents.multi_agent.learners.joint_learner import Head, JointLearner
-from agents.multi_agent.learners.nets import Nets
-from agents.multi_agent.learners.parts import Batch, Part
+from agents.multi_agent.learners.parts import Batch, Nets, Part
 from agents.settings import NonNegative
 
 

@@ -1,4 +1,4 @@
-"""The base of the learners that see the other players' moves.
+"""The bases of the learners that see the other players' moves.
 
 As in the papers, `o` is a player's observation, `a` its move, `b` all the others' moves and `x`
 all the others' observations. `mu` and `pi` are its policy, `rho` its model of the others, and `y`
@@ -20,11 +20,20 @@ from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.noise import Noise, OrnsteinUhlenbeckNoise
 from agents.components.optimizers import Adam, Optimizer
-from agents.components.schedules import Schedule, value_at
+from agents.components.schedules import ExponentialSchedule, Schedule, value_at
 from agents.errors import InputError
-from agents.multi_agent.learners import moves, standardizing
-from agents.multi_agent.learners.nets import Nets, Seen, flatten
-from agents.multi_agent.learners.parts import Batch, Part
+from agents.multi_agent.learners import moves
+from agents.multi_agent.learners.parts import (
+    Batch,
+    Nets,
+    Part,
+    Seen,
+    flatten,
+    measure_inputs,
+    standardize_batch,
+    standardize_seen,
+    with_input_moments,
+)
 from agents.networks import MLP, Network, ValueNetwork
 from agents.networks.heads import PolicyHead, ignored_bounds
 from agents.networks.modes import differentiate, init_params
@@ -177,7 +186,7 @@ class JointLearner(Agent):
         networks = {name: self._init_network(name, keys[i]) for i, name in enumerate(self.parts)}
         params = statistics.gather(networks)
         if self.normalize_observations:
-            params = standardizing.with_moments(params, self._widths())
+            params = with_input_moments(params, self._widths())
         return params
 
     def init_state(self, params: Tree) -> AgentState:
@@ -204,7 +213,7 @@ class JointLearner(Agent):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         """The extras are the move, which keeps the soft weights of a choice."""
-        layout, o = self.layout, standardizing.of_seen(params, self.see(observation))
+        layout, o = self.layout, standardize_seen(params, self.see(observation))
         policy_key, noise_key, uniform_key = jax.random.split(key, 3)
         is_drawn = mode in (Mode.TRAIN, Mode.SAMPLE)
         move = self.choose(self.nets(params), o, policy_key if is_drawn else None)
@@ -222,8 +231,8 @@ class JointLearner(Agent):
         self, state: AgentState, batch: tuple[Batch, Batch], key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
         """`batch` is the random steps and the newest ones."""
-        params = standardizing.measure(state.params, batch[0])
-        batch = standardizing.of_batch(params, batch[0]), standardizing.of_batch(params, batch[1])
+        params = measure_inputs(state.params, batch[0])
+        batch = standardize_batch(params, batch[0]), standardize_batch(params, batch[1])
         state, metrics, norms = state._replace(params=params), Metrics(), []
         for name in self.parts:
             state, metrics[f"{name}_loss"], norm = self.gradient_step(state, name, batch, key, step)
@@ -315,3 +324,17 @@ class JointLearner(Agent):
         if output == "q":
             return init_params(self._module(name), key, example)
         return init_params(self._module(name), key, example, None)
+
+
+@configurable
+class SoftLearner(JointLearner):
+    """`temperature` weighs the policy's entropy. By default it falls from 500 in 100 steps."""
+
+    temperature: NonNegative | Schedule = dataclasses.field(
+        default_factory=with_defaults(ExponentialSchedule, start=500.1, end=0.1, steps=10, delay=10)
+    )
+
+    continuous_heads: ClassVar[tuple[Head, ...]] = ("gaussian",)
+
+    def prior_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
+        return -nets.moves("prior", batch.o).log_likelihood(batch.b)

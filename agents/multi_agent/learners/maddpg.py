@@ -6,8 +6,7 @@ import jax
 
 from agents.agent import register_agent
 from agents.multi_agent.learners.joint_learner import JointLearner
-from agents.multi_agent.learners.nets import Nets
-from agents.multi_agent.learners.parts import Batch, Part
+from agents.multi_agent.learners.parts import Batch, Nets, Part
 
 
 @register_agent("maddpg")

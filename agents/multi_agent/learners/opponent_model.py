@@ -4,8 +4,7 @@ import jax
 
 from agents.agent import register_agent
 from agents.multi_agent.learners.joint_learner import JointLearner
-from agents.multi_agent.learners.nets import Nets, Seen
-from agents.multi_agent.learners.parts import Batch, Part
+from agents.multi_agent.learners.parts import Batch, Nets, Part, Seen
 
 
 @register_agent("ddpg_om")

@@ -4,9 +4,8 @@ import jax
 
 from agents.agent import register_agent
 from agents.components.schedules import value_at
-from agents.multi_agent.learners.nets import Nets, Seen
-from agents.multi_agent.learners.parts import Batch, Part
-from agents.multi_agent.learners.soft import SoftLearner
+from agents.multi_agent.learners.joint_learner import SoftLearner
+from agents.multi_agent.learners.parts import Batch, Nets, Part, Seen
 from agents.settings import NonNegative
 
 

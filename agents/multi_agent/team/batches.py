@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from agents.agent import AgentState, Mode
 from agents.multi_agent import game
 from agents.multi_agent.learners import moves
-from agents.multi_agent.learners.nets import flatten
-from agents.multi_agent.learners.parts import Batch
+from agents.multi_agent.learners.parts import Batch, flatten
 from agents.multi_agent.team.players import Players, own_state
 from replay_memory.records import Transitions, Tree
 

@@ -11,7 +11,7 @@ from agents.agent import Agent, AgentState
 from agents.errors import InputError, notice
 from agents.imitation.wrapper import Wrapper
 from replay_memory import Step
-from replay_memory.filling import fill
+from replay_memory.dataset import fill
 from runners.formats import sources
 from runners.formats.fitting import count_outside, fitter
 from runners.formats.recordings import Trajectory

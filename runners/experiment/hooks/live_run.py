@@ -9,7 +9,7 @@ import numpy as np
 
 from agents import Agent, AgentState, InputError, Policy
 from agents.policy.policy import create_policy
-from replay_memory.buffer import BufferState
+from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.experiment.hooks.base import Hook
 from runners.experiment.parts import Experiment

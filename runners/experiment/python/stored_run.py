@@ -11,7 +11,7 @@ from agents import Agent, AgentState, InputError, Policy, load_policy
 from agents.errors import notice
 from agents.policy import description, upgrade
 from agents.settings import Count, inheritance, normalise
-from replay_memory.buffer import BufferState
+from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.environments.factories import Factory
 from runners.experiment import opening

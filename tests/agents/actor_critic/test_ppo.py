@@ -8,8 +8,8 @@ from gymnasium.spaces import Box, Discrete
 
 from agents import MLP, A2CAgent, PPOAgent, load_policy
 from agents.actor_critic.ppo import PPOCarry, PPOExamples, PPOExtras
-from agents.components import normalization
 from replay_memory import Step
+from replay_memory.moments import add_samples, no_moments
 from tests import support
 
 STEP = np.float32(0)
@@ -122,9 +122,9 @@ def test_a2c_follows_the_plain_policy_gradient():
 
 def test_running_moments_equal_those_of_all_samples():
     samples = np.random.default_rng(0).normal(1000, [1, 5], (50, 2)).astype(np.float32)
-    moments = normalization.no_moments((2,))
+    moments = no_moments((2,))
     for part in np.split(samples, [10, 20]):
-        moments = normalization.add_samples(moments, part)
+        moments = add_samples(moments, part)
     np.testing.assert_allclose(moments["mean"], samples.mean(0), rtol=1e-6)
     np.testing.assert_allclose(moments["variance"], samples.var(0), rtol=1e-3)
 

@@ -12,8 +12,7 @@ from agents import MLP, ExponentialSchedule, InputError, Mode, StepSchedule
 from agents.agent import LEARNERS
 from agents.components.actions import ActionLayout
 from agents.multi_agent.learners.moves import Moves, join
-from agents.multi_agent.learners.nets import Seen
-from agents.multi_agent.learners.parts import Batch
+from agents.multi_agent.learners.parts import Batch, Seen
 from agents.multi_agent.learners.pr2 import stein_direction
 from agents.settings import annotations
 from tests.support import trees_equal

@@ -5,8 +5,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from agents import MLP, PQNAgent
-from agents.components import normalization
 from replay_memory import Step
+from replay_memory.moments import add_recent, no_moments
 
 
 def test_the_network_reads_inputs_standardised_by_the_rollouts_so_far():
@@ -34,6 +34,6 @@ def test_the_network_reads_inputs_standardised_by_the_rollouts_so_far():
 
 @pytest.mark.parametrize("stride", [1, 8])
 def test_old_samples_fade_by_the_steps_that_they_stand_for(stride):
-    old = {**normalization.no_moments(), "count": jnp.float32(1e9)}
-    new = normalization.add_recent(old, jnp.ones(50_000 // stride), stride)
+    old = {**no_moments(), "count": jnp.float32(1e9)}
+    new = add_recent(old, jnp.ones(50_000 // stride), stride)
     assert new["mean"] == pytest.approx(0.5)
