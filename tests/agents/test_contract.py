@@ -1,6 +1,5 @@
-"""What every registered agent must do. A new agent joins these tests by being registered."""
+"""What every registered agent must do. A new agent joins these tests by a row in `CELLS_OF`."""
 
-import itertools
 import operator
 import shutil
 import types
@@ -36,7 +35,34 @@ CHOICE, REALS = spaces.Discrete(5), spaces.Box(-2.0, 3.0, (2,))
 HYBRID = spaces.Dict(reals=REALS, rest=spaces.Tuple([CHOICE, spaces.MultiBinary(2)]))
 # Two more cells on vectors: the compiled driver, and a recurrent cell where the agent has one.
 CELLS = [*OBSERVATIONS, "compiled", "recurrent"]
-FAMILY_HEADS = ("dqn", "ppo", "sac")
+# What each agent is tested on without --full-matrix. The first of each family gets every cell.
+CELLS_OF = {
+    "ppo": CELLS,
+    "a2c": ["compiled"],
+    "sac": CELLS,
+    "crossq": ["dict"],
+    "td3": ["two_channels_first"],
+    "ddpg": ["one_channel_first"],
+    "tqc": ["two_channels_last"],
+    "bc": ["one_channel_last"],
+    "iql": ["vector"],
+    "td3_bc": ["compiled"],
+    "rebrac": ["dict"],
+    "dqn": CELLS,
+    "rainbow": ["two_channels_first"],
+    "spr": ["one_channel_first"],
+    "bbf": ["two_channels_last"],
+    "hl_gauss": ["one_channel_last"],
+    "quantile": ["vector"],
+    "implicit_quantile": ["compiled"],
+    "munchausen": ["dict"],
+    "munchausen_iqn": ["two_channels_first"],
+    "pqn": ["one_channel_first"],
+    "r2d2": ["two_channels_last"],
+    "dqn_reg": ["one_channel_last"],
+    "dqn_clipped": ["vector"],
+}
+BUILT_IN = [name for name, cls in AGENTS.items() if cls.__module__.startswith("agents.")]
 TINY = {
     "min_replay_history": 16,
     "update_period": 4,
@@ -114,16 +140,25 @@ def bindings_for(name, cell):
     ]
 
 
+def possible_cells(name):
+    refuses_recurrence = issubclass(AGENTS[name], SPRAgent)
+    return [cell for cell in CELLS if not (refuses_recurrence and cell == "recurrent")]
+
+
 def pytest_generate_tests(metafunc):
     if "run" not in metafunc.fixturenames:
         return
-    turns, matrix = itertools.cycle(reversed(CELLS[:-1])), []
-    for name, cls in AGENTS.items():
-        if cls.__module__.startswith("agents."):
-            cells = CELLS[:-1] if issubclass(cls, SPRAgent) else CELLS
-            is_whole = name in FAMILY_HEADS or metafunc.config.getoption("--full-matrix")
-            matrix += [(name, cell) for cell in (cells if is_whole else [next(turns)])]
+    cells_of = CELLS_OF
+    if metafunc.config.getoption("--full-matrix"):
+        cells_of = {name: possible_cells(name) for name in BUILT_IN}
+    matrix = [(name, cell) for name, cells in cells_of.items() for cell in cells]
     metafunc.parametrize("run", matrix, indirect=True, scope="module", ids="-".join)
+
+
+def test_every_built_in_agent_has_a_row_of_cells():
+    assert set(CELLS_OF) == set(BUILT_IN)
+    for name, cells in CELLS_OF.items():
+        assert cells and set(cells) <= set(possible_cells(name)), name
 
 
 @pytest.fixture(scope="module")
