@@ -21,7 +21,6 @@ from replay_memory.track import HostStore, Track
 # Zero is an ending, so the unwritten rows before the first step read as an episode boundary.
 TRUNCATED, CONTINUED, TERMINATED = range(3)
 
-
 # A named tuple of arrays. Learning changes only its field `priorities`.
 BufferState = Any
 
