@@ -70,8 +70,8 @@ BREAKAGES = {
     ),
     "frames_across_episodes": Breakage(
         "replay_memory/views.py",
-        "zero_where(outside, state.observations.read(slot - back, column))",
-        "state.observations.read(slot - back, column)",
+        "zero_where(outside, frames[back])",
+        "frames[back]",
         "tests/replay_memory/test_episodes.py",
     ),
     "metric_sums_not_saved": Breakage(
