@@ -22,8 +22,7 @@ from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Steps
 from runners.drivers.pacing import CHUNK_SECONDS
 from runners.drivers.uneven_clock import UnevenClock
 from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
-from runners.environments.host.adapter import HostEnvironments
-from runners.environments.host.vector_adapter import VectorEnvironments
+from runners.environments.host.protocol import HostEnvironments
 from runners.environments.spec import Episode
 
 
@@ -33,7 +32,7 @@ class HostDriver(Driver):
     def __init__(
         self,
         loop: Loop,
-        environments: HostEnvironments | VectorEnvironments,
+        environments: HostEnvironments,
         curricula: Curricula | None = None,
         overlap: bool = False,
     ) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from agents.errors import InputError, suggest
 from agents.settings import Count, Fraction, Limit, Natural, checked
-from runners.environments.host.adapter import LIFE_LOST
+from runners.environments.host.protocol import LIFE_LOST
 from runners.support import extras
 
 Frame = NDArray[np.uint8]

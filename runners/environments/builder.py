@@ -10,9 +10,9 @@ from runners.environments import factories
 from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.factories import Environment, Factory
 from runners.environments.host import adapter, conventions, inspection, worker_config
-from runners.environments.host.adapter import HostEnvironment, HostEnvironments
-from runners.environments.host.vector import Vector
-from runners.environments.host.vector_adapter import VectorEnvironments
+from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
+from runners.environments.host.protocol import HostEnvironments
+from runners.environments.host.vector import Vector, VectorEnvironments
 from runners.environments.host.workers import Worker, WorkerEnvironments
 from runners.environments.spec import EnvironmentSpec, Spaces
 
@@ -56,7 +56,7 @@ class EnvironmentBuilder:
 
     def host_environments(
         self, first: Environment, count: int, max_steps: int | None, wanted: Spaces
-    ) -> HostEnvironments | VectorEnvironments:
+    ) -> HostEnvironments:
         """`first` came from `open`, and the others are opened here. `wanted` are the agent's."""
         assert not isinstance(first, CompiledEnvironment)
         if count > MOST_HOST_ENVIRONMENTS:
@@ -73,7 +73,7 @@ class EnvironmentBuilder:
         # A simulator may only connect when it is reset, which the adapter does.
         with self._beside_others():
             members += [HostEnvironment(env, max_steps, wanted) for env in self._open(count - 1)]
-        return HostEnvironments(members)
+        return SeparateEnvironments(members)
 
     def close(self) -> None:
         self._closing.close()

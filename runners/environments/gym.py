@@ -18,7 +18,7 @@ from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.host import conventions
 from runners.environments.host.adapter import Env
-from runners.environments.host.resets import ResetWith
+from runners.environments.host.wrappers import ResetWith
 from runners.environments.suites import envpool, gymnax
 from runners.environments.suites.arguments import check_options
 from runners.environments.suites.craftax import Craftax

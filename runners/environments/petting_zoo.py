@@ -19,7 +19,8 @@ from agents.multi_agent import game
 from agents.settings import checked
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS
-from runners.environments.host import conversions, masks
+from runners.environments import conversions
+from runners.environments.host import masks
 from runners.gin_config import parsing
 from runners.support import extras
 

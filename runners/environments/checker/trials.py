@@ -10,8 +10,7 @@ from runners.core.time_step import TimeStep
 from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.host import masks
 from runners.environments.host.adapter import HostEnvironment
-from runners.environments.host.vector import Vector
-from runners.environments.host.vector_adapter import VectorEnvironments
+from runners.environments.host.vector import Vector, VectorEnvironments
 from runners.environments.spec import EnvironmentSpec
 
 _MOST_STEPS = 5_000

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +15,9 @@ from agents.errors import InputError
 from agents.settings import Count32, normalise
 from replay_memory.records import Tree, cast_like
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
-from runners.environments.compiled.protocol import JaxEnvironment
-from runners.environments.compiled.spaces import as_gymnasium
+from runners.environments.compiled.protocol import JaxEnvironment, as_gymnasium
+from runners.environments.conversions import ends_in_info, flatten_info, misfit, not_a_number
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
-from runners.environments.info import flatten
 from runners.environments.spec import EnvironmentSpec, identity_of
 
 NO_TIME_LIMIT = 2**31 - 1
@@ -142,7 +141,7 @@ class CompiledEnvironment:
         logged = {name: value for name, value in info.items() if name not in _NOT_LOGGED}
         shown = {
             name: jnp.float32(value).reshape(())
-            for name, value in flatten({**logged, **as_info(state.parameters)}).items()
+            for name, value in flatten_info({**logged, **as_info(state.parameters)}).items()
             if isinstance(value, jax.Array) and value.size == 1
         }
         learnt_from = jnp.float32(info.get(PLAYER_REWARDS, reward))
@@ -171,7 +170,7 @@ class CompiledEnvironment:
         # Some simulators write to the dicts in their state.
         own = jax.tree.map(lambda leaf: leaf, state.env)
         result = with_fields(self.env, **state.parameters).step(key, own, action)
-        if not (ends_in_info(result) and len(result) == 6):
+        if not ends_in_info(result, 6):
             raise InputError(
                 "A JaxEnvironment's step must return (observation, state, reward, terminated, "
                 "truncated, info), with a dict as info."
@@ -194,14 +193,7 @@ class CompiledEnvironment:
         try:
             return spaces.map_leaves(read, self.observation_space, observation)
         except (KeyError, IndexError, TypeError) as error:
-            raise InputError(
-                "The environment's observation does not fit its observation_space "
-                f"{self.observation_space}: {error!r}. Make the two agree."
-            ) from None
-
-
-def ends_in_info(result: Any) -> bool:
-    return isinstance(result, tuple | list) and isinstance(result[-1], Mapping)
+            raise misfit(self.observation_space, error) from None
 
 
 def with_fields(params: Any, **fields: Any) -> Any:
@@ -219,7 +211,7 @@ def with_fields(params: Any, **fields: Any) -> Any:
 
 def scalar(name: str, value: Any, dtype: Any) -> jax.Array:
     if value is None or jnp.size(value) != 1:
-        raise InputError(f"The environment's {name} must be one number, not {value!r}.")
+        raise not_a_number(name, value)
     return jnp.asarray(value, dtype).reshape(())
 
 

@@ -18,10 +18,10 @@ from runners.environments.compiled.adapter import (
     NO_TIME_LIMIT,
     CompiledEnvironment,
     EpisodeState,
-    ends_in_info,
     scalar,
     with_fields,
 )
+from runners.environments.conversions import ends_in_info
 from runners.environments.curricula.curricula import Values, check_parameter_names
 from runners.environments.spec import EnvironmentSpec
 
@@ -72,16 +72,15 @@ class GymnaxEnvironment(CompiledEnvironment):
         """Returns the six results of gymnax 1's step, whichever form the environment's has."""
         params = with_fields(self.params, **state.parameters)
         result = self.env.step(key, state.env, action, params)
-        has_info = ends_in_info(result)
-        if has_info and len(result) == 5 and result[-1].keys() >= _ENDING_IN_INFO:
+        if ends_in_info(result, 5) and result[-1].keys() >= _ENDING_IN_INFO:
             observation, env, reward, done, info = result
             truncated = scalar("truncated flag", info["truncated"], bool)
             terminated = info.get("terminated", scalar("done flag", done, bool) & ~truncated)
             result = observation, env, reward, terminated, truncated, info
-        elif has_info and len(result) == 5:
+        elif ends_in_info(result, 5):
             self.resets_itself = False
             result = self._with_two_flags(result, key, state, action)
-        elif not (has_info and len(result) == 6 and FINAL_OBSERVATION in result[-1]):
+        elif not (ends_in_info(result, 6) and FINAL_OBSERVATION in result[-1]):
             raise InputError(
                 "A JAX environment's step must reset itself and return (observation, state, "
                 "reward, terminated, truncated, info) with info['final_observation'], as in "

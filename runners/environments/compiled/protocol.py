@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-from gymnasium.spaces import Space
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 
+from agents.errors import InputError
 from replay_memory.records import Tree
 
 # The observation, the state, the reward, terminated, truncated, and `info`.
@@ -40,3 +42,32 @@ class JaxEnvironment(abc.ABC):
     @abc.abstractmethod
     def step(self, key: jax.Array, state: Tree, action: Tree) -> StepResult:
         """Returns the observation, state, reward, terminated, truncated and info. Never resets."""
+
+
+def as_gymnasium(space: Any) -> Space[Any]:
+    """Reads a space of Gymnasium, of gymnax, or of any class with gymnax's fields."""
+    if isinstance(space, Space):
+        return space
+    parts = getattr(space, "spaces", None)
+    if isinstance(parts, Mapping):
+        return Dict({key: as_gymnasium(part) for key, part in parts.items()})
+    if parts is not None:
+        return Tuple([as_gymnasium(part) for part in parts])
+    if hasattr(space, "nvec"):
+        return MultiDiscrete(np.array(space.nvec))
+    if hasattr(space, "n"):
+        return Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+    if all(hasattr(space, field) for field in ("low", "high", "shape")):
+        shape = tuple(np.ravel(space.shape).astype(int).tolist())
+        low, high = (_bound(bound, shape) for bound in (space.low, space.high))
+        return Box(low, high, shape, np.dtype(getattr(space, "dtype", "float32")).type)
+    raise InputError(
+        f"The JAX environment's space {space!r} has none of gymnax's fields: `n`; `low`, `high` "
+        "and `shape`; or `spaces`. Give it those, or return one from gymnasium.spaces."
+    )
+
+
+def _bound(bound: Any, shape: tuple[int, ...]) -> Any:
+    """Gymnasium takes one number that is not a bool, or an array of the whole shape."""
+    array = np.array(bound)
+    return array.item() + 0 if array.size == 1 else np.broadcast_to(array, shape).copy()

@@ -4,17 +4,14 @@ Each episode is reset with its own seed. So an environment can be brought back t
 episode by replaying the seed and the actions, unless it has `snapshot` and `restore` of its own.
 """
 
-import math
 import numbers
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 from gymnasium.spaces import Box, Space
-from numpy.typing import NDArray
 
 from agents import spaces
 from agents.errors import InputError, notice
@@ -22,15 +19,23 @@ from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
+from runners.environments import conversions
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
-from runners.environments.host import conventions, conversions, inspection, masks, wrappers
+from runners.environments.host import conventions, inspection, masks, wrappers
+from runners.environments.host.protocol import (
+    LIFE_LOST,
+    Bookkeeping,
+    Flags,
+    HostEnvironments,
+    episode_seed,
+    stack,
+    unstack,
+)
 from runners.environments.host.vector import Vector
 from runners.environments.spec import Episode, Spaces
 
 Env = gymnasium.Env[Any, Any]
 
-# An environment sets this in `info` to end the learner's episode while its own goes on.
-LIFE_LOST = "life_lost"
 _ROLES = ("observation_space", "action_space")
 
 
@@ -55,36 +60,27 @@ class Opened:
         self._cores[id(core)] = core
 
 
-def episode_seed(seed: Sequence[int], episode: int) -> int:
-    return int(np.random.SeedSequence([*seed, episode]).generate_state(1)[0] >> 1)
-
-
 def close(env: Any) -> None:
     if hasattr(env, "close"):
         env.close()
 
 
-class HostEnvironment:
-    """One environment that resets itself and keeps its episode's totals.
+class HostEnvironment(Bookkeeping):
+    """One environment that resets itself."""
 
-    `wanted` are the agent's spaces. Without them, they are those of the environment's spec.
-    """
+    _STORED_AS = "episode", "length", "return"
 
     def __init__(self, env: Env, max_steps: int | None, wanted: Spaces | None = None) -> None:
-        self.env, spec = env, inspection.read_spec(env)
-        if wanted is not None:
-            spec.check_fit(wanted, "environment")
-        self.observation_space = wanted[0] if wanted else spec.observation_space
-        self._own_space, self._action_space = env.observation_space, env.action_space
+        super().__init__(env, max_steps, wanted)
+        self.env = env
         self._forms = _form(self._own_space), _form(self._action_space)
         self._action_bounds: Tree = _bounds(self._action_space)
-        self._dtypes = spaces.map_leaves(spaces.dtype_of, self.observation_space)
-        self._ignores_masks = not spaces.has_mask(self.observation_space)
-        self._adds_masks = not (self._ignores_masks or spaces.has_mask(self._own_space))
+        self._dtypes = spaces.map_leaves(spaces.dtype_of, self._space)
+        self._ignores_masks = not spaces.has_mask(self._space)
         self._saver = wrappers.with_snapshot(env)
         # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
-        wrapped = wrappers.time_limit(env) if self._saver else None
-        self._max_steps = min(max_steps or math.inf, wrapped or math.inf)
+        if self._saver and (wrapped := wrappers.time_limit(env)):
+            self._max_steps = min(self._max_steps, wrapped)
         self._parameters: dict[str, Any] = {}
 
     def check_parameters(self, names: Sequence[str]) -> None:
@@ -102,14 +98,12 @@ class HostEnvironment:
         self, seed: Sequence[int], episode: int = 0, parameters: Values | None = None
     ) -> Tree:
         """Without `parameters`, the episode keeps those of the last."""
-        self._seed, self._episode = list(seed), episode
+        self._begin(seed, episode)
         for name, value in (parameters or {}).items():
             layer = next(layer for layer in wrappers.layers(self.env) if hasattr(layer, name))
             is_whole = isinstance(getattr(layer, name), numbers.Integral) and value.is_integer()
             self._parameters[name] = int(value) if is_whole else value
             setattr(layer, name, self._parameters[name])
-        self._return, self._length = 0.0, 0
-        self._actions: list[Tree] = []
         observation, info = inspection.reset(self.env, episode_seed(seed, episode))
         self._check_spaces()
         self._observation = self._read(observation, info)
@@ -127,12 +121,11 @@ class HostEnvironment:
             conventions.explain(error)
             raise
         observation, reward, terminated, truncated, info = conversions.read_step(result)
-        self._return += reward
-        self._length += 1
+        is_late = self._count(reward, 1)
         if self._saver is None:
             self._actions.append(action)
         self._observation = successor = self._read(observation, info, terminated)
-        truncated = truncated or cut or self._length >= self._max_steps
+        truncated = truncated or cut or is_late
         # The next reset may write to the same dict.
         episode, is_life_lost = None, bool(info.get(LIFE_LOST))
         learnt_from = np.float32(info.get(PLAYER_REWARDS, reward))
@@ -145,38 +138,25 @@ class HostEnvironment:
         return TimeStep(learnt_from, terminated, truncated, successor, self._observation), episode
 
     def snapshot(self) -> Arrays:
-        state: dict[str, Any] = {
-            "episode": self._episode,
-            "length": self._length,
-            "return": self._return,
-            "observation": self._observation,
-            "parameters": self._parameters,
-        }
-        if self._saver is not None:
-            state["own"] = np.frombuffer(self._own_snapshot(), np.uint8)
-        elif self._actions:
-            state["actions"] = stack(self._actions)
-        return {path: np.asarray(leaf) for path, leaf in tensor_file.flatten(state).items()}
+        own = None if self._saver is None else np.frombuffer(self._own_snapshot(), np.uint8)
+        return self._snapshot(parameters=self._parameters, own=own)
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
         """Returns the observation, and whether it had to start a new episode instead."""
         episode, length = int(saved["episode"]), int(saved["length"])
         parameters = {k: float(v) for k, v in tensor_file.section(saved, "parameters").items()}
-        template = {"observation": self.start(seed, episode, parameters)}
-        observation = tensor_file.unflatten(template, saved)["observation"]
+        self.start(seed, episode, parameters)
         if self._saver is not None and "own" in saved:
             self._saver.restore(saved["own"].tobytes())
-            self._observation, self._length = observation, length
-            self._return = float(saved["return"])
+            self._observation = self._saved_observation(saved)
+            self._length, self._return = length, float(saved["return"])
         elif length and "own" not in saved:
-            template = {"actions": spaces.map_leaves(lambda _: 0, self._action_space)}
-            for action in unstack(tensor_file.unflatten(template, saved)["actions"]):
+            for action in self._saved_actions(saved):
                 if self.step(action)[1] is not None:
                     break
-        same = jax.tree.all(jax.tree.map(np.array_equal, self._observation, observation))
-        if same and (self._length, self._return) == (length, float(saved["return"])):
-            return observation, False
-        return self.start(seed, episode + 1), True
+        if self._differs_from(saved):
+            return self.start(seed, episode + 1), True
+        return self._saved_observation(saved), False
 
     def _own_snapshot(self) -> bytes | bytearray:
         snapshot = self._saver.snapshot()
@@ -212,7 +192,7 @@ class HostEnvironment:
             if mask is None and not is_terminal:
                 mask = masks.of_method(self.env)
             if mask is None:
-                mask = np.ones(self.observation_space[spaces.MASK].shape)  # type: ignore[index]
+                mask = self._all_legal
             observation = masks.with_mask(self._own_space, observation, mask)
         elif self._ignores_masks and info.get(spaces.MASK) is not None:
             raise InputError(
@@ -220,7 +200,7 @@ class HostEnvironment:
                 "it in both, so that the first action is legal too."
             )
         try:
-            return conversions.read_observation(self.observation_space, self._dtypes, observation)
+            return conversions.read_observation(self._space, self._dtypes, observation)
         except InputError:
             self._check_spaces()
             raise
@@ -235,10 +215,9 @@ def _bounds(space: Space[Any]) -> list[bytes]:
     return [bound.tobytes() for box in boxes for bound in (box.low, box.high)]
 
 
-class HostEnvironments:
+class SeparateEnvironments(HostEnvironments):
     """Several environments in this process, stepped in turn."""
 
-    took_step = None
     why_not_repeated = (
         "Something else decides an episode: randomness that is not self.np_random's, state that "
         "earlier episodes left in the environment or a wrapper, or a change to its code. `python "
@@ -274,8 +253,7 @@ class HostEnvironments:
         snapshots = self.call("snapshot", [()] * self.num_envs)
         return tensor_file.flatten(list(snapshots))
 
-    def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, NDArray[np.bool_]]:
-        """Returns the observations, and which environments had to start a new episode."""
+    def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, Flags]:
         sections: dict[str, Arrays] = defaultdict(dict)
         for path, array in saved.items():
             env, _, rest = path.partition("/")
@@ -283,16 +261,3 @@ class HostEnvironments:
         arguments = [([*seed, env], sections[str(env)]) for env in range(self.num_envs)]
         observations, restarted = zip(*self.call("restore", arguments), strict=True)
         return stack(observations), np.array(restarted)
-
-
-def stack(trees: Sequence[Tree]) -> Tree:
-    if isinstance(trees[0], dict | tuple):
-        return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
-    return np.array(trees)
-
-
-def unstack(tree: Tree) -> Sequence[Tree]:
-    if not isinstance(tree, dict | tuple):
-        return list(np.array(tree))
-    leaves, structure = jax.tree.flatten(tree)
-    return [jax.tree.unflatten(structure, row) for row in zip(*map(np.array, leaves), strict=True)]

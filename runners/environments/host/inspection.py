@@ -15,7 +15,8 @@ from agents import spaces
 from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from replay_memory.records import Tree
-from runners.environments.host import conventions, conversions, masks, wrappers
+from runners.environments import conversions
+from runners.environments.host import conventions, masks, wrappers
 from runners.environments.spec import EnvironmentSpec, StatefulWrapper, identity_of
 
 _LIKE_A_MASK = re.compile(r"(?i).*(action.?mask|(legal|valid|avail\w*).?actions).*")

@@ -13,7 +13,7 @@ from agents.errors import InputError
 from runners.environments import petting_zoo
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.host import adapter, inspection, worker_config
-from runners.environments.host.adapter import HostEnvironment, HostEnvironments
+from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
 from runners.environments.host.goals import GoalMethods
 from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.support.children import Answer, Child
@@ -56,7 +56,7 @@ class Worker:
         self._child.close()
 
 
-class WorkerEnvironments(HostEnvironments):
+class WorkerEnvironments(SeparateEnvironments):
     """Workers step at the same time, and each steps its share of the environments in turn."""
 
     def __init__(
@@ -110,7 +110,7 @@ class _Server:
         while len(self._envs) < count:
             self._open_another()
         members = [HostEnvironment(env, max_steps, wanted) for env in self._envs]
-        self.call = HostEnvironments(members).call
+        self.call = SeparateEnvironments(members).call
 
     def find_goal_methods(self) -> list[str]:
         methods = GoalMethods(self._envs[0])

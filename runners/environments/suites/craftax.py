@@ -10,8 +10,7 @@ import jax
 
 from replay_memory.records import Tree
 from runners.environments.compiled.adapter import NO_TIME_LIMIT
-from runners.environments.compiled.protocol import JaxEnvironment, StepResult
-from runners.environments.compiled.spaces import as_gymnasium
+from runners.environments.compiled.protocol import JaxEnvironment, StepResult, as_gymnasium
 from runners.environments.suites.arguments import check_name, check_options
 from runners.support import extras
 

@@ -10,7 +10,7 @@ import pytest
 import agents
 from agents import Histogram, InputError, Max, Min
 from agents.components.metrics import collect, merge
-from runners.environments.host.conversions import info_numbers
+from runners.environments.conversions import info_numbers
 from runners.evaluate import evaluate
 from runners.report import table
 from tests import support

@@ -13,7 +13,6 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from agents.errors import InputError
 from replay_memory import views
 from runners import run_experiment
-from runners.environments.host import vector_adapter
 from tests import support
 from tests.runners import disturbances
 
@@ -147,7 +146,7 @@ def test_a_vector_resumes_exactly(tmp_path, capsys, name):
 
 
 def test_a_vector_too_long_to_replay_restarts_with_a_notice(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(vector_adapter, "MOST_REPLAYED_STEPS", 30)
+    monkeypatch.setattr("runners.environments.host.vector.MOST_REPLAYED_STEPS", 30)
     train(tmp_path, RESUMED["same step"], *DQN, "Runner.num_iterations = 1")
     train(tmp_path, RESUMED["same step"], *DQN)
 

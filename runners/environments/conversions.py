@@ -1,4 +1,4 @@
-"""Copies a host environment's values into arrays of fixed shape and dtype."""
+"""Reads what an environment returns, and copies a host's values into arrays of fixed form."""
 
 import numbers
 from collections.abc import Mapping
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from agents import spaces
 from agents.errors import InputError
 from replay_memory.records import Tree
-from runners.environments.info import flatten
 
 _MISFITS = (KeyError, IndexError, OverflowError, TypeError, ValueError)
+# Writing `float | int` in place would build that union at every step.
+_NUMBERS, _SEQUENCES, _MAPPINGS = (float, int), (tuple, list), (dict, Mapping)
+_DEEPEST_INFO = 4
 
 
 def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
@@ -22,7 +24,7 @@ def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
     try:
         return spaces.map_leaves(_read_leaf, space, dtypes, observation)
     except _MISFITS as error:
-        raise _misfit(space, error) from None
+        raise misfit(space, error) from None
 
 
 def read_observations(space: Space[Any], count: int, batch: Any) -> Tree:
@@ -34,14 +36,18 @@ def read_observations(space: Space[Any], count: int, batch: Any) -> Tree:
     try:
         return spaces.map_leaves(read, space, batch)
     except _MISFITS as error:
-        raise _misfit(space, error) from None
+        raise misfit(space, error) from None
 
 
-def _misfit(space: Space[Any], error: Exception) -> InputError:
+def misfit(space: Space[Any], error: Exception) -> InputError:
     return InputError(
         f"The environment's observation does not fit its observation_space {space}: {error!r}. "
         "Make the two agree."
     )
+
+
+def not_a_number(name: str, value: Any) -> InputError:
+    return InputError(f"The environment's {name} must be one number, not {value!r}.")
 
 
 def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
@@ -54,7 +60,7 @@ def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
 
 
 def read_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
-    if not _ends_in_info(result, 2):
+    if not ends_in_info(result, 2):
         raise InputError(
             "The environment's reset must return (observation, info) with a dict as info, as in "
             f"Gymnasium, but it returned ({_kinds(result)})."
@@ -62,9 +68,9 @@ def read_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
     return result[0], result[1]
 
 
-def _ends_in_info(result: Any, length: int) -> bool:
-    is_sequence = isinstance(result, tuple | list)
-    return is_sequence and len(result) == length and isinstance(result[-1], dict | Mapping)
+def ends_in_info(result: Any, length: int) -> bool:
+    is_sequence = isinstance(result, _SEQUENCES)
+    return is_sequence and len(result) == length and isinstance(result[-1], _MAPPINGS)
 
 
 def _kinds(result: Any) -> str:
@@ -73,7 +79,7 @@ def _kinds(result: Any) -> str:
 
 
 def check_step(result: Any) -> None:
-    if not _ends_in_info(result, 5):
+    if not ends_in_info(result, 5):
         raise InputError(
             "The environment's step must return (observation, reward, terminated, truncated, "
             f"info) with a dict as info, as in Gymnasium, but it returned ({_kinds(result)})."
@@ -94,18 +100,18 @@ def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
 
 def read_number(name: str, value: Any) -> float:
     """Reads a Python number, a NumPy scalar or an array of one element."""
-    if isinstance(value, float | int):
+    if isinstance(value, _NUMBERS):
         return float(value)
     try:
         return float(np.asarray(value).item())
     except (TypeError, ValueError):
-        raise InputError(f"The environment's {name} must be one number, not {value!r}.") from None
+        raise not_a_number(name, value) from None
 
 
 def info_numbers(info: Mapping[str, Any]) -> dict[str, float]:
     return {
         name: read_number(name, value)
-        for name, value in flatten(info).items()
+        for name, value in flatten_info(info).items()
         if isinstance(value, numbers.Real)
         or (
             isinstance(value, np.ndarray | np.bool_ | jax.Array)
@@ -113,3 +119,14 @@ def info_numbers(info: Mapping[str, Any]) -> dict[str, float]:
             and value.dtype.kind in "biuf"
         )
     }
+
+
+def flatten_info(info: Mapping[Any, Any], depth: int = _DEEPEST_INFO) -> dict[str, Any]:
+    """Joins the keys with '/', as in 'costs/fuel'. Deeper dicts are left out."""
+    flat = {}
+    for name, value in info.items():
+        if not isinstance(value, Mapping):
+            flat[str(name)] = value
+        elif depth > 1:
+            flat |= {f"{name}/{key}": own for key, own in flatten_info(value, depth - 1).items()}
+    return flat
