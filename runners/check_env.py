@@ -10,14 +10,13 @@ from absl import flags
 
 from agents.errors import InputError
 from runners import run_experiment
-from runners.environments import factories
-from runners.environments.checker import checks
+from runners.environments import checks, factories
 from runners.support import command
 
 __all__ = ["check_env"]
 
 
-def check_env(environment_name: str | None, gin_bindings: Sequence[str] = ()) -> checks.Report:
+def check_env(environment_name: str | None, gin_bindings: Sequence[str] = ()) -> checks.Findings:
     """Checks the environment that a run with these bindings would open."""
     bindings = list(gin_bindings)
     if environment_name is not None:

@@ -19,9 +19,8 @@ from agents.errors import InputError, notice
 from agents.imitation.demonstrations import Alignment
 from agents.policy.policy import policy_path
 from agents.settings import Positive, normalise
-from runners.formats import competition, fitting, minari_files
+from runners.formats import competition, minari_files, recordings, unity, unity_messages
 from runners.formats.recordings import Recording
-from runners.formats.unity import demo_file, frames
 from runners.support import command
 
 __all__ = ["convert"]
@@ -56,7 +55,7 @@ def _is_policy(source: Path) -> bool:
         raise InputError(f"--input={source} is no file and no folder.")
     with source.open("rb") as file:
         head = file.read(1)
-    if not (competition.could_start(head) or frames.could_start(head)):
+    if not (competition.could_start(head) or unity_messages.could_start(head)):
         problem = "is of an unknown format" if head else "is empty"
         raise InputError(f"{source} {problem}. Give a Unity .demo file or a competition policy.")
     return competition.could_start(head)
@@ -78,11 +77,11 @@ def _convert_policy(source: Path, output: Path, action_limit: float | None) -> d
 
 def _convert_recordings(source: Path, output: Path, alignment: Alignment) -> dict[str, Any]:
     minari_files.check_writable(output)
-    demos = [demo_file.read(file, alignment) for file in demo_file.files(source)]
+    demos = [unity.read(file, alignment) for file in unity.files(source)]
     _, observation_space, action_space, episodes = _merge([demo.recording for demo in demos])
     if not episodes:
         raise InputError(f"No two records in {source} form a step. Record for longer.")
-    if outside := sum(fitting.count_outside(action_space, e.actions) for e in episodes):
+    if outside := sum(recordings.count_outside(action_space, e.actions) for e in episodes):
         notice(f"action values outside {action_space}, kept as recorded: {outside:,}.")
     minari_files.write(output, _dataset_id(output), observation_space, action_space, episodes)
     return {

@@ -14,8 +14,8 @@ from agents import Policy, load_policy
 from agents.errors import InputError, notice
 from agents.policy import tensor_file
 from agents.settings.traced import with_numbers
-from runners.formats.onnx import conversion, libraries, verification
-from runners.formats.onnx.greedy_step import GreedyStep
+from runners.formats import onnx_model
+from runners.formats.onnx_model import GreedyStep
 from runners.gin_config import parsing
 from runners.run_experiment import load_gin_configs
 from runners.support import command
@@ -42,7 +42,7 @@ def export(
         raise InputError(f"--output must name an .onnx file, not {str(output)!r}.")
     chosen = (policy if isinstance(policy, Policy) else load_policy(policy)).of_player(player)
     for module in ("onnxruntime", "jax2onnx"):
-        libraries.require(module)
+        onnx_model.require(module)
     # The check runs on a copy, which leaves the hidden state of the caller's policy alone.
     in_float32 = with_numbers(chosen.agent, {"compute_dtype": "float32"})
     model, exported = _build(Policy(in_float32, chosen.params))
@@ -60,9 +60,9 @@ def _build(policy: Policy) -> tuple[bytes, Exported]:
         # A GPU's default products are too coarse to compare with.
         with jax.default_matmul_precision("highest"):
             step = GreedyStep(policy)
-            model = conversion.convert(step)
-            session = verification.open_session(model)
-            difference = verification.verify(session, step)
+            model = onnx_model.convert(step)
+            session = onnx_model.open_session(model)
+            difference = onnx_model.verify(session, step)
     except InputError as error:
         raise InputError(f"{refusal} {error.message}") from None
     except Exception as error:

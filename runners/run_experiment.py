@@ -3,10 +3,10 @@
 import runners.hooks  # noqa: F401 (It registers them with gin.)
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled.protocol import JaxEnvironment
+from runners.environments.games import Game, create_game
 from runners.environments.gym import create_gym_environment
 from runners.environments.host.wrappers import ResetWith
 from runners.environments.petting_zoo import create_pettingzoo_environment
-from runners.environments.tasks.games import Game, create_game
 from runners.experiment.building.agent import create_agent
 from runners.experiment.offline_runner import OfflineRunner
 from runners.experiment.runner import Runner, TrainRunner

@@ -26,11 +26,7 @@ from replay_memory.records import GoalFunctions, Tree, cast_like
 from replay_memory.ring import Buffer, BufferState
 from replay_memory.views import push_frame
 from runners.core import clock, error_flags
-from runners.core.clock import (
-    LEARNER_STEPS,
-    StepCounter,
-    Stream,
-)
+from runners.core.clock import LEARNER_STEPS, StepCounter, Stream
 from runners.core.metric_sums import NOTHING, MetricSums, name_of_each_total
 from runners.core.time_step import TimeStep
 

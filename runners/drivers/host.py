@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from agents.agent import AgentState
 from agents.errors import notice
@@ -17,10 +18,8 @@ from runners.core.loop import Loop
 from runners.core.time_step import TimeStep
 from runners.drivers.base import Driver
 from runners.drivers.endings import Endings
-from runners.drivers.host_programs import Programs
-from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Steps
+from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Programs, Steps
 from runners.drivers.pacing import CHUNK_SECONDS
-from runners.drivers.uneven_clock import UnevenClock
 from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
 from runners.environments.host.protocol import HostEnvironments
 from runners.environments.spec import Episode
@@ -137,3 +136,26 @@ class HostDriver(Driver):
             restart = jax.jit(self.loop.restart, donate_argnums=1)
             self.state = restart(self.agent_state.params, self.state, frame, restarted, counter)
             self._action = jax.jit(self.loop.action)(self.state)
+
+
+class UnevenClock:
+    """Counts only real steps, for a vector in which some steps only reset a member.
+
+    A rollout is due once every member has filled it. One that fills it sooner goes on, and the
+    rollout has its newest steps.
+    """
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self.fresh_steps = np.zeros(loop.num_envs, np.int64)
+
+    def advance(self, step: int, took_step: NDArray[np.bool_]) -> tuple[int, NDArray[np.uint32]]:
+        """Returns the step count after a vector step, and that step's counter."""
+        loop, after, due = self._loop, step + int(took_step.sum()), 0
+        if loop.learns and (needed := loop.agent.memory.fresh_steps):
+            self.fresh_steps += took_step
+            if self.fresh_steps.min() >= needed:
+                self.fresh_steps[:], due = 0, 1
+        elif loop.learns:
+            (due,) = np.diff(loop.learner_steps_by(np.array([step, after])))
+        return after, step_counters(np.array(after), np.array(due))

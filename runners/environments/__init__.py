@@ -2,8 +2,5 @@
 
 import gymnasium
 
-for _name in ("Goal1D", "Memory1D"):
-    gymnasium.register(f"{_name}-v0", f"runners.environments.tasks.goal:{_name}")
-for _name in ("LongCorridor", "Darts"):
-    gymnasium.register(f"{_name}-v0", f"runners.environments.tasks.sparse:{_name}")
-gymnasium.register("BitFlip-v0", "runners.environments.tasks.bit_flip:BitFlip")
+for _name in ("Goal1D", "Memory1D", "LongCorridor", "Darts", "BitFlip"):
+    gymnasium.register(f"{_name}-v0", f"runners.environments.tasks:{_name}")

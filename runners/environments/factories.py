@@ -12,13 +12,13 @@ from runners.environments.atari import create_atari_environment
 from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.compiled.protocol import JaxEnvironment
+from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
 from runners.environments.host import adapter, inspection
 from runners.environments.host.vector import Vector
 from runners.environments.host.workers import Worker
 from runners.environments.spec import EnvironmentSpec
 from runners.environments.suites import envpool
-from runners.environments.tasks.games import create_game
 
 Environment = adapter.Env | CompiledEnvironment | Worker
 Factory = Callable[..., Any]

@@ -21,11 +21,9 @@ from runners.environments.host.adapter import Env
 from runners.environments.host.wrappers import ResetWith
 from runners.environments.suites import envpool, gymnax
 from runners.environments.suites.arguments import check_options
-from runners.environments.suites.craftax import Craftax
+from runners.environments.suites.grid_games import Craftax, Pgx, XMiniGrid
 from runners.environments.suites.jumanji import Jumanji
-from runners.environments.suites.pgx import Pgx
 from runners.environments.suites.physics import Brax, Playground
-from runners.environments.suites.xminigrid import XMiniGrid
 from runners.gin_config import parsing
 from runners.support import extras
 

@@ -12,7 +12,7 @@ from agents.settings import Count, Seed, normalise
 from runners.environments.factories import Factory
 from runners.experiment import cameras, policy_environment
 from runners.experiment.evaluation import Evaluation, EvaluationMode
-from runners.formats.video import Video
+from runners.formats.video import VideoFile
 from runners.support.process_settings import tune_process
 
 # A run's own seeds have other second words, so these episodes are new ones.
@@ -32,7 +32,7 @@ def play(
 ) -> dict[str, Any]:
     mode = normalise("--evaluation_mode", EvaluationMode, mode)
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
-    film = None if video is None else Video(video)
+    film = None if video is None else VideoFile(video)
     tune_process()
     with policy_environment.reopen(
         policy, gin_bindings, imports, film is not None, factory

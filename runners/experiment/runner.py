@@ -23,9 +23,8 @@ from agents.settings.gin_internals import Config
 from runners.core.loop import Loop
 from runners.drivers import Driver
 from runners.drivers.choosing import create_driver
-from runners.environments import factories
+from runners.environments import cautions, factories
 from runners.environments.builder import EnvironmentBuilder
-from runners.environments.checker import cautions
 from runners.environments.curricula import parameters
 from runners.environments.curricula.curricula import Curricula
 from runners.environments.spec import EnvironmentSpec

@@ -1,17 +1,18 @@
-"""Loads Minari datasets as the replay of an offline run."""
+"""Loads recorded episodes: Minari datasets as an offline run's replay, and demonstrations."""
 
 import dataclasses
 import hashlib
 import json
 import weakref
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from agents import spaces
+from agents import Demonstrations, spaces
 from agents.errors import InputError
 from agents.networks.normalizers import vector_positions
 from agents.policy import description
@@ -20,8 +21,8 @@ from replay_memory.dataset import DatasetBuilder
 from replay_memory.devices import ONE_DEVICE, Devices
 from replay_memory.records import Tree
 from runners.environments.spec import Spaces
-from runners.formats import fitting, minari_files
-from runners.formats.minari_files import Reader
+from runners.formats import minari_files, recordings, unity
+from runners.formats.minari_files import MinariReader
 from runners.formats.recordings import Recording, Trajectory
 from runners.support import machine
 
@@ -47,7 +48,7 @@ class Dataset:
 _loaded = weakref.WeakValueDictionary[str, Dataset]()
 
 
-def open_readers(sources: Sequence[str]) -> list[Reader]:
+def open_readers(sources: Sequence[str]) -> list[MinariReader]:
     if not sources:
         raise InputError(
             "No dataset is chosen. Bind OfflineRunner.dataset to a Minari id or folder, which "
@@ -57,18 +58,21 @@ def open_readers(sources: Sequence[str]) -> list[Reader]:
     for source in sources:
         if (data := minari_files.find(source)) is None:
             raise minari_files.not_found("OfflineRunner.dataset", source)
-        readers.append(Reader(data, source))
+        readers.append(MinariReader(data, source))
     return readers
 
 
-def spaces_of(reader: Reader) -> Spaces:
+def spaces_of(reader: MinariReader) -> Spaces:
     """Leaves out the parts of an observation that no agent can read, such as text."""
-    observation_space = fitting.without_extra_parts(reader.observation_space, None)
+    observation_space = recordings.without_extra_parts(reader.observation_space, None)
     return observation_space, spaces.without_huge_bounds(reader.action_space)
 
 
 def load(
-    readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool, devices: Devices = ONE_DEVICE
+    readers: Sequence[MinariReader],
+    wanted: Spaces,
+    clip_rewards: bool,
+    devices: Devices = ONE_DEVICE,
 ) -> Dataset:
     files = [path for reader in readers for path in sorted(reader.data.resolve().rglob("*"))]
     versions = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
@@ -79,7 +83,7 @@ def load(
 
 
 def _read(
-    readers: Sequence[Reader], wanted: Spaces, clip_rewards: bool, devices: Devices
+    readers: Sequence[MinariReader], wanted: Spaces, clip_rewards: bool, devices: Devices
 ) -> Dataset:
     observation_space, action_space = wanted
     builder = _builder(readers, wanted, devices)
@@ -114,7 +118,7 @@ def _read(
     )
 
 
-def _builder(readers: Sequence[Reader], wanted: Spaces, devices: Devices) -> DatasetBuilder:
+def _builder(readers: Sequence[MinariReader], wanted: Spaces, devices: Devices) -> DatasetBuilder:
     steps, episodes = (sum(getattr(r, n) for r in readers) for n in ("num_steps", "num_episodes"))
     observation, action = (
         spaces.map_leaves(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, spaces.dtype_of(leaf)), own)
@@ -134,18 +138,18 @@ def _builder(readers: Sequence[Reader], wanted: Spaces, devices: Devices) -> Dat
     return DatasetBuilder(observation, action, steps, episodes)
 
 
-def _episodes(readers: Sequence[Reader], wanted: Spaces) -> Iterator[Trajectory]:
+def _episodes(readers: Sequence[MinariReader], wanted: Spaces) -> Iterator[Trajectory]:
     action_space = wanted[1]
     for reader in readers:
         recording = Recording(reader.source, reader.observation_space, reader.action_space, [])
-        fit, left = fitting.fitter(recording, *wanted), reader.num_steps
+        fit, left = recordings.fitter(recording, *wanted), reader.num_steps
         _check_bounds(reader, action_space)
         for number, episode in reader.episodes():
             try:
                 episode = fit(episode)
             except InputError as error:
                 raise InputError(f"Episode {number}: {error.message}") from None
-            if count := fitting.count_outside(action_space, episode.actions):
+            if count := recordings.count_outside(action_space, episode.actions):
                 raise InputError(
                     f"Episode {number} of {reader.source} has {count:,} values of actions outside "
                     f"{action_space}. Record the actions as the environment took them, clipped."
@@ -158,7 +162,7 @@ def _episodes(readers: Sequence[Reader], wanted: Spaces) -> Iterator[Trajectory]
             yield episode
 
 
-def _check_bounds(reader: Reader, action_space: Space[Any]) -> None:
+def _check_bounds(reader: MinariReader, action_space: Space[Any]) -> None:
     """Other bounds would give the same numbers another meaning."""
     recorded = spaces.leaves(spaces.without_huge_bounds(reader.action_space))
     for own, other in zip(spaces.leaves(action_space), recorded, strict=True):
@@ -187,8 +191,29 @@ def _moments(space: Space[Any], observations: Tree) -> tuple[Tree, ...]:
     return tuple(of_leaf(leaves[position]) for position in vector_positions(space))
 
 
-def _reference_scores(readers: Sequence[Reader]) -> tuple[float, float] | None:
+def _reference_scores(readers: Sequence[MinariReader]) -> tuple[float, float] | None:
     """Returns the random and the expert score, if the datasets that have them agree."""
     found = {(r.metadata.get("ref_min_score"), r.metadata.get("ref_max_score")) for r in readers}
     usable = [(low, high) for low, high in found if None not in (low, high) and low != high]
     return (float(usable[0][0]), float(usable[0][1])) if len(usable) == 1 else None
+
+
+def read_demonstrations(wanted: Demonstrations) -> Iterator[Recording]:
+    left = wanted.max_episodes
+    for source in wanted.source:
+        for recording in _read_source(str(source), wanted):
+            episodes = recording.episodes[:left]
+            yield recording._replace(episodes=episodes)
+            if left is not None and not (left := left - len(episodes)):
+                return
+
+
+def _read_source(source: str, wanted: Demonstrations) -> Iterator[Recording]:
+    path = Path(source).expanduser()
+    if data := minari_files.find(source):
+        yield minari_files.read(data, source, wanted.max_episodes)
+    elif not path.exists():
+        raise minari_files.not_found("Demonstrations.source", source)
+    else:
+        for file in unity.files(path):
+            yield unity.read(file, wanted.alignment).recording

@@ -63,7 +63,7 @@ def not_found(setting: str, source: str) -> InputError:
     )
 
 
-class Reader:
+class MinariReader:
     """One dataset, whose episodes are read one at a time."""
 
     def __init__(self, data: Path, source: str) -> None:
@@ -123,7 +123,7 @@ class Reader:
 
 
 def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
-    reader = Reader(data, source)
+    reader = MinariReader(data, source)
     episodes = [episode for _, episode in reader.episodes(max_episodes)]
     return Recording(source, reader.observation_space, reader.action_space, episodes)
 

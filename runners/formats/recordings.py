@@ -1,11 +1,17 @@
-"""What every reader of demonstrations returns."""
+"""Recorded episodes, as every reader returns them, and how they fit an agent's spaces."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Dict, MultiBinary, Space
 from numpy.typing import NDArray
 
+from agents import spaces
+from agents.components.actions import ActionLayout
+from agents.errors import InputError
+from agents.networks.observations import visible
 from replay_memory.records import Tree
 
 
@@ -28,3 +34,111 @@ class Recording(NamedTuple):
     observation_space: Space[Any]
     action_space: Space[Any]
     episodes: list[Trajectory]
+
+
+def count_outside(space: Space[Any], actions: Tree) -> int:
+    """Counts the values in a batch of actions that the space does not allow."""
+
+    def count(leaf: Any, values: NDArray[Any]) -> int:
+        if isinstance(leaf, Box):
+            low, high = leaf.low, leaf.high
+        else:
+            low = np.asarray(getattr(leaf, "start", 0))
+            high = low + np.reshape(ActionLayout(leaf).branches, leaf.shape) - 1
+        return int((~((low <= values) & (values <= high))).sum())
+
+    return sum(jax.tree.leaves(spaces.map_leaves(count, space, actions)))
+
+
+def fitter(
+    recording: Recording, own: Space[Any], action_space: Space[Any]
+) -> Callable[[Trajectory], Trajectory]:
+    """Returns a function that brings one of the recording's episodes into these spaces.
+
+    A mask that only the recording has is dropped. One that it lacks allows everything.
+    """
+    source = recording.source
+    seen = without_extra_parts(recording.observation_space, own)
+    has_mask = spaces.has_mask(own) and spaces.has_mask(seen)
+    pairs = (own, seen) if has_mask else (visible(own), visible(seen))
+    read_observations = _reader(source, "observation", *pairs)
+    read_actions = _reader(source, "action", action_space, recording.action_space)
+
+    def fit(episode: Trajectory) -> Trajectory:
+        length = len(episode.rewards)
+        if not np.isfinite(episode.rewards).all():
+            raise InputError(f"{source} holds a reward that is NaN or infinite. Record it again.")
+        observations = read_observations(episode.observations, length + 1)
+        if spaces.has_mask(own) and not has_mask:
+            mask: Any = own[spaces.MASK]  # type: ignore[index]
+            observations[spaces.MASK] = np.ones((length + 1, *mask.shape), spaces.dtype_of(mask))
+        actions = read_actions(episode.actions, length)
+        return episode._replace(observations=observations, actions=actions)
+
+    return fit
+
+
+def without_extra_parts(given: Space[Any], wanted: Space[Any] | None) -> Space[Any]:
+    """Drops the parts of a Dict that no agent can read, such as text, or that `wanted` lacks."""
+    if not isinstance(given, Dict):
+        return given
+    own = dict(wanted.items()) if isinstance(wanted, Dict) else {}
+    parts = {key: without_extra_parts(part, own.get(key)) for key, part in given.items()}
+    names = own.keys() - {spaces.MASK}
+    if names and names <= parts.keys():
+        return Dict({key: part for key, part in parts.items() if key in own})
+    readable = {key: part for key, part in parts.items() if spaces.is_supported(part)}
+    return Dict(readable or parts)
+
+
+def _reader(source: str, role: str, wanted: Space[Any], given: Space[Any]) -> Any:
+    """Returns a function from a batch of `given` to one of `wanted`. Unnamed parts go by order."""
+    spaces.check_supported(given, f"{source} {role}")
+    fields, recorded = (spaces.named_leaves(role, space) for space in (wanted, given))
+    are_named = all(isinstance(space, Dict) and len(space) > 1 for space in (wanted, given))
+    if len(fields) != len(recorded) or (are_named and list(fields) != list(recorded)):
+        raise InputError(
+            f"{source} has {_listed(recorded)}, but the environment has {_listed(fields)}. Record "
+            "the demonstrations in this environment."
+        )
+    for (field, own), other in zip(fields.items(), recorded.values(), strict=True):
+        if _form(own) != _form(other):
+            raise InputError(
+                f"In {source}, {field} has {_form(other)}, but the environment's has {_form(own)}. "
+                "Record the demonstrations in this environment."
+            )
+
+    def read(batch: Tree, length: int) -> Tree:
+        try:
+            values = jax.tree.leaves(spaces.map_leaves(lambda _, x: np.asarray(x), given, batch))
+            arrays = map(_convert, fields.values(), recorded.values(), values)
+            return spaces.map_leaves(lambda own: next(arrays).reshape(length, *own.shape), wanted)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"An {role} in {source} does not fit {wanted}: {error}.") from None
+
+    return read
+
+
+def _form(leaf: Any) -> str:
+    if isinstance(leaf, Box | MultiBinary):
+        return f"shape {leaf.shape}"
+    first = np.ravel(leaf.start).tolist()
+    choices = f"choices {ActionLayout(leaf).branches}"
+    return f"{choices} from {first}" if any(first) else choices
+
+
+def _listed(fields: dict[str, Any]) -> str:
+    return ", ".join(f"{name} of {_form(leaf)}" for name, leaf in fields.items())
+
+
+def _convert(own: Any, other: Any, values: NDArray[Any]) -> NDArray[Any]:
+    """Pictures in bytes and pictures in 0..1 stand for each other."""
+    if not np.isfinite(values).all():
+        raise ValueError("it is NaN or infinite")
+    if spaces.image_size(own) and {own.high.max(), other.high.max()} == {1, 255}:
+        values = values / np.float32(255) if own.high.max() == 1 else np.rint(values * 255.0)
+    with np.errstate(over="ignore"):
+        converted = spaces.as_array(values, spaces.dtype_of(own))
+    if converted.dtype != values.dtype and not np.isfinite(converted).all():
+        raise ValueError(f"it is too large for {converted.dtype}")
+    return converted

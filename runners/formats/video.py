@@ -24,7 +24,7 @@ def require_libraries(feature: str) -> tuple[Any, Any]:
     return extras.require("av", "video", feature), extras.require("PIL.Image", "video", feature)
 
 
-class Video:
+class VideoFile:
     """Building one checks the name and the extra, and writes nothing."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

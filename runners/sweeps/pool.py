@@ -9,7 +9,7 @@ from multiprocessing import connection
 
 import jax
 
-from runners.support import cgroups, machine
+from runners.support import machine
 from runners.support.children import Answer, Child
 from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, run_job
@@ -31,7 +31,7 @@ class Pool:
 
     def __init__(self, plan: Plan, processes: int | None) -> None:
         self._cores = machine.cores()
-        self._usable_cores = max(int(min(len(self._cores), cgroups.core_limit())), 1)
+        self._usable_cores = max(int(min(len(self._cores), machine.core_limit())), 1)
         self._gpus = len(jax.local_devices()) if jax.default_backend() == "gpu" else 0
         needs, devices = plan.needs.values(), max(self._gpus, 1)
         workers = self._usable_cores // max(own.processes for own in needs)

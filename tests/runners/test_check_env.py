@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 from agents import InputError
 from runners.check_env import check_env
-from runners.environments.checker import checks
+from runners.environments import checks
 from tests.runners.environments.toys import Toy
 
 LIMIT = 100

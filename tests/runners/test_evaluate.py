@@ -16,7 +16,7 @@ from PIL import Image
 from agents import DQNAgent, InputError, Policy, load_policy
 from replay_memory.ring import Ring
 from runners.evaluate import describe, evaluate
-from runners.formats.video import Video
+from runners.formats.video import VideoFile
 from tests import support
 from tests.runners.environments import toys
 
@@ -286,10 +286,10 @@ def test_a_recurrent_actor_critic_plays_as_its_loaded_policy_does(tmp_path):
 
 def test_a_video_of_odd_size_is_padded_and_a_failed_one_leaves_the_old_file(tmp_path):
     path = tmp_path / "film.mp4"
-    with Video(path).writing(30) as add_frame:
+    with VideoFile(path).writing(30) as add_frame:
         add_frame(np.zeros((33, 47, 3), np.uint8))
 
-    with pytest.raises(ZeroDivisionError), Video(path).writing(30) as add_frame:
+    with pytest.raises(ZeroDivisionError), VideoFile(path).writing(30) as add_frame:
         add_frame(np.zeros((64, 64, 3), np.uint8))
         raise ZeroDivisionError
 
@@ -298,7 +298,7 @@ def test_a_video_of_odd_size_is_padded_and_a_failed_one_leaves_the_old_file(tmp_
 
 
 def test_a_gif_keeps_its_pace(tmp_path):
-    with Video(tmp_path / "film.gif").writing(20) as add_frame:
+    with VideoFile(tmp_path / "film.gif").writing(20) as add_frame:
         for shade in (0, 255):
             add_frame(np.full((8, 8, 3), shade, np.uint8))
     with Image.open(tmp_path / "film.gif") as gif:

@@ -1,5 +1,6 @@
 """Checks a task's name and options against its suite, before the suite sees them."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -34,6 +35,10 @@ def check_options(owner: str, given: dict[str, Any], accepted: Iterable[str]) ->
                 f"create_gym_environment.{name} is bound, but {owner} has no such argument. "
                 f"{suggest(name, accepted)}"
             )
+
+
+def fields_of(params: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(params)]
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:

@@ -8,7 +8,7 @@ import gymnasium
 
 from agents.errors import InputError, suggest
 from runners.environments.compiled.adapter import NO_TIME_LIMIT
-from runners.environments.suites.arguments import check_options
+from runners.environments.suites.arguments import check_options, fields_of
 from runners.support import extras
 
 
@@ -30,7 +30,7 @@ def make(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
     if (limit := kwargs.pop("max_episode_steps", None)) is not None:
         kwargs["max_steps_in_episode"] = limit if 0 < limit < NO_TIME_LIMIT else NO_TIME_LIMIT
     env, params = gymnax.make(name)
-    fields = [field.name for field in dataclasses.fields(params)]
+    fields = fields_of(params)
     check_options(name, kwargs, [*fields, *inspect.signature(type(env)).parameters])
     if arguments := {key: kwargs.pop(key) for key in list(kwargs) if key not in fields}:
         env, params = gymnax.make(name, **arguments)

@@ -12,9 +12,8 @@ from agents.errors import InputError, notice
 from agents.imitation.wrapper import Wrapper
 from replay_memory import Step
 from replay_memory.dataset import fill
-from runners.formats import sources
-from runners.formats.fitting import count_outside, fitter
-from runners.formats.recordings import Trajectory
+from runners.formats.datasets import read_demonstrations
+from runners.formats.recordings import Trajectory, count_outside, fitter
 
 
 def summary(wanted: Demonstrations, agent: Agent) -> dict[str, Any]:
@@ -73,4 +72,5 @@ def _steps(episodes: list[Trajectory], agent: Agent, clip_rewards: bool) -> Step
 
 def _episodes(wanted: Demonstrations, agent: Agent) -> list[Trajectory]:
     own = agent.observation_space, agent.action_space
-    return [e for found in sources.read(wanted) for e in map(fitter(found, *own), found.episodes)]
+    recordings = read_demonstrations(wanted)
+    return [e for found in recordings for e in map(fitter(found, *own), found.episodes)]

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from agents import Hindsight, InputError, ReplayBuffer, load_policy
 from replay_memory import Step
-from runners.environments.tasks.bit_flip import BitFlip
+from runners.environments.tasks import BitFlip
 from runners.train import train
 from tests import support
 from tests.agents.value import parts

@@ -18,7 +18,7 @@ from agents import InputError, Policy, load_model, load_policy
 from agents.agent import AgentState
 from runners import run_experiment
 from runners.convert import convert, describe
-from runners.environments.tasks.games import Game
+from runners.environments.games import Game
 from runners.experiment.building.team import seat_frozen_players
 from runners.formats import competition
 from tests import support

@@ -16,7 +16,7 @@ from PIL import Image
 
 from agents import InputError
 from runners.convert import convert, describe
-from runners.formats.unity import demo_file, frames
+from runners.formats import unity, unity_messages
 from tests import support
 
 HAND_MADE = bytes.fromhex(
@@ -101,7 +101,7 @@ def counting(length, done=(), timed_out=(), without_action=()):
 def read(tmp_path):
     def read(data, *alignment):
         (path := tmp_path / "made.demo").write_bytes(data)
-        return demo_file.read(path, *alignment)
+        return unity.read(path, *alignment)
 
     return read
 
@@ -304,11 +304,11 @@ def test_a_bad_file_is_refused_with_the_cause_and_nothing_is_written(cause, tmp_
 
 def test_oversized_files_and_records_are_refused(read, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="limit of 8 MiB"):
-        read(demo([frame(bytes(frames.MAX_FRAME_BYTES + 1))]))
-    os.truncate(tmp_path / "made.demo", demo_file.MAX_FILE_BYTES + 1)
+        read(demo([frame(bytes(unity_messages.MAX_FRAME_BYTES + 1))]))
+    os.truncate(tmp_path / "made.demo", unity.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="limit of 256 MiB"):
-        demo_file.read(tmp_path / "made.demo")
-    monkeypatch.setattr(frames, "MAX_RECORDS", 3)
+        unity.read(tmp_path / "made.demo")
+    monkeypatch.setattr(unity_messages, "MAX_RECORDS", 3)
     with pytest.raises(InputError, match="limit of 3"):
         read(demo(counting(4), count=0))
 

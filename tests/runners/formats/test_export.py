@@ -33,7 +33,7 @@ from agents.multi_agent.team.players import Seat
 from agents.multi_agent.team.team import Team
 from agents.policy import tensor_file
 from runners.export import export
-from runners.formats.onnx import libraries
+from runners.formats import onnx_model
 
 VECTOR = Box(-2.0, 2.0, (3,))
 CHOICE = Discrete(4, start=-1)
@@ -118,7 +118,7 @@ def observations(agent, size):
 
 def assert_acts_alike(path, policy, inputs, outputs):
     """Plays four steps at a batch of 32, and the first row's alone."""
-    session = libraries.require("onnxruntime").InferenceSession(path)
+    session = onnx_model.require("onnxruntime").InferenceSession(path)
     assert [port.name for port in session.get_inputs()] == inputs
     assert [port.name for port in session.get_outputs()] == outputs
     policy.agent.observation_space.seed(0)

@@ -13,7 +13,7 @@ from agents import Adam, DQNAgent, LinearSchedule, RainbowAgent, RMSProp
 from agents.agent import AGENTS
 from runners import run_experiment, train
 from runners.environments import factories
-from runners.environments.tasks.bit_flip import BitFlip
+from runners.environments.tasks import BitFlip
 from runners.gin_config import operative, python_values
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train, screens, vectors, write

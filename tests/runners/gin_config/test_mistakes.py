@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from runners.support import cgroups
+from runners.support import machine
 from tests import support
 from tests.runners.gin_config.commands import run_train, write
 
@@ -121,7 +121,7 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
 
 def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
     limit = write(tmp_path / "memory.max", "max")
-    monkeypatch.setattr(cgroups, "_ROOT", limit.parent)
+    monkeypatch.setattr(machine, "_CGROUPS", limit.parent)
     big = (*support.TINY_DQN, "ReplayBuffer.replay_capacity = 1e6")
     assert run_train(*big, "--dry_run").status == 0
     write(limit, "10000000")

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from agents import InputError
-from runners.formats.video import Video
+from runners.formats.video import VideoFile
 from runners.record import record
 from runners.support.errors import RunError
 from tests import support
@@ -217,7 +217,7 @@ def test_a_video_on_a_full_disk_is_named(tmp_path, name, frames):
     pictures = np.random.default_rng(0).integers(256, size=(frames, 96, 96, 3), dtype=np.uint8)
     with (
         pytest.raises(InputError, match=f"Cannot write .*{name}: No space left"),
-        Video(tmp_path / name).writing(30) as add_frame,
+        VideoFile(tmp_path / name).writing(30) as add_frame,
     ):
         for picture in pictures:
             add_frame(picture)
@@ -230,7 +230,7 @@ def test_a_video_does_not_hide_the_environments_error(tmp_path):
     (tmp_path / "clip.mp4.partial").symlink_to("/dev/full")
     with (
         pytest.raises(OSError, match="the simulator's own"),
-        Video(tmp_path / "clip.mp4").writing(30) as add_frame,
+        VideoFile(tmp_path / "clip.mp4").writing(30) as add_frame,
     ):
         add_frame(np.zeros((8, 8, 3), np.uint8))
         fill_own_disk()

@@ -8,7 +8,7 @@ import pytest
 
 from agents import InputError
 from runners.experiment import memory_checks
-from runners.support import cgroups, machine
+from runners.support import machine
 from runners.sweeps import grid, jobs, plan
 from runners.sweeps.pool import Pool
 from tests import support
@@ -63,7 +63,7 @@ def test_a_gpu_takes_few_processes_each_with_its_context(
     tmp_path, monkeypatch, temporaries, workers
 ):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr(cgroups, "core_limit", lambda: 64)
+    monkeypatch.setattr(machine, "core_limit", lambda: 64)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:1])
     monkeypatch.setattr(machine, "available", lambda: 10 * GB)

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text, Tuple
 
 from agents import DQNAgent, InputError, load_policy
 from runners import run_experiment
-from runners.environments.checker import checks
+from runners.environments import checks
 from runners.environments.host.adapter import HostEnvironment
 from runners.evaluate import evaluate
 from runners.experiment import cameras

@@ -7,7 +7,7 @@ from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict, Discrete
 
 from agents import InputError, load_policy, spaces
-from runners.environments.checker import checks
+from runners.environments import checks
 from runners.environments.host.adapter import HostEnvironment
 from tests import support
 from tests.runners.environments import toys

@@ -4,7 +4,7 @@ import pytest
 
 from agents import InputError
 from runners.core.time_step import PLAYER_REWARDS
-from runners.environments.tasks.games import BeautyContest, MatrixGame, TwoQuadratics, create_game
+from runners.environments.games import BeautyContest, MatrixGame, TwoQuadratics, create_game
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Finds what in an environment will hurt learning: from its spaces, and from random play."""
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -16,18 +17,24 @@ from agents import spaces
 from agents.agent import agents_that_fit
 from agents.components.actions import ActionLayout
 from agents.errors import InputError
-from runners.environments import factories
-from runners.environments.checker import cautions
-from runners.environments.checker.trials import Played, Trial
-from runners.environments.host import adapter, conventions
-from runners.environments.host.vector import Vector
+from replay_memory.records import Tree
+from runners.core.time_step import TimeStep
+from runners.environments import cautions, factories
+from runners.environments.compiled.adapter import CompiledEnvironment
+from runners.environments.host import adapter, conventions, masks
+from runners.environments.host.adapter import HostEnvironment
+from runners.environments.host.vector import Vector, VectorEnvironments
 from runners.environments.spec import EnvironmentSpec
 
 _NATURE_CNN_PIXELS = 36
 _STEPS, _OTHER_EPISODES = 200, 100
+_MOST_STEPS = 5_000
+_STEPS_OF_OTHER_EPISODES = 5
+
+Played = list[tuple[TimeStep, int]]
 
 
-class Report(NamedTuple):
+class Findings(NamedTuple):
     warnings: list[str]
     agents: list[str]
 
@@ -36,7 +43,54 @@ class Report(NamedTuple):
         return "\n".join([*found, f"Agents that fit: {', '.join(self.agents) or 'none'}."])
 
 
-def check(factory: factories.Factory, max_steps: int | None = None) -> Report:
+class RandomPlayer:
+    """Plays random legal actions, through the adapter that training uses."""
+
+    def __init__(self, env: Any, spec: EnvironmentSpec) -> None:
+        self._env: _OnHost | _FirstMember | HostEnvironment
+        if isinstance(env, CompiledEnvironment):
+            self._env = _OnHost(env)
+        else:
+            self._env = _FirstMember(env) if isinstance(env, Vector) else HostEnvironment(env, None)
+        self._spec = spec
+        self.got_stuck = False
+
+    def play(self, steps: int, until_truncated: bool = False, seed: int = 0) -> Played:
+        """Returns each step, with the length of the episode that it ended or 0.
+
+        Play stops early where no action is legal.
+        """
+        played: Played = []
+        observation = self._start(seed)
+        while len(played) < (_MOST_STEPS if until_truncated else steps):
+            if (action := self._action(observation)) is None:
+                break
+            timestep, episode = self._env.step(action)
+            played.append((timestep, int(episode.length) if episode else 0))
+            observation = timestep.observation
+            until_truncated = until_truncated and not timestep.truncated
+        return played
+
+    def play_other_episodes(self, count: int) -> None:
+        """Gives the environment a past, by starting episodes of other seeds."""
+        for seed in range(1, count + 1):
+            self.play(_STEPS_OF_OTHER_EPISODES, seed=seed)
+
+    def first_action(self) -> Any:
+        """Resets the environment, and returns an action that it allows."""
+        return self._action(self._start(0))
+
+    def _start(self, seed: int) -> Tree:
+        self._spec.action_space.seed(seed)
+        return self._env.start([seed])
+
+    def _action(self, observation: Tree) -> Any:
+        action = masks.random_action(*self._spec[:2], observation)
+        self.got_stuck |= action is None
+        return action
+
+
+def check(factory: factories.Factory, max_steps: int | None = None) -> Findings:
     """Raises the `InputError` that training would, unless it is about a space.
 
     It holds one environment open at a time.
@@ -46,29 +100,29 @@ def check(factory: factories.Factory, max_steps: int | None = None) -> Report:
             spaces.check_supported(env.observation_space, "observation")
             spaces.check_supported(env.action_space, "action")
         except InputError as error:
-            return Report([error.message], [])
+            return Findings([error.message], [])
         spec = factories.read_spec(env)
         if misfit := _mask_misfit(spec):
-            return Report([misfit], [])
-        trial = Trial(env, spec)
+            return Findings([misfit], [])
+        player = RandomPlayer(env, spec)
         has_limit = bool(max_steps or spec.time_limit)
         # Without a known limit, play goes on until the environment shows one of its own.
-        steps = trial.play(_STEPS, until_truncated=not has_limit)
+        steps = player.play(_STEPS, until_truncated=not has_limit)
         found = [
             *(text[0].upper() + text[1:] for text in cautions.of_spec(factories.read_spec(env))),
             *_images(spec.observation_space),
             *_actions(spec.action_space),
-            *_play(steps, trial, spec, has_limit),
+            *_play(steps, player, spec, has_limit),
         ]
-        trial.play_other_episodes(_OTHER_EPISODES)
-        repeats = _agree(steps, trial.play(min(len(steps), _STEPS)))
+        player.play_other_episodes(_OTHER_EPISODES)
+        repeats = _agree(steps, player.play(min(len(steps), _STEPS)))
         is_checkable = isinstance(env, gymnasium.Env) and not (
-            trial.got_stuck or isinstance(env, Vector)
+            player.got_stuck or isinstance(env, Vector)
         )
-        of_gymnasium = list(_gymnasium_findings(env, trial)) if is_checkable else []
+        of_gymnasium = list(_gymnasium_findings(env, player)) if is_checkable else []
     if not (repeats or spec.wrappers_with_statistics):
         found.append(_why_not_repeated(factory, steps))
-    return Report(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(spec.action_space))
+    return Findings(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(spec.action_space))
 
 
 @contextlib.contextmanager
@@ -88,7 +142,7 @@ def _agree(first: Played, second: Played) -> bool:
 def _why_not_repeated(factory: factories.Factory, steps: Played) -> str:
     """A new instance has the same past as the first had, so only randomness can set it apart."""
     with _opened(factory) as env:
-        again = Trial(env, factories.read_spec(env)).play(min(len(steps), _STEPS))
+        again = RandomPlayer(env, factories.read_spec(env)).play(min(len(steps), _STEPS))
     if _agree(steps, again):
         return (
             "Earlier episodes matter: the same seed and actions gave the same episode in a new "
@@ -139,7 +193,9 @@ def _actions(space: Space[Any]) -> Iterator[str]:
             )
 
 
-def _play(steps: Played, trial: Trial, spec: EnvironmentSpec, has_limit: bool) -> Iterator[str]:
+def _play(
+    steps: Played, player: RandomPlayer, spec: EnvironmentSpec, has_limit: bool
+) -> Iterator[str]:
     leaves = spaces.named_leaves("observation", spec.observation_space)
     for timestep, _ in steps:
         if not np.isfinite(timestep.reward):
@@ -150,13 +206,13 @@ def _play(steps: Played, trial: Trial, spec: EnvironmentSpec, has_limit: bool) -
                     yield f"The {name} is sometimes NaN or infinite, which stops a run."
                 elif not _contains(leaf, value):
                     yield f"The {name} leaves its space, {leaf}. Widen the space or clip it."
-    if trial.got_stuck:
+    if player.got_stuck:
         yield "The action_mask is sometimes all false while the episode goes on, which stops a run."
     lengths = [length for _, length in steps if length]
     has_own_limit = any(step.truncated for step, _ in steps) or (
         len(lengths) > 1 and len(set(lengths)) == 1
     )
-    if not (has_limit or has_own_limit or trial.got_stuck):
+    if not (has_limit or has_own_limit or player.got_stuck):
         yield (
             f"There is no time limit: random play ended {len(lengths)} episodes in "
             f"{len(steps):,} steps, and nothing cuts off a policy that never ends one. Register "
@@ -172,7 +228,7 @@ def _contains(leaf: Any, value: Any) -> bool:
     return bool(leaf.contains(value.astype(leaf.dtype)))
 
 
-def _gymnasium_findings(env: Any, trial: Trial) -> Iterator[str]:
+def _gymnasium_findings(env: Any, player: RandomPlayer) -> Iterator[str]:
     """Runs the parts of Gymnasium's checker one by one, because each stops at its first finding.
 
     Those left out warn of harmless bounds, play illegal actions, or open a second instance.
@@ -181,7 +237,7 @@ def _gymnasium_findings(env: Any, trial: Trial) -> Iterator[str]:
         lambda: env_checker.check_reset_return_type(env.unwrapped),
         lambda: env_checker.check_reset_seed_determinism(env.unwrapped),
         lambda: env_checker.check_reset_options(env.unwrapped),
-        lambda: passive_env_checker.env_step_passive_checker(env, trial.first_action()),
+        lambda: passive_env_checker.env_step_passive_checker(env, player.first_action()),
     ):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -191,3 +247,46 @@ def _gymnasium_findings(env: Any, trial: Trial) -> Iterator[str]:
                 warnings.warn(str(error), stacklevel=1)
         for warning in caught:
             yield "Gymnasium's checker: " + re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message))
+
+
+class _FirstMember:
+    """Steps a vector's first member as a `HostEnvironment` is stepped. The rest play at random."""
+
+    def __init__(self, env: Vector) -> None:
+        self._members = VectorEnvironments(env, None)
+
+    def start(self, seed: list[int]) -> Tree:
+        return _first(self._members.start(seed))
+
+    def step(self, action: Tree) -> tuple[TimeStep, Any]:
+        members = self._members
+        actions = members.legal_actions()
+        for rows, own in zip(jax.tree.leaves(actions), jax.tree.leaves(action), strict=True):
+            rows[0] = own
+        timestep, episodes = members.step(actions)
+        if members.took_step is not None and not members.took_step[0]:
+            timestep = timestep._replace(truncated=timestep.terminated)
+        return _first(timestep), next((own for own in episodes if own.env == 0), None)
+
+
+def _first(batch: Tree) -> Tree:
+    return jax.tree.map(lambda rows: rows[0], batch)
+
+
+class _OnHost:
+    """Steps a JAX environment as a `HostEnvironment` is stepped."""
+
+    def __init__(self, env: CompiledEnvironment) -> None:
+        self._reset = jax.jit(env.reset)
+        self._step = jax.jit(functools.partial(env.step, max_steps=None))
+
+    def start(self, seed: list[int]) -> Tree:
+        self._key, key = jax.random.split(jax.random.key(*seed))
+        self._state, observation = self._reset(key)
+        return jax.device_get(observation)
+
+    def step(self, action: Tree) -> tuple[TimeStep, Any]:
+        self._key, key = jax.random.split(self._key)
+        self._state, *results = self._step(key, self._state, action)
+        timestep, ending = jax.device_get(results)
+        return timestep, ending if ending.ended else None

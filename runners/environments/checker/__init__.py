@@ -1,1 +1,0 @@
-"""Finds what in an environment will hurt learning."""

@@ -1,1 +1,0 @@
-"""Turns a policy into an ONNX model, and checks the model against it."""

@@ -1,1 +1,0 @@
-"""Reads the .demo recordings of Unity ML-Agents."""
