@@ -161,6 +161,10 @@ class Agent(Settings, abc.ABC):
         added = self.memory.init_counters(state.params)
         return state._replace(counters={**(state.counters or {}), **added}) if added else state
 
+    def adopt_params(self, params: Tree) -> None:
+        """Has this instance's `init_params` return these, for a policy whose own cannot run."""
+        vars(self)["init_params"] = lambda key: jax.tree.map(jnp.asarray, params)
+
     def lookahead(self, state: AgentState, step: jax.Array) -> Lookahead:
         """Returns how far the returns of this learner step look ahead."""
         return Lookahead(value_at(self.gamma, step))

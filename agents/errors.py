@@ -1,9 +1,11 @@
 """The error for a user's mistake, the notice, and help with wording them."""
 
+import contextlib
+import contextvars
 import difflib
 import heapq
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 
 # Comparing two names closely takes time that grows faster than their length.
@@ -57,6 +59,24 @@ def format_number(number: float) -> str:
     return f"{Decimal(number):.1e}".replace(".0e", "e").replace("e+", "e")
 
 
+def _print_notice(message: str) -> None:
+    print(f"Notice: {message}", file=sys.stderr, flush=True)
+
+
+_listener = contextvars.ContextVar[Callable[[str], object]]("listener", default=_print_notice)
+
+
 def notice(message: str) -> None:
     """Tells the user something that does not stop a run or a policy."""
-    print(f"Notice: {message}", file=sys.stderr, flush=True)
+    _listener.get()(message)
+
+
+@contextlib.contextmanager
+def notices_to(listener: Callable[[str], object]) -> Iterator[None]:
+    """Hands the block's notices to `listener`. A notice of its own goes where they went before."""
+    outside = contextvars.copy_context()
+    token = _listener.set(lambda message: outside.copy().run(listener, message))
+    try:
+        yield
+    finally:
+        _listener.reset(token)

@@ -75,7 +75,7 @@ BREAKAGES = {
         "tests/replay_memory/test_episodes.py",
     ),
     "metric_sums_not_saved": Breakage(
-        "runners/experiment/training.py",
+        "runners/experiment/open_run.py",
         '"metric_sums": snapshot.metric_sums,',
         '"metric_sums": metric_sums.NOTHING,',
         "tests/runners/experiment/test_resume.py",

@@ -27,7 +27,9 @@ from absl import flags
 
 from replay_memory import Ring, RingState, Step
 from runners import run_experiment
-from runners.experiment.training import Training
+from runners.experiment.building.build import build
+from runners.experiment.open_run import OpenRun
+from runners.run_spec.spec import RunSpec
 from runners.support import command
 
 _NEW_STEPS, _EPISODE_STEPS, _TRAINING_STEPS = 10_000, 1_000, 16
@@ -40,10 +42,10 @@ class Result(NamedTuple):
     checksum: int
 
 
-def open_training(folder: Path, steps: int) -> Training:
+def open_training(folder: Path, steps: int) -> OpenRun:
     bindings = [f"ReplayBuffer.replay_capacity = {steps}", "DQNAgent.min_replay_history = 100"]
     run_experiment.load_gin_configs(["configs/atari/dqn.gin"], bindings)
-    return Training(run_experiment.TrainRunner(folder).as_experiment())
+    return OpenRun(build(RunSpec.from_gin("continuous_train"), folder))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -87,7 +89,7 @@ def timed(function: Callable[[], None]) -> float:
     return time.monotonic() - began
 
 
-def finish(training: Training, seconds: list[float]) -> Result:
+def finish(training: OpenRun, seconds: list[float]) -> Result:
     """Training belongs in the peak, since it would copy a replay that anything else still held."""
     driver = training.driver
     end = driver.step + _TRAINING_STEPS

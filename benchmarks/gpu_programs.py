@@ -92,7 +92,7 @@ def count(text: str) -> Counts:
 def measure(preset: str, device: Any) -> dict[str, Any]:
     compiled = ["create_gym_environment.backend = 'gymnax'"] if "classic" in preset else []
     run_experiment.load_gin_configs([f"configs/{preset}.gin"], compiled + flags.FLAGS.gin_bindings)
-    experiment = run_experiment.create_runner().as_experiment()
+    experiment = run_experiment.create_runner().open()
     driver, loop, steps = experiment.driver, experiment.driver.loop, experiment.iteration_steps
     agent_state, state = loop.shapes
     sums = jax.eval_shape(lambda: MetricSums.from_host(loop.reductions, NOTHING))
@@ -107,12 +107,13 @@ def measure(preset: str, device: Any) -> dict[str, Any]:
         step += length * loop.num_envs
 
     sharding, total, temporaries = jax.sharding.SingleDeviceSharding(device), np.zeros(2), 0
-    inputs = jax.tree.map(
+    agent_state, own, *timing = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-        (states, counters, np.int32(0)),
+        (states[0], states[1:], counters, np.int32(0)),
     )
     for stretch, length in lengths.items():
-        program = driver.chunk.lower((), *inputs, None, stretch).compile()
+        inputs = agent_state, own, None, (), *timing, None, stretch
+        program = driver.chunks.compiled.lower(*inputs).compile()
         total += np.array(count(program.as_text())) * length / (stretch.length if stretch else 1)
         temporaries = max(temporaries, program.memory_analysis().temp_size_in_bytes)
     waits, kernels = total / lengths.total()

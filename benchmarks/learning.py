@@ -20,7 +20,7 @@ import jax
 from absl import flags
 
 from runners import run_experiment
-from runners.experiment import opening
+from runners.experiment import trainer
 from runners.support import command
 
 
@@ -52,8 +52,7 @@ def train(
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
             folder = Path(kept or scratch, f"seed_{seed}")
-            with opening.opened(runner.for_seed(seed, folder).as_experiment()) as training:
-                training.run()
+            trainer.train([runner.for_seed(seed, folder)])
             metrics, episodes = (
                 [json.loads(line) for line in Path(folder, name).read_text().splitlines()]
                 for name in ("metrics.jsonl", "episodes.jsonl")

@@ -7,10 +7,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import runners.run_experiment  # noqa: F401 (It registers every configurable.)
 from agents import settings
 from agents.settings import gin_internals
-from runners.experiment.parts import RunSettings
-from runners.run_experiment import Runner
 
 _INTRODUCTION = """\
 # Reference
@@ -24,8 +23,7 @@ beside it has [that of its type](configuration.md#limits).
 _HEADINGS = {
     "Running": (
         "runners.experiment.runner",
-        "runners.experiment.offline_runner",
-        "runners.experiment.schedules",
+        "runners.experiment.run_settings",
         "runners.experiment.building.agent",
     ),
     "Hooks": ("runners.experiment.hooks",),
@@ -103,8 +101,6 @@ def section(own: Any, known: dict[Any, Any]) -> Iterator[str]:
     parent = next((known[base] for base in bases if base in known), None)
     inherited = parameters(parent) if parent else {}
     prose, meanings = documentation(own.wrapped)
-    if own.wrapped is Runner:
-        prose, (_, meanings) = prose.partition("\n\n")[0], documentation(RunSettings)
     yield f"### {own.name}"
     yield prose
     unbindable = [

@@ -9,6 +9,7 @@ import gin
 from absl import flags
 
 from agents.errors import InputError
+from agents.settings import gin_internals
 from runners import run_experiment
 from runners.environments import checks, factories
 from runners.support import command
@@ -23,10 +24,11 @@ def check_env(environment_name: str | None, gin_bindings: Sequence[str] = ()) ->
         bindings.append(f"create_gym_environment.environment_name = {environment_name!r}")
     if not bindings:
         raise InputError("Give --environment_name, such as CartPole-v1 or my_module:MyEnv-v0.")
-    run_experiment.load_gin_configs([], bindings)
-    runner = gin.get_bindings(run_experiment.Runner)
-    factory = runner.get("create_environment_fn") or factories.default_factory()
-    return checks.check(factory, runner.get("max_steps_per_episode"))
+    with gin_internals.using():
+        run_experiment.load_gin_configs([], bindings)
+        runner = gin.get_bindings(run_experiment.Runner)
+        factory = runner.get("create_environment_fn") or factories.default_factory()
+        return checks.check(factory, runner.get("max_steps_per_episode"))
 
 
 def _main() -> None:

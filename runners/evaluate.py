@@ -16,6 +16,7 @@ from absl import flags
 import runners.run_experiment  # noqa: F401 (It registers what a policy's bindings name.)
 from runners.experiment import playing
 from runners.experiment.evaluation import EvaluationMode
+from runners.formats.video import VideoFile
 from runners.support import command
 
 __all__ = ["evaluate"]
@@ -31,15 +32,9 @@ def evaluate(
     evaluation_mode: EvaluationMode = "greedy",
 ) -> dict[str, Any]:
     """Returns what `--json` prints. It leaves gin's config as it is."""
-    return playing.play(
-        policy,
-        episodes,
-        seed,
-        mode=evaluation_mode,
-        video=video,
-        gin_bindings=gin_bindings,
-        imports=imports,
-    )
+    film = None if video is None else VideoFile(video)
+    with playing.reopen(policy, gin_bindings, imports, renders=film is not None) as reopened:
+        return playing.play(reopened, episodes, seed, evaluation_mode, film)
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -19,12 +19,11 @@ from agents.agent import Agent
 from agents.errors import InputError
 from agents.imitation.exploring import Exploring
 from agents.settings import Count, Fraction, NonNegative, Seed, normalise
-from runners.experiment import policy_environment
+from runners.experiment import playing
 from runners.experiment.evaluation import Evaluation
 from runners.formats import minari_files
 from runners.formats.recordings import Trajectory
 from runners.support import command
-from runners.support.process_settings import tune_process
 
 __all__ = ["record"]
 
@@ -55,8 +54,7 @@ def record(
         )
     folder, returns = minari_files.root() / dataset_id, []
     minari_files.check_writable(folder)
-    tune_process()
-    with policy_environment.reopen(policy, gin_bindings, imports) as (loaded, builder, max_steps):
+    with playing.reopen(policy, gin_bindings, imports) as (loaded, builder, max_steps):
         agent = loaded.agent
         if agent.reward_shape:
             raise InputError(

@@ -14,6 +14,7 @@ from typing import Any
 
 from absl import flags
 
+import runners.run_experiment  # noqa: F401 (It registers what an old run's bindings name.)
 from agents.errors import InputError, suggest
 from runners.reports.inputs import find_runs
 from runners.reports.outputs import Outputs
@@ -64,7 +65,7 @@ def report(
     paths, outputs = _paths(inputs), Outputs(_paths(output), kinds, metric, axis, width)
     title = ", ".join(dict.fromkeys(path.resolve().name for path in paths))
     study = Study.of(find_runs(paths)).with_searches(find_searches(paths))
-    outputs.write(study.renamed(rename), title)
+    outputs.write(study.with_relative_paths(paths).renamed(rename), title)
     return outputs.files[0]
 
 

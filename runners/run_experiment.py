@@ -8,9 +8,7 @@ from runners.environments.gym import create_gym_environment
 from runners.environments.host.wrappers import ResetWith
 from runners.environments.petting_zoo import create_pettingzoo_environment
 from runners.experiment.building.agent import create_agent
-from runners.experiment.offline_runner import OfflineRunner
-from runners.experiment.runner import Runner, TrainRunner
-from runners.experiment.schedules import create_runner
+from runners.experiment.runner import OfflineRunner, Runner, TrainRunner, create_runner
 from runners.gin_config.parsing import load_gin_configs
 
 __all__ = [

@@ -16,14 +16,13 @@ from absl import flags
 
 from agents.errors import InputError, format_number, notice
 from agents.settings import Count, normalise
-from runners.searches import halving, opening, outputs, sampling, spaces
-from runners.searches.planning import Planner
+from runners.searches import checking, halving, outputs, sampling, spaces
 from runners.searches.searching import Budget, Searching
 from runners.storage import folder, searches
 from runners.support import command, output
 from runners.sweeps import grid as grids
 from runners.sweeps import placement
-from runners.sweeps.jobs import SweepConfig
+from runners.sweeps.planner import Planner
 
 __all__ = ["search"]
 
@@ -46,8 +45,9 @@ def search(
     ray_cpus: float = 1,
     ray_gpus: float = 0,
     dry_run: bool = False,
+    allow_code_change: bool = False,
 ) -> Path:
-    """Takes the command's flags, and returns the search's folder. It replaces gin's config."""
+    """Takes the command's flags, and returns the search's folder."""
     sampling.require_optuna()
     seeds = normalise("--seeds", Count, seeds)
     min_iterations = normalise("--min_iterations", Count | None, min_iterations)
@@ -55,27 +55,29 @@ def search(
     dimensions, tasks = spaces.read(space), grids.points(grid, seeds)
     budget = Budget(trials, batch_size, finalists, fresh_seeds)
     budget = _checked(budget, dimensions, seeds, len(tasks))
-    config = SweepConfig.of(gin_files, gin_bindings, base_dir, "search")
-    searches.read(config.base_dir)
-    planner = Planner(config, dimensions, tasks)
+    planner = Planner(gin_files, gin_bindings, base_dir, "search", (), allow_code_change)
+    searches.read(planner.base_dir)
+    iterations, num_programs = checking.check_space(planner, dimensions, tasks)
     with output.forgiving(), contextlib.ExitStack() as closing:
-        place = where.open(planner.checked, closing)
-        at_once = min(budget.batch_size, budget.trials)
+        place, at_once = where.open(planner, closing), min(budget.batch_size, budget.trials)
+        alike = max(int(at_once // num_programs), 1)
         new = searches.Search(
             space={name: str(own) for name, own in dimensions.items()},
             tasks=[task.label for task in tasks],
             seeds=list(range(planner.first_seed, planner.first_seed + seeds)),
-            rungs=halving.rungs(planner.num_iterations, min_iterations),
-            runs_in_batch=planner.runs_in_batch(place, at_once, seeds),
+            rungs=halving.rungs(iterations, min_iterations),
+            runs_in_batch=checking.runs_in_batch(planner, place, alike, seeds),
         )
-        claim = None if dry_run else closing.enter_context(folder.claim(config.base_dir))
-        record = opening.continued(new, planner)
-        share = planner.jobs_at_a_time(place, record, at_once)
+        claim = None if dry_run else closing.enter_context(folder.claim(planner.base_dir))
+        record = checking.continued(new, planner, tasks)
+        # It is the same in every round, so that the processes keep their cores and programs.
+        runs = at_once * seeds * len(tasks)
+        share = min(place.workers, -(-runs // record.runs_in_batch) if planner.is_vmapped else runs)
         plan = outputs.describe_plan(record, budget.trials, share, planner.is_vmapped)
-        print(f"{plan} The search is in {config.base_dir}", flush=True)
+        print(f"{plan} The search is in {planner.base_dir}", flush=True)
         if claim:
-            Searching(record, dimensions, budget, planner, place, share, claim).run()
-    return config.base_dir
+            Searching(record, dimensions, tasks, budget, planner, place, share, claim).run()
+    return planner.base_dir
 
 
 def _checked(budget: Budget, space: spaces.Space, seeds: int, tasks: int) -> Budget:
@@ -93,7 +95,15 @@ def _checked(budget: Budget, space: spaces.Space, seeds: int, tasks: int) -> Bud
 
 
 def _main() -> None:
-    own = ("space", "seeds", "grid", "min_iterations", "dry_run", *Budget._fields)
+    own = (
+        "space",
+        "seeds",
+        "grid",
+        "min_iterations",
+        "dry_run",
+        "allow_code_change",
+        *Budget._fields,
+    )
     given = flags.FLAGS
     options: dict[str, Any] = {n: given[n].value for n in (*own, *placement.Placement._fields)}
     search(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)

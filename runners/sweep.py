@@ -13,10 +13,11 @@ from typing import Any
 from absl import flags
 
 from agents.settings import Count, normalise
+from runners.run_spec.spec import STOPPING
 from runners.support import command, output
-from runners.sweeps import batches, placement, plan, sweeping
 from runners.sweeps import grid as grids
-from runners.sweeps.jobs import SweepConfig
+from runners.sweeps import placement, sweeping
+from runners.sweeps.planner import Planner
 
 __all__ = ["sweep"]
 
@@ -34,8 +35,9 @@ def sweep(
     ray_cpus: float = 1,
     ray_gpus: float = 0,
     dry_run: bool = False,
+    allow_code_change: bool = False,
 ) -> Path:
-    """Takes the command's flags, and returns the sweep's folder. It replaces gin's config.
+    """Takes the command's flags, and returns the sweep's folder.
 
     Each of `points` is a dict of values by gin name, or a list of bindings. Each is trained with
     every combination of `grid`.
@@ -43,16 +45,16 @@ def sweep(
     seeds = normalise("--seeds", Count, seeds)
     where = placement.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
     all_points = grids.points(grid, seeds, points)
-    config = SweepConfig.of(gin_files, gin_bindings, base_dir, "sweep")
-    batches.read_batches(config.base_dir)
-    checked = plan.check(config, all_points, seeds)
+    planner = Planner(gin_files, gin_bindings, base_dir, "sweep", STOPPING, allow_code_change)
+    sweeping.read_batches(planner.base_dir)
+    runs = sweeping.check(planner, all_points, seeds)
     with output.forgiving(), contextlib.ExitStack() as closing:
-        sweeping.carry_out(checked, where.open(checked, closing), dry_run)
-    return config.base_dir
+        sweeping.carry_out(planner, runs, where.open(planner, closing), dry_run)
+    return planner.base_dir
 
 
 def _main() -> None:
-    own = ("seeds", "grid", "dry_run", *placement.Placement._fields)
+    own = ("seeds", "grid", "dry_run", "allow_code_change", *placement.Placement._fields)
     given = flags.FLAGS
     options: dict[str, Any] = {name: given[name].value for name in own}
     sweep(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)

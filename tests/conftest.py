@@ -41,7 +41,8 @@ def share_programs():
     """Tracing takes even longer than compiling, so runners of equal settings share their loops."""
     from runners.core import loop
     from runners.drivers import host
-    from runners.experiment import evaluation, runner
+    from runners.experiment import evaluation
+    from runners.experiment.building import parts
 
     shared = functools.lru_cache(16)(loop.Loop)
 
@@ -50,7 +51,7 @@ def share_programs():
         return (loop.Loop if "observations_on_host" in keywords else shared)(*arguments, **keywords)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "Loop", build)
+        patch.setattr(parts, "Loop", build)
         patch.setattr(evaluation, "Loop", build)
         patch.setattr(host, "Programs", functools.lru_cache(16)(host.Programs))
         yield

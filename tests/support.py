@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gin
 import jax
 import numpy as np
 
@@ -33,8 +34,11 @@ TINY_DQN = (
 COMPILED = "create_gym_environment.backend = 'gymnax'"
 
 
-def build(folder, *bindings, files=()):
+def build(folder, *bindings, files=(), **objects):
+    """`objects` are the runner's settings that no gin text can give, such as a local function."""
     run_experiment.load_gin_configs(files, bindings)
+    for name, value in objects.items():
+        gin.bind_parameter(f"Runner.{name}", value)
     return run_experiment.create_runner(folder)
 
 

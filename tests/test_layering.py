@@ -16,7 +16,17 @@ ALLOWED = {
     "replay_memory": {"replay_memory", *NUMERIC, *PLAIN},
     "agents": {
         *("agents", "replay_memory", "gin", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
-        *("contextlib", "contextvars", "copy", "difflib", "inspect", "numbers", "re", "types"),
+        *(
+            "contextlib",
+            "contextvars",
+            "threading.RLock",
+            "copy",
+            "difflib",
+            "inspect",
+            "numbers",
+            "re",
+            "types",
+        ),
         *("os.fspath", "os.PathLike", "sys.modules"),
         *("ast.literal_eval", "decimal.Decimal", "heapq.nlargest", "sys.float_info"),
     },
@@ -27,8 +37,8 @@ WITH_LAYERS = {"spr.py", "layers.py"}
 
 # Each may import only those after it.
 RUNNERS = (
-    "searches sweeps reports experiment formats storage drivers environments core gin_config "
-    "support"
+    "searches sweeps reports experiment formats storage run_spec drivers environments core "
+    "gin_config support"
 )
 SOURCE = {
     ".".join(path.relative_to(support.ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -113,7 +123,12 @@ def test_no_import_is_circular():
 
 
 def test_only_their_own_packages_know_teams_and_wrappers():
-    own = ("agents.multi_agent", "agents.imitation", "runners.experiment.building")
+    own = (
+        "agents.multi_agent",
+        "agents.imitation",
+        "runners.experiment.building",
+        "runners.run_spec",
+    )
     found = files_with(r"(?<![.\w])(Team\w*|Seat|Wrapper(State|Memory)?|is_game)\b")
     assert {name for name in found if not name.startswith(own)} == {"agents"}
 

@@ -1,5 +1,7 @@
+import contextlib
 import dataclasses
 import importlib.util
+import json
 import operator
 
 import gymnasium
@@ -10,6 +12,9 @@ from agents import Adam, RMSProp
 from benchmarks import presets
 from benchmarks.imitation import record_script
 from runners import run_experiment
+from runners.experiment.building.build import build
+from runners.experiment.runner import bound_schedule
+from runners.run_spec.spec import RunSpec
 from tests import support
 
 PRESETS = sorted(
@@ -118,8 +123,14 @@ def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, requ
     if "classic" in preset:
         rate = runner.agent.optimizer.learning_rate
         if dataclasses.is_dataclass(rate):
-            assert rate.steps == runner.num_iterations * runner.as_experiment().iteration_steps
+            assert rate.steps == runner.num_iterations * runner.iteration_steps
     runner.close()
+
+    recorded = RunSpec.from_json(json.loads(json.dumps(runner.spec.as_json())))
+    (tmp_path / "config.gin").write_text(recorded.as_gin())
+    run_experiment.load_gin_configs([tmp_path / "config.gin"])
+    with contextlib.closing(build(RunSpec.from_gin(bound_schedule()), traces=False)) as again:
+        assert again.spec == recorded == runner.spec
 
 
 @pytest.mark.parametrize(("returns", "holds"), [([0, 61, 61], True), ([59, 59, 500], False)])

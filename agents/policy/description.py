@@ -3,12 +3,10 @@
 Rebuilding never imports anything. A name is looked up among the classes that are already defined.
 """
 
-import contextlib
 import dataclasses
-import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import jax
@@ -19,7 +17,7 @@ from gymnasium import spaces
 from agents.errors import InputError
 from agents.hindsight import Hindsight
 from agents.networks import Network
-from agents.settings import Settings, annotations
+from agents.settings import Settings, annotations, credentials
 
 _SPACES = {
     name: getattr(spaces, name)
@@ -52,7 +50,7 @@ def describe(value: Any, name: str = "A setting") -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return describe(value.tolist(), name)
     if value is None or isinstance(value, str | int):
-        return value
+        return credentials.removed_from(value)
     if isinstance(value, float) and math.isfinite(value):
         return value
     if isinstance(value, list | tuple):
@@ -71,17 +69,17 @@ def describe(value: Any, name: str = "A setting") -> Any:
     )
 
 
-def rebuild(data: Any) -> Any:
-    """Inverts `describe`."""
+def rebuild(data: Any, functions: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+    """Inverts `describe`. `functions` are those that it may name, by their names."""
     if isinstance(data, list):
-        return tuple(rebuild(item) for item in data)
+        return tuple(rebuild(item, functions) for item in data)
     if not isinstance(data, dict):
         return data
     if "constant" in data:
         return _NAMED[data["constant"]]
     if "function" in data:
-        return _AbsentFunction(data["function"])
-    fields = {name: rebuild(value) for name, value in data["fields"].items()}
+        return (functions or {}).get(data["function"]) or _AbsentFunction(data["function"])
+    fields = {name: rebuild(value, functions) for name, value in data["fields"].items()}
     if "space" in data:
         return _rebuild_space(data["space"], fields)
     cls = find_class(data["class"], data.get("module"))
@@ -90,28 +88,13 @@ def rebuild(data: Any) -> Any:
     return cls(**fields)
 
 
-def with_later_fields(data: Any) -> Any:
-    """Adds the default of each field that a class has gained since `data` was written."""
-    if isinstance(data, list):
-        return [with_later_fields(item) for item in data]
-    if not (isinstance(data, dict) and "class" in data):
-        return data
-    fields = {name: with_later_fields(value) for name, value in data["fields"].items()}
-    for name, default in _described_defaults(data["class"], data.get("module")).items():
-        fields.setdefault(name, default)
-    return {**data, "fields": fields}
-
-
-@functools.cache
-def _described_defaults(name: str, module: str | None) -> dict[str, Any]:
-    """Leaves out what cannot be described, and knows nothing of a class that is not imported."""
-    defaults = {}
-    with contextlib.suppress(InputError):
-        cls = find_class(name, module)
-        for field in annotations(cls):
-            with contextlib.suppress(InputError):
-                defaults[field] = describe(getattr(cls, field, dataclasses.MISSING))
-    return defaults
+def objects_in(data: Any) -> Iterator[dict[str, Any]]:
+    """Yields the description of each instance of a class, however deep it lies."""
+    if isinstance(data, dict) and "class" in data:
+        yield data
+        data = list(data["fields"].values())
+    for part in data if isinstance(data, list) else ():
+        yield from objects_in(part)
 
 
 def _describe_object(value: Any) -> dict[str, Any]:
@@ -119,6 +102,8 @@ def _describe_object(value: Any) -> dict[str, Any]:
     defaults = {field.name: field.default for field in dataclasses.fields(cls)}
     fields = {}
     for name in annotations(cls):
+        if credentials.is_credential(name, getattr(value, name)):
+            continue
         if isinstance(value, Hindsight) and callable(function := getattr(value, name)):
             fields[name] = {"function": _name_of(function)}
             continue
@@ -127,7 +112,9 @@ def _describe_object(value: Any) -> dict[str, Any]:
         except InputError:
             if getattr(value, name) is not defaults[name]:
                 raise
-    origin = {} if _is_built_in(cls) else {"module": cls.__module__}
+    # A child process imports the user's script under another name.
+    module = cls.__module__.replace("__mp_main__", "__main__")
+    origin = {} if _is_built_in(cls) else {"module": module}
     return {"class": cls.__name__, **origin, "fields": fields}
 
 

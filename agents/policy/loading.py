@@ -2,6 +2,8 @@
 
 import os
 
+import jax
+
 from agents.agent import Agent
 from agents.errors import notice
 from agents.policy import description, tensor_file, upgrade
@@ -14,14 +16,18 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     path = policy_path(path)
     contents = tensor_file.read(path, "policy", verify=False)
     try:
-        described = contents.header["agent"]
-        agent = description.rebuild(
-            upgrade.agent(described) if contents.version == 1 else described
-        )
+        agent = description.rebuild(upgrade.agent(contents.header["agent"], contents.version))
     except Exception:
         # A description that cannot be built may be a damaged one.
         tensor_file.check(path, contents)
         raise
+    try:
+        if any("module" in own for own in description.objects_in(contents.header["agent"])):
+            jax.eval_shape(agent.init_params, jax.random.key(0))
+    except Exception:
+        # Say that the user's `init_params` reads pretrained weights that have since gone.
+        tensor_file.check(path, contents)
+        agent.adopt_params(tensor_file.from_layout(upgrade.layout(contents), contents.arrays))
     # A renamed layer fails the checksum too, but its name is the better explanation.
     params = params_from(contents, agent, f"The parameters in {path}")
     tensor_file.check(path, contents)
@@ -37,8 +43,5 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def params_from(contents: tensor_file.Contents, agent: Agent, source: str) -> Tree:
     """Returns a policy file's arrays as an agent's parameters. `source` begins any error."""
-    arrays = contents.arrays
-    if contents.version == 1:
-        wanted = tensor_file.flatten(params_template(agent))
-        arrays = upgrade.moved(arrays, wanted, upgrade.MOVED_PARAMETERS)
-    return fit_params(agent, arrays, source)
+    wanted = tensor_file.flatten(params_template(agent))
+    return fit_params(agent, upgrade.parameters(contents, wanted), source)

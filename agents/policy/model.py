@@ -39,7 +39,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         header = {
             "network": description.describe(self.network),
-            "layout": _layout(self.params),
+            "layout": tensor_file.layout(self.params),
         }
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         tensor_file.write(Path(path), _KIND, header, tensor_file.flatten(self.params))
@@ -48,20 +48,6 @@ class Model:
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Loads what `Model.save` wrote. No code runs from the file."""
     contents = tensor_file.read(Path(path).expanduser(), _KIND)
-    network = contents.header["network"]
-    params = tensor_file.unflatten(_with_tuples(contents.header["layout"]), contents.arrays)
-    if contents.version == 1:
-        network, params = upgrade.model(network, params)
+    params = tensor_file.from_layout(contents.header["layout"], contents.arrays)
+    network, params = upgrade.model(contents, params)
     return Model(description.rebuild(network), params)
-
-
-def _layout(params: Tree) -> Tree:
-    """Paths alone would lose the tree's tuples and empty dicts."""
-    return jax.tree.map(lambda _: 0, params)
-
-
-def _with_tuples(layout: Any) -> Any:
-    """JSON has turned each tuple into a list."""
-    if isinstance(layout, dict):
-        return {name: _with_tuples(part) for name, part in layout.items()}
-    return tuple(map(_with_tuples, layout)) if isinstance(layout, list) else layout

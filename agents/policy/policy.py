@@ -195,6 +195,7 @@ def fit_params(agent: Agent, arrays: dict[str, Any], source: str) -> Tree:
 
 def save_policy(path: Path, agent: Agent, params: Tree, origin: dict[str, Any]) -> None:
     header = {"agent": description.describe(agent), "origin": origin}
+    header["layout"] = tensor_file.layout(params)
     tensor_file.write(path, "policy", header, tensor_file.flatten(params))
 
 

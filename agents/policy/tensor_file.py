@@ -52,6 +52,24 @@ def unflatten(template: Tree, arrays: Mapping[str, Any]) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[p] for p in flatten(template)])
 
 
+def layout(tree: Tree) -> Tree:
+    """Returns a tree's structure for a header. Paths alone would lose tuples and empty dicts."""
+    if tree is None:
+        return None
+    if isinstance(tree, Mapping):
+        return {str(name): layout(part) for name, part in tree.items()}
+    return [layout(part) for part in tree] if isinstance(tree, list | tuple) else 0
+
+
+def from_layout(structure: Tree, arrays: Mapping[str, Any]) -> Tree:
+    def with_tuples(part: Tree) -> Tree:
+        if isinstance(part, dict):
+            return {name: with_tuples(own) for name, own in part.items()}
+        return tuple(map(with_tuples, part)) if isinstance(part, list) else part
+
+    return unflatten(with_tuples(structure), arrays)
+
+
 def section(arrays: Arrays, name: str) -> Arrays:
     """Returns the arrays below one name, keyed by the rest of their paths."""
     prefix = f"{name}/"

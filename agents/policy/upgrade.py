@@ -1,21 +1,26 @@
-"""Reads the descriptions and parameters of format version 1 as those of today.
+"""Reads the agents, policies and models of older releases as those of today.
 
-Version 2 keeps running statistics under "statistics", and a game's rewards outside its observation.
-It also runs the code of an `MLP` subclass in places where version 1 took only its layers' sizes.
+Format version 2 keeps running statistics under "statistics", and a game's rewards outside its
+observation. It also runs the code of an `MLP` subclass in places where version 1 took only its
+layers' sizes. In version 3, a policy file has its parameters' layout.
 """
 
+import contextlib
+import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agents.actor_critic.replay_actor_critic import ReplayActorCritic
 from agents.components import statistics
-from agents.errors import notice
+from agents.errors import InputError, notice
 from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.networks import MLP
 from agents.networks.torsos import has_own_code, has_own_layers
 from agents.policy import description
-from agents.settings import annotations
+from agents.policy.tensor_file import Arrays, Contents
+from agents.settings import annotations, credentials
 from replay_memory.records import Tree
 
 Described = dict[str, Any]
@@ -43,19 +48,37 @@ def moved(
     return {new_path(path): entry for path, entry in saved.items()}
 
 
-def model(network: Described, params: Tree) -> tuple[Described, Tree]:
+def model(saved: Contents, params: Tree) -> tuple[Described, Tree]:
     """Returns a saved model's description and parameters."""
+    network = saved.header["network"]
+    if saved.version > 1:
+        return network, params
     if network["class"] in ("QNetwork", "Standalone") and "module" not in network:
         for old in _STATISTICS.keys() & params.keys():
             params = statistics.put(params, _STATISTICS[old], params[old])
             del params[old]
-    return described(network), params
+    return _from_version_1(network, set()), params
 
 
-def agent(data: Described) -> Described:
-    """Like `described`, and tells the user of any own code that stays left out."""
+def parameters(saved: Contents, wanted: Iterable[str]) -> Arrays:
+    """Returns a policy's arrays, given the paths that its agent has today."""
+    return moved(saved.arrays, wanted, MOVED_PARAMETERS) if saved.version == 1 else saved.arrays
+
+
+def layout(policy: Contents) -> Tree:
+    """Returns the structure of a policy's parameters. Before version 3, paths alone tell it."""
+    if policy.version >= 3:
+        return policy.header["layout"]
+    tree: dict[str, Any] = {}
+    for *parents, name in (path.split("/") for path in policy.arrays):
+        functools.reduce(lambda node, key: node.setdefault(key, {}), parents, tree)[name] = 0
+    return tree
+
+
+def agent(data: Described, version: int) -> Described:
+    """Returns the description of the same agent, and tells of any own code that stays left out."""
     left_out: set[str] = set()
-    result: Described = described(data, left_out)
+    result: Described = _from_version_1(data, left_out) if version == 1 else data
     for name in sorted(left_out):
         notice(
             f"this agent comes from a release that built plain layers in place of {name}'s own "
@@ -64,17 +87,38 @@ def agent(data: Described) -> Described:
     return result
 
 
-def described(data: Any, left_out: set[str] | None = None) -> Any:
-    """Returns a description of the same agent or network. It may be given its own result.
-
-    The names of classes whose code is left out are added to `left_out`.
-    """
-    left_out = set() if left_out is None else left_out
+def with_later_fields(data: Any) -> Any:
+    """Adds the default of each field that a class has gained since `data` was written."""
     if isinstance(data, list):
-        return [described(item, left_out) for item in data]
+        return [with_later_fields(item) for item in data]
+    if not (isinstance(data, dict) and "class" in data):
+        return data
+    fields = {name: with_later_fields(value) for name, value in data["fields"].items()}
+    # Nothing is known of a class that is not imported.
+    with contextlib.suppress(InputError):
+        defaults = _described_defaults(description.find_class(data["class"], data.get("module")))
+        fields |= {name: default for name, default in defaults.items() if name not in fields}
+    return {**data, "fields": fields}
+
+
+@functools.cache
+def _described_defaults(cls: type) -> Described:
+    defaults = {}
+    for name in annotations(cls):
+        with contextlib.suppress(InputError):
+            default = getattr(cls, name, dataclasses.MISSING)
+            if not credentials.is_credential(name, default):
+                defaults[name] = description.describe(default)
+    return defaults
+
+
+def _from_version_1(data: Any, left_out: set[str]) -> Any:
+    """It may be given its own result. Adds to `left_out` the classes whose code is left out."""
+    if isinstance(data, list):
+        return [_from_version_1(item, left_out) for item in data]
     if not (isinstance(data, dict) and "fields" in data):
         return data
-    fields = {name: described(value, left_out) for name, value in data["fields"].items()}
+    fields = {name: _from_version_1(value, left_out) for name, value in data["fields"].items()}
     if data.get("space") == "Dict" and set(fields) == _OBSERVATION_OF_A_GAME:
         del fields["rewards"]
     if "class" in data and "module" not in data:

@@ -1,7 +1,6 @@
 """Frozen, gin-configurable hyperparameters, checked against their type annotations."""
 
 from agents.settings import gin_internals, inheritance
-from agents.settings.base import Settings, checked, configurable, is_traced, with_defaults
 from agents.settings.conversion import check_limits, describe_type, hashable, normalise
 from agents.settings.fields import (
     MOST_LAYERS,
@@ -25,6 +24,7 @@ from agents.settings.fields import (
     is_fixed,
     is_stateful,
 )
+from agents.settings.settings import Settings, checked, configurable, is_traced, with_defaults
 
 __all__ = [
     "MOST_LAYERS",

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import gin
 
 from agents.settings import gin_internals
-from agents.settings.base import Settings
-from agents.settings.gin_internals import BINDINGS, CONFIGURABLES, Target
+from agents.settings.gin_internals import BINDINGS, CONFIGURABLES, Target, store
+from agents.settings.settings import Settings
 
 
 class Origin(NamedTuple):
@@ -28,19 +28,15 @@ class _Noted(NamedTuple):
     value: Any
 
 
-_noted: dict[tuple[Target, str], _Noted] = {}
-_recordings: list[set[Target]] = []
-
-
 def bind(target: Target, name: str, value: Any, origin: Origin) -> None:
-    gin.bind_parameter((*target, name), value)
-    _noted[target, name] = _Noted(origin, BINDINGS[target], value)
+    BINDINGS.setdefault(target, {})[name] = value
+    store().origins[target, name] = _Noted(origin, BINDINGS[target], value)
 
 
 def origin_of(target: Target, name: str) -> Origin:
     """A note lapses once gin's config is cleared, or the parameter is bound to another value."""
-    noted = _noted.get((target, name))
-    if noted and noted.siblings is BINDINGS.get(target) and noted.siblings[name] is noted.value:
+    noted = store().origins.get((target, name))
+    if noted and noted.siblings is BINDINGS.get(target) and BINDINGS[target][name] is noted.value:
         return noted.origin
     return Origin()
 
@@ -78,7 +74,7 @@ def look_up(
 ) -> dict[str, Any]:
     """Returns the arguments of a call. Gin asks this, which keeps its operative config right."""
     target = "/".join(scope_components or gin.current_scope()), selector
-    for called in _recordings:
+    for called in store().recordings:
         called.add(target)
     return values(target, inherit_scopes)
 
@@ -86,21 +82,8 @@ def look_up(
 @contextlib.contextmanager
 def recording() -> Iterator[set[Target]]:
     """Collects the configurables that are called, each with its scope."""
-    _recordings.append(called := set[Target]())
+    store().recordings.append(called := set[Target]())
     try:
         yield called
     finally:
-        _recordings.pop()
-
-
-@contextlib.contextmanager
-def isolated() -> Iterator[None]:
-    """The block neither sees nor changes the config that is loaded."""
-    noted, recordings = dict(_noted), list(_recordings)
-    _recordings.clear()
-    try:
-        with gin_internals.isolated():
-            yield
-    finally:
-        _noted.update(noted)
-        _recordings[:] = recordings
+        store().recordings.pop()

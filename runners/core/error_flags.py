@@ -54,10 +54,6 @@ def earliest(flags: jax.Array) -> jax.Array:
     return flags.max(0, where=is_first[:, None], initial=0)
 
 
-def is_set(flag: jax.Array) -> bool:
-    return bool(flag[_POSITION])
-
-
 def report(flag: jax.Array, names: Sequence[str], phase: str) -> None:
     position, high, low = np.array(flag).tolist()
     if not position:

@@ -7,7 +7,7 @@ driver pauses.
 import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self, cast
 
 import jax
@@ -19,6 +19,7 @@ from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
 from agents.errors import InputError
+from agents.settings import traced
 from replay_memory import Ring, Step
 from replay_memory.dataset import fill
 from replay_memory.devices import BY_ROW, ONE_DEVICE, WHOLE, Devices
@@ -234,9 +235,11 @@ class Loop:
         twin.buffer = None
         return twin
 
-    def with_agent(self, agent: Agent) -> Self:
-        """Returns this loop for an agent that differs only in its traced numbers."""
-        twin = copy.copy(self)
+    def with_numbers(self, numbers: Mapping[str, Tree]) -> Self:
+        """Returns this loop with other values, or arrays, for its agent's traced numbers."""
+        if not numbers:
+            return self
+        twin, agent = copy.copy(self), traced.with_numbers(self.agent, numbers)
         twin.agent, twin.shapes, twin.reductions = agent, self.shapes, self.reductions
         twin._learner_step = jax.jit(twin.learner_step, inline=True)
         return twin

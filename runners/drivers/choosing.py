@@ -2,8 +2,8 @@
 
 from agents.errors import InputError
 from runners.core.loop import Loop
-from runners.drivers.base import Driver
 from runners.drivers.compiled import CompiledDriver
+from runners.drivers.driver import Driver
 from runners.drivers.host import HostDriver
 from runners.environments.builder import EnvironmentBuilder
 from runners.environments.compiled.adapter import CompiledEnvironment

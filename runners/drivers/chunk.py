@@ -1,6 +1,6 @@
-"""A chunk: many vector steps of the loop and its JAX environments, as one pure function."""
+"""A chunk: many vector steps of the loop and its JAX environments, as one compiled call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +11,14 @@ from agents.components.unknown_categories import UnknownCategories
 from replay_memory.records import Tree
 from runners.core import error_flags
 from runners.core.loop import Loop, LoopState
-from runners.drivers.endings import Report
+from runners.drivers import endings, placement
+from runners.drivers.endings import Endings, Report
+from runners.drivers.pacing import Pacer
 from runners.drivers.stretches import Stretch, take_steps
 from runners.environments.compiled.adapter import Ending
 from runners.environments.compiled.vector import JaxEnvironments, World
+
+States = tuple[AgentState, LoopState, World]
 
 
 class Chunk(NamedTuple):
@@ -88,9 +92,59 @@ def run_chunk(
     return chunk._replace(report=jax.tree.unflatten(layout, jnp.unstack(chunk.report, axis=-1)))
 
 
-def for_each_run(chunk_of_one: Callable[..., Chunk], *arguments: Tree) -> Chunk:
-    """Vmaps a chunk. The report has all the runs' environments side by side."""
-    axes = Chunk(agent_state=0, state=0, world=0, report=1, length=None, unknown_categories=0)  # type: ignore[arg-type]
-    chunk: Chunk = jax.vmap(chunk_of_one, out_axes=axes)(*arguments)
-    report = jax.tree.map(lambda rows: jax.lax.collapse(rows, 1, 3), chunk.report)
-    return chunk._replace(report=report)
+class ChunkRunner:
+    """Compiles a chunk, for one run or vmapped over `num_runs`, and paces the calls to it.
+
+    `pure_chunk` is like `run_chunk`, with what all runs share in the place of the environments.
+    """
+
+    def __init__(
+        self, loop: Loop, pure_chunk: Callable[..., Chunk], num_runs: int | None = None
+    ) -> None:
+        self._loop, self.pacer = loop, Pacer(loop, num_runs or 1)
+        self._unknown_categories = UnknownCategories(loop.agent.observation_space)
+
+        def chunk(agent_state: Tree, own: Tree, numbers: Tree, shared: Tree, *clock: Tree) -> Chunk:
+            def of_one(agent_state: AgentState, own: Tree, numbers: Tree) -> Chunk:
+                done = pure_chunk(loop.with_numbers(numbers), shared, agent_state, *own, *clock)
+                agent_state, state, world = placement.place(loop, done[:3])
+                # Acting only borrows the parameters, and returning them would copy them.
+                agent_state = agent_state if loop.learns else AgentState(None)
+                return done._replace(agent_state=agent_state, state=state, world=world)
+
+            if num_runs is None:
+                return of_one(agent_state, own, numbers)
+            axes: Any = Chunk._make((0, 0, 0, 1, None, 0))
+            done: Chunk = jax.vmap(of_one, out_axes=axes)(agent_state, own, numbers)
+            # The report has all the runs' environments side by side.
+            return done._replace(
+                report=jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), done.report)
+            )
+
+        donated = (0, 1) if loop.learns else 1
+        self.compiled = jax.jit(chunk, donate_argnums=donated, static_argnums=7)
+
+    def run(
+        self,
+        states: States,
+        step: int,
+        steps: int,
+        rooms: Sequence[float | None],
+        shared: Tree = (),
+        numbers: Tree = None,
+        until_ending: bool | None = None,
+    ) -> tuple[States, int, list[Endings]]:
+        """Takes up to `steps` steps. Returns the new states and step, and each run's endings."""
+        loop = self._loop
+        counters, length, stretch = self.pacer.begin(step, -(-steps // loop.num_envs))
+        agent_state, *own = placement.place(loop, states) if loop.learns else states
+        done = self.compiled(
+            agent_state, own, numbers, shared, counters, length, until_ending, stretch
+        )
+        length = int(done.length)
+        if loop.learns:
+            agent_state = done.agent_state
+            self._unknown_categories.tell(done.unknown_categories)
+        ended = endings.read(done.report, length, step, loop.num_envs, rooms)
+        self.pacer.end(length)
+        return (agent_state, done.state, done.world), step + length * loop.num_envs, ended

@@ -1,6 +1,7 @@
 """Runs the loop wholly compiled, with JAX environments inside."""
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -13,15 +14,12 @@ from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import Loop, LoopState
-from runners.drivers import endings, placement
-from runners.drivers.base import Driver
-from runners.drivers.chunk import Chunk, run_chunk
+from runners.drivers import placement
+from runners.drivers.chunk import Chunk, ChunkRunner, States, run_chunk
+from runners.drivers.driver import Driver
 from runners.drivers.endings import Endings
-from runners.drivers.pacing import Pacer
 from runners.environments.compiled.vector import JaxEnvironments, World
 from runners.environments.curricula.curricula import Curricula, CurriculaState
-
-States = tuple[AgentState, LoopState, World]
 
 
 class ChunkDriver(Driver):
@@ -33,22 +31,10 @@ class ChunkDriver(Driver):
 
     def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
         super().__init__(loop, curricula)
-        self._pacer, pure_chunk = Pacer(loop), self.pure_chunk()
-
-        def chunk(shared: Tree, states: Tree, *arguments: Tree) -> Chunk:
-            done = pure_chunk(loop, shared, *states, *arguments)
-            agent_state, state, world = placement.place(loop, done[:3])
-            return done._replace(agent_state=agent_state, state=state, world=world)
-
-        def without_agent(agent_state: AgentState, own: Tree, *arguments: Tree) -> Chunk:
-            """Evaluation only borrows the parameters, and returning them would copy them."""
-            return chunk((), (agent_state, *own), *arguments)._replace(agent_state=AgentState(None))
-
-        self.chunk = jax.jit(chunk, donate_argnums=1, static_argnums=5)
-        self._acting_chunk = jax.jit(without_agent, donate_argnums=1)
+        self.chunks = ChunkRunner(loop, self.pure_chunk())
 
     def expect_iterations_of(self, steps: int) -> None:
-        self._pacer.expect_iterations_of(steps)
+        self.chunks.pacer.expect_iterations_of(steps)
 
     @abc.abstractmethod
     def pure_chunk(self) -> Callable[..., Chunk]:
@@ -64,20 +50,12 @@ class ChunkDriver(Driver):
         (self.agent_state, self.state, self.world), self.step = states, step
 
     def _run(self, length: int, until_ending: bool, room: float) -> Endings:
-        counters, length, stretch = self._pacer.begin(self.step, length)
-        if self.loop.learns:
-            states = placement.place(self.loop, (self.agent_state, self.state, self.world))
-            chunk = self.chunk(self.shared, states, counters, length, None, stretch)
-            self.agent_state = chunk.agent_state
-        else:
-            own = self.state, self.world
-            chunk = self._acting_chunk(self.agent_state, own, counters, length, until_ending)
-        self.state, self.world, length = chunk.state, chunk.world, int(chunk.length)
-        if self.loop.learns:
-            self._unknown_categories.tell(chunk.unknown_categories)
-        (ended,) = endings.read(chunk.report, length, self.step, self.loop.num_envs, [room])
-        self.step += length * self.loop.num_envs
-        self._pacer.end(length)
+        states, steps = (self.agent_state, self.state, self.world), length * self.loop.num_envs
+        stops = None if self.loop.learns else until_ending
+        states, step, (ended,) = self.chunks.run(
+            states, self.step, steps, [room], self.shared, None, stops
+        )
+        self.take_over(states, step)
         return ended
 
 
@@ -87,14 +65,14 @@ class CompiledDriver(ChunkDriver):
     def __init__(self, loop: Loop, environments: JaxEnvironments) -> None:
         self.environments = environments
         super().__init__(loop, environments.curricula)
+        self._begin = jax.jit(functools.partial(self.begin, loop))
 
-        def begin(params: Tree, keys: jax.Array) -> tuple[LoopState, World]:
-            world, frame = environments.reset(keys)
-            state, _ = loop.begin(params, keys, frame)
-            _, state, world = placement.place(loop, (None, state, world))
-            return state, world
-
-        self._begin = jax.jit(begin)
+    def begin(self, loop: Loop, params: Tree, keys: jax.Array) -> tuple[LoopState, World]:
+        """It is pure, and `loop` may differ from its own in traced numbers."""
+        world, frame = self.environments.reset(keys)
+        state, _ = loop.begin(params, keys, frame)
+        _, state, world = placement.place(loop, (None, state, world))
+        return state, world
 
     def pure_chunk(self) -> Callable[..., Chunk]:
         environments = self.environments

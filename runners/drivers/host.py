@@ -16,7 +16,7 @@ from replay_memory.records import Tree
 from runners.core.clock import LEARNER_STEPS, step_counters, stream_keys
 from runners.core.loop import Loop
 from runners.core.time_step import TimeStep
-from runners.drivers.base import Driver
+from runners.drivers.driver import Driver
 from runners.drivers.endings import Endings
 from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Programs, Steps
 from runners.drivers.pacing import CHUNK_SECONDS

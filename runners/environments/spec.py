@@ -1,6 +1,8 @@
 """What every adapter tells of its environment, and of each finished episode."""
 
+import inspect
 import json
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,8 +10,11 @@ from gymnasium.spaces import Space
 
 from agents import spaces
 from agents.errors import InputError, shorten
+from agents.settings import credentials, gin_internals
 
 Spaces = tuple[Space[Any], Space[Any]]  # Of observations, and of actions.
+# Arguments that differ among the instances of one task.
+_OF_ONE_INSTANCE = ("render_mode", "seed", "port", "worker_id", "rank", "verbose")
 
 
 class StatefulWrapper(NamedTuple):
@@ -27,6 +32,7 @@ class EnvironmentSpec(NamedTuple):
         wrapper_hiding_bounds: The name of one, such as ClipAction, that unbounds the actions.
         wrappers_with_statistics: Those whose state no checkpoint holds.
         identity: Its name and arguments, as far as they can be read off it, each as text.
+        arguments: Those of its own class and its wrappers that `identity` lacks.
         notices: What else the user should know.
         critic_only: Keys of the observation that an actor should not see.
     """
@@ -43,6 +49,7 @@ class EnvironmentSpec(NamedTuple):
     identity: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()
     critic_only: tuple[str, ...] = ()
+    arguments: tuple[tuple[str, Any], ...] = ()
 
     def check_fit(self, wanted: Spaces, name: str) -> None:
         """Refuses an environment whose values differ in form from those that an agent knows."""
@@ -66,8 +73,23 @@ def identity_of(name: str, arguments: Mapping[str, Any]) -> tuple[tuple[str, str
         except (AttributeError, TypeError, ValueError):
             return type(value).__name__
 
-    own = {key: as_text(value) for key, value in arguments.items() if key != "render_mode"}
+    public = credentials.removed_from(dict(arguments))
+    own = {key: as_text(value) for key, value in public.items() if key != "render_mode"}
     return ("name", name), *((f"argument {key}", text) for key, text in own.items())
+
+
+def constructor_arguments(made: Any, prefix: str = "") -> dict[str, Any]:
+    """Returns the plain values that an object keeps under its constructor's parameters' names.
+
+    Defaults are left out, and so are lists and dicts, which may be its state.
+    """
+    found, attributes = {}, getattr(made, "__dict__", {})
+    for name, parameter in inspect.signature(type(made).__init__).parameters.items():
+        value = attributes.get(name, attributes.get(f"_{name}"))
+        is_plain = isinstance(value, numbers.Real | str | tuple) and gin_internals.is_literal(value)
+        if is_plain and name not in _OF_ONE_INSTANCE and repr(value) != repr(parameter.default):
+            found[prefix + name] = value
+    return found
 
 
 class Episode(NamedTuple):

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+import threading
 import time
 from typing import Any
 
@@ -79,7 +80,7 @@ class Display:
     def __enter__(self) -> "Display":
         if notebook.is_running():
             self._bar = notebook.Bar(self._last_step)
-        elif sys.stdout.isatty():
+        elif sys.stdout.isatty() and threading.current_thread() is threading.main_thread():
             self._bar = _TerminalBar(self._last_step)
         self._show(self._text)
         return self

@@ -1,9 +1,8 @@
 """Measures a policy on whole episodes, with environments and random numbers of its own."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -12,19 +11,16 @@ from agents import spaces
 from agents.agent import Agent, AgentState, Mode
 from agents.errors import notice
 from replay_memory.records import Step, Tree
-from runners.core import error_flags
 from runners.core.loop import Loop
+from runners.drivers.batches import Alone, Batch
 from runners.drivers.choosing import create_driver
-from runners.drivers.compiled import CompiledDriver
-from runners.drivers.vmapped import VmappedRuns
 from runners.environments.builder import EnvironmentBuilder
 from runners.environments.curricula import parameters
 from runners.environments.spec import Episode
-from runners.experiment import tracing
+from runners.support.errors import RunError
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000
-_FIRST_CHUNK = 64
 
 EvaluationMode = Literal["greedy", "sample"]
 _MODES = {"greedy": Mode.EVALUATE, "sample": Mode.SAMPLE}
@@ -48,6 +44,7 @@ class Evaluation:
         max_steps: int | None = None,
         watched: bool = False,
         mode: EvaluationMode = "greedy",
+        traces: bool = True,
     ) -> None:
         self.environment = builder.open()
         self.spec = spec = builder.spec_of(self.environment)
@@ -64,7 +61,7 @@ class Evaluation:
             max_steps,
             parameters.read_curricula(is_evaluation=True),
         )
-        if tracing.is_wanted():
+        if traces:
             self.driver.trace()
 
     def watch(self, params: Tree, seed: Sequence[int]) -> Step:
@@ -88,43 +85,28 @@ class Evaluation:
         self, params: Tree, seed: Sequence[int], pause: Callable[[], int | None] = lambda: None
     ) -> list[Episode]:
         """`pause` is called between chunks. It may raise, or return the most steps for the next."""
-        driver, played = self.driver, self._nothing_played()
         # A run on several devices evaluates on the first.
-        driver.start(AgentState(jax.tree.map(_on_one_device, params)), seed)
-        while not played.is_complete:
-            played.add(driver.run(pause() or 2**31, until_ending=True).episodes)
-        return self._episodes_of(played)
+        self.driver.start(AgentState(jax.tree.map(_on_one_device, params)), seed)
+        episodes = self.play(Alone(self.driver), [0], pause)[0]
+        assert not isinstance(episodes, RunError)  # A run alone raises it.
+        return episodes
 
-    def run_batch(
-        self, batch: VmappedRuns, seeds: Mapping[int, Sequence[int]], pause: Callable[[], None]
-    ) -> dict[int, Callable[[], list[Episode]]]:
-        """Evaluates the runs at the places that have `seeds`, all at once.
-
-        Each gets a function that returns its episodes, or raises its own error.
-        """
-        assert isinstance(self.driver, CompiledDriver)
-        places, num_envs = range(len(batch)), self.driver.loop.num_envs
-        acting = batch.start_acting(self.driver, [seeds.get(place, [0]) for place in places])
-        playing, outcomes = {place: self._nothing_played() for place in seeds}, {}
-
-        def outcome(played: _Played, flag: Tree) -> list[Episode]:
-            error_flags.report(flag, self.driver.loop.error_names, "evaluation")
-            return self._episodes_of(played)
-
+    def play(
+        self, batch: Batch, places: Sequence[int], pause: Callable[[], int | None]
+    ) -> dict[int, list[Episode] | RunError]:
+        """Plays the runs at these places of a batch that has just been started."""
+        share = self.driver.loop.num_envs, self._episodes, self._steps
+        playing, results = {place: _Played(*share) for place in places}, dict[int, Any]()
         while playing:
-            pause()
-            # Chunks grow, so that they are few and yet go little beyond the last episode.
-            length = max(acting.step // num_envs // 2, _FIRST_CHUNK)
-            by_run = acting.run(length, [math.inf if p in playing else None for p in places])
-            flags = acting.error_flags()
+            rooms = [math.inf if place in playing else None for place in range(len(batch))]
+            outcomes = batch.run(pause() or 2**31, rooms)
             for place, played in list(playing.items()):
-                played.add(by_run[place].episodes)
-                if played.is_complete or error_flags.is_set(flags[place]):
-                    outcomes[place] = functools.partial(outcome, playing.pop(place), flags[place])
-        return dict(outcomes)
-
-    def _nothing_played(self) -> "_Played":
-        return _Played(self.driver.loop.num_envs, self._episodes, self._steps)
+                if isinstance(outcome := outcomes[place], RunError):
+                    results[place] = outcome
+                elif played.add(outcome.episodes):
+                    results[place] = self._episodes_of(played)
+            playing = {place: own for place, own in playing.items() if place not in results}
+        return results
 
     def _episodes_of(self, played: "_Played") -> list[Episode]:
         episodes = sorted(played.episodes, key=lambda episode: (episode.step, episode.env))
@@ -148,17 +130,15 @@ class _Played:
             for env in range(min(num_envs, episodes or num_envs))
         }
 
-    @property
-    def is_complete(self) -> bool:
-        return not self._left
-
-    def add(self, episodes: Sequence[Episode]) -> None:
+    def add(self, episodes: Sequence[Episode]) -> bool:
+        """Returns whether all have now played theirs."""
         for episode in episodes:
             if episode.env in self._left:
                 self.episodes.append(episode)
                 self._left[episode.env] -= 1
                 if not self._left[episode.env] or episode.step >= self._steps:
                     del self._left[episode.env]
+        return not self._left
 
 
 def _on_one_device(leaf: Tree) -> Tree:

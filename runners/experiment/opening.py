@@ -1,120 +1,131 @@
-"""Takes an experiment to its folder: checks that it may start there, and then opens it."""
+"""Takes an experiment to its folder: checks that it may start or go on there, and opens it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from agents.errors import InputError, notice
-from agents.policy import tensor_file, upgrade
-from agents.policy.loading import params_from
-from agents.policy.policy import POLICY_FILE, policy_path
+from agents.errors import InputError, notice, notices_to
+from agents.policy.policy import POLICY_FILE
 from replay_memory.records import Tree
-from runners.experiment import memory_checks
-from runners.experiment.parts import Experiment
-from runners.experiment.training import Training
-from runners.storage import changes, conditions, folder
+from runners.experiment import initial_policy, memory_checks
+from runners.experiment.experiment import Experiment
+from runners.experiment.open_run import OpenRun
+from runners.run_spec import changes, code
+from runners.run_spec.changes import Change
+from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
+from runners.storage import conditions, folder, records, upgrade
 from runners.storage.logs import METRICS
-from runners.support import output
-from runners.support.errors import failing_on_exit
+from runners.storage.records import Record
 from runners.support.process_settings import cache_programs
-from runners.support.signals import Signals
+
+_INITIAL_POLICY = "Runner.initial_policy"
 
 
 @contextlib.contextmanager
 def opened(
-    experiment: Experiment, signals: Signals | None = None, batch_size: int = 1
-) -> Iterator[Training | None]:
+    experiment: Experiment, checkout: dict[str, Any], batch_size: int = 1
+) -> Iterator[OpenRun | None]:
     """Claims the folder, and starts or resumes its run. With no iterations it only records.
 
-    `batch_size` counts the runs that share this one's vmapped program.
+    `checkout` is that of the code. `batch_size` counts the runs that share this one's program.
     """
-    path, settings, initial_params = experiment.folder, experiment.settings, check(experiment)
-    with output.forgiving(), failing_on_exit(), folder.claim(path) as claim:
+    initial_params, settings = check(experiment), experiment.settings
+    with folder.claim(experiment.folder) as claim:
         cache_programs()
-        training = Training(experiment, signals, claim)
-        record, changed = folder.read_record(path), pending_changes(experiment)
-        is_resumed = bool(training.checkpoints.files())
+        run, stored = OpenRun(experiment, claim), records.read(experiment.folder)
+        spec, changed = _changes_to_apply(experiment, stored)
+        is_resumed = bool(run.checkpoints.files())
         if settings.num_iterations:
-            print(training.introduction(), flush=True)
+            print(run.introduction(), flush=True)
         if is_resumed:
-            training.resume()
-            print(f"Resuming {path} at step {training.step:,}.", flush=True)
-        factory, description = settings.create_environment_fn, experiment.description
-        packages = list(conditions.packages_of(factory, description["environment"]))
-        present = conditions.describe(packages, batch_size)
-        if record and is_resumed and training.reason_to_stop():
+            run.resume()
+            print(f"Resuming {experiment.folder} at step {run.step:,}.", flush=True)
+        present = conditions.describe(experiment.packages, batch_size)
+        record = dataclasses.replace(stored or Record(spec), spec=spec)
+        edited = ", ".join(code.changed(record.modules, experiment.modules))
+        if not (is_resumed and run.reason_to_stop()):
+            if is_resumed:
+                has_workers = settings.worker_processes
+                conditions.announce_changes(
+                    record.conditions, present, experiment.packages, has_workers
+                )
+            if changed:
+                notice(f"this run now changes {', '.join(map(str, changed))}.")
+            if edited and run.step:
+                notice(f"{edited} has changed, and this run goes on with the new code.")
+            record = record.going_on(run.step, changed, {**checkout, "modules": experiment.modules})
+            records.write(claim, dataclasses.replace(record, conditions=present))
+        else:
             # Nothing trains, so the record goes on describing what made the checkpoint.
-            present = {key: record[key] for key in present if key in record}
-        elif record and is_resumed:
-            conditions.announce_changes(record, present, packages, settings.worker_processes)
-        if changed:
-            notice(f"this run now changes {', '.join(map(str, changed))}.")
-        config, preset = experiment.config, experiment.preset or (record or {}).get("preset")
-        if preset:
-            config, present = (
-                f"# It began from the preset {preset}\n{config}",
-                {**present, "preset": preset},
+            if edited:
+                notice(
+                    f"this run finished before {edited} changed. Use a new folder for that code."
+                )
+            ends_here = (
+                {"num_iterations"} if run.progress.iteration == settings.num_iterations else ()
             )
-        folder.write_record(claim, record, description, config, changed, training.step, present)
+            if any(change.is_among({"task_name", *ends_here}) for change in changed):
+                records.write(claim, record.going_on(run.step, changed, record.code[-1]))
+            claim.marker = folder.RECORD
         if settings.num_iterations and not is_resumed:
-            training.start(initial_params)
-        yield training if is_resumed or settings.num_iterations else None
+            run.start(initial_params)
+        yield run if is_resumed or settings.num_iterations else None
 
 
 def check(experiment: Experiment) -> Tree:
     """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
     path, settings = experiment.folder, experiment.settings
-    pending_changes(experiment)
-    if settings.num_iterations:
-        memory_checks.check_memory(experiment.driver.loop)
-    if Training(experiment).checkpoints.files():
-        return None
-    if any(f.exists() and f.stat().st_size for f in (path / METRICS, path / POLICY_FILE)):
-        raise InputError(
-            f"{path} holds results but no checkpoint to resume from. Train in a new "
-            "--base_dir, with Runner.initial_policy to start from this run's weights."
-        )
-    if settings.initial_policy is None:
-        return None
-    file = policy_path(settings.initial_policy)
-    source = f"The layers of Runner.initial_policy, {file},"
-    contents, agent = tensor_file.read(file, "policy"), experiment.agent.unwrapped
-    scale = contents.header["agent"]["fields"].get("reward_scale")
-    if scale not in (None, getattr(agent, "reward_scale", scale)):
-        notice(
-            f"the critics of {file} have learnt rewards times {scale!r}. To keep their values "
-            f"right, bind {type(agent).__name__}.reward_scale to that."
-        )
-    return params_from(contents, agent, source)
+    _changes_to_apply(experiment, records.read(path))
+    with experiment.own_gin_config():
+        if settings.num_iterations:
+            memory_checks.check_memory(experiment.driver.loop)
+        if OpenRun(experiment).checkpoints.files():
+            return None
+        if any(f.exists() and f.stat().st_size for f in (path / METRICS, path / POLICY_FILE)):
+            raise InputError(
+                f"{path} holds results but no checkpoint to resume from. Train in a new "
+                "--base_dir, with Runner.initial_policy to start from this run's weights."
+            )
+        if settings.initial_policy is None:
+            return None
+        return initial_policy.read(settings.initial_policy, experiment.agent.unwrapped)
 
 
-def pending_changes(experiment: Experiment) -> list[changes.Change]:
-    """Returns how the experiment's settings differ from those of the run in its folder."""
-    if (record := folder.read_record(experiment.folder)) is None:
-        return []
-    old, new = record["settings"], experiment.description
-    if record["format_version"] == 1:
-        old = {**old, "agent": upgrade.described(old["agent"])}
-    # A run from before these were recorded has nothing to compare.
-    made_before, made_now = (_labelled(own.get("made_by_factory", {})) for own in (old, new))
-    found = [
-        *(changes.in_bindings(made_before, made_now, is_allowed=False) if made_before else ()),
-        *changes.in_bindings(_of_dataset(old), _of_dataset(new), is_allowed=False),
-        *changes.in_bindings(old["environment"], new["environment"], is_allowed=False),
-        *changes.in_object("Runner", old["runner"], new["runner"], experiment.settings),
-        *changes.in_object("create_agent.agent_name", old["agent"], new["agent"], experiment.agent),
-        *changes.in_bindings(old["evaluation"], new["evaluation"], is_allowed=True),
-    ]
-    if refused := [str(change) for change in found if not change.is_allowed]:
-        problem = f"The run in {experiment.settings.base_dir} cannot resume with a change of"
-        cure = "\nUndo that, or train in a new --base_dir."
-        raise InputError("\n  ".join([problem, *refused[:8]]) + cure)
-    return found
+def changes_from(stored: Record, spec: RunSpec, experiment: Experiment) -> list[Change]:
+    """Returns how `spec`, which is the experiment's or nearly so, differs from a stored run's."""
+    old = upgrade.completed(stored.spec, stored.format_version, spec)
+    return changes.between(old, spec, experiment.settings, experiment.agent)
 
 
-def _labelled(made_by_factory: dict[str, str]) -> dict[str, str]:
-    return {f"the environment's {key}": text for key, text in made_by_factory.items()}
+def with_first_weights_of(stored: Record, spec: RunSpec) -> RunSpec:
+    """Once a run has begun, it does not matter what lies at the path of its initial policy."""
+    first = {key: own for key, own in stored.spec.checksums.items() if key == _INITIAL_POLICY}
+    others = {key: own for key, own in spec.checksums.items() if key != _INITIAL_POLICY}
+    return dataclasses.replace(spec, checksums=first | others)
 
 
-def _of_dataset(description: dict[str, Any]) -> dict[str, str]:
-    return {f"the dataset's {key}": str(own) for key, own in description.get("dataset", {}).items()}
+def _changes_to_apply(
+    experiment: Experiment, stored: Record | None
+) -> tuple[RunSpec, list[Change]]:
+    """Returns the spec to record and how it differs from the stored one, or refuses."""
+    if stored is None:
+        return experiment.spec, []
+    run, spec = OpenRun(experiment), experiment.spec
+    has_begun = bool(run.checkpoints.files())
+    spec = with_first_weights_of(stored, spec) if has_begun else spec
+    found = changes_from(stored, spec, experiment)
+    problem = "cannot resume with a change of"
+    cure = "Undo that, or train in a new --base_dir."
+    refused = [change for change in found if not change.is_allowed]
+    of_results = [change for change in found if not change.is_among(WATCHING | STOPPING)]
+    if of_results and has_begun and not refused:
+        with notices_to(lambda message: None):
+            run.read_progress()
+        if run.reason_to_stop():
+            refused, problem = of_results, "has finished, so it would take no step with a change of"
+            cure += " To go on from its end with that change, also raise Runner.num_iterations."
+    if refused:
+        listed = "\n  ".join(map(str, refused[:8]))
+        raise InputError(f"The run in {experiment.folder} {problem}\n  {listed}\n{cure}")
+    return dataclasses.replace(spec, preset=spec.preset or stored.spec.preset), found

@@ -1,58 +1,123 @@
-"""Plays a policy in its own environment, apart from any run, and can film it."""
+"""Opens the environment that a policy's file names, and plays or films the policy there."""
 
 import contextlib
 import os
+import re
 import statistics
-from collections.abc import Sequence
-from typing import Any
+import tokenize
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from agents import Policy
+import gin
+
+from agents import Policy, load_policy
+from agents.errors import InputError, notice
 from agents.multi_agent import game
-from agents.settings import Count, Seed, normalise
-from runners.environments.factories import Factory
-from runners.experiment import cameras, policy_environment
+from agents.settings import Count, Seed, gin_internals, inheritance, normalise
+from runners.environments import factories
+from runners.environments.builder import EnvironmentBuilder
+from runners.experiment import cameras
 from runners.experiment.evaluation import Evaluation, EvaluationMode
 from runners.formats.video import VideoFile
+from runners.gin_config import bindings, frozen, parsing
+from runners.gin_config.parsing import load_gin_configs
+from runners.gin_config.statements import selector_of
 from runners.support.process_settings import tune_process
 
 # A run's own seeds have other second words, so these episodes are new ones.
 _STREAM = 3
+_RUNNER_SETTINGS = {
+    "create_environment_fn": Callable[..., Any] | None,
+    "max_steps_per_episode": Count | None,
+}
+_CHOICES = {"create_environment_fn", "environment_name", "game_name"}
+_HOW_TO_CHOOSE = (
+    "Bind Runner.create_environment_fn or create_gym_environment.environment_name, or use "
+    "load_run(folder, environment=factory).evaluate()."
+)
+
+
+class Reopened(NamedTuple):
+    policy: Policy
+    builder: EnvironmentBuilder
+    max_steps: int | None
+
+
+@contextlib.contextmanager
+def reopen(
+    path: Policy | str | os.PathLike[str],
+    gin_bindings: Sequence[str] = (),
+    imports: Sequence[str] = (),
+    renders: bool = False,
+    factory: factories.Factory | None = None,
+    unstored: frozen.FrozenConfig | None = None,
+    importable: Collection[str] | None = (),
+) -> Iterator[Reopened]:
+    """Inside the block, gin's config is the policy's bindings, and then the user's.
+
+    `factory` stands for the policy's own, if gin cannot name that, and `unstored` has its run's
+    other bindings. Unless `importable` is None, only modules that the user names are imported.
+    """
+    for module in [imports] if isinstance(imports, str) else imports:
+        parsing.import_module(module.removesuffix(".py"))
+    tune_process()
+    gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
+    typed = re.findall(r"[\w.]+", "\n".join(gin_bindings))
+    with gin_internals.using(), contextlib.ExitStack() as opened:
+        # The user's bindings may import what the stored ones name.
+        load_gin_configs([], gin_bindings)
+        own = [
+            (target, name) for target, values in gin_internals.BINDINGS.items() for name in values
+        ]
+        policy = path if isinstance(path, Policy) else load_policy(path)
+        stored = _statements(
+            policy, factory is not None or any(name in _CHOICES for _, name in own)
+        )
+        if renders:
+            owners = "create_gym_environment", "create_pettingzoo_environment"
+            stored += [f"{owner}.render_mode = 'rgb_array'" for owner in owners]
+        allowed = None if importable is None else [*importable, *typed]
+        opened.enter_context(parsing.only_importing(allowed))
+        try:
+            load_gin_configs([], [*stored, *gin_bindings])
+        except InputError as error:
+            raise InputError(f"The policy's environment has changed. {error.message}") from None
+        if unstored:
+            unstored.bind(skips_unknown=True)
+        opened.enter_context(gin.config_scope(bindings.EVALUATION_SCOPE))
+        bound, max_steps = map(_runner_setting, _RUNNER_SETTINGS)
+        builder = EnvironmentBuilder(factory or bound or factories.default_factory())
+        with contextlib.closing(builder), inheritance.recording() as called:
+            yield Reopened(policy, builder, max_steps)
+    if unused := [bindings.key(*binding) for binding in own if not _is_used(*binding, called)]:
+        notice(f"nothing uses {', '.join(unused)}: bindings reach only the policy's environment.")
 
 
 def play(
-    policy: Policy | str | os.PathLike[str],
+    reopened: Reopened,
     episodes: int,
     seed: int,
-    *,
     mode: EvaluationMode,
-    video: str | os.PathLike[str] | None = None,
-    gin_bindings: Sequence[str] = (),
-    imports: Sequence[str] = (),
-    factory: Factory | None = None,
+    film: VideoFile | None = None,
 ) -> dict[str, Any]:
     mode = normalise("--evaluation_mode", EvaluationMode, mode)
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
-    film = None if video is None else VideoFile(video)
-    tune_process()
-    with policy_environment.reopen(
-        policy, gin_bindings, imports, film is not None, factory
-    ) as reopened:
-        loaded, builder, max_steps = reopened
-        evaluation = Evaluation(
-            loaded.agent, builder, episodes=episodes, max_steps=max_steps, mode=mode
-        )
-        with contextlib.ExitStack() as filming:
-            if film is not None:
-                camera = cameras.choose(evaluation.environment, evaluation.driver)
-                add_frame = filming.enter_context(film.writing(camera.frames_per_second))
+    policy, builder, max_steps = reopened
+    evaluation = Evaluation(
+        policy.agent, builder, episodes=episodes, max_steps=max_steps, mode=mode
+    )
+    with contextlib.ExitStack() as filming:
+        if film is not None:
+            camera = cameras.choose(evaluation.environment, evaluation.driver)
+            add_frame = filming.enter_context(film.writing(camera.frames_per_second))
 
-            def before_steps() -> int | None:
-                if film is None:
-                    return None
-                add_frame(camera.shoot())
-                return 1
+        def before_steps() -> int | None:
+            if film is None:
+                return None
+            add_frame(camera.shoot())
+            return 1
 
-            played = evaluation.run(loaded.params, [seed, _STREAM], before_steps)
+        played = evaluation.run(policy.params, [seed, _STREAM], before_steps)
     returns = [episode.total_reward for episode in played]
     by_player = game.by_player("return", (episode.info for episode in played))
     return {
@@ -64,12 +129,57 @@ def play(
     }
 
 
-def check_camera(policy: Policy, factory: Factory | None) -> None:
+def check_camera(reopened: Reopened) -> None:
     """Refuses an environment that cannot be filmed."""
-    with policy_environment.reopen(policy, renders=True, factory=factory) as (
-        _,
-        builder,
-        max_steps,
-    ):
-        evaluation = Evaluation(policy.agent, builder, episodes=1, max_steps=max_steps)
-        cameras.choose(evaluation.environment, evaluation.driver)
+    policy, builder, max_steps = reopened
+    evaluation = Evaluation(policy.agent, builder, episodes=1, max_steps=max_steps)
+    cameras.choose(evaluation.environment, evaluation.driver)
+
+
+def _statements(policy: Policy, is_replaced: bool) -> list[str]:
+    """If the user chooses an environment, stored bindings that cannot be read are left out."""
+    stored = policy.origin.get("environment")
+    if not stored and not is_replaced:
+        raise InputError(f"This policy does not record an environment. {_HOW_TO_CHOOSE}")
+    statements = []
+    for key, text in (stored or {}).items():
+        try:
+            statements.append(_statement(key, text))
+        except InputError:
+            if not is_replaced:
+                raise
+    return statements
+
+
+def _statement(key: str, text: str) -> str:
+    """Returns exactly one binding, whatever the file holds."""
+    parts = re.fullmatch(r"(?:\w+/)*(?:([\w.]+)\.)?\w+", key)
+    try:
+        value = frozen.for_gin(frozen.parse(text))
+        is_known = parts and (
+            not parts[1] or gin_internals.CONFIGURABLES.matching_selectors(parts[1])
+        )
+    except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
+        is_known = False
+    if not is_known:
+        raise InputError(
+            f"The policy's environment binds {key} = {text}, which names code of your own, and a "
+            "policy file never imports code. Name the module that defines it with --imports."
+        )
+    if key == "Runner.create_environment_fn" and isinstance(value, str):
+        raise InputError(
+            f"The policy's environment came from the Python function {value}, which gin cannot "
+            f"name. {_HOW_TO_CHOOSE}"
+        )
+    return f"{key} = {value!r}"
+
+
+def _runner_setting(name: str) -> Any:
+    value = gin.get_bindings(selector_of("Runner")).get(name)
+    return normalise(f"Runner.{name}", _RUNNER_SETTINGS[name], value)
+
+
+def _is_used(target: gin_internals.Target, name: str, called: set[gin_internals.Target]) -> bool:
+    if bindings.short_name(("", target[1])) == "Runner":
+        return name in _RUNNER_SETTINGS
+    return any(selector == target[1] and target[0] in ("", scope) for scope, selector in called)

@@ -1,6 +1,10 @@
 """A run as Python code sees it: inside a hook, or after `train` and `load_run`."""
 
 import abc
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +16,11 @@ from agents.settings import Size, normalise
 from replay_memory.records import Tree
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
-from runners.environments.factories import Factory
-from runners.experiment import playing, plotting
-from runners.experiment.building import descriptions
+from runners.experiment import playing
+from runners.run_spec.settings import by_keyword
+from runners.run_spec.spec import RunSpec
+from runners.storage.logs import position
+from runners.support import extras, notebook
 
 _SAMPLE_STREAM = 5
 
@@ -26,23 +32,27 @@ class Run(abc.ABC):
         base_dir: Its folder.
     """
 
-    def __init__(self, base_dir: Path, factory: Factory | None) -> None:
-        """`factory` makes the environment, if gin cannot name it."""
-        self.base_dir, self.factory = base_dir, factory
-        self._samples = 0
+    def __init__(self, base_dir: Path, importable: Collection[str] | None = None) -> None:
+        """`importable` limits what its files may import, if they are not this process's own."""
+        self.base_dir, self._importable = base_dir, importable
+        self._samples = collections.Counter[int]()  # By step, so that a resume changes no draw.
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> RunSpec: ...
 
     @property
     def seed(self) -> int:
-        return int(self._description["runner"]["fields"]["seed"])
+        return int(self.spec.runner["seed"])
 
     @property
     def settings(self) -> dict[str, Any]:
         """Plain values, by names such as 'gamma', 'num_envs' and 'optimizer.learning_rate'."""
-        return descriptions.flat_settings(self._description)
+        return by_keyword(self.spec)
 
     @property
-    @abc.abstractmethod
-    def env_steps(self) -> int: ...
+    def env_steps(self) -> int:
+        return 0 if self.spec.dataset else self._clock
 
     @property
     @abc.abstractmethod
@@ -67,8 +77,8 @@ class Run(abc.ABC):
     def sample(self, n: int) -> Tree:
         """Returns `Transitions` from the replay, or `Step`s from the latest rollout."""
         n, (loop, _, buffer_state) = normalise("n", Size, n), self._states()
-        self._samples += 1
-        entropy = [self.seed, _SAMPLE_STREAM, self.env_steps, self._samples]
+        self._samples[self._clock] += 1
+        entropy = [self.seed, _SAMPLE_STREAM, self._clock, self._samples[self._clock]]
         key = jax.random.key(int(np.random.default_rng(entropy).integers(2**31)))
         batch = loop.agent.memory.sample(
             loop.agent, loop.buffer, loop.readable(buffer_state), key, n
@@ -77,15 +87,22 @@ class Run(abc.ABC):
 
     def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
         """Plays the present policy on new episodes. Returns what `runners.evaluate` does."""
-        mode = self.settings.get("evaluation_mode", "greedy")
-        return playing.play(self.policy, episodes, seed, mode=mode, factory=self.factory)
+        with self.reopened() as reopened:
+            return playing.play(reopened, episodes, seed, self.spec.runner["evaluation_mode"])
+
+    def reopened(
+        self, renders: bool = False
+    ) -> contextlib.AbstractContextManager[playing.Reopened]:
+        """Opens the present policy's environment, with what no policy file could hold of it."""
+        spec = self.spec
+        factory = spec.objects.get("create_environment_fn") if spec.has_unnamed_factory else None
+        unstored = dataclasses.replace(spec.config, texts=spec.own_bindings, imports=())
+        return playing.reopen(self.policy, (), (), renders, factory, unstored, self._importable)
 
     def plot(self, axes: Any = None, label: str | None = None) -> Any:
         """Returns a Matplotlib figure of the returns. Give another figure's axes to compare."""
         settings = self.settings
-        return plotting.plot(
-            self.metrics, settings["environment"], label or settings["agent"], axes
-        )
+        return _plot(self.metrics, settings["environment"], label or settings["agent"], axes)
 
     def train(self, steps: int | None = None) -> "Run":
         """Goes on for `steps` more, in whole iterations, or without them to the planned end."""
@@ -114,8 +131,34 @@ class Run(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def _description(self) -> dict[str, Any]:
-        """The `settings` of run.json."""
+    def _clock(self) -> int:
+        """The environment steps or, in an offline run, the updates."""
 
     @abc.abstractmethod
     def _states(self) -> tuple[Loop, AgentState, BufferState]: ...
+
+
+def _plot(metrics: list[dict[str, Any]], title: str, label: str, axes: Any = None) -> Any:
+    """Draws the evaluation returns, and the training ones more faintly."""
+    pyplot = extras.require("matplotlib.pyplot", "report", "Run.plot")
+    if axes is None:
+        figure, axes = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")
+        if notebook.is_running():
+            # A cell shows the figure that it returns, and would show an open one again.
+            pyplot.close(figure)
+    style: dict[str, Any] = {"marker": "o", "markersize": 3}
+    for key, phase in (("eval_return", "evaluation"), ("train_return", "training")):
+        if lines := [line for line in metrics if line.get(key) is not None]:
+            steps, returns = list(map(position, lines)), [line[key] for line in lines]
+            (curve,) = axes.plot(steps, returns, label=_as_text(f"{label}, {phase}"), **style)
+            style = {"color": curve.get_color(), "alpha": 0.4, "linestyle": "--"}
+    xlabel = "Updates" if metrics and not metrics[-1]["env_steps"] else "Environment steps"
+    axes.set(title=_as_text(title), xlabel=xlabel, ylabel="Return")
+    if axes.lines:
+        axes.legend()
+    return axes.figure
+
+
+def _as_text(text: str) -> str:
+    """Matplotlib reads dollar signs as the bounds of a formula."""
+    return text.replace("$", r"\$")

@@ -1,10 +1,14 @@
 """Names configurables and their parameters as a user would type them."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
+
+import gin
 
 from agents.settings import Settings, annotations, gin_internals
 from agents.settings.gin_internals import Target
+from runners.gin_config.statements import selector_of
 
 EVALUATION_SCOPE = "eval"
 MACRO, CONSTANT = _MACROS = ("gin.macro", "gin.constant")
@@ -16,6 +20,10 @@ def short_name(target: Target) -> str:
         return scope
     name = str(gin_internals.CONFIGURABLES.minimal_selector(selector))
     return f"{scope}/{name}" if scope else name
+
+
+def target_of(owner: str) -> Target:
+    return "", selector_of(owner)
 
 
 def key(target: Target, name: str) -> str:
@@ -57,8 +65,15 @@ def reference_to(function: Any) -> str | None:
     return "@" + short_name(("", known.selector)) if known else None
 
 
-# Earlier runs lack these, so they are recorded only when they are set.
-_LATER_PARAMETERS = ("reset_options", "seed_range", "reset_pool_period")
+def is_built_in(module: str) -> bool:
+    return module.partition(".")[0] in ("agents", "runners", "gin", "gymnasium", "gymnax")
+
+
+def modules_of(config: Mapping[Target, Any]) -> set[str]:
+    """Returns those that define the configurables which a config binds or refers to."""
+    known = [gin_internals.CONFIGURABLES[selector] for _, selector in config]
+    known += [reference.configurable for reference in gin.config.iterate_references(config)]
+    return {str(own.wrapped.__module__) for own in known}
 
 
 def literals(targets: set[Target]) -> dict[str, str]:
@@ -67,5 +82,5 @@ def literals(targets: set[Target]) -> dict[str, str]:
         key(target, name): repr(value)
         for target in sorted(targets)
         for name, value in gin_internals.OPERATIVE_BINDINGS.get(target, {}).items()
-        if gin_internals.is_literal(value) and not (value is None and name in _LATER_PARAMETERS)
+        if gin_internals.is_literal(value)
     }

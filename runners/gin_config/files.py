@@ -5,23 +5,30 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from agents.errors import InputError, nearest, shorten
 from runners.gin_config import limits
 
 PRESETS = Path(__file__).parents[2] / "configs"
+# Each file's path and text, by its name and any file that includes it. Loads that share one of
+# these read each file once, so an edit in between reaches none of them.
+ReadFiles = dict[tuple[Any, ...], tuple[Path, str]]
 
 
 class Reader:
     """Gin's file reader for one load. It knows the chain of files that are open."""
 
-    def __init__(self) -> None:
+    def __init__(self, read: ReadFiles) -> None:
         self.chain: list[Path] = []
-        self._opened = 0
+        self._opened, self._read = 0, read
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[io.StringIO]:
-        path = self._find(name)
+        place = name, *self.chain[-1:]
+        if place not in self._read:
+            self._read[place] = (path := self._find(name)), _text_of(path)
+        path, text = self._read[place]
         if path in self.chain:
             cycle = " -> ".join(file.name for file in [*self.chain, path])
             raise InputError(f"These gin files form an include cycle: {cycle}. Remove one include.")
@@ -36,13 +43,7 @@ class Reader:
                 f"There are too many gin files, counting {path} and each repeated include. The "
                 f"limit is {limits.MOST_FILES:,}."
             )
-        try:
-            # Stray bytes do no harm in a comment, and the parser refuses them anywhere else.
-            with path.open(encoding="utf-8-sig", errors="replace") as text:
-                # One character past the limit is enough for the parser to refuse it.
-                file = io.StringIO(text.read(limits.MOST_CHARACTERS + 1))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        file = io.StringIO(text)
         file.name = str(path)
         self.chain.append(path)
         try:
@@ -76,3 +77,13 @@ class Reader:
         if ".gin," in name:
             cure = "Give each file its own --gin_files."
         raise InputError(f"There is no gin file {shorten(name)!r}{where}. {cure}")
+
+
+def _text_of(path: Path) -> str:
+    try:
+        # Stray bytes do no harm in a comment, and the parser refuses them anywhere else.
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            # One character past the limit is enough for the parser to refuse it.
+            return file.read(limits.MOST_CHARACTERS + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None

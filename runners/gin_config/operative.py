@@ -1,40 +1,30 @@
 """The bindings that a run uses: the config that repeats it, and a notice of all others."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import gin
 
 from agents.errors import InputError, notice, suggest
-from agents.settings import annotations, gin_internals, inheritance
-from agents.settings.gin_internals import Config, Target
+from agents.settings import Settings, gin_internals, inheritance
+from agents.settings.gin_internals import Config
 from agents.settings.inheritance import origin_of
 from runners.gin_config import bindings
 from runners.gin_config.bindings import CONSTANT, MACRO
-from runners.gin_config.statements import selector_of
-
-_RUNNERS = {
-    "continuous_train_and_eval": "Runner",
-    "continuous_train": "TrainRunner",
-    "offline": "OfflineRunner",
-}
 
 
-def resolve(
-    runner: Any = None, player_names: Sequence[str] = (), of_agent: Config | None = None
-) -> Config:
+def resolve(given: Config, player_names: Sequence[str] = (), is_traced: bool = True) -> Config:
     """Reports unused bindings, and returns those that repeat the run in any folder.
 
-    `of_agent` stands for a `create_agent_fn` that gin cannot name.
+    `given` are values that Python code passed, and that gin therefore did not see.
     """
     config = _called()
-    if runner is not None:
-        _add_runner(config, runner)
-    _report_unused(config, player_names)
-    if of_agent:
-        for target, values in of_agent.items():
-            config.setdefault(target, {}).update(values)
-        config = with_runner_values(config, {"create_agent_fn": None})
+    _report_unused(config, player_names, is_traced)
+    for target, values in given.items():
+        config.setdefault(target, {}).update(values)
+    # The user's own code may call these at any time.
+    for target, values in _of_own_code().items():
+        config.setdefault(target, {}).update(values)
+    _add_referenced(config)
     _lift_common_values(config)
     # Left in, an inherited value would outrank a later binding without the scope.
     for (scope, selector), values in config.items():
@@ -47,16 +37,16 @@ def resolve(
     return {target: kept for target, kept in config.items() if kept}
 
 
-def with_runner_values(config: Config, new: dict[str, Any]) -> Config:
-    def replaced(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: new.get(name, value) for name, value in values.items()}
+def _of_own_code() -> Config:
+    """Returns the bindings of the user's functions and classes, apart from checked settings."""
 
-    return {t: replaced(values) if _is_runner(t) else values for t, values in config.items()}
+    def is_own(selector: str) -> bool:
+        own = gin_internals.CONFIGURABLES[selector].wrapped
+        return not (bindings.is_built_in(own.__module__) or Settings in getattr(own, "__mro__", ()))
 
-
-def _is_runner(target: Target) -> bool:
-    _, selector = target
-    return selector_of("Runner") in inheritance.lineage(selector)
+    return {
+        target: dict(own) for target, own in gin_internals.BINDINGS.items() if is_own(target[1])
+    }
 
 
 def _lift_common_values(config: Config) -> None:
@@ -83,29 +73,19 @@ def _reaches_others(config: Config, selector: str, name: str) -> bool:
 def _called() -> Config:
     """Returns gin's operative config, with the configurables that are only called later."""
     config = {target: dict(values) for target, values in gin_internals.OPERATIVE_BINDINGS.items()}
+    _add_referenced(config)
+    return config
+
+
+def _add_referenced(config: Config) -> None:
     pending = list(gin.config.iterate_references(config))
     while pending:
         if (target := pending.pop().config_key) not in config:
             config[target] = inheritance.values(target)
             pending.extend(gin.config.iterate_references(config[target]))
-    return config
 
 
-def _add_runner(config: Config, runner: Any) -> None:
-    """Adds what Python code chose by the runner's class and arguments, which gin does not see."""
-    config["", selector_of("create_runner")] = {"schedule": runner.schedule}
-    owner = selector_of(_RUNNERS[runner.schedule])
-    values = config.setdefault(("", owner), {})
-    for name in annotations(gin_internals.CONFIGURABLES[owner].wrapped):
-        value = getattr(runner, name)
-        if not any(gin.config.iterate_references(values.get(name))):
-            values[name] = value
-    for target, values in config.items():
-        if _is_runner(target):
-            values.pop("base_dir", None)
-
-
-def _report_unused(config: Config, player_names: Sequence[str]) -> None:
+def _report_unused(config: Config, player_names: Sequence[str], is_traced: bool) -> None:
     """Refuses a scope that nothing enters, and gives one notice for all other unused bindings."""
     used, outranked = set(), {}
     for target in config:
@@ -119,9 +99,8 @@ def _report_unused(config: Config, player_names: Sequence[str]) -> None:
                 used.add(binding)
             else:
                 outranked[binding] = f" ({bindings.key(*winner)} outranks it)"
-    chooser = ("", selector_of("create_runner"))
-    if chooser in config and chooser not in gin_internals.OPERATIVE_BINDINGS:
-        used -= {(chooser, "schedule")} if inheritance.values(chooser) != config[chooser] else set()
+    if not is_traced:
+        used |= {(target, name) for target, values in _of_own_code().items() for name in values}
 
     entered = [
         *config,

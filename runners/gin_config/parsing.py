@@ -1,30 +1,33 @@
 """Reads gin statements. Their bindings are translated and checked once all have been read."""
 
 import contextlib
-import functools
+import contextvars
 import importlib
 import io
 import os
 import re
 import sys
 import tokenize
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NoReturn
 
 import gin
 from gin import config_parser
 
-from agents.errors import InputError
+from agents.errors import InputError, shorten
 from agents.networks import Network
 from agents.settings import gin_internals, hashable, inheritance
-from runners.gin_config import bindings, calls, checks, limits, suggestions, syntax, tokens
+from runners.gin_config import bindings, checks, limits, suggestions
 from runners.gin_config.dopamine.translation import Translation
-from runners.gin_config.files import Reader
+from runners.gin_config.files import Reader, ReadFiles
 from runners.gin_config.statements import Binding, find_owner, mistake_at, reference, selector_of
 
-_importable: list[set[str]] = []
+_UNDECODED = "\N{REPLACEMENT CHARACTER}"
+_NOT_UTF8 = "This is not UTF-8 text. Save the file as UTF-8."
+_GIVEN_BY_THE_RUNNER = {"env", "environment", "observation_space", "action_space"}
 
-gin.utils.augment_exception_message_and_reraise = calls.reraise
+# None allows all.
+importable = contextvars.ContextVar[Collection[str] | None]("importable", default=None)
 
 
 def load_gin_configs(
@@ -38,19 +41,22 @@ def load(
     gin_files: Sequence[str | os.PathLike[str]],
     gin_bindings: Sequence[str],
     adjust: Callable[[list[Binding]], list[Binding]] = list,
+    read_files: ReadFiles | None = None,
 ) -> None:
     """Does the same. `adjust` may change the bindings, once all have been read."""
     if isinstance(gin_files, str | os.PathLike):
         gin_files = [gin_files]
     files = [os.fspath(file) for file in gin_files or ()]
-    with _fresh_config(adjust):
+    with _fresh_config(adjust, Reader({} if read_files is None else read_files)):
         gin.parse_config_files_and_bindings(files, bindings=gin_bindings, skip_unknown=False)
 
 
 @contextlib.contextmanager
-def _fresh_config(adjust: Callable[[list[Binding]], list[Binding]]) -> Iterator[None]:
+def _fresh_config(
+    adjust: Callable[[list[Binding]], list[Binding]], reader: Reader
+) -> Iterator[None]:
     """Empties gin's config, and fills it with whatever gin parses inside the block."""
-    gin.clear_config()
+    gin_internals.store().clear()
     read: list[Binding] = []
     dopamine = Translation()
     characters = 0
@@ -67,10 +73,8 @@ def _fresh_config(adjust: Callable[[list[Binding]], list[Binding]]) -> Iterator[
             )
         return _Parser(text, file, delegate, read, dopamine)
 
-    with gin_internals.parsing_with(Reader().open, parser):
+    with gin_internals.parsing_with(reader.open, parser):
         yield
-    # Gin locks its config once parsed, but a notebook goes on defining classes.
-    gin_internals.unlock()
     translated = adjust(list(dopamine.translate(read)))
     for order, binding in enumerate(translated):
         _bind(binding, order)
@@ -82,17 +86,20 @@ def _bind(binding: Binding, order: int) -> None:
     if name:
         checks.check_parameter(binding)
         selector = selector_of(binding.owner)
-        if Network in getattr(gin_internals.CONFIGURABLES[selector].wrapped, "__mro__", ()):
-            value = hashable(value)
     else:
         scope, selector, name = binding.macro_name, bindings.MACRO, "value"
     is_on_command_line = binding.file is None and binding.line > 0
     origin = inheritance.Origin(order, is_on_command_line, binding.is_quiet)
-    inheritance.bind((scope, selector), name, value, origin)
+    bind((scope, selector), name, value, origin)
+
+
+def bind(target: gin_internals.Target, name: str, value: Any, origin: inheritance.Origin) -> None:
+    is_network = Network in getattr(gin_internals.CONFIGURABLES[target[1]].wrapped, "__mro__", ())
+    inheritance.bind(target, name, hashable(value) if is_network else value, origin)
 
 
 class _Parser(gin_internals.TokenParser):
-    """Yields imports and includes for gin to follow, and adds the bindings to `read`."""
+    """Yields includes for gin to follow, and adds the bindings to `read`."""
 
     def __init__(
         self, text: str, file: str | None, delegate: Any, read: list[Binding], dopamine: Translation
@@ -100,10 +107,7 @@ class _Parser(gin_internals.TokenParser):
         self._file, self._lines, self._line = file, text.split("\n"), 1
         self._gin_values, self._read, self._dopamine = delegate, read, dopamine
         with self._located(), self._syntax_explained():
-            self._start(text)
-
-    def _start(self, text: str) -> None:
-        self.start(tokens.within_limits(tokenize.generate_tokens(io.StringIO(text).readline)))
+            self.start(limits.checked_tokens(tokenize.generate_tokens(io.StringIO(text).readline)))
 
     def __iter__(self) -> Iterator[Any]:
         while True:
@@ -121,17 +125,16 @@ class _Parser(gin_internals.TokenParser):
 
     def _take(self, statement: Any) -> bool:
         if isinstance(statement, config_parser.ImportStatement):
-            if self._dopamine.takes_import(statement.module, self._file):
-                return False
-            import_module(statement.module)
+            if not self._dopamine.takes_import(statement.module, self._file):
+                take_import(statement)
         elif isinstance(statement, config_parser.BindingStatement):
             self._read.append(self._binding(statement))
-        return isinstance(statement, config_parser.ImportStatement | config_parser.IncludeStatement)
+        return isinstance(statement, config_parser.IncludeStatement)
 
     def _binding(self, statement: Any) -> Binding:
         scope, typed, name, value, _ = statement
-        if syntax.UNDECODED in repr(value):
-            raise InputError(syntax.NOT_UTF8)
+        if _UNDECODED in repr(value):
+            raise InputError(_NOT_UTF8)
         binding = Binding(scope, typed, name, value, self._file, self._line)
         if not name:
             return binding
@@ -140,22 +143,6 @@ class _Parser(gin_internals.TokenParser):
         if owner := find_owner(typed):
             return binding._replace(owner=owner, written_owner=typed)
         raise _unknown(typed, suggestions.for_owner(binding))
-
-    def _try(self, block: str, text: str) -> str | None:
-        """Returns the mistake in a statement that is about to be suggested, if it has one."""
-        trial = _Parser("", self._file, self._gin_values, [], self._dopamine)
-        try:
-            trial._start(f"{block}.{text}" if block else text)
-            statement = trial.parse_statement()
-            if isinstance(statement, config_parser.BindingStatement):
-                binding = trial._binding(statement)
-                if binding.name and not suggestions.accepts(binding.owner, binding.name):
-                    return suggestions.for_parameter(binding)
-        except InputError as error:
-            return error.message
-        except (TypeError, tokenize.TokenError) as error:
-            raise SyntaxError from error
-        return None
 
     def configurable_reference(self, scoped_name: str, evaluate: bool) -> Any:
         scope, _, name = scoped_name.rpartition("/")
@@ -181,19 +168,42 @@ class _Parser(gin_internals.TokenParser):
         try:
             yield
         except (SyntaxError, TypeError, tokenize.TokenError) as error:
-            is_misindented = isinstance(error, IndentationError)
             # A block has a binding on each line. Any other statement is shown from its start.
-            block = self._block_owner()
-            if isinstance(error, SyntaxError) and (is_misindented or block):
+            is_block = self._lines[self._line - 1].partition("#")[0].strip().endswith(":")
+            if isinstance(error, IndentationError) or (isinstance(error, SyntaxError) and is_block):
                 self._line = min(error.lineno or self._line, len(self._lines))
-            trial = functools.partial(self._try, block)
-            line = self._lines[self._line - 1]
-            raise InputError(syntax.explain(line, trial, is_misindented)) from None
+            raise InputError(_unreadable(self._lines[self._line - 1].strip(), error)) from None
 
-    def _block_owner(self) -> str:
-        """Returns the name in front of the colon, if the current statement is a block."""
-        code = self._lines[self._line - 1].partition("#")[0].strip()
-        return code.removesuffix(":").strip() if code.endswith(":") else ""
+
+def _unreadable(line: str, error: Exception) -> str:
+    code = line.partition("#")[0].strip()
+    if _UNDECODED in code or "\0" in line:
+        return _NOT_UTF8
+    cause = shorten(str(error.args[0]).rpartition("\n")[2].strip(" ."))
+    cure = "A binding is a name and one Python literal, @reference or %macro: Runner.seed = 1"
+    bare = re.fullmatch(r"([\w/.]+)\s*=\s*([A-Za-z_/~.][\w./:~-]*)", shorten(code))
+    if bare and bare[2].lower() not in ("true", "false", "none"):
+        cure += f"\nText needs quotes, also inside the shell's: \"{bare[1]}='{bare[2]}'\""
+    return f"Cannot read `{shorten(line)}`. {cause[:1].upper()}{cause[1:]}. {cure}"
+
+
+def _reraise(error: Exception, context: str) -> NoReturn:
+    """Replaces gin's handler, which swaps an exception for a proxy and drops its cause."""
+    if isinstance(error, RuntimeError) and str(error).startswith("Required bindings for"):
+        raise InputError(f"{error}. Bind each of them.") from None
+    call = re.fullmatch(r"(?:.*\.)??(\w+)(?:\.__init__)?\(\) missing .*?: (.*)", str(error))
+    if isinstance(error, TypeError) and call and f"configurable '{call[1]}'" in context:
+        name, missing = call[1], re.findall(r"'(\w+)'", call[2])
+        cure = f"{name} needs a binding for {' and '.join(f'{name}.{key}' for key in missing)}."
+        if _GIVEN_BY_THE_RUNNER.intersection(missing):
+            cure = f"The runner calls {name} itself. Write @{name}, with no parentheses."
+        raise InputError(cure) from None
+    if not isinstance(error, InputError):
+        error.add_note(context.strip("\n"))
+    raise error
+
+
+gin.utils.augment_exception_message_and_reraise = _reraise
 
 
 def _unknown(name: str, cure: str) -> InputError:
@@ -205,13 +215,18 @@ def _unknown(name: str, cure: str) -> InputError:
 
 
 @contextlib.contextmanager
-def only_importing(user_text: str) -> Iterator[None]:
-    """Refuses to import any module that the user's own text does not name."""
-    _importable.append(set(re.findall(r"[\w.]+", user_text)))
+def only_importing(modules: Collection[str] | None) -> Iterator[None]:
+    """Refuses to import any others, since a run's or a policy's files may name any module."""
+    token = importable.set(modules)
     try:
         yield
     finally:
-        _importable.pop()
+        importable.reset(token)
+
+
+def take_import(statement: Any) -> None:
+    import_module(statement.module)
+    gin_internals.store().imports.add(statement)
 
 
 def import_module(name: str) -> None:
@@ -221,10 +236,10 @@ def import_module(name: str) -> None:
             "Gin's dynamic registration is not supported. Remove this line, and mark your classes "
             "with @gin.configurable."
         )
-    if _importable and name not in sys.modules and name not in _importable[-1]:
+    if (allowed := importable.get()) is not None and not (name in allowed or name in sys.modules):
         raise InputError(
-            f"The policy's environment needs the module {name!r}, and a policy file never imports "
-            f"code. If you trust that module, add --imports={name}"
+            f"The run or policy needs the module {name!r}, and its files never import code. If you "
+            f"trust that module, add --imports={name}, or in Python imports=[{name!r}]."
         )
     try:
         importlib.import_module(name)

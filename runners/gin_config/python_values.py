@@ -1,10 +1,8 @@
-"""Writes a config whose values came from Python, as references wherever gin can name them."""
+"""Turns bound values that came from Python into references, wherever gin can name them."""
 
 import dataclasses
 import itertools
 import os
-import re
-import sys
 from typing import Any
 
 import gin
@@ -12,27 +10,16 @@ import numpy as np
 
 from agents.settings import annotations, gin_internals, inheritance
 from agents.settings.gin_internals import Config
-from runners.gin_config import bindings
-
-_LEFT_OUT = "# Left out, as gin cannot express it: "
+from runners.gin_config import bindings, frozen
 
 
-def text(config: Config) -> str:
-    """Returns a gin file. Call it before another config is loaded, as it has gin's imports."""
-    writer, comments = _Writer(config), []
+def expressed(config: Config) -> frozen.FrozenConfig:
+    writer, left_out = _Writer(config), {}
     for target, values in config.items():
         for name, value in values.items():
             if not gin_internals.is_literal(value) and not writer.replace(target, name, value):
-                comments.append(f"{_LEFT_OUT}{bindings.key(target, name)} = {_label(value)}\n")
-    body = gin_internals.config_text({t: own for t, own in writer.config.items() if own})
-    imports = [f"import {module}\n" for module in sorted(writer.modules)]
-    head = "".join([*comments, *(line for line in imports if line not in body)])
-    return f"{head}\n{body}" if head else body
-
-
-def left_out(file_text: str) -> list[str]:
-    """Returns the keys that `text` could not write, such as 'Runner.create_environment_fn'."""
-    return re.findall(rf"^{_LEFT_OUT}(\S+) = ", file_text, re.MULTILINE)
+                left_out[bindings.key(target, name)] = _label(value)
+    return dataclasses.replace(frozen.freeze(writer.config), left_out=left_out)
 
 
 class _Inexpressible(Exception):
@@ -42,19 +29,14 @@ class _Inexpressible(Exception):
 class _Writer:
     def __init__(self, config: Config) -> None:
         self.config = {target: dict(values) for target, values in config.items()}
-        self.modules = {
-            module
-            for _, selector in config
-            if (module := _own_module(gin_internals.CONFIGURABLES[selector]))
-        }
 
     def replace(self, target: gin_internals.Target, name: str, value: Any) -> bool:
         """Returns whether the value could be written. If not, nothing of it is."""
-        before = dict(self.config), set(self.modules)
+        before = dict(self.config)
         try:
             self.config[target][name] = self._express(name, value)
         except _Inexpressible:
-            self.config, self.modules = before
+            self.config = before
             del self.config[target][name]
             return False
         return True
@@ -95,18 +77,8 @@ class _Writer:
         return next(scope for scope in scopes if scope not in related)
 
     def _reference(self, scope: str, configurable: Any, is_called: bool) -> Any:
-        if module := _own_module(configurable):
-            self.modules.add(module)
         name = bindings.short_name((scope, configurable.selector))
         return gin.config.ConfigurableReference(name, is_called)
-
-
-def _own_module(configurable: Any) -> str | None:
-    """Returns the user's module that a gin file must import to know this configurable."""
-    module = str(configurable.wrapped.__module__)
-    is_built_in = module.partition(".")[0] in ("agents", "runners", "gin", "gymnasium", "gymnax")
-    is_script = module in ("__main__", "__mp_main__", "builtins")
-    return None if is_built_in or is_script or module not in sys.modules else module
 
 
 def _label(value: Any) -> str:

@@ -57,7 +57,7 @@ def compare(
 ) -> Iterator[Comparison]:
     """Returns differ in scale between tasks, so only normalised scores are pooled."""
     ranges = _score_ranges(groups, tasks)
-    humans = human_scales() if metric.endswith("return") else {}
+    humans = human_scales_of(groups) if metric.endswith("return") else {}
     games = {task: humans[task] for task in ranges if task in humans}
     spreads = {task: scale for task, scale in ranges.items() if not math.isclose(*scale)}
     for unit, scales in ((HUMAN, games), (MIN_MAX, spreads)):
@@ -67,6 +67,12 @@ def compare(
         yield _comparison(groups, metric, {task: Scale()})
         if task in games:
             yield _comparison(groups, HUMAN, {task: games[task]})
+
+
+def human_scales_of(groups: Sequence[Group]) -> dict[str, Scale]:
+    """Returns that of each task which is an Atari game with a human's score."""
+    games = {task: runs[0].game for group in groups for task, runs in group.runs_by_task.items()}
+    return {task: human_scales()[game] for task, game in games.items() if game in human_scales()}
 
 
 def tied_tasks(groups: Sequence[Group], tasks: Sequence[str]) -> list[str]:

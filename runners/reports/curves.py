@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.reports import statistics
-from runners.reports.runs import Run
+from runners.reports.runs import LoggedRun
 from runners.reports.statistics import Band, Floats
 
 AXES = ("env_steps", "wall_seconds")
@@ -24,18 +24,18 @@ class Curve(NamedTuple):
     seeds: NDArray[np.int64]
 
 
-def columns(run: Run) -> dict[str, Floats]:
+def columns(run: LoggedRun) -> dict[str, Floats]:
     """Returns each metric that has a value on some line, with NaN on the other lines."""
     found = {RETURN: run.log.column(run.score_key), **run.log.columns}
     unwanted = ("iteration", "env_steps") if run.is_offline else ("iteration",)
     return {k: v for k, v in found.items() if k not in unwanted and not np.isnan(v).all()}
 
 
-def axes_of(runs: Sequence[Run]) -> tuple[str, str]:
+def axes_of(runs: Sequence[LoggedRun]) -> tuple[str, str]:
     return OFFLINE_AXES if any(run.is_offline for run in runs) else AXES
 
 
-def mean_curves(runs: Sequence[Run], points: int = MAX_POINTS) -> Iterator[Curve]:
+def mean_curves(runs: Sequence[LoggedRun], points: int = MAX_POINTS) -> Iterator[Curve]:
     seeds, axes = [columns(run) for run in runs], axes_of(runs)
     for metric in dict.fromkeys(key for seed in seeds for key in seed if key not in axes):
         for axis in axes:

@@ -6,12 +6,12 @@ from typing import Any
 
 from agents.errors import InputError
 from runners.reports import atari
-from runners.reports.runs import Log, Run, finite
+from runners.reports.runs import Log, LoggedRun, finite
 
 _ITERATION_STEPS = 250_000
 
 
-def read_baselines(path: Path) -> list[Run]:
+def read_baselines(path: Path) -> list[LoggedRun]:
     try:
         curves = _curves(json.loads(path.read_bytes()))
     except OSError as error:
@@ -25,7 +25,9 @@ def read_baselines(path: Path) -> list[Run]:
         )
     task = atari.game_name(path.stem)
     return [
-        Run(f"{path}: {agent} #{number}", task, f"Dopamine {agent}", Log.of(metrics))
+        LoggedRun(
+            f"{path}: {agent} #{number}", task, f"Dopamine {agent}", Log.of(metrics), game=task
+        )
         for agent, seeds in curves.items()
         for number, metrics in enumerate(seeds, 1)
     ]

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from agents.errors import InputError, notice
 from runners.reports.dopamine import read_baselines
-from runners.reports.runs import Run, read_run
+from runners.reports.runs import LoggedRun, read_run
 from runners.storage.folder import RECORD
 
 
-def find_runs(paths: Iterable[Path]) -> list[Run]:
+def find_runs(paths: Iterable[Path]) -> list[LoggedRun]:
     """Returns each run once, however many of the paths lead to it."""
-    found: dict[Path, list[Run]] = {}
+    found: dict[Path, list[LoggedRun]] = {}
     for path in paths:
         for source, runs in _read(path).items():
             found.setdefault(source.resolve(), runs)
@@ -23,7 +23,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
     return [run for runs in found.values() for run in runs]
 
 
-def _read(path: Path) -> dict[Path, list[Run]]:
+def _read(path: Path) -> dict[Path, list[LoggedRun]]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder of a run or a sweep.")
     if not path.is_dir():
@@ -51,7 +51,7 @@ def _natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
 
 
-def _read_folders(folders: list[Path]) -> dict[Path, list[Run]]:
+def _read_folders(folders: list[Path]) -> dict[Path, list[LoggedRun]]:
     """One damaged run does not cost a sweep its report."""
     found, errors = {}, []
     for folder in folders:
@@ -66,7 +66,7 @@ def _read_folders(folders: list[Path]) -> dict[Path, list[Run]]:
     return found
 
 
-def _read_baseline_folder(folder: Path) -> dict[Path, list[Run]]:
+def _read_baseline_folder(folder: Path) -> dict[Path, list[LoggedRun]]:
     found = {}
     for file in sorted(folder.glob("*.json")):
         with contextlib.suppress(InputError):

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from runners.reports import cautions, curves, search_data, statistics, tables
-from runners.reports.atari import human_scales
-from runners.reports.comparisons import Comparison
+from runners.reports.comparisons import Comparison, human_scales_of
 from runners.reports.groups import differing_settings
-from runners.reports.runs import Run
+from runners.reports.runs import LoggedRun
 from runners.reports.statistics import Band, Floats
 from runners.reports.study import Row, Study
 
@@ -53,10 +52,10 @@ def _points_per_curve(study: Study) -> int:
 
 def _task(study: Study, name: str) -> Row:
     settings = differing_settings(study.groups, name)
-    return {"name": name, "human": human_scales().get(name), "settings": settings}
+    return {"name": name, "human": human_scales_of(study.groups).get(name), "settings": settings}
 
 
-def _seeds_and_means(runs: list[Run], points: int) -> Row:
+def _seeds_and_means(runs: list[LoggedRun], points: int) -> Row:
     means: dict[str, Row] = {}
     for metric, axis, x, band, counts in curves.mean_curves(runs, points):
         means.setdefault(metric, {})[axis] = {**_line(x, band), "seeds": counts.tolist()}
@@ -64,7 +63,7 @@ def _seeds_and_means(runs: list[Run], points: int) -> Row:
     return {"seeds": seeds, "means": means}
 
 
-def _parts(run: Run, points: int) -> list[Row]:
+def _parts(run: LoggedRun, points: int) -> list[Row]:
     """Thins together the metrics that have values on the same lines, so a rare one keeps its."""
     if not (columns := curves.columns(run)):
         return []

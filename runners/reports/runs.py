@@ -5,7 +5,7 @@ import functools
 import json
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,10 @@ import numpy as np
 
 from agents.errors import InputError
 from agents.policy import tensor_file
-from runners.experiment.building import descriptions
-from runners.reports import settings
+from runners.reports import atari
 from runners.reports.statistics import Floats
+from runners.run_spec import settings, tasks
+from runners.storage import records
 from runners.storage.folder import RECORD
 from runners.storage.logs import METRICS, read_lines
 
@@ -58,22 +59,34 @@ class Log(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Run:
+class LoggedRun:
     """One seed of one agent on one task. A published baseline has no settings and no seed.
 
     `bindings` can change what is learnt, and `incidental` are its other settings. `scored_by` names
     a metric to score in place of the return.
+
+    Attributes:
+        task: Its `task_name` or its environment's name, until `naming` adds the `task_arguments`.
+        game: The Atari game, if it is one.
+        changes: Of its method, on resuming.
+        paths: Of the files that it learnt from, by their checksums.
+        code: A checksum of each of the user's modules that trained it.
     """
 
     name: str
     task: str
     agent: str
     log: Log
-    bindings: dict[settings.Place, settings.Binding] = dataclasses.field(default_factory=dict)
-    incidental: Sequence[settings.Binding] = ()
+    bindings: dict[settings.Place, settings.Setting] = dataclasses.field(default_factory=dict)
+    incidental: Sequence[settings.Setting] = ()
     seed: int | None = None
     planned_iterations: int = 0
     scored_by: str | None = None
+    task_arguments: Mapping[str, str] | None = None
+    game: str | None = None
+    changes: tuple[str, ...] = ()
+    paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    code: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -132,21 +145,31 @@ class Run:
         return np.flatnonzero(~np.isnan(self.log.column(self.score_key)))
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path) -> LoggedRun:
     path = folder / RECORD
     try:
-        record = json.loads(path.read_bytes())
-        tensor_file.check_version(path, record["format_version"])
-        described = record["settings"]
-        return Run(
+        data = json.loads(path.read_bytes())
+        tensor_file.check_version(path, data["format_version"])
+        spec = (record := records.parse(data, folder)).spec
+        name, arguments = tasks.environment_name(spec), tasks.arguments(spec)
+        game = atari.game_name(name) if tasks.ATARI_GAME in tasks.chosen_by(spec) else None
+        if spec.factory_arguments is None:
+            arguments["unrecorded arguments of"] = repr(str(folder))
+        own_name = spec.runner["task_name"]
+        return LoggedRun(
             name=str(folder),
-            task=settings.task_name(described),
-            agent=descriptions.agent_name(described["agent"]),
+            task=own_name or game or name,
+            agent=settings.agent_name(spec.agent),
             log=_read_log(folder / METRICS),
-            bindings=settings.flatten(described),
-            incidental=settings.incidental(described),
-            seed=described["runner"]["fields"]["seed"],
-            planned_iterations=described["runner"]["fields"]["num_iterations"],
+            bindings=settings.of_method(spec),
+            incidental=settings.incidental(spec),
+            seed=spec.runner["seed"],
+            planned_iterations=spec.runner["num_iterations"],
+            task_arguments={} if own_name else arguments,
+            game=game,
+            changes=tuple(record.changes_of_method),
+            paths=dict(settings.contents(spec).values()),
+            code=record.modules,
         )
     except InputError:
         raise
@@ -154,7 +177,7 @@ def read_run(folder: Path) -> Run:
         raise InputError(
             f"Cannot read {error.filename}: {error.strerror}. Give the folder of a run."
         ) from None
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, SyntaxError):
         raise InputError(
             f"{path} is damaged or was not written by Levodopa. Restore it, or move it away."
         ) from None

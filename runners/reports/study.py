@@ -3,15 +3,15 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from agents.errors import InputError, shorten, suggest
-from runners.reports import comparisons, curves
+from runners.reports import comparisons, curves, naming
 from runners.reports.comparisons import Comparison
 from runners.reports.groups import Group, group_runs
-from runners.reports.runs import Run
+from runners.reports.runs import LoggedRun
 from runners.storage.searches import FRESH, Search
 
 Row = dict[str, Any]
@@ -27,7 +27,8 @@ class Study:
     searches: Mapping[Path, Search] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Study":
+    def of(cls, runs: Sequence[LoggedRun]) -> "Study":
+        runs = naming.named(runs)
         return cls(group_runs(runs), list(dict.fromkeys(run.task for run in runs)))
 
     def with_searches(self, searches: Mapping[Path, Search]) -> "Study":
@@ -45,13 +46,27 @@ class Study:
         )
         return dataclasses.replace(self.renamed(trials if is_unique else {}), searches=searches)
 
-    def cells(self) -> Iterator[tuple[Row, list[Run]]]:
+    def with_relative_paths(self, inputs: Sequence[Path]) -> "Study":
+        """Names its runs and searches from the inputs that they lie under, for a file to show."""
+        short = naming.short_paths(inputs)
+
+        def relative(name: str | Path) -> Path:
+            roots = (own for own in inputs if own.is_absolute() and str(name).startswith(str(own)))
+            root = max(roots, default=None)
+            return Path(str(name).replace(str(root), str(short[root]), 1) if root else name)
+
+        study = self._with_runs(lambda run: dataclasses.replace(run, name=str(relative(run.name))))
+        return dataclasses.replace(
+            study, searches={relative(k): v for k, v in self.searches.items()}
+        )
+
+    def cells(self) -> Iterator[tuple[Row, list[LoggedRun]]]:
         """Yields the names of each group and task, with its seeds."""
         for group in self.groups:
             for task, runs in group.runs_by_task.items():
                 yield {"group": group.label, "task": task}, runs
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[LoggedRun]:
         return [run for _, runs in self.cells() for run in runs]
 
     def comparisons(self) -> Iterator[Comparison]:
@@ -79,15 +94,17 @@ class Study:
         logged = {key for run in self.runs() for key in curves.columns(run)}
         if metric not in logged:
             raise InputError(f"No run has logged {shorten(metric)!r}. {suggest(metric, logged)}")
+        study = self._with_runs(lambda run: dataclasses.replace(run, scored_by=metric))
+        return dataclasses.replace(study, metric=metric)
 
-        def rescored(runs: list[Run]) -> list[Run]:
-            return [dataclasses.replace(run, scored_by=metric) for run in runs]
-
+    def _with_runs(self, new: Callable[[LoggedRun], LoggedRun]) -> "Study":
         groups = [
-            Group(group.label, {task: rescored(own) for task, own in group.runs_by_task.items()})
+            Group(
+                group.label, {task: list(map(new, own)) for task, own in group.runs_by_task.items()}
+            )
             for group in self.groups
         ]
-        return dataclasses.replace(self, groups=groups, metric=metric)
+        return dataclasses.replace(self, groups=groups)
 
     def renamed(self, names: Mapping[str, str] | Sequence[str]) -> "Study":
         """Takes the new names by the old, or flags of the form 'OLD=NEW'."""

@@ -13,7 +13,7 @@ from runners.reports.study import Row, Study
 
 def run_rows(study: Study) -> Iterator[Row]:
     for cell, runs in study.cells():
-        scale = human_scales().get(cell["task"])
+        scale = human_scales().get(runs[0].game or "")
         for run in runs:
             score = run.score
             yield {

@@ -9,19 +9,20 @@ import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agents.policy import tensor_file
+from agents.errors import InputError
 from runners.reports.runs import read_run
-from runners.searches import halving, outputs, sampling
-from runners.searches.planning import Planner, Values
+from runners.searches import checking, halving, outputs, sampling
+from runners.searches.checking import Values
 from runners.searches.spaces import Space
 from runners.storage import folder, logs, searches
-from runners.storage.searches import FRESH, Finalist, Result, Search, Trial
+from runners.storage.searches import FRESH, START, Finalist, Result, Search, Trial
 from runners.support.errors import RunError
 from runners.sweeps import sweeping
-from runners.sweeps.jobs import LOGS, Failures, Run
+from runners.sweeps.grid import Point
+from runners.sweeps.jobs import LOGS, Failures, PlannedRun
 from runners.sweeps.placement import Place
+from runners.sweeps.planner import Planner
 
-START = "start"
 # When this many trials have failed and none has scored, the mistake is not in their values.
 _MOST_FAILURES_AT_FIRST = 10
 
@@ -39,6 +40,7 @@ class Budget(NamedTuple):
 class Searching:
     search: Search
     space: Space
+    tasks: list[Point]
     budget: Budget
     planner: Planner
     place: Place
@@ -47,8 +49,6 @@ class Searching:
 
     def run(self) -> None:
         self._save()
-        with self.claim.writing(LOGS):
-            (self.claim.path / LOGS).mkdir(exist_ok=True)
         while self.search.having("running") or self._choose_round():
             self._save()
             self._train_round()
@@ -116,9 +116,11 @@ class Searching:
         self._write_best(winner)
 
     def _write_best(self, winner: Trial) -> None:
-        point = self.planner.points(winner.name, winner.values)[0]
-        text = outputs.best_config(self.search, winner, self.planner.config_text(point))
-        self._write(outputs.BEST, text)
+        point = checking.points(self.tasks, winner.name, winner.values)[0]
+        text = outputs.best_config(
+            self.search, winner, self.planner.check(point, traces=False).spec.as_gin()
+        )
+        self.claim.write_text(outputs.BEST, text)
         print(f"{winner.name} wins, and {self.claim.folder / outputs.BEST} trains it.")
 
     def _train(
@@ -126,29 +128,36 @@ class Searching:
     ) -> dict[str, Result | str]:
         """Trains each set of values in the folder of its name. Returns a result, or why not."""
         runs = {
-            name: [[Run(point, seed) for seed in seeds] for point in self.planner.points(name, own)]
+            name: [
+                [PlannedRun(point, seed) for seed in seeds]
+                for point in checking.points(self.tasks, name, own)
+            ]
             for name, own in values.items()
         }
         every = [run for by_task in runs.values() for own in by_task for run in own]
         failures = self._run_jobs(every, iterations)
         return {name: self._outcome(by_task, failures) for name, by_task in runs.items()}
 
-    def _run_jobs(self, runs: list[Run], iterations: int) -> Failures:
-        plan, jobs = self.planner.jobs(runs, iterations, self.search.runs_in_batch)
-        share = self.jobs_at_a_time
-        failures = sweeping.train(plan, self.place, jobs, share, self.claim, is_quiet=True)
+    def _run_jobs(self, runs: list[PlannedRun], iterations: int) -> Failures:
+        planner, share = self.planner, self.jobs_at_a_time
+        for point in dict.fromkeys(run.point for run in runs):
+            planner.try_to_check(point, (InputError, RunError), traces=False)
+        planner.tell_notices()
+        jobs = planner.jobs_of_one_size(runs, self.search.runs_in_batch, iterations)
+        failures = sweeping.train(planner, self.place, jobs, share, self.claim, is_quiet=True)
         # A run whose process was killed goes on as if undisturbed. A divergence happens again.
         if again := [job for job in jobs if any(run.name in failures for run in job.runs)]:
-            failures = sweeping.train(plan, self.place, again, share, self.claim)
+            failures = sweeping.train(planner, self.place, again, share, self.claim)
         files = {run.name: job.log.name for job in again for run in job.runs}
-        return {name: f"{cause} See {LOGS}/{files[name]}" for name, cause in failures.items()}
+        with_logs = {name: f"{cause} See {LOGS}/{files[name]}" for name, cause in failures.items()}
+        return planner.failures(runs) | with_logs
 
-    def _outcome(self, runs: list[list[Run]], failures: Failures) -> Result | str:
+    def _outcome(self, runs: list[list[PlannedRun]], failures: Failures) -> Result | str:
         result = Result(self.search.rounds, 0, [[] for _ in runs], [[] for _ in runs])
         for task, run in ((task, run) for task, own in enumerate(runs) for run in own):
             if run.name in failures:
                 return failures[run.name]
-            path = self.planner.config.base_dir / run.name
+            path = self.planner.base_dir / run.name
             if (score := read_run(path).score) is None:
                 return f"No episode of {run.name} has ended. Evaluate, or raise --min_iterations."
             lines = logs.read_lines(path / logs.METRICS)
@@ -160,8 +169,4 @@ class Searching:
 
     def _save(self) -> None:
         searches.write(self.claim, self.search)
-        self._write(outputs.TRIALS, outputs.trials_csv(self.search))
-
-    def _write(self, name: str, text: str) -> None:
-        with self.claim.writing(name):
-            tensor_file.write_atomically(self.claim.path / name, text.encode())
+        self.claim.write_text(outputs.TRIALS, outputs.trials_csv(self.search))

@@ -3,24 +3,22 @@
 run.json holds them, so that a run that resumes under others can say which have changed.
 """
 
-import ast
 import contextlib
 import functools
 import importlib.metadata
 import os
 import platform
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
 
 from agents.errors import notice
 from runners.support import machine, process_settings
 
-Record = dict[str, Any]
+Conditions = dict[str, Any]
 
 _ALWAYS_USED = ("levodopa", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium")
 # By the name of the module.
@@ -55,7 +53,7 @@ _PROCESSOR_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CP
 _UNSET = "(unset)"
 
 
-def describe(own_packages: Sequence[str], batch_size: int) -> Record:
+def describe(own_packages: Sequence[str], batch_size: int) -> Conditions:
     """Returns entries of run.json."""
     libraries = [*_ALWAYS_USED, "gin-config", *_SIMULATORS.values(), *own_packages]
     versions = {name: version for name in libraries if (version := _version(name))}
@@ -77,7 +75,7 @@ def describe(own_packages: Sequence[str], batch_size: int) -> Record:
 
 
 def announce_changes(
-    old: Record, new: Record, own_packages: Sequence[str], has_workers: bool
+    old: Conditions, new: Conditions, own_packages: Sequence[str], has_workers: bool
 ) -> None:
     """What either record lacks is no change."""
     used = {*_ALWAYS_USED, *own_packages}
@@ -96,7 +94,7 @@ def announce_changes(
         )
 
 
-def _compared(record: Record, libraries: set[str]) -> Record:
+def _compared(record: Conditions, libraries: set[str]) -> Conditions:
     versions = {name: own for name, own in record.get("versions", {}).items() if name in libraries}
     device = {"device": record["device"]} if "device" in record else {}
     return {**device, **record.get("conditions", {}), **versions}
@@ -106,17 +104,10 @@ def _shown(value: Any) -> str:
     return _UNSET if value is None else str(value)
 
 
-def packages_of(factory: Any, environment_bindings: dict[str, str]) -> Iterator[str]:
-    """Yields the packages that define the environment. Most are installed under the same name."""
-    makers: list[Any] = [factory]
-    for key, text in environment_bindings.items():
-        if key.endswith(".environment_name") and text[0] in "'\"":
-            module, _, name = ast.literal_eval(text).rpartition(":")
-            makers += [module, getattr(gymnasium.registry.get(name), "entry_point", None)]
-    for maker in filter(None, makers):
-        module = maker if isinstance(maker, str) else getattr(maker, "__module__", None) or ""
-        if package := module.partition(":")[0].partition(".")[0]:
-            yield _SIMULATORS.get(package, package)
+def packages_of(modules: Iterable[str]) -> list[str]:
+    """Most packages are installed under their module's name."""
+    packages = (module.partition(".")[0] for module in sorted(modules))
+    return [_SIMULATORS.get(package, package) for package in packages]
 
 
 @functools.cache

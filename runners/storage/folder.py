@@ -1,4 +1,4 @@
-"""Claims a run's folder, and keeps run.json and config.gin in it."""
+"""Claims a run's folder, and reads the file that marks it."""
 
 import contextlib
 import dataclasses
@@ -6,8 +6,7 @@ import datetime
 import errno
 import json
 import os
-import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path, PosixPath
 from typing import Any
 
@@ -15,12 +14,10 @@ import filelock
 
 from agents.errors import InputError
 from agents.policy import tensor_file
-from runners.storage.changes import Change
 from runners.support.errors import RunError
 
 RECORD, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_KIND = "levodopa run"
 _OPEN_FILES = "/proc/self/fd"
 
 
@@ -37,16 +34,6 @@ def local(location: str) -> Path:
             "--base_dir."
         )
     return Path(location).expanduser()
-
-
-def read_record(folder: Path) -> dict[str, Any] | None:
-    """Returns a folder's run.json, or None if a new run may start there."""
-    return read_marker(folder, RECORD, _KIND, {"settings", "changes"})
-
-
-def first_version(record: dict[str, Any]) -> int:
-    """Returns the format version in which a run began."""
-    return int(record.get("first_format_version", record["format_version"]))
 
 
 def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str, Any] | None:
@@ -86,9 +73,13 @@ def _read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str
         raise
     except (ValueError, KeyError, TypeError):
         pass
-    raise InputError(
-        f"{folder / name} is damaged or was not written by Levodopa. Restore it, or choose a new "
-        "or empty folder as --base_dir."
+    raise damaged(folder / name)
+
+
+def damaged(marker: Path) -> InputError:
+    return InputError(
+        f"{marker} is damaged or was not written by Levodopa. Restore it, or choose a new or empty "
+        "folder as --base_dir."
     )
 
 
@@ -131,6 +122,10 @@ class Claim:
                 "process has stopped, and writes nothing more there. A folder that was moved "
                 "resumes under its new name."
             ) from None
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.writing(name):
+            tensor_file.write_atomically(self.path / name, text.encode())
 
     @contextlib.contextmanager
     def writing(self, name: str = "") -> Iterator[None]:
@@ -195,43 +190,3 @@ def wait_until_free(folder: Path, seconds: float) -> None:
         # `claim` reports a timeout, and any other error.
         with contextlib.suppress(OSError), filelock.FileLock(folder / _LOCK, seconds):
             pass
-
-
-def write_record(
-    held: Claim,
-    earlier: dict[str, Any] | None,
-    settings: dict[str, Any],
-    config: str,
-    changes: Sequence[Change],
-    env_steps: int,
-    conditions: dict[str, Any],
-) -> None:
-    history = [
-        {"env_steps": env_steps, "setting": change.setting, "old": change.old, "new": change.new}
-        for change in changes
-    ]
-    record = {
-        "kind": _KIND,
-        "format_version": tensor_file.FORMAT_VERSION,
-        "first_format_version": first_version(earlier) if earlier else tensor_file.FORMAT_VERSION,
-        "settings": settings,
-        "changes": [*(earlier["changes"] if earlier else []), *history],
-        **conditions,
-        "git_commit": _git_commit(),
-    }
-    text = json.dumps(record, indent=2, allow_nan=False) + "\n"
-    for name, contents in ((RECORD, text), (CONFIG, config)):
-        with held.writing(name):
-            tensor_file.write_atomically(held.path / name, contents.encode())
-    with held.writing():
-        tensor_file.sync_folder(held.path)
-    held.marker = RECORD
-
-
-def _git_commit() -> str | None:
-    """Returns the commit of the working directory, if that is a checkout."""
-    try:
-        result = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return result.stdout.decode().strip()

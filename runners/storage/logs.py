@@ -151,10 +151,15 @@ def position(line: Mapping[str, Any]) -> int:
     return int(line["env_steps"] or line.get("updates") or 0)
 
 
-def read_lines(path: Path) -> list[dict[str, Any]]:
-    """Returns a log's whole lines. A running process may be writing the last."""
-    lines = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+def read_lines(path: Path, as_of: Arrays | None = None) -> list[dict[str, Any]]:
+    """Returns a log's whole lines, or those of a checkpoint that holds this `Log.snapshot`.
+
+    A running process may be writing the last.
+    """
+    texts, lines = path.read_bytes().splitlines() if path.exists() else [], []
+    if as_of:
+        texts = texts[: int(as_of["lines"])] + as_of["waiting"].tobytes().splitlines()
+    for text in texts:
         with contextlib.suppress(ValueError):
-            lines.append(json.loads(line))
+            lines.append(json.loads(text))
     return lines

@@ -15,6 +15,7 @@ from runners.storage import folder
 
 RECORD = "search.json"
 FRESH = "fresh"  # The folder of the runs on fresh seeds.
+START = "start"  # The name of the settings that the search began from.
 _KIND = "levodopa search"
 
 Scores = list[list[float]]  # By task, and then by seed.
@@ -149,6 +150,5 @@ def write(claim: folder.Claim, search: Search) -> None:
         "format_version": tensor_file.FORMAT_VERSION,
         **dataclasses.asdict(search),
     }
-    with claim.writing(RECORD):
-        tensor_file.write_atomically(claim.path / RECORD, json.dumps(record).encode() + b"\n")
+    claim.write_text(RECORD, json.dumps(record) + "\n")
     claim.marker = RECORD

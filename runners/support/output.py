@@ -45,7 +45,12 @@ class Forgiving:
 def forgiving() -> Iterator[Forgiving]:
     """Covers stdout and stderr, and so what an environment prints too. Yields stdout."""
     stdout, stderr = _wrapped(sys.stdout), _wrapped(sys.stderr)
-    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+    with contextlib.ExitStack() as redirected:
+        # Another thread may have wrapped them, and then it is that thread's to put them back.
+        if stdout is not sys.stdout:
+            redirected.enter_context(contextlib.redirect_stdout(stdout))
+        if stderr is not sys.stderr:
+            redirected.enter_context(contextlib.redirect_stderr(stderr))
         try:
             yield stdout
         finally:

@@ -45,7 +45,7 @@ class Signals:
     def deferred(self) -> contextlib.AbstractContextManager[None]:
         return handling(stop_signals(), self._note)
 
-    def heed(self) -> None:
+    def raise_if_received(self) -> None:
         if self.received is not None:
             raise Signalled
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from typing import Any
 
 import jax
@@ -12,8 +12,8 @@ from agents.errors import InputError
 from runners.support import extras, machine
 from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, run_job
-from runners.sweeps.plan import Plan
-from runners.sweeps.pool import thread_limits
+from runners.sweeps.planner import Needs
+from runners.sweeps.pool import Tell, thread_limits
 
 _RETRIES = 10
 
@@ -22,7 +22,12 @@ class Cluster:
     """Has the members of a `Pool`. Each job takes `cpus` and `gpus`."""
 
     def __init__(
-        self, plan: Plan, address: str, cpus: float, gpus: float, closing: contextlib.ExitStack
+        self,
+        needs: Collection[Needs],
+        address: str,
+        cpus: float,
+        gpus: float,
+        closing: contextlib.ExitStack,
     ) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "off")
@@ -56,7 +61,7 @@ class Cluster:
             )
         # Ray would wait for ever with a job that asks for more than any node offers.
         offered = max(own["memory"] for own, count in zip(nodes, room, strict=True) if count)
-        needed = max(own.in_host_memory(is_on_cpu=not gpus) for own in plan.needs.values())
+        needed = max(own.in_host_memory(is_on_cpu=not gpus) for own in needs)
         self._needs["memory"] = memory = max(int(min(needed, offered)), 1)
         room = [min(n, own.get("memory", 0) // memory) for own, n in zip(nodes, room, strict=True)]
         self.workers = int(sum(room))
@@ -64,7 +69,7 @@ class Cluster:
         # Ray does not know a GPU's memory, so this machine's stands for it.
         self.memory = min(*shares, machine.available() * min(gpus or 1, 1))
 
-    def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
+    def run(self, jobs: Sequence[Job], share: int, tell: Tell) -> Generator[Failures, None, None]:
         """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""
         ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
         task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)
@@ -77,7 +82,10 @@ class Cluster:
                 for done in ray.wait(list(busy), timeout=1)[0]:
                     job = busy.pop(done)
                     try:
-                        failures |= ray.get(done)
+                        failed, notices = ray.get(done)
+                        failures |= failed
+                        for message in notices:
+                            tell(job, message)
                     except ray.exceptions.RayError as error:
                         failures |= job.failed(str(error).strip().splitlines()[-1])
                 yield failures
@@ -92,10 +100,11 @@ class Cluster:
                 ray.cancel(reference, force=True)
 
 
-def _run_there(job: Job, cores: int, has_gpu: bool) -> Failures:
+def _run_there(job: Job, cores: int, has_gpu: bool) -> tuple[Failures, list[str]]:
     os.environ.update(thread_limits(cores), XLA_PYTHON_CLIENT_PREALLOCATE="false")
     Signals.second_aborts = False
     if not has_gpu:
         # Ray hides no GPU from a task that asks for none.
         jax.config.update("jax_platforms", "cpu")
-    return run_job(job)
+    notices: list[str] = []
+    return run_job(job, notices.append), notices

@@ -8,35 +8,35 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import gin
 import jax
 
-from agents.errors import InputError
-from runners.drivers.vmapped import VmappedRuns
-from runners.experiment import opening
-from runners.experiment.hooks import mlflow, video, wandb  # noqa: F401 (Gin must know them.)
-from runners.experiment.parts import Location
-from runners.experiment.runner import Runner, TrainRunner
-from runners.experiment.schedules import create_runner
-from runners.gin_config.parsing import load_gin_configs
+from agents.errors import InputError, notice, notices_to
+from runners.drivers.batches import VmappedRuns
+from runners.experiment import runner, trainer  # noqa: F401 (Gin must know the runner.)
+from runners.experiment.building.build import build
+from runners.experiment.experiment import Experiment
+from runners.experiment.hooks import mlflow, video, wandb  # noqa: F401 (And the hooks.)
+from runners.run_spec import changes, code
+from runners.run_spec.spec import RunSpec
 from runners.storage import folder
 from runners.support import output
 from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
 from runners.sweeps import programs
 from runners.sweeps.grid import Point
-from runners.sweeps.lockstep import Lockstep
 
 LOGS = "logs"
 _SECONDS_FOR_A_LOCK = 30
 
 Failures = dict[str, str]  # The cause, by the run's name.
+# The user's modules that this process has imported, each with its checksum at that time.
+_imported: dict[str, str] = {}
 
 
-class Run(NamedTuple):
+class PlannedRun(NamedTuple):
     point: Point
     seed: int
 
@@ -45,46 +45,44 @@ class Run(NamedTuple):
         return f"{self.point.name}/seed_{self.seed}"
 
 
-class SweepConfig(NamedTuple):
-    """What all runs share. Paths are as the user gave them, in `working_directory`."""
+class CheckedPoint(NamedTuple):
+    """A job builds `asked`, and must find the `spec` and the `modules` that were checked.
 
-    working_directory: str
-    base_dir: Path
-    gin_files: tuple[str, ...]
-    gin_bindings: tuple[str, ...]
+    Runs of one `program` differ only in their agents' traced `numbers`.
+    """
 
-    @classmethod
-    def of(
-        cls,
-        gin_files: Sequence[Location],
-        gin_bindings: Sequence[str],
-        base_dir: Location | None,
-        label: str,
-    ) -> "SweepConfig":
-        """Loads the config. Without a `base_dir` here or there, `label` names a new folder."""
-        load_gin_configs(gin_files, gin_bindings)
-        bound = gin.get_bindings(TrainRunner).get("base_dir")
-        path = folder.local(str(base_dir or bound or folder.new_folder(label)))
-        files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
-        bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
-        return cls(os.getcwd(), path, tuple(map(str, files)), tuple(bindings))
+    asked: RunSpec
+    spec: RunSpec
+    modules: code.Modules
+    iteration_steps: int
+    program: str | None
+    numbers: Mapping[str, float]
 
-    def runner(self, point: Point) -> Runner:
-        load_gin_configs(self.gin_files, [*self.gin_bindings, *point.bindings])
-        return create_runner(self.base_dir / point.name)
+    @property
+    def iterations(self) -> int:
+        return int(self.spec.runner["num_iterations"])
+
+    def program_for(self, paths: Collection[str]) -> str | None:
+        """Is equal for runs that differ only in the numbers at `paths`."""
+        others = {path: number for path, number in self.numbers.items() if path not in paths}
+        return self.program and f"{self.program} {others}"
 
 
 class Job(NamedTuple):
-    config: SweepConfig
-    runs: tuple[Run, ...]
-    claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
+    """Paths are as the user gave them, in `working_directory`."""
+
+    working_directory: str
+    base_dir: Path
+    runs: tuple[PlannedRun, ...]
+    points: Mapping[Point, CheckedPoint]
     pauses_after: int | None = None  # In iterations.
     signature: programs.Signature | None = None  # With one, the process keeps the job's program.
-    program: str | None = None  # Tells a pool which jobs would share a kept program.
+    program: str | None = None  # The name that it is kept under.
+    claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
 
     @property
     def log(self) -> Path:
-        return self.config.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
+        return self.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
 
     def check_claim(self) -> None:
         """Keeps the job out of a folder that is no longer its sweep's."""
@@ -95,11 +93,19 @@ class Job(NamedTuple):
         return {run.name: cause for run in self.runs}
 
 
-def run_job(job: Job) -> Failures:
-    """Trains the job's runs, from their checkpoints if they have any. Output goes to its log."""
-    os.chdir(job.config.working_directory)
-    if job.config.working_directory not in sys.path:
-        sys.path.insert(0, job.config.working_directory)
+def run_job(job: Job, tell: Callable[[str], object] = lambda message: None) -> Failures:
+    """Trains the job's runs, from their checkpoints if they have any.
+
+    Output goes to its log. `tell` gets each notice too.
+    """
+
+    def pass_on(message: str) -> None:
+        notice(message)
+        tell(message)
+
+    os.chdir(job.working_directory)
+    if job.working_directory not in sys.path:
+        sys.path.insert(0, job.working_directory)
     try:
         job.check_claim()
         file = job.log.open("a", buffering=1, encoding="utf-8")
@@ -108,7 +114,12 @@ def run_job(job: Job) -> Failures:
     except OSError as error:
         return job.failed(f"Cannot write to {job.log}: {error.strerror}.")
     log = output.Forgiving(file)
-    with file, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
+    with (
+        file,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+        notices_to(pass_on),
+    ):
         try:
             failures = _train(job)
         except Aborted:
@@ -132,34 +143,51 @@ def _train(job: Job) -> Failures:
     deadline = time.monotonic() + _SECONDS_FOR_A_LOCK
     for run in job.runs:
         seconds = max(deadline - time.monotonic(), 0)
-        folder.wait_until_free(job.config.base_dir / run.name, seconds)
+        folder.wait_until_free(job.base_dir / run.name, seconds)
+    failures = {}
+
+    def on_failure(index: int, error: BaseException) -> None:
+        traceback.print_exception(error)
+        failures[job.runs[index].name] = _cause(error)
+
     with contextlib.ExitStack() as built:
-        runners, batch = _build(job, built)
-        experiments = [
-            dataclasses.replace(runner.as_experiment(), pauses_after=job.pauses_after)
-            for runner in runners
-        ]
-        if len(experiments) == 1 and batch is None:
-            job.check_claim()
-            with opening.opened(experiments[0]) as training:
-                if training is not None:
-                    training.run()
-            return {}
-        failures = Lockstep(experiments, job.check_claim, batch).run()
-    return {job.runs[index].name: _cause(error) for index, error in failures.items()}
+        experiments, batch = _build(job, built)
+        trainer.train(experiments, batch, on_failure, job.check_claim)
+    return failures
 
 
-def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Runner], VmappedRuns | None]:
-    runners, batch = list[Runner](), None
+def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], VmappedRuns | None]:
+    experiments, batch = list[Experiment](), None
     for point, runs in itertools.groupby(job.runs, lambda run: run.point):
-        build = functools.partial(job.config.runner, point)
-        if job.signature is None:
-            runner = build()
-        else:
-            runner, batch = programs.obtain(build, job.signature)
-        built.callback(lambda own=runner: own.close())  # type: ignore[misc]
-        runners += [runner.for_seed(run.seed, job.config.base_dir / run.name) for run in runs]
-    return runners, batch
+        build_point = functools.partial(
+            _build_as_checked, job.points[point], job.base_dir / point.name
+        )
+        own = built.enter_context(contextlib.closing(build_point(traces=job.signature is None)))
+        if job.signature and job.program:
+            program = programs.kept(job.program, job.signature, build_point)
+            own, batch = programs.borrowing(own, program), program.batch
+        own = dataclasses.replace(own, pauses_after=job.pauses_after)
+        experiments += [own.for_seed(run.seed, job.base_dir / run.name) for run in runs]
+    drivers = [experiment.driver for experiment in experiments]
+    if batch or len(drivers) > 1:
+        batch = batch or VmappedRuns(drivers)
+        built.enter_context(batch.reused_for(drivers))
+    return experiments, batch
+
+
+def _build_as_checked(checked: CheckedPoint, path: Path, traces: bool = True) -> Experiment:
+    """Modules, datasets and policy files may have changed since the check. The bindings cannot."""
+    config = dataclasses.replace(checked.asked.config, imports=checked.spec.config.imports)
+    built = build(dataclasses.replace(checked.asked, config=config), path, traces)
+    # A module that this process imported before an edit still has the old code.
+    known = {name: own for name, own in _imported.items() if own == checked.modules.get(name)}
+    modules = {**built.modules, **known}
+    found = changes.between(checked.spec, built.spec, built.settings, built.agent)
+    if edited := [*code.changed(checked.modules, modules), *map(str, found)]:
+        built.close()
+        raise RunError(f"Since the runs were checked, there has been a change of {edited[0]}.")
+    _imported.update(modules)
+    return dataclasses.replace(built, modules=checked.modules)
 
 
 def _cause(error: BaseException) -> str:

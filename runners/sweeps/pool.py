@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import signal
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from multiprocessing import connection
 
 import jax
@@ -13,7 +13,9 @@ from runners.support import machine
 from runners.support.children import Answer, Child
 from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, run_job
-from runners.sweeps.plan import Plan
+from runners.sweeps.planner import Needs
+
+Tell = Callable[[Job, str], object]  # Gets a job's notice.
 
 _POLL_SECONDS = 0.1
 _CUDA_CONTEXT_BYTES = 400_000_000
@@ -29,13 +31,13 @@ def thread_limits(cores: int) -> dict[str, str]:
 class Pool:
     """`workers` is how many jobs can run at once, and `memory` is what each may take."""
 
-    def __init__(self, plan: Plan, processes: int | None) -> None:
+    def __init__(self, needs: Collection[Needs], processes: int | None) -> None:
         self._cores = machine.cores()
         self._usable_cores = max(int(min(len(self._cores), machine.core_limit())), 1)
         self._gpus = len(jax.local_devices()) if jax.default_backend() == "gpu" else 0
-        needs, devices = plan.needs.values(), max(self._gpus, 1)
+        devices = max(self._gpus, 1)
         workers = self._usable_cores // max(own.processes for own in needs)
-        if self._gpus and all(own.program for own in needs):
+        if self._gpus and all(own.is_vmapped for own in needs):
             workers = self._gpus
         elif self._gpus:
             workers = min(workers, _MOST_PROCESSES_ON_A_GPU * self._gpus)
@@ -48,7 +50,7 @@ class Pool:
         self.memory = machine.available() * devices / self.workers - context
         self.has_gpus, self._slots = bool(self._gpus), list[_Slot]()
 
-    def run(self, jobs: Sequence[Job], share: int) -> Generator[Failures, None, None]:
+    def run(self, jobs: Sequence[Job], share: int, tell: Tell) -> Generator[Failures, None, None]:
         """Yields ten times a second. Cores are divided by `share`, however few jobs are left.
 
         Closing the generator lets the runs save. Any other way out of it does not wait for that.
@@ -65,16 +67,19 @@ class Pool:
                     busy[slot.submit(job)] = slot, job
                 connection.wait([child.pipe for child in busy], _POLL_SECONDS)
                 failures: Failures = {}
-                for child in [child for child in busy if child.is_ready()]:
+                ready = [child for child in busy if child.is_ready()]
+                for slot, job in busy.values():
+                    slot.pass_on_notices(job, tell)
+                for child in ready:
                     slot, job = busy.pop(child)
                     failures |= slot.result(job)
                 yield failures
         except GeneratorExit:
             for child in busy:
                 child.process.terminate()
-            for child, (_, job) in busy.items():
+            for child, (slot, job) in busy.items():
                 while not child.is_ready(_POLL_SECONDS) and (not job.claim or job.claim.is_held()):
-                    pass
+                    slot.pass_on_notices(job, tell)
             raise
         finally:
             if queue or busy:
@@ -116,6 +121,7 @@ class _Slot:
         self._cores, self._variables = cores, variables
         self.child: Child | None = None
         self.programs: set[str] = set()
+        self._notices, self._their_notices = connection.Pipe(duplex=False)
 
     def submit(self, job: Job) -> Child:
         if self.child is not None and not self.child.process.is_alive():
@@ -123,11 +129,15 @@ class _Slot:
         if self.child is None:
             # The process's libraries read these when they are imported.
             with _environment_with(self._variables):
-                self.child = Child(functools.partial(_settle, self._cores))
+                self.child = Child(functools.partial(_settle, self._cores, self._their_notices))
         self.child.send(job)
         if job.program:
             self.programs.add(job.program)
         return self.child
+
+    def pass_on_notices(self, job: Job, tell: Tell) -> None:
+        while self._notices.poll():
+            tell(job, self._notices.recv())
 
     def result(self, job: Job) -> Failures:
         assert self.child is not None
@@ -158,10 +168,12 @@ def _environment_with(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _settle(cores: list[int], closing: contextlib.ExitStack) -> Answer:
+def _settle(
+    cores: list[int], notices: connection.Connection, closing: contextlib.ExitStack
+) -> Answer:
     with contextlib.suppress(AttributeError):
         os.sched_setaffinity(0, cores)
     # Ctrl-C reaches the whole group, and the sweep passes it on.
     signal.signal(signal.SIGINT, lambda *_: None)
     Signals.second_aborts = False
-    return run_job
+    return functools.partial(run_job, tell=notices.send)

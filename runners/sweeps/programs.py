@@ -1,18 +1,19 @@
 """Keeps vmapped programs in a process, so that later jobs neither trace nor compile them again."""
 
-import copy
+import dataclasses
+import hashlib
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 
 from agents.policy import description
 from agents.settings import traced
+from runners.drivers.batches import VmappedRuns
 from runners.drivers.compiled import ChunkDriver
-from runners.drivers.vmapped import VmappedRuns
-from runners.experiment import memory_checks, tracing
-from runners.experiment.runner import Runner
+from runners.experiment import memory_checks
+from runners.experiment.experiment import Experiment
 from runners.support import machine
 
 _MOST_KEPT = 12
@@ -26,61 +27,55 @@ class Signature(NamedTuple):
 
 
 class Program(NamedTuple):
-    """`runner` is the first that needed it. If it `lends`, others start and evaluate by its own."""
+    """`first` is the run that needed it. If it `lends`, others start and evaluate by its own."""
 
-    runner: Runner
+    first: Experiment
     batch: VmappedRuns
     lends: bool
 
 
-_KEPT: dict[tuple[str | None, Signature], Program] = {}
+_KEPT: dict[tuple[str, Signature], Program] = {}
 
 
-def identity(runner: Runner, paths: Collection[str] | None = None) -> str | None:
-    """Is equal for runs that differ only in the traced numbers at `paths`, by default all.
-
-    It is None for a run that cannot be vmapped.
-    """
-    if not isinstance(runner.driver, ChunkDriver) or _has_rows_on_host(runner):
+def identity(experiment: Experiment) -> str | None:
+    """Is equal for runs that differ only in traced numbers, and None if they cannot be vmapped."""
+    if not isinstance(experiment.driver, ChunkDriver) or _has_rows_on_host(experiment):
         return None
-    free = [path for path in traced.numbers(runner.agent) if paths is None or path in paths]
-    blank = description.describe(traced.with_numbers(runner.agent, dict.fromkeys(free, 0.0)))
-    return json.dumps({**runner.as_experiment().description, "agent": blank})
+    blank = traced.with_numbers(
+        experiment.agent, dict.fromkeys(traced.numbers(experiment.agent), 0.0)
+    )
+    described = {**experiment.spec.as_json(), "agent": description.describe(blank), "gin": None}
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
 
 
-def obtain(build: Callable[[], Runner], signature: Signature) -> tuple[Runner, VmappedRuns]:
-    """Returns a new runner, which the caller closes, and the batch that trains it."""
-    with tracing.skipped():
-        runner = build()
-    key = identity(runner, signature.paths), signature
-    if key not in _KEPT:
-        _keep(key, build(), signature)
-    program = _KEPT[key]
-    if program.lends:
-        runner.driver, runner.evaluation = (
-            copy.copy(program.runner.driver),
-            program.runner.evaluation,
-        )
-        runner.driver.loop = runner.driver.loop.with_agent(runner.agent)
-    return runner, program.batch
+def kept(name: str, signature: Signature, build: Callable[[], Experiment]) -> Program:
+    if (name, signature) not in _KEPT:
+        if len(_KEPT) >= _MOST_KEPT:
+            forget()
+        first = build()
+        batch = VmappedRuns([first.driver] * signature.num_runs, signature.paths)
+        with first.own_gin_config():
+            _KEPT[name, signature] = Program(first, batch, not batch.acting_reads_numbers())
+    return _KEPT[name, signature]
+
+
+def borrowing(experiment: Experiment, program: Program) -> Experiment:
+    if not program.lends:
+        return experiment
+    driver = program.first.driver.for_another_run()
+    driver.loop = driver.loop.with_numbers(traced.numbers(experiment.agent))
+    return dataclasses.replace(experiment, driver=driver, evaluation=program.first.evaluation)
 
 
 def forget() -> None:
     while _KEPT:
         _, program = _KEPT.popitem()
-        program.runner.close()
+        program.first.close()
     jax.clear_caches()
 
 
-def _keep(key: tuple[str | None, Signature], runner: Runner, signature: Signature) -> None:
-    if len(_KEPT) >= _MOST_KEPT:
-        forget()
-    assert isinstance(runner.driver, ChunkDriver)
-    batch = VmappedRuns([runner.driver] * signature.num_runs, signature.paths)
-    _KEPT[key] = Program(runner, batch, lends=not batch.acting_reads_numbers())
-
-
-def _has_rows_on_host(runner: Runner) -> bool:
+def _has_rows_on_host(experiment: Experiment) -> bool:
     """Traces the loop only where it may have any."""
-    may_have = runner.replay_on_host or not machine.shares_memory()
-    return bool(may_have and memory_checks.size_on_host(runner.driver.loop))
+    may_have = experiment.settings.replay_on_host or not machine.shares_memory()
+    with experiment.own_gin_config():
+        return bool(may_have and memory_checks.size_on_host(experiment.driver.loop))

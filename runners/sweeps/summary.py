@@ -2,36 +2,42 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from agents.errors import InputError
-from runners.reports import cautions, runs, statistics
-from runners.sweeps.jobs import Failures, Job
-from runners.sweeps.plan import Plan
+from runners.reports import cautions, naming, statistics
+from runners.reports.runs import LoggedRun, read_run
+from runners.sweeps.jobs import Failures, Job, PlannedRun
 
-Points = dict[str, list[runs.Run]]  # The seeds of each point, by its label.
+Points = dict[str, list[LoggedRun]]  # The seeds of each point, by its label.
 
 
-def describe_plan(plan: Plan, jobs: Sequence[Job], workers: int) -> str:
+def describe_plan(
+    base_dir: Path, runs: Sequence[PlannedRun], jobs: Sequence[Job], workers: int
+) -> str:
     sizes = [len(job.runs) for job in jobs if len(job.runs) > 1]
     batches = f", with vmapped batches of {', '.join(map(str, sizes))}" if sizes else ""
-    counts = f"Points: {len(plan.needs)}. Runs: {len(plan.runs)}. Jobs: {len(jobs)}"
-    return f"{counts}, {workers} at a time{batches}. The sweep is in {plan.config.base_dir}"
+    counts = f"Points: {len({run.point for run in runs})}. Runs: {len(runs)}. Jobs: {len(jobs)}"
+    return f"{counts}, {workers} at a time{batches}. The sweep is in {base_dir}"
 
 
-def print_table(plan: Plan, failures: Failures) -> None:
+def print_table(base_dir: Path, runs: Sequence[PlannedRun], failures: Failures) -> None:
     """Ranks each task's points by the interquartile mean of where their runs end."""
-    by_task = _scored_runs(plan, failures)
+    scored, by_task = _scored_runs(base_dir, runs, failures), dict[str, Points]()
+    for planned, run in scored.items():
+        label = ", ".join([planned.point.label, *run.changes])
+        by_task.setdefault(run.task, {}).setdefault(label, []).append(run)
     table = Table("Task", "Point", "Seeds", "Score (IQM)", "95% interval", box=None)
     for task, points in by_task.items():
         for row in _ranked_rows(points):
             table.add_row(*map(Text, (task, *row)))
-    scored = {label for points in by_task.values() for label in points}
-    for point in plan.needs:
-        if point.label not in scored:
+    with_scores = {planned.point for planned in scored}
+    for point in dict.fromkeys(run.point for run in runs):
+        if point not in with_scores:
             table.add_row("-", Text(point.label), "0", "-", "-")
     if len(by_task) < 2:
         del table.columns[0]
@@ -42,14 +48,16 @@ def print_table(plan: Plan, failures: Failures) -> None:
         console.print(Text(f"Caution: {caution}"))
 
 
-def _scored_runs(plan: Plan, failures: Failures) -> dict[str, Points]:
-    by_task: dict[str, Points] = {}
-    for planned in plan.runs:
+def _scored_runs(
+    base_dir: Path, runs: Sequence[PlannedRun], failures: Failures
+) -> dict[PlannedRun, LoggedRun]:
+    found = {}
+    for planned in runs:
         with contextlib.suppress(InputError):
-            run = runs.read_run(plan.config.base_dir / planned.name)
+            run = read_run(base_dir / planned.name)
             if run.score is not None and planned.name not in failures:
-                by_task.setdefault(run.task, {}).setdefault(planned.point.label, []).append(run)
-    return by_task
+                found[planned] = run
+    return dict(zip(found, naming.named(list(found.values())), strict=True))
 
 
 def _ranked_rows(points: Points) -> Iterator[tuple[str, str, str, str]]:
@@ -69,10 +77,10 @@ def _cautions(by_task: dict[str, Points]) -> Iterator[str]:
         yield from cautions.of_task(task, (run for own in points.values() for run in own))
 
 
-def describe_failures(jobs: Sequence[Job], failures: Failures) -> str:
-    logs = {run.name: job.log for job in jobs for run in job.runs}
+def describe_failures(runs: Sequence[PlannedRun], jobs: Sequence[Job], failures: Failures) -> str:
+    logs = {run.name: f" See {job.log}" for job in jobs for run in job.runs}
     lines = [
-        f"{name}: {failures[name]} See {log}" for name, log in logs.items() if name in failures
+        f"{r.name}: {failures[r.name]}{logs.get(r.name, '')}" for r in runs if r.name in failures
     ]
-    heading = f"{len(failures)} of {len(logs)} runs failed. The same command tries them again."
+    heading = f"{len(failures)} of {len(runs)} runs failed. The same command tries them again."
     return "\n  ".join([heading, *lines])

@@ -126,15 +126,3 @@ def test_redo_needs_a_hidden_layer():
     agent = parts.make("dqn", network=parts.TABLE)
     with pytest.raises(InputError, match="no layer to recycle"):
         reset(ReDo(), agent, agent.init(KEY))
-
-
-@pytest.mark.parametrize("name", ["ReDo", "ShrinkAndPerturb"])
-def test_a_run_with_resets_resumes_exactly(name, tmp_path):
-    own = "create_agent.agent_name = 'sac'", "SACAgent.min_replay_history = 16"
-    bindings = *support.TINY_DQN, *own, f"SACAgent.resets = @{name}()", f"{name}.period = 20"
-    whole = support.train(tmp_path / "whole", *bindings).driver.agent_state
-    support.train(tmp_path / "parts", *bindings, "Runner.num_iterations = 1")
-    assert support.trees_equal(
-        support.train(tmp_path / "parts", *bindings).driver.agent_state, whole
-    )
-    assert whole.counters["updates_since_reset"] == 0

@@ -14,6 +14,7 @@ from runners.experiment import opening
 from runners.report import table
 from runners.reports.groups import group_runs
 from runners.reports.runs import read_run
+from runners.run_spec import code
 from runners.sweep import sweep
 from tests import support
 from tests.release.store import RUNS, STORED, behaviour
@@ -61,16 +62,16 @@ def test_a_run_resumes_with_all_its_state(stored, name, capsys):
     run = stored / name
     before, logged = newest_checkpoint(run), support.read_log(run)
     runner = support.build(run, ONE_MORE, files=[run / "config.gin"])
-    with opening.opened(runner.as_experiment()) as training:
-        training.save()
+    with opening.opened(runner.open(), code.checkout()) as opened:
+        opened.save()
         again = newest_checkpoint(run)
         rewards = [
             leaf
-            for path, leaf in tensor_file.flatten(training.driver.state.buffer_state).items()
+            for path, leaf in tensor_file.flatten(opened.driver.state.buffer_state).items()
             if path.endswith("data/reward")
         ]
         assert rewards and all(np.count_nonzero(leaf) >= 32 for leaf in rewards)
-        training.run()
+    runner.run_experiment()
 
     assert again.checksum != before.checksum
     np.testing.assert_equal(again.arrays, by_todays_paths(before.arrays))

@@ -45,7 +45,8 @@ TAMPERED = "create_gym_environment.wrappers = [@Tampered]"
 
 def interrupt(runner, step, number=signal.SIGTERM):
     """Runs until `step`, where a real signal arrives. Returns the error that it ends with."""
-    driver, run = runner.driver, runner.driver.run
+    driver = runner.open().driver
+    run = driver.run
 
     def run_until_signal(steps, **keywords):
         episodes = run(min(steps, step - driver.step), **keywords)
@@ -60,7 +61,7 @@ def interrupt(runner, step, number=signal.SIGTERM):
 
 
 def run_in(folder, runner):
-    """Runs a runner again in another folder, which saves tracing its programs anew."""
+    """Runs a runner again, in another folder."""
     runner.base_dir = folder
     runner.run_experiment()
     return runner
@@ -77,7 +78,9 @@ def saved_step(folder):
 def training_state(runner):
     """Returns the parameters, targets, optimizer state, replay, priorities and pending action."""
     driver = runner.driver
-    leaves = tensor_file.flatten(_named(driver.agent_state, driver.state))
+    # A run that had finished already is not loaded.
+    states = driver.states() if hasattr(driver, "state") else saved_state(runner.base_dir, runner)
+    leaves = tensor_file.flatten(states)
     return {path: np.array(leaf).tobytes() for path, leaf in leaves.items()}
 
 

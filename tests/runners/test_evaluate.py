@@ -47,7 +47,7 @@ def untrained(folder, *bindings):
     shapes = jax.eval_shape(runner.agent.init_params, jax.random.key(0))
     generator = np.random.default_rng(0)
     params = jax.tree.map(lambda leaf: generator.normal(0, 0.1, leaf.shape), shapes)
-    Policy(runner.agent, params, runner.as_experiment().origin).save(folder / "policy.safetensors")
+    Policy(runner.agent, params, runner.policy_origin(0)).save(folder / "policy.safetensors")
     runner.close()
     return folder
 

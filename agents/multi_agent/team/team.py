@@ -61,6 +61,10 @@ class Team(Agent):
         keys = jax.random.split(key, len(owners))
         return {name: agent.init_params(keys[i]) for i, (name, agent) in enumerate(owners.items())}
 
+    def adopt_params(self, params: Tree) -> None:
+        for name, agent in self.players.owners.items():
+            agent.adopt_params(params[name])
+
     def init_state(self, params: Tree) -> AgentState:
         clocks = TeamMemory(self.players).init_clocks()
         state = AgentState(params, {}, {}, {game.PLAYERS: {}, "clocks": clocks})

@@ -18,7 +18,7 @@ from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments.compiled.protocol import JaxEnvironment, as_gymnasium
 from runners.environments.conversions import ends_in_info, flatten_info, misfit, not_a_number
 from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
-from runners.environments.spec import EnvironmentSpec, identity_of
+from runners.environments.spec import EnvironmentSpec, constructor_arguments, identity_of
 
 NO_TIME_LIMIT = 2**31 - 1
 FINAL_OBSERVATION = "final_observation"
@@ -77,6 +77,7 @@ class CompiledEnvironment:
             declared_spaces=(self.observation_space, self.action_space),
             identity=identity_of(name, self._arguments()),
             critic_only=tuple(getattr(self.env, "critic_only", ())),
+            arguments=tuple(constructor_arguments(self.env).items()),
         )
 
     def check_parameters(self, names: Sequence[str]) -> None:

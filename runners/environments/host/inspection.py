@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Dict, Space
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from agents import spaces
 from agents.components.actions import ActionLayout
@@ -17,7 +17,12 @@ from agents.errors import InputError
 from replay_memory.records import Tree
 from runners.environments import conversions
 from runners.environments.host import conventions, masks, wrappers
-from runners.environments.spec import EnvironmentSpec, StatefulWrapper, identity_of
+from runners.environments.spec import (
+    EnvironmentSpec,
+    StatefulWrapper,
+    constructor_arguments,
+    identity_of,
+)
 
 _LIKE_A_MASK = re.compile(r"(?i).*(action.?mask|(legal|valid|avail\w*).?actions).*")
 
@@ -59,6 +64,7 @@ def read_spec(env: Any) -> EnvironmentSpec:
         wrappers_with_statistics=wrappers.with_statistics(env),
         identity=_identity(env, limit),
         notices=tuple(notices),
+        arguments=tuple(_arguments(env).items()),
     )
 
 
@@ -71,6 +77,16 @@ def _identity(env: Any, time_limit: int | None) -> tuple[tuple[str, str], ...]:
     # A PettingZoo game has its name there.
     metadata = getattr(core, "metadata", None) or {}
     return identity_of(str(metadata.get("name") or type(core).__name__), around)
+
+
+def _arguments(env: Any) -> dict[str, Any]:
+    *outer, core = wrappers.layers(env)
+    is_registered = isinstance(getattr(core, "spec", None), EnvSpec)
+    found = {} if is_registered else constructor_arguments(getattr(core, "game", core))
+    for own in outer:
+        if not isinstance(own, (*_CHECKING_WRAPPERS, TimeLimit)):
+            found |= constructor_arguments(own, f"{type(own).__name__}.")
+    return found
 
 
 def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:

@@ -183,6 +183,7 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, Flags]:
         is_single, episodes = self._env.seeds_singly, saved["episodes"]
         self._start(seed, episodes if is_single else saved["first_episodes"])
+        self._first_episodes = saved["first_episodes"].copy()
         has_history = any(path.partition("/")[0] == "actions" for path in saved)
         history = self._saved_actions(saved) if has_history else []
         self.why_not_repeated = (

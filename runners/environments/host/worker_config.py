@@ -3,9 +3,10 @@
 The run's folder and its policy files record those bindings, as if the factory had run here.
 """
 
+import dataclasses
 import importlib
 import pickle
-import re
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,15 +16,16 @@ import gin
 from agents.errors import InputError
 from agents.settings import gin_internals, inheritance
 from runners.environments.host import conventions
-from runners.gin_config import bindings
+from runners.gin_config import bindings, frozen, parsing
 
 _CURE = "Define it at the top level of a module, or bind Runner.worker_processes = False."
 
 
 class WorkerConfig(NamedTuple):
-    gin_text: str
+    gin_config: frozen.FrozenConfig
     scope: list[str]
     factory: bytes | str  # A pickle, or a gin reference.
+    importable: list[str] | None
 
 
 class Call(NamedTuple):
@@ -36,33 +38,40 @@ class Call(NamedTuple):
 
 
 def pack(factory: Callable[[], Any]) -> WorkerConfig:
-    # The user's Python code may have imported modules that no gin statement names.
-    known = [gin_internals.CONFIGURABLES[selector] for _, selector in gin_internals.BINDINGS]
-    known += [ref.configurable for ref in gin.config.iterate_references(gin_internals.BINDINGS)]
-    if own := gin_internals.find_configurable(factory):
-        known.append(own)
-    modules = sorted({configurable.wrapped.__module__ for configurable in known})
-    imports = [f"import {name}\n" for name in modules if re.fullmatch(r"[A-Za-z_][\w.]*", name)]
+    # The worker has imported less than this process, even of what is built in.
+    own = gin_internals.find_configurable(factory)
+    modules = bindings.modules_of(
+        {**gin_internals.BINDINGS, **({("", own.selector): {}} if own else {})}
+    )
+    config = frozen.freeze()
+    imports = (*config.imports, *sorted(modules & sys.modules.keys()))
+    config = dataclasses.replace(config, imports=imports, objects={})
     try:
         sent = bindings.reference_to(factory) or cloudpickle.dumps(factory)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"Runner.create_environment_fn cannot be sent to a worker process ({error}). {_CURE}"
         ) from None
-    return WorkerConfig("".join(imports) + gin.config_str(), gin.current_scope(), sent)
+    allowed = parsing.importable.get()
+    importable = None if allowed is None else [*allowed, *sys.modules]
+    return WorkerConfig(config, gin.current_scope(), sent, importable)
 
 
 def build_environment(config: WorkerConfig) -> tuple[Any, list[Call]]:
     """Calls the factory, in the worker."""
     # What a notebook defines is unknown here. That matters only if the factory is among it.
-    gin.parse_config(config.gin_text, skip_unknown=True)
+    config.gin_config.bind(skips_unknown=True)
     if isinstance(config.factory, bytes):
         factory = pickle.loads(config.factory)
     elif gin_internals.CONFIGURABLES.matching_selectors(config.factory[1:]):
         factory = gin.get_configurable(config.factory[1:])
     else:
         raise InputError(f"A worker process cannot import {config.factory}. {_CURE}")
-    with gin.config_scope(config.scope), inheritance.recording() as called:
+    with (
+        parsing.only_importing(config.importable),
+        gin.config_scope(config.scope),
+        inheritance.recording() as called,
+    ):
         env = conventions.build(factory)
     return env, [
         _describe(target) for target in called if target in gin_internals.OPERATIVE_BINDINGS
@@ -81,7 +90,7 @@ def record(calls: list[Call]) -> None:
                     f"{bindings.short_name((scope, selector))}.{name} is bound to a Python object, "
                     "which a worker process cannot see. Bind a literal or an @reference."
                 )
-        values = {name: gin.config.parse_value(text) for name, text in arguments.items()}
+        values = {name: frozen.for_gin(frozen.parse(text)) for name, text in arguments.items()}
         gin_internals.OPERATIVE_BINDINGS.setdefault((scope, selector), {}).update(values)
 
 

@@ -10,7 +10,7 @@ import jax
 from agents.agent import Agent
 from agents.errors import InputError, notice
 from replay_memory.devices import Devices, UnevenShareError
-from runners.experiment.parts import RunSettings
+from runners.experiment.run_settings import RunSettings
 
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
 

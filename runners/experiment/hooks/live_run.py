@@ -11,9 +11,10 @@ from agents import Agent, AgentState, InputError, Policy
 from agents.policy.policy import create_policy
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
-from runners.experiment.hooks.base import Hook
-from runners.experiment.parts import Experiment
+from runners.experiment.experiment import Experiment
+from runners.experiment.hooks.hook import Hook
 from runners.experiment.run import Run
+from runners.run_spec.spec import RunSpec
 from runners.storage.folder import Claim
 from runners.storage.logs import METRICS, read_lines
 
@@ -30,7 +31,7 @@ class LiveRun(Run):
     """It exists only if the run has hooks."""
 
     def __init__(self, experiment: Experiment, claim: Claim) -> None:
-        super().__init__(experiment.folder, experiment.settings.unnamed_factory)
+        super().__init__(experiment.folder)
         self._experiment, self._claim, self._driver = experiment, claim, experiment.driver
         self._started: list[Hook] = []
         self.saved_lines = read_lines(claim.path / METRICS)
@@ -74,8 +75,8 @@ class LiveRun(Run):
                 (self._claim.path / UNFINISHED).unlink(missing_ok=True)
 
     @property
-    def env_steps(self) -> int:
-        return self._driver.env_steps
+    def _clock(self) -> int:
+        return self._driver.step
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -88,8 +89,8 @@ class LiveRun(Run):
 
     @property
     def policy(self) -> Policy:
-        origin = {"env_steps": self.env_steps, **self._experiment.origin}
-        return create_policy(self.agent.unwrapped, self._driver.agent_state.params, origin)
+        origin = self._experiment.policy_origin(self.env_steps)
+        return create_policy(self.agent.unwrapped, self._states()[1].params, origin)
 
     def log(self, name: str, value: float) -> None:
         if self.outcome is not None:
@@ -108,8 +109,13 @@ class LiveRun(Run):
             raise InputError(f"run.log({name!r}) names a metric that the run logs. Rename it.")
 
     @property
-    def _description(self) -> dict[str, Any]:
-        return self._experiment.description
+    def spec(self) -> RunSpec:
+        return self._experiment.spec
 
     def _states(self) -> tuple[Loop, AgentState, BufferState]:
+        if not hasattr(self._driver, "agent_state"):
+            raise InputError(
+                "A run in a vmapped batch has its weights only during its own hooks' calls. Keep "
+                f"run.policy from such a call, or use load_run({str(self.base_dir)!r})."
+            )
         return self._driver.loop, self._driver.agent_state, self._driver.state.buffer_state

@@ -13,9 +13,9 @@ from typing import Any
 
 from agents.errors import notice
 from agents.policy import tensor_file
-from agents.settings import Settings
+from agents.settings import Settings, credentials
 from runners.experiment.hooks import video
-from runners.experiment.hooks.base import Hook
+from runners.experiment.hooks.hook import Hook
 from runners.experiment.hooks.live_run import LiveRun, Outcome
 from runners.experiment.run import Run
 from runners.storage.logs import position
@@ -81,6 +81,7 @@ class Tracker(Hook, Settings, abc.ABC):
         except Exception as error:
             if link.failed_at is None or run.outcome:
                 cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+                cause = credentials.removed_from(cause)
                 later = "when the same command runs again" if run.outcome else "once it answers"
                 notice(
                     f"{type(self).__name__} failed with {cause}. The run is unharmed, and the "

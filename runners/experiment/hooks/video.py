@@ -8,7 +8,7 @@ import gin
 
 from agents.settings import Count, Settings
 from runners.experiment import playing
-from runners.experiment.hooks.base import Hook
+from runners.experiment.hooks.hook import Hook
 from runners.experiment.run import Run
 from runners.formats import video
 from runners.storage.logs import position
@@ -33,16 +33,16 @@ class Video(Hook, Settings):
         video.require_libraries("The Video hook")
 
     def on_start(self, run: Run) -> None:
-        playing.check_camera(run.policy, run.factory)
+        with run.reopened(renders=True) as reopened:
+            playing.check_camera(reopened)
 
     def on_iteration(self, run: Run) -> None:
         if (run.metrics[-1]["iteration"] + 1) % self.every:
             return
         path = run.base_dir / "videos" / f"step_{position(run.metrics[-1])}.{self.format}"
         mode = run.settings["evaluation_mode"]
-        playing.play(
-            run.policy, self.episodes, run.seed, mode=mode, video=path, factory=run.factory
-        )
+        with run.reopened(renders=True) as reopened:
+            playing.play(reopened, self.episodes, run.seed, mode, video.VideoFile(path))
 
 
 def films_at(folder: Path, env_steps: int) -> list[Path]:

@@ -1,1 +1,1 @@
-"""Training from Python: `train` and `load_run`, which build an ordinary `Runner`."""
+"""Training from Python: `train` and `load_run`, which give an ordinary run."""

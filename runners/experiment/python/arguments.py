@@ -7,13 +7,12 @@ from typing import Any
 from agents.agent import AGENTS, Agent
 from agents.errors import InputError, nearest, suggest
 from agents.settings import annotations, gin_internals, inheritance
-from agents.settings.base import without_bindings
+from agents.settings.settings import without_bindings
 from runners.environments.factories import Factory
 from runners.environments.gym import create_gym_environment
-from runners.experiment.building import from_python
-from runners.experiment.offline_runner import OfflineRunner
-from runners.experiment.parts import RunSettings
+from runners.experiment.building import resolving
 from runners.experiment.python import presets
+from runners.experiment.run_settings import OfflineSettings, RunSettings
 from runners.gin_config import bindings, suggestions
 from runners.gin_config.statements import Binding, selector_of
 
@@ -39,7 +38,7 @@ def agent_class(agent: Any) -> type[Agent]:
             f"train takes an agent's class or name, not a {type(agent).__name__}. Pass its "
             "settings beside it, as in train(PPOAgent, 'CartPole-v1', steps=50_000, gamma=0.98)."
         )
-    if from_python.configurable_selector(agent) is None:
+    if resolving.configurable_selector(agent) is None:
         raise InputError(f"Decorate {agent.__name__} with @agents.register_agent('a_name').")
     return agent
 
@@ -57,10 +56,10 @@ def split(
     cls: type[Agent], settings: Mapping[str, Any], is_offline: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the runner's settings and the agent's. Call it under an empty gin config."""
-    of_runner = set(annotations(OfflineRunner if is_offline else RunSettings)) - set(
+    of_runner = set(annotations(OfflineSettings if is_offline else RunSettings)) - set(
         _CHOSEN_OTHERWISE
     )
-    of_agent = set(bindings.parameters(str(from_python.configurable_selector(cls))))
+    of_agent = set(bindings.parameters(str(resolving.configurable_selector(cls))))
     for name in settings:
         if name not in of_runner | of_agent:
             cure = _cure(name, [*of_runner, *of_agent, *_OWN_ARGUMENTS])
@@ -79,8 +78,8 @@ def bind(selector: str, values: Mapping[str, Any]) -> None:
 
 
 def bind_agent(cls: type[Agent], settings: Mapping[str, Any]) -> None:
-    bind(selector_of("create_agent"), {"agent_name": from_python.name_of(cls)})
-    bind(str(from_python.configurable_selector(cls)), settings)
+    bind(selector_of("create_agent"), {"agent_name": resolving.name_of(cls)})
+    bind(str(resolving.configurable_selector(cls)), settings)
 
 
 def bind_environment(

@@ -1,28 +1,28 @@
 """Starts a run from Python's arguments."""
 
+import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gin
-
 from agents import Agent
-from agents.settings import Count, inheritance, normalise
+from agents.settings import Count, gin_internals, inheritance, normalise
 from runners.environments.factories import Factory
-from runners.experiment.offline_runner import OfflineRunner
-from runners.experiment.parts import Location
+from runners.experiment.building.build import build
+from runners.experiment.experiment import Experiment
 from runners.experiment.python import arguments, presets
 from runners.experiment.python.stored_run import StoredRun, run_until_ctrl_c, until
 from runners.experiment.run import Run
-from runners.experiment.runner import Runner
-from runners.experiment.schedules import RUNNERS, Schedule
+from runners.experiment.run_settings import Location
+from runners.experiment.runner import bound_schedule
 from runners.gin_config import parsing
 from runners.gin_config.files import PRESETS
 from runners.gin_config.statements import selector_of
-from runners.storage import folder
+from runners.run_spec.spec import RunSpec
+from runners.storage import records
 
 _ITERATIONS = 10
-_KEPT_AS_OBJECTS = ("hooks", "callbacks")
 
 
 def train(
@@ -57,7 +57,7 @@ def train(
     if environment is not None or dataset is None:
         arguments.check_environment(environment)
     gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
-    with inheritance.isolated():
+    with gin_internals.using():
         of_runner, of_agent = arguments.split(cls, settings, is_offline=dataset is not None)
         preset = None
         if gin_files:
@@ -67,23 +67,19 @@ def train(
             preset = presets.choose(cls, name, backend, is_offline=dataset is not None)
             parsing.load([PRESETS.parent / preset.path], gin_bindings, preset.adjust)
         arguments.bind_agent(cls, of_agent)
-        factory = environment and arguments.bind_environment(
+        of_runner["create_environment_fn"] = environment and arguments.bind_environment(
             environment, backend, environment_options or {}
         )
         if dataset is not None:
-            arguments.bind(selector_of("create_runner"), {"schedule": OfflineRunner.schedule})
+            arguments.bind(selector_of("create_runner"), {"schedule": "offline"})
             of_runner["dataset"] = dataset
-        schedule = gin.get_bindings(selector_of("create_runner")).get("schedule", Runner.schedule)
-        schedule = normalise("create_runner.schedule", Schedule, schedule)
-        runner = RUNNERS[schedule](base_dir, create_environment_fn=factory, **of_runner)
-        runner = _divided(runner, steps, given=settings.keys() | _bound_by_user())
+        spec, given = RunSpec.from_gin(bound_schedule(), **of_runner), _bound_by_user()
+    spec = dataclasses.replace(spec, preset=preset.path if preset else None)
+    with contextlib.closing(build(spec, base_dir)) as experiment:
         if preset:
             print(f"Starting from the preset {preset.path}", flush=True)
-        run_until_ctrl_c(runner, preset=preset.path if preset else None)
-    objects = {name: getattr(runner, name) for name in _KEPT_AS_OBJECTS if name in of_runner}
-    if runner.unnamed_factory:
-        objects["create_environment_fn"] = runner.unnamed_factory
-    return StoredRun(runner.as_experiment().folder, objects)
+        run_until_ctrl_c(_divided(experiment, steps, given | settings.keys()))
+    return StoredRun(experiment.folder, experiment.spec, agent=experiment.agent)
 
 
 def _bound_by_user() -> set[str]:
@@ -94,18 +90,19 @@ def _bound_by_user() -> set[str]:
     }
 
 
-def _divided(runner: Runner, steps: int, given: set[str]) -> Runner:
-    """Returns the runner with iterations that add up to `steps`. A stored run keeps its length."""
-    experiment = runner.as_experiment()
+def _divided(experiment: Experiment, steps: int, given: set[str]) -> Experiment:
+    """Returns it with iterations that add up to `steps`. A stored run keeps their length."""
     if "training_steps" not in given:
-        if record := folder.read_record(experiment.folder):
-            length = record["settings"]["runner"]["fields"]["training_steps"]
+        if record := records.read(experiment.folder):
+            length = record.spec.runner["training_steps"]
         else:
-            unit = runner.driver.loop.iteration_unit
-            count = max(runner.num_iterations, 1) if "num_iterations" in given else None
+            unit = experiment.driver.loop.iteration_unit
+            count = (
+                max(experiment.settings.num_iterations, 1) if "num_iterations" in given else None
+            )
             length = unit * _units_in_iteration(-(-steps // unit), count)
-        runner = runner.with_settings(training_steps=length)
-    return until(runner, steps)
+        experiment = experiment.with_length(training_steps=length)
+    return until(experiment, steps)
 
 
 def _units_in_iteration(units: int, count: int | None) -> int:

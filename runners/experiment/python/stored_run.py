@@ -1,31 +1,36 @@
 """A run in its folder, which can be looked at and trained further."""
 
+import contextlib
+import copy
 import dataclasses
+import functools
 import os
+import re
 import signal
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from agents import Agent, AgentState, InputError, Policy, load_policy
 from agents.errors import notice
-from agents.policy import description, upgrade
-from agents.settings import Count, inheritance, normalise
+from agents.policy import description, tensor_file
+from agents.policy.loading import params_from
+from agents.policy.policy import POLICY_FILE, create_policy
+from agents.policy.tensor_file import Contents
+from agents.settings import Count, gin_internals, normalise
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.environments.factories import Factory
-from runners.experiment import opening
-from runners.experiment.building import from_python
-from runners.experiment.offline_runner import OfflineRunner
-from runners.experiment.parts import Experiment
+from runners.experiment import trainer
+from runners.experiment.building.build import build
+from runners.experiment.experiment import Experiment
 from runners.experiment.python import arguments
 from runners.experiment.run import Run
-from runners.experiment.runner import Runner, TrainRunner
-from runners.gin_config import parsing, python_values
-from runners.gin_config.statements import Binding, selector_of
-from runners.storage import folder
+from runners.gin_config import frozen, parsing
+from runners.run_spec.spec import RunSpec
+from runners.storage import folder, logs, records
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
-from runners.storage.logs import METRICS, read_lines
 from runners.support.errors import Interrupted
 
 _FACTORY = "create_environment_fn"
@@ -35,6 +40,7 @@ def load_run(
     base_dir: str | os.PathLike[str],
     environment: Factory | None = None,
     imports: Sequence[str] = (),
+    credentials: Mapping[str, Any] | None = None,
 ) -> Run:
     """Opens a run's folder, whether Python or a command trained it. It writes nothing.
 
@@ -42,158 +48,205 @@ def load_run(
         base_dir: The folder.
         environment: The run's factory again, if gin cannot name it, as it cannot a lambda.
         imports: Modules of your own that the run needs. It imports no others.
+        credentials: Those that no file of the run holds, by their gin names.
     """
-    for module in imports:
-        parsing.import_module(module)
     path = folder.local(os.fspath(base_dir))
-    if not (path / folder.RECORD).is_file() or not (path / folder.CONFIG).is_file():
+    if not (path / folder.RECORD).is_file():
         raise InputError(f"{path} is not a run's folder. Give one that has {folder.RECORD}.")
-    left_out = {key.rpartition(".")[2] for key in python_values.left_out(_config_text(path))}
-    fields = (folder.read_record(path) or {})["settings"]["runner"]["fields"]
-    needs_factory = fields[_FACTORY] is not None and not fields[_FACTORY].startswith("@")
+    for module in [imports] if isinstance(imports, str) else imports:
+        parsing.import_module(module.removesuffix(".py"))
+    spec = _read_spec(path)
     if environment is not None:
         arguments.check_environment(environment)
-    if needs_factory and not callable(environment):
+    if spec.has_unnamed_factory and not callable(environment):
         raise InputError(
             f"The run in {path} made its environment with a Python function that gin cannot name. "
             "Pass it again, as in load_run(folder, environment=lambda: MyEnvironment())."
         )
-    for name in sorted(left_out & {"hooks", "callbacks"}):
-        notice(f"gin cannot name this run's {name}, so it trains further without them.")
-    return StoredRun(path, {_FACTORY: environment} if needs_factory else {})
+    if environment is not None and not spec.has_unnamed_factory:
+        raise InputError(
+            f"The run in {path} names its own environment, so leave out `environment`. To play its "
+            "policy in another, use runners.evaluate with gin_bindings."
+        )
+    if unknown := sorted(set(credentials or ()) - set(spec.config.left_out)):
+        raise InputError(
+            f"The run in {path} lacks no credential {unknown[0]!r}. See its config.gin."
+        )
+    for name in ("hooks", "callbacks"):
+        if spec.runner[name] and not any(
+            key.endswith(f"Runner.{name}") for key in spec.config.texts
+        ):
+            notice(f"gin cannot name this run's {name}, so it trains further without them.")
+    secrets = {key: repr(value) for key, value in (credentials or {}).items()}
+    config = dataclasses.replace(spec.config, secrets=secrets)
+    objects = {_FACTORY: environment} if environment else {}
+    return StoredRun(path, dataclasses.replace(spec, config=config, objects=objects), importable=())
 
 
 class StoredRun(Run):
-    """Each use that needs the environment builds a `Runner` from the folder's config.gin."""
+    """All that it shows is of the folder's newest checkpoint, whoever saved that."""
 
-    def __init__(self, base_dir: Path, objects: dict[str, Any]) -> None:
-        """`objects` are the runner's arguments that stay Python's own, such as its hooks."""
-        super().__init__(base_dir.absolute(), objects.get(_FACTORY))
-        self._objects = objects
-        self._loaded: tuple[Loop, AgentState, BufferState] | None = None
-        self._policy: Policy | None = None
-        self._record()
+    def __init__(
+        self,
+        base_dir: Path,
+        spec: RunSpec,
+        importable: Collection[str] | None = None,
+        agent: Agent | None = None,
+    ) -> None:
+        """`spec` and `agent` may hold what no file does, such as hooks and credentials."""
+        super().__init__(base_dir.absolute(), importable)
+        self._given, self._given_agent = spec, agent
+        self._moment: _Moment | None = None
 
     @property
-    def env_steps(self) -> int:
-        return 0 if "dataset" in self._description else self._clock
+    def spec(self) -> RunSpec:
+        return self._now().spec
 
     @property
     def _clock(self) -> int:
-        """The environment steps or, in an offline run, the updates."""
-        return int(checkpoint_header(self.base_dir).get("env_steps", 0))
+        saved = self._now().checkpoint
+        return int(saved.header["env_steps"]) if saved else 0
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        return read_lines(self.base_dir / METRICS)
+        saved, path = self._now().checkpoint, self.base_dir / logs.METRICS
+        own = saved and tensor_file.section(saved.arrays, "logs/metrics")
+        return logs.read_lines(path, own)
 
     @property
     def agent(self) -> Agent:
-        record = self._record()
-        described = record["settings"]["agent"]
-        if record["format_version"] == 1:
-            described = upgrade.described(described)
-        with inheritance.isolated():
-            agent: Agent = description.rebuild(described)
-        return agent
+        return self._agent()
 
     @property
     def policy(self) -> Policy:
-        """The same object until `train` is called, so it keeps its hidden state between calls."""
-        if self._policy is None:
-            with inheritance.isolated():
-                self._policy = load_policy(self.base_dir)
-        return self._policy
+        """The same object until the run moves on, so it keeps its hidden state between calls."""
+        now = self._now()
+        if now.policy is None:
+            with gin_internals.using():
+                has_file = (self.base_dir / POLICY_FILE).exists()
+                now.policy = load_policy(self.base_dir) if has_file or not now.checkpoint else None
+            # A kill can leave the file an iteration ahead of the checkpoint.
+            if saved := now.checkpoint:
+                agent = now.policy.agent if now.policy else self.agent.unwrapped
+                arrays = tensor_file.section(saved.arrays, "state/agent/params")
+                params = params_from(saved._replace(arrays=arrays), agent, "The saved parameters")
+                origin = now.policy.origin if now.policy else {}
+                origin |= {"env_steps": self.env_steps, "environment": now.spec.policy_environment}
+                now.policy = create_policy(agent, params, origin)
+        assert now.policy is not None
+        return now.policy
 
     def train(self, steps: int | None = None) -> Run:
         steps = normalise("steps", Count | None, steps)
-        self._loaded = self._policy = None
-        with inheritance.isolated():
-            runner = self._build()
+        with self._built() as experiment:
             if steps is not None:
-                runner = until(runner, self._clock + steps)
-            run_until_ctrl_c(runner, lifts_stop=True)
+                experiment = until(experiment, self._clock + steps)
+            self._moment = None
+            run_until_ctrl_c(dataclasses.replace(experiment, lifts_stop=True))
         return self
 
-    @property
-    def _description(self) -> dict[str, Any]:
-        return dict(self._record()["settings"])
-
     def _states(self) -> tuple[Loop, AgentState, BufferState]:
-        if self._loaded is None:
-            with inheritance.isolated():
-                runner = self._build()
-            # Hindsight may ask the environment for the rewards of a sample.
-            if getattr(runner.driver.loop.buffer, "goals", None):
-                self._open_runner = runner
-            else:
-                runner.close()
-            loop, store = runner.driver.loop, Checkpoints(self.base_dir / CHECKPOINTS)
+        now = self._now()
+        if now.states is None:
+            with contextlib.ExitStack() as opened:
+                loop = opened.enter_context(self._built()).driver.loop
+                # Hindsight may ask the environment for the rewards of a sample.
+                if getattr(loop.buffer, "goals", None):
+                    weakref.finalize(now, opened.pop_all().close)
+            store = Checkpoints(self.base_dir / CHECKPOINTS)
             template = dict(zip(("agent", "loop"), loop.shapes, strict=True))
-            states = store.resume(lambda saved: store.restore(template, saved))
-            self._loaded = loop, states["agent"], states["loop"].buffer_state
-        return self._loaded
+            states = store.resume(functools.partial(store.restore, template))
+            now.states = loop, states["agent"], states["loop"].buffer_state
+        return now.states
 
-    def _record(self) -> dict[str, Any]:
-        if (record := folder.read_record(self.base_dir)) is None:
-            raise InputError(f"The run in {self.base_dir} has been moved or deleted.")
-        return record
+    def _agent(self, functions: Mapping[str, Callable[..., Any]] | None = None) -> Agent:
+        if self._given_agent and self.spec.agent == self._given.agent:
+            return self._given_agent
+        with gin_internals.using():
+            agent: Agent = description.rebuild(self.spec.agent, functions)
+        return agent
 
-    def _build(self) -> Runner:
-        with parsing.only_importing(""):
-            return self._load_and_build()
+    def _now(self) -> "_Moment":
+        store = Checkpoints(self.base_dir / CHECKPOINTS)
+        files = [self.base_dir / folder.RECORD, *store.files()[-1:]]
+        stamp = [(file, file.stat().st_mtime_ns) for file in files if file.exists()]
+        if self._moment is None or self._moment.stamp != stamp:
+            stored, given = _read_spec(self.base_dir), self._given
+            # An old record gains facts when its run goes on.
+            made = [
+                (s.environment, s.made_by_factory, s.factory_arguments) for s in (stored, given)
+            ]
+            if _identity(stored) != _identity(given) or (given.is_resolved and made[0] != made[1]):
+                raise InputError(f"{self.base_dir} now holds another run. Open it with load_run.")
+            config = dataclasses.replace(stored.config, secrets=given.config.secrets)
+            spec = dataclasses.replace(stored, config=config, objects=given.objects)
+            self._moment = _Moment(stamp, spec, newest_checkpoint(self.base_dir))
+        return self._moment
 
-    def _load_and_build(self) -> Runner:
-        parsing.load([self.base_dir / folder.CONFIG], [], _quietly)
-        # What gin could not express of the agent is in run.json.
-        for key in python_values.left_out(_config_text(self.base_dir)):
-            owner, _, name = key.rpartition(".")
-            if key == "create_agent.agent_name":
-                arguments.bind(selector_of(owner), {name: type(self.agent.unwrapped)})
-            elif name in ("reward_signals", "cloning"):
-                arguments.bind(selector_of(owner), {name: getattr(self.agent, name)})
-            elif "Runner" not in owner and hasattr(agent := self.agent.unwrapped, name):
-                selector = str(from_python.configurable_selector(type(agent)))
-                arguments.bind(selector, {name: getattr(agent, name)})
-        cls = Runner if self._description["runner"]["fields"]["evaluates"] else TrainRunner
-        cls = OfflineRunner if "dataset" in self._description else cls
-        runner: Runner = cls(self.base_dir, **self._objects)
-        return runner
+    @contextlib.contextmanager
+    def _built(self) -> Iterator[Experiment]:
+        """The agent is the recorded one, so it need not be one that gin can name."""
+        spec = self.spec
+        objects = {
+            **spec.objects,
+            "create_agent_fn": lambda _: self._agent(_hindsight_functions(spec)),
+        }
+        with parsing.only_importing(self._importable):
+            experiment = build(dataclasses.replace(spec, objects=objects), self.base_dir)
+        with contextlib.closing(experiment):
+            yield experiment
 
 
-def checkpoint_header(base_dir: Path) -> dict[str, Any]:
-    """Returns that of the newest whole checkpoint, or nothing if the run has none."""
+@dataclasses.dataclass(eq=False)
+class _Moment:
+    """What a folder held when its files had these times. The last two are loaded on demand."""
+
+    stamp: list[tuple[Path, int]]
+    spec: RunSpec
+    checkpoint: Contents | None
+    policy: Policy | None = None
+    states: tuple[Loop, AgentState, BufferState] | None = None
+
+
+def newest_checkpoint(base_dir: Path) -> Contents | None:
     store = Checkpoints(base_dir / CHECKPOINTS)
-    return store.resume(lambda saved: saved.header) if store.files() else {}
+    return store.resume(lambda saved: saved) if store.files() else None
 
 
-def until(runner: Runner, env_steps: int) -> Runner:
-    """Returns the runner with as many iterations as take its run to `env_steps`."""
-    experiment = runner.as_experiment()
-    progress = checkpoint_header(experiment.folder).get("progress", {})
+def until(experiment: Experiment, env_steps: int) -> Experiment:
+    """Returns the experiment with as many iterations as take its run to `env_steps`."""
+    saved = newest_checkpoint(experiment.folder)
+    progress = saved.header["progress"] if saved else {}
     left = max(env_steps - progress.get("iteration_start", 0), 0)
     iterations = progress.get("iteration", 0) + -(-left // experiment.iteration_steps)
-    return runner.with_settings(num_iterations=iterations)
+    return experiment.with_length(num_iterations=iterations)
 
 
-def run_until_ctrl_c(runner: Runner, **fields: Any) -> None:
-    """Ctrl-C saves and returns. `fields` are the `Experiment`'s."""
-    experiment: Experiment = dataclasses.replace(runner.as_experiment(), **fields)
+def run_until_ctrl_c(experiment: Experiment) -> None:
+    """Ctrl-C saves and returns."""
     try:
-        with opening.opened(experiment) as training:
-            if training is not None:
-                training.run()
+        trainer.train([experiment])
     except Interrupted as stop:
         if stop.signal_number != signal.SIGINT:
             raise
         print(f"{stop} run.train() goes on.", flush=True)
-    finally:
-        runner.close()
 
 
-def _config_text(base_dir: Path) -> str:
-    return (base_dir / folder.CONFIG).read_text(encoding="utf-8-sig", errors="replace")
+def _read_spec(path: Path) -> RunSpec:
+    if not (path / folder.RECORD).is_file() or (record := records.read(path)) is None:
+        raise InputError(f"The run in {path} has been moved or deleted.")
+    return record.spec
 
 
-def _quietly(bindings: list[Binding]) -> list[Binding]:
-    return [binding._replace(is_quiet=True) for binding in bindings]
+def _identity(spec: RunSpec) -> object:
+    """No resume changes these."""
+    return spec.runner["seed"], spec.agent["class"], spec.runner[_FACTORY], spec.dataset
+
+
+def _hindsight_functions(spec: RunSpec) -> dict[str, Callable[..., Any]]:
+    """A description has only their names. Call it under the run's gin config."""
+    texts = (
+        text for key, text in spec.config.texts.items() if re.search(r"Hindsight\.\w+_fn$", key)
+    )
+    functions = (copy.deepcopy(frozen.for_gin(frozen.parse(text))) for text in texts)
+    return {getattr(own, "__name__", type(own).__name__): own for own in functions if own}

@@ -27,7 +27,11 @@ def test_an_array_comes_back_as_it_was(tmp_path, array):
     contents = tensor_file.read(tmp_path / "file", "test")
 
     np.testing.assert_array_equal(contents.arrays["a/b"], array, strict=True)
-    assert contents.header == {"kind": "test", "format_version": 2, "note": "é"}
+    assert contents.header == {
+        "kind": "test",
+        "format_version": tensor_file.FORMAT_VERSION,
+        "note": "é",
+    }
     assert contents.checksum == checksum
 
 

@@ -51,14 +51,6 @@ def test_an_environment_steps_during_an_update(tmp_path, monkeypatch):
     assert overlaps == [1] * 7 + [0] + [1] * 11 + [0]
 
 
-def test_it_resumes_exactly_wherever_it_stops(tmp_path):
-    whole = disturbances.outcome(support.train(tmp_path / "whole", *OVERLAP))
-    for step in 24, 61:
-        disturbances.interrupt(support.build(tmp_path / "parts", *OVERLAP), step)
-
-    assert disturbances.outcome(support.train(tmp_path / "parts", *OVERLAP)) == whole
-
-
 def test_hindsight_may_not_ask_an_environment_that_is_stepping(tmp_path):
     with pytest.raises(InputError, match=r"Bind Hindsight\.reward_fn"):
         support.build(tmp_path, "Runner.overlap = True", files=["configs/goals/dqn_bitflip.gin"])

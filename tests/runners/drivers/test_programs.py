@@ -14,7 +14,13 @@ def program(folder, *bindings):
         (driver.agent_state, driver.state, driver.world),
         driver.loop.step_counters(0, 4),
     )
-    return driver.chunk.lower(driver.shared, states, counters, 4, None, None).compile().as_text()
+    return (
+        driver.chunks.compiled.lower(
+            states[0], states[1:], None, driver.shared, counters, 4, None, None
+        )
+        .compile()
+        .as_text()
+    )
 
 
 def test_no_update_copies_the_replay_or_its_priorities(tmp_path):

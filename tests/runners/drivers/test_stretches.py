@@ -12,7 +12,7 @@ from agents.components import control
 from runners.core import loop
 from runners.drivers import pacing, stretches
 from runners.drivers.stretches import Part, Stretch
-from runners.experiment import runner as runner_module
+from runners.experiment.building import parts
 from runners.support.errors import Interrupted
 from tests import support
 from tests.agents.test_contract import bindings_for
@@ -32,7 +32,7 @@ terminate = functools.partial(signal.raise_signal, signal.SIGTERM)
 def as_accelerator(monkeypatch):
     def switch():
         monkeypatch.setattr(control, "on_accelerator", lambda: True)
-        monkeypatch.setattr(runner_module, "Loop", loop.Loop)
+        monkeypatch.setattr(parts, "Loop", loop.Loop)
         monkeypatch.setattr(stretches, "_SHORTEST", 8)
         monkeypatch.setattr(stretches, "_LONGEST", 16)
 
@@ -67,10 +67,17 @@ def test_stretches_give_the_cpus_results_wherever_chunks_end(
         (driver.agent_state, driver.state, driver.world),
         next(plan for plan in plans if plan.stretch),
     )
-    found = list(primitives(driver.chunk.trace((), states, counters, length, None, stretch).jaxpr))
+    found = list(
+        primitives(
+            driver.chunks.compiled.trace(
+                states[0], states[1:], None, (), counters, length, None, stretch
+            ).jaxpr
+        )
+    )
     assert (found.count("while"), found.count("cond")) == (1, 0)
 
-    monkeypatch.setattr(driver._pacer, "_affordable", 1)
+    driver = runner.open().driver
+    monkeypatch.setattr(driver.chunks.pacer, "_affordable", 1)
     runner.base_dir = tmp_path / "parts"
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(pacing.Pacer, "end", lambda *_: driver.step > 200 and terminate())

@@ -56,9 +56,9 @@ def quick_disk(monkeypatch):
 
 
 @pytest.mark.parametrize("log_every_n", [1, 3])
-def test_a_kill_at_any_write_loses_nothing(tmp_path, runner, expected, monkeypatch, log_every_n):
+def test_a_kill_at_any_write_loses_nothing(tmp_path, expected, monkeypatch, log_every_n):
     """A kill leaves the files as they are, so a copy of the folder stands for one."""
-    monkeypatch.setattr(runner, "log_every_n", log_every_n)
+    runner = support.build("unused", *TINY_DQN, FOUR_ITERATIONS, TAMPERED, log_every_n=log_every_n)
     copies = {}
 
     def copy_first(function):
@@ -242,9 +242,9 @@ def test_a_loss_that_overflows_names_its_step(tmp_path, runner, monkeypatch):
 
 
 def test_a_bad_parameter_is_named_and_never_saved(tmp_path, runner, monkeypatch):
-    run = runner.driver.run
+    run = runner.open().driver.run
 
-    def spoil_after(steps, room):
+    def spoil_after(steps, **options):
         episodes, driver = run(steps), runner.driver
         if driver.step == 96:
             params = jax.tree.map(lambda leaf: leaf * np.inf, driver.agent_state.params)

@@ -9,7 +9,7 @@ import gymnasium
 import pytest
 
 from agents import Adam, InputError
-from agents.settings import base, gin_internals
+from agents.settings import annotations, gin_internals, normalise
 from runners.run_experiment import Runner
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train
@@ -113,11 +113,11 @@ def test_every_whole_number_of_a_built_in_configurable_has_a_limit():
     for selector, configurable in gin_internals.CONFIGURABLES.items():
         if configurable.wrapped.__module__.startswith(("agents.", "runners.")):
             if inspect.isclass(configurable.wrapped):
-                declared = base.annotations(configurable.wrapped)
+                declared = annotations(configurable.wrapped)
             else:
                 declared = typing.get_type_hints(configurable.wrapped, include_extras=True)
             fields |= {f"{selector}.{n}": a for n, a in declared.items() if takes_whole_numbers(a)}
     assert len(fields) > 100
     for name, annotation in fields.items():
         with pytest.raises(InputError, match="The limit is"):
-            base.normalise(name, annotation, 10**40)
+            normalise(name, annotation, 10**40)

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import gymnasium
@@ -18,9 +17,10 @@ from runners.record import record
 from runners.reports import curves
 from runners.reports.runs import read_run
 from runners.support import machine
-from runners.sweeps import grid, jobs, plan
+from runners.sweeps import jobs
 from runners.train import load_run, train
 from tests import support
+from tests.runners.sweeps.planning import Planned
 
 SMALL = ("MLP.hidden_sizes = (8,)", "ReplayBuffer.batch_size = 8")
 OFFLINE = (
@@ -137,8 +137,7 @@ def test_a_sweep_vmaps_its_runs_over_one_copy_of_the_data(tmp_path, monkeypatch)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     reads, read = [], datasets._read
     monkeypatch.setattr(datasets, "_read", lambda *own: reads.append(1) or read(*own))
-    config = jobs.SweepConfig(os.getcwd(), tmp_path / "sweep", (), OFFLINE)
-    checked = plan.check(config, grid.points(["IQLAgent.expectile=[0.5, 0.9]"], 2), 2)
+    checked = Planned(tmp_path / "sweep", OFFLINE, ["IQLAgent.expectile=[0.5, 0.9]"])
     (job,), _ = checked.jobs([], workers=1, memory=1e9), reads.clear()
     job.log.parent.mkdir(parents=True)
     assert not jobs.run_job(job) and len(job.runs) == 4 and len(reads) <= 1

@@ -1,4 +1,4 @@
-"""A run that is stopped and resumed ends exactly as an undisturbed one does."""
+"""Resuming at awkward moments, and with other settings. tests/doors resumes each feature."""
 
 import json
 import re
@@ -12,7 +12,6 @@ import pytest
 from agents.errors import InputError
 from agents.policy import tensor_file
 from runners.experiment.progress import Progress
-from runners.storage import changes
 from runners.support.errors import Interrupted
 from tests import support
 from tests.runners import disturbances
@@ -24,48 +23,7 @@ from tests.runners.disturbances import (
     interrupt,
     outcome,
 )
-from tests.support import COMPILED, TINY_DQN
-
-PARALLEL_RAINBOW = (
-    *TINY_DQN,
-    FOUR_ITERATIONS,
-    NO_EVALUATION,
-    "Runner.num_envs = 3",
-    "create_agent.agent_name = 'rainbow'",
-    "DQNAgent.replay_scheme = 'prioritized'",
-    "DQNAgent.update_horizon = 3",
-    "RainbowAgent.num_atoms = 5",
-)
-PARALLEL_PPO = (
-    *support.SHORT_RUN,
-    NO_EVALUATION,
-    "create_gym_environment.environment_name = 'CartPole-v1'",
-    "create_agent.agent_name = 'ppo'",
-    "Runner.num_envs = 3",
-    "PPOAgent.rollout_length = 8",
-    "PPOAgent.minibatch_size = 12",
-    "PPOAgent.num_epochs = 2",
-    "MLP.hidden_sizes = (8,)",
-)
-
-
-@pytest.mark.parametrize(
-    "bindings",
-    [PARALLEL_RAINBOW, (*PARALLEL_RAINBOW, COMPILED), PARALLEL_PPO],
-    ids=["host", "compiled", "mid-rollout"],
-)
-def test_parallel_environments_resume_in_mid_episode(tmp_path, bindings):
-    runner = support.train(tmp_path / "undisturbed", *bindings)
-    expected = outcome(runner)
-
-    runner.base_dir = tmp_path / "run"
-    for step in (9, 81):  # In the warm-up, and once the replay has wrapped.
-        interrupt(runner, step)
-        assert disturbances.saved_step(tmp_path / "run") == step
-    finished = sum(episode["length"] for episode in expected["episodes"] if episode["step"] <= 81)
-
-    assert 0 < finished < 81
-    assert outcome(support.train(tmp_path / "run", *bindings)) == expected
+from tests.support import TINY_DQN
 
 
 @pytest.fixture(scope="module")
@@ -126,8 +84,8 @@ def test_a_signal_during_evaluation_repeats_only_the_evaluation(half_done, undis
 
 
 def test_a_signal_after_the_last_save_is_not_swallowed(half_done):
-    runner = support.build(half_done, *TINY_DQN, "Runner.num_iterations = 3")
-    runner.callbacks = [lambda _: signal.raise_signal(signal.SIGTERM)]
+    callbacks = [lambda _: signal.raise_signal(signal.SIGTERM)]
+    runner = support.build(half_done, *TINY_DQN, "Runner.num_iterations = 3", callbacks=callbacks)
     with pytest.raises(Interrupted, match="SIGTERM and saved at step 144"):
         runner.run_experiment()
     assert [file.stem for file in disturbances.checkpoints(half_done)] == ["00000002", "00000003"]
@@ -168,14 +126,15 @@ def test_a_change_that_cannot_apply_is_refused_by_name(half_done, bindings, name
     assert disturbances.contents(half_done) == before
 
 
-def test_a_field_that_the_stored_run_lacks_is_a_change_unless_it_has_its_default(undisturbed):
-    def found(field, live):
-        new = {"class": "Agent", "fields": {field: getattr(live, field)}}
-        return list(map(str, changes.in_object("", {**new, "fields": {}}, new, live)))
-
-    assert found("gamma", undisturbed.agent) == []
-    assert found("min_replay_history", undisturbed.agent) == [
-        "Agent.min_replay_history from (unset) to 16"
+def test_a_field_that_the_stored_run_lacks_had_its_default(half_done):
+    record = json.loads((half_done / "run.json").read_text())
+    for field in "gamma", "min_replay_history":
+        del record["settings"]["agent"]["fields"][field]
+    (half_done / "run.json").write_text(json.dumps(record))
+    support.train(half_done, *TINY_DQN, FOUR_ITERATIONS)
+    assert recorded_changes(half_done) == [
+        (96, "Runner.num_iterations", 2, 4),
+        (96, "DQNAgent.min_replay_history", 20_000, 16),
     ]
 
 
@@ -218,8 +177,9 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
 def test_nothing_compiles_after_the_first_iteration(driver, tmp_path, caplog):
     # This capacity is no other test's, so the programs are new to the process.
     own = "Runner.num_iterations = 3", "ReplayBuffer.replay_capacity = 61"
-    runner, counts = support.build(tmp_path, *support.TINY_DQN, *own, *driver), []
-    runner.callbacks = (lambda _: counts.append(caplog.text.count("Compiling")),)
+    counts = []
+    callbacks = [lambda _: counts.append(caplog.text.count("Compiling"))]
+    runner = support.build(tmp_path, *support.TINY_DQN, *own, *driver, callbacks=callbacks)
     with jax.log_compiles():
         runner.run_experiment()
     assert 0 < counts[0] == counts[-1]

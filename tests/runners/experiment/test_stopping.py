@@ -62,21 +62,17 @@ def test_the_best_policy_survives_a_restart(tmp_path, runner):
     assert (tmp_path / best).read_bytes() == (tmp_path / second).read_bytes()
 
 
-def test_target_return_stops_a_run_until_it_is_raised(tmp_path, runner, monkeypatch, capsys):
-    monkeypatch.setattr(runner, "num_iterations", 100)
+def test_target_return_stops_a_run_until_it_is_raised(tmp_path, capsys):
     for target, iterations in [(9, 2), (9, 2), (10, 6)]:
-        monkeypatch.setattr(runner, "target_return", target)
-        run_in(tmp_path, runner)
+        support.build(
+            tmp_path, *SCRIPTED, num_iterations=100, target_return=target
+        ).run_experiment()
         assert len(support.read_log(tmp_path)) == iterations
         assert f"Reached Runner.target_return = {target}." in capsys.readouterr().out
 
 
-def test_patience_counts_across_a_restart_and_a_tie_is_no_better(
-    tmp_path, runner, monkeypatch, capsys
-):
-    monkeypatch.setattr(runner, "num_iterations", 100)
-    monkeypatch.setattr(runner, "patience", 3)
-    runner.base_dir = tmp_path
+def test_patience_counts_across_a_restart_and_a_tie_is_no_better(tmp_path, capsys):
+    runner = support.build(tmp_path, *SCRIPTED, num_iterations=100, patience=3)
     disturbances.interrupt(runner, 150)
     runner.run_experiment()
 
@@ -98,12 +94,12 @@ def test_without_evaluation_the_score_is_the_training_return(tmp_path):
     assert [line["train_return"] for line in support.read_log(tmp_path)] == [1, 9]
 
 
-def test_callbacks_get_each_line_once_it_is_saved(tmp_path, runner, monkeypatch):
+def test_callbacks_get_each_line_once_it_is_saved(tmp_path):
     def fail(metrics):
         if metrics.pop("iteration") == 1:
             raise ZeroDivisionError
 
-    monkeypatch.setattr(runner, "callbacks", (*runner.callbacks, fail))
+    runner = support.build(tmp_path, *SCRIPTED, callbacks=[hear, fail])
     with pytest.raises(ZeroDivisionError):
         run_in(tmp_path, runner)
     assert disturbances.saved_step(tmp_path) == 96

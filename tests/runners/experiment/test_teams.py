@@ -77,8 +77,7 @@ def train_and_resume(root, *bindings):
         if not (root / "half").exists():
             shutil.copytree(root / "whole", root / "half")
 
-    whole = support.build(root / "whole", *bindings)
-    whole.callbacks = (copy_once,)
+    whole = support.build(root / "whole", *bindings, callbacks=[copy_once])
     whole.run_experiment()
     resumed = support.train(root / "half", files=[root / "whole/config.gin"])
     assert resumed.agent == whole.agent

@@ -158,16 +158,12 @@ def test_the_saved_config_alone_repeats_the_run(tmp_path, capsys):
     saved = tmp_path / "first/config.gin"
     second = support.train(tmp_path / "second", files=[saved])
     assert second.agent == first.agent and second.agent.gamma == 0.5
-    assert second.as_experiment().origin == first.as_experiment().origin
+    assert second.spec == first.spec
     assert (tmp_path / "second/config.gin").read_text() == saved.read_text()
     assert capsys.readouterr().err == ""
 
     other = "create_gym_environment.environment_name = 'Acrobot-v1'"
-    evaluated_on = (
-        support.build(tmp_path / "third", other, files=[saved])
-        .as_experiment()
-        .origin["environment"]
-    )
+    evaluated_on = support.build(tmp_path / "third", other, files=[saved]).spec.policy_environment
     assert evaluated_on["create_gym_environment.environment_name"] == "'Acrobot-v1'"
     assert evaluated_on["create_gym_environment.max_episode_steps"] == "7"
 
@@ -201,7 +197,13 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
     agent = run_experiment.create_agent(env)
     assert (
         agent_of(
-            files=[write(tmp_path / "config.gin", python_values.text(operative.resolve()))], env=env
+            files=[
+                write(
+                    tmp_path / "config.gin",
+                    python_values.expressed(operative.resolve({})).as_file(),
+                )
+            ],
+            env=env,
         )
         == agent
     )

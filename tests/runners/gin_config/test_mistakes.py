@@ -34,23 +34,17 @@ MISTAKES = {
     "from __gin__ import dynamic_registration": "@gin.configurable",
     # Syntax.
     "create_atari_environment.game_name=Pong": "\"create_atari_environment.game_name='Pong'\"",
-    "DQNAgent.optimizer = Adam()": "Write: DQNAgent.optimizer = @Adam()",
-    "DQNAgent.optimizer = @Adam(epsilon=1)": "= @Adam() and Adam.epsilon = 1",
-    "DQNAgent.double_dqn = true": "Write: DQNAgent.double_dqn = True",
-    "DQNAgent.gamma": "Cannot read `DQNAgent.gamma`. A binding looks like",
-    "DQNAgent.gamma: 0.9": "Write: DQNAgent.gamma = 0.9",
-    "DQNAgent.gamma = 0,9": "Write: DQNAgent.gamma = 0.9",
-    "DQNAgent.gamma = 1 - 0.01": "no arithmetic",
-    "DQNAgent.gamma = {[1]: 2}": "A value is one literal",
-    "DQNAgent.gamma=0.9,DQNAgent.tau=0.1": "holds one binding",
-    "'DQNAgent.gamma=0.9'": "Write: DQNAgent.gamma=0.9",
-    "DQNAgent.loss_type = \u2018mse\u2019": "Replace the character '\\u2018'",
-    "DQNAgent.loss_type = 'mse": "never closed",
-    "MLP.hidden_sizes = (64, 64": "`MLP.hidden_sizes = (64, 64`. A bracket",
-    "MLP.hidden_sizes = 64, 64": "MLP.hidden_sizes = [64, 64]",
-    "ReplayBuffer.replay_capacity = 1,000,000": "replay_capacity = 1_000_000",
-    "DQNAgent:\n  gamma = 0.5\n  noisy = false": "`noisy = false`. Write: noisy = False",
-    "include base.gin": "Write: include 'base.gin'",
+    "DQNAgent.optimizer = Adam()": "Failed to parse token 'Adam'. A binding is a name and one",
+    "DQNAgent.optimizer = @Adam(epsilon=1)": "Expected ')'",
+    "DQNAgent.double_dqn = true": "Failed to parse token 'true'",
+    "DQNAgent.gamma": "Cannot read `DQNAgent.gamma`. Couldn't parse statement",
+    "DQNAgent.gamma = 0,9": "Cannot read `DQNAgent.gamma = 0,9`. Expected newline",
+    "DQNAgent.gamma = {[1]: 2}": "Unhashable type",
+    "DQNAgent.loss_type = \u2018mse\u2019": "Unable to parse value",
+    "DQNAgent.loss_type = 'mse": "Cannot read `DQNAgent.loss_type = 'mse`",
+    "MLP.hidden_sizes = (64, 64": "Cannot read `MLP.hidden_sizes = (64, 64`",
+    "DQNAgent:\n  gamma = 0.5\n  noisy = false": "Cannot read `noisy = false`",
+    "include base.gin": "Failed to parse token 'base'",
     # Values.
     "DQNAgent.gamma = 1.5": "DQNAgent.gamma must be a finite number from 0 to 1 or an @reference",
     "DQNAgent.gamma = 1e999": "must be a finite number",
@@ -67,7 +61,7 @@ MISTAKES = {
     "DQNAgent.optimizer = 'adam'": "DQNAgent.optimizer = @Adam()",
     "DQNAgent.optimizer = @MLP()": "must be an @reference to an Optimizer, not MLP.",
     "RMSProp.learning_rate = @LinearSchedule()": "LinearSchedule.start and LinearSchedule.steps",
-    "create_agent.agent_name = @RainbowAgent()": "create_agent.agent_name = @RainbowAgent",
+    "create_agent.agent_name = @RainbowAgent()": "Write @RainbowAgent, with no parentheses",
     "Runner.create_agent_fn = @RainbowAgent": "create_agent.agent_name = @RainbowAgent",
     f"Runner.create_environment_fn = @{GYM}()": "without parentheses",
     f"{GYM}.wrappers = [@FlattenObservation()]": "Write @FlattenObservation, with no parentheses",
@@ -148,7 +142,7 @@ def requires_size(size=gin.REQUIRED): ...
 
 @gin.configurable
 def calls_wrongly():
-    needs_size()
+    (lambda size: size)()
 
 @gin.configurable
 def fails():

@@ -12,11 +12,7 @@ from runners.gin_config import bindings
 from runners.run_experiment import load_gin_configs
 from tests.runners.gin_config.commands import agent_of, write
 
-FORMS = [
-    *("{} = 1", "eval/{} = 1", "{} = 1e999", "{} = @Adam()", "{} = Adam()", "{} = @Adam(rate=1)"),
-    *("{}: 0.5", "{}: text", "{} == true", "{} 0,5", "'{}=1'", "{} = false", "{} = text"),
-    *("{} = 1,000", "{} = 1, 2", "{} = 1.2.3, 04", "{} = @Adam(epsilon=tiny)"),
-]
+FORMS = ["{} = 1", "eval/{} = 1", "{} = 1e999", "{} = @Adam()"]
 
 
 def refusal(*lines, files=()):
@@ -29,8 +25,6 @@ def suggested(message):
     """Returns the bindings that a message proposes, with a value if it gives none."""
     if match := re.search(r"Did you mean ([\w/]+\.\w+.*?)\?", message):
         return [key if "=" in key else f"{key} = 1" for key in match[1].split(" or ")]
-    if match := re.search(r"(?:Write(?: two bindings)?|needs brackets): (.*)", message):
-        return [own.strip('"') for own in match[1].split(" and ")]
     return []
 
 
@@ -70,9 +64,7 @@ def test_every_suggestion_for_a_mangled_binding_loads():
         ("FQFAgent.kappa = 1", "QuantileAgent.kappa"),
         ("DQNagent.gama = 1", "Did you mean DQNAgent.gamma?"),
         ("eval/Runner.sed = 1", "Did you mean eval/Runner.seed = 1?"),
-        ("DQNAgent.gama: 0.5", "Did you mean DQNAgent.gamma = 0.5?"),
-        ("DQNAgent.loss_type: mse", "\"DQNAgent.loss_type='mse'\""),
-        ("DQNAgent:\n  gamma = 0.5\n  noisi = false", "Did you mean DQNAgent.noisy = False?"),
+        ("DQNAgent.loss_type = mse", "\"DQNAgent.loss_type='mse'\""),
         ("DQNAgent.network = @gym_lib.cartpole_dqn_netwrk", "Did you mean cartpole_dqn_network?"),
     ],
 )

@@ -2,7 +2,7 @@ import numpy as np
 
 from runners.reports import page_data
 from runners.reports.groups import Group
-from runners.reports.runs import Log, Run
+from runners.reports.runs import Log, LoggedRun
 from runners.reports.study import Study
 
 
@@ -10,7 +10,7 @@ def study_of(groups, seeds, lines, rare=()):
     steps = np.arange(1.0, lines + 1)
     columns = {"env_steps": steps, "wall_seconds": steps, "eval_return": steps}
     columns["rare"] = np.where(np.isin(steps, rare), steps, np.nan)
-    run = Run("run", "Task-v0", "Agent", Log(columns, frozenset()))
+    run = LoggedRun("run", "Task-v0", "Agent", Log(columns, frozenset()))
     return Study([Group(str(i), {run.task: [run] * seeds}) for i in range(groups)], [run.task])
 
 

@@ -7,7 +7,7 @@ from agents import InputError
 from runners.report import table
 from runners.reports import cautions, statistics
 from runners.reports.inputs import find_runs
-from runners.reports.runs import Log, Run, read_run
+from runners.reports.runs import Log, LoggedRun, read_run
 from runners.reports.study import Study
 from tests import support
 from tests.runners.reports.sweeps import (
@@ -214,7 +214,7 @@ def test_a_run_whose_evaluations_stop_having_values_is_named(gone, tmp_path):
 )
 def test_training_returns_may_have_the_gaps_of_long_episodes(returns, is_stale):
     log = Log.of([{"env_steps": 1, "train_return": value} for value in returns])
-    assert Run("run", "task", "agent", log).has_stale_score == is_stale
+    assert LoggedRun("run", "task", "agent", log).has_stale_score == is_stale
 
 
 def test_a_task_on_which_all_runs_tie_is_left_out_of_the_min_max_scores(tmp_path):

@@ -1,22 +1,20 @@
 """The table that closes a sweep."""
 
 import re
-import types
 
 from runners.sweeps import summary
 from runners.sweeps.grid import Point
-from runners.sweeps.jobs import Run
+from runners.sweeps.jobs import PlannedRun
 from tests.runners.reports.sweeps import write_run
 
 
 def closing_lines(folder, capsys, cells):
     points = {name: Point(name, (name,)) for name in cells}
-    runs = [Run(point, seed) for point in points.values() for seed in range(3)]
+    runs = [PlannedRun(point, seed) for point in points.values() for seed in range(3)]
     for run in runs:
         if cell := cells[run.point.name]:
             write_run(folder / run.name, [cell[1] + 11.11 * run.seed], task=cell[0], seed=run.seed)
-    config = types.SimpleNamespace(base_dir=folder)
-    summary.print_table(types.SimpleNamespace(config=config, needs=points.values(), runs=runs), {})
+    summary.print_table(folder, runs, {})
     return [re.split(r"\s\s+", line.strip()) for line in capsys.readouterr().out.splitlines()]
 
 

@@ -1,6 +1,7 @@
 """Runs a search's jobs in this process, which spares a test the start of a pool's."""
 
 import contextlib
+import functools
 
 import jax
 import pytest
@@ -8,8 +9,9 @@ import pytest
 from runners.sweeps import jobs, pool, programs
 
 
-def _run(self, own, share):
-    yield from map(jobs.run_job, own)
+def _run(self, own, share, tell):
+    for job in own:
+        yield jobs.run_job(job, functools.partial(tell, job))
 
 
 @contextlib.contextmanager

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from agents import InputError, load_policy
-from runners.drivers.vmapped import VmappedRuns
+from runners.drivers import compiled
+from runners.drivers.batches import VmappedRuns
 from runners.errors import RunError
-from runners.experiment import tracing
 from runners.reports.runs import read_run
 from runners.search import search
 from runners.storage import searches
@@ -42,14 +42,14 @@ def run(folder, *bindings, space=SPACE, **options):
 
 @pytest.fixture(scope="module", autouse=True)
 def count_programs():
-    chunk_of_all = VmappedRuns._chunk_of_all
+    run_chunk = compiled.run_chunk
 
-    def counting(batch, *arguments):
-        TRACED.append(len(batch))
-        return chunk_of_all(batch, *arguments)
+    def counting(loop, *arguments):
+        TRACED.extend(["training"] * loop.learns)
+        return run_chunk(loop, *arguments)
 
     with jobs_in_process(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(VmappedRuns, "_chunk_of_all", counting)
+        patch.setattr(compiled, "run_chunk", counting)
         yield
 
 
@@ -57,7 +57,7 @@ def count_programs():
 def undisturbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("search")
     TRACED.clear()
-    assert run(folder).rounds == 3 and TRACED == [4]
+    assert run(folder).rounds == 3 and TRACED == ["training"]
     return folder
 
 
@@ -112,13 +112,8 @@ def test_a_trial_in_a_kept_program_is_an_ordinary_run(undisturbed, tmp_path):
     ("name", "path", "is_read"), [("ppo", "gamma", False), ("dqn", "epsilon_train", True)]
 )
 def test_trials_share_a_start_unless_it_reads_a_searched_number(name, path, is_read, tmp_path):
-    with tracing.skipped():
-        runner = support.build(
-            tmp_path,
-            *BINDINGS,
-            f"create_agent.agent_name = {name!r}",
-            "DQNAgent.epsilon_train = 0.1",
-        )
+    own = f"create_agent.agent_name = {name!r}", "DQNAgent.epsilon_train = 0.1"
+    runner = support.build(tmp_path, *BINDINGS, *own)
     assert VmappedRuns([runner.driver], [path]).acting_reads_numbers() == is_read
 
 

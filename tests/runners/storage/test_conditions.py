@@ -18,7 +18,7 @@ from tests.support import COMPILED, TINY_DQN
 NOTICE = "this run resumes with a change of "
 STOPPED_IN_MID_ITERATION = """
 import runpy, signal
-from runners.drivers.base import Driver
+from runners.drivers.driver import Driver
 
 run = Driver.run
 

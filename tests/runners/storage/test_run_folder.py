@@ -12,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from agents import load_policy
 from agents.errors import InputError
+from runners import run_experiment
 from runners.environments.spec import Episode
 from runners.experiment.progress import add_episodes, summarise
 from tests import support
@@ -132,21 +133,21 @@ def test_the_record_holds_settings_and_versions(folder):
     record = json.loads((folder / "run.json").read_text())
     settings = record["settings"]
 
-    assert (record["format_version"], record["device"], record["changes"]) == (2, "cpu", [])
+    assert (record["format_version"], record["device"], record["changes"]) == (3, "cpu", [])
     assert record["versions"]["jax"] == jax.__version__ and "git_commit" in record
     assert settings["runner"]["fields"]["training_steps"] == 48
     assert settings["agent"]["fields"]["optimizer"]["fields"]["learning_rate"] == 2.5e-4
     assert settings["environment"]["create_gym_environment.environment_name"] == "'CartPole-v1'"
 
 
-def test_log_every_n_delays_lines_and_drops_none(tmp_path, runner, monkeypatch):
+def test_log_every_n_delays_lines_and_drops_none(tmp_path):
     written = []
-    monkeypatch.setattr(runner, "num_iterations", 5)
-    monkeypatch.setattr(runner, "log_every_n", 2)
-    monkeypatch.setattr(
-        runner, "callbacks", [lambda _: written.append(len(support.read_log(tmp_path)))]
-    )
-    run_in(tmp_path, runner)
+    callbacks = [lambda _: written.append(len(support.read_log(tmp_path)))]
+    run_experiment.load_gin_configs([], support.TINY_DQN)
+    runner = run_experiment.Runner(tmp_path, num_iterations=5, log_every_n=2, callbacks=callbacks)
+    with pytest.raises(InputError, match="Pass it as an argument"):
+        runner.num_iterations = 6
+    runner.run_experiment()
 
     assert written == [0, 2, 2, 4, 4]
     assert [line["iteration"] for line in support.read_log(tmp_path)] == [0, 1, 2, 3, 4]

@@ -77,7 +77,7 @@ def test_nohup_and_a_closed_pipe_leave_it_going(tmp_path, name):
         ("train", "hang", "step", [], 130),
         ("train", "hang", "step", [WORKERS], 130),
         ("train", "hang_in_c", "step", [], -signal.SIGKILL),
-        ("train", "hang", "close", [], -signal.SIGINT),
+        ("train", "hang", "close", [], 130),
         ("sweep", "hang", "step", [WORKERS], 130),
         ("sweep", "hang_in_c", "step", [], 130),
     ],

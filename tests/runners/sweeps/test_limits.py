@@ -9,9 +9,9 @@ import pytest
 from agents import InputError
 from runners.experiment import memory_checks
 from runners.support import machine
-from runners.sweeps import grid, jobs, plan
 from runners.sweeps.pool import Pool
 from tests import support
+from tests.runners.sweeps.planning import Planned
 
 GB = 10**9
 
@@ -36,8 +36,7 @@ def cgroup(monkeypatch):
 
 
 def planned(folder, *bindings):
-    config = jobs.SweepConfig(os.getcwd(), folder, (), (*support.TINY_DQN, *bindings))
-    return plan.check(config, grid.points([], 2), 2)
+    return Planned(folder, (*support.TINY_DQN, *bindings)).needs
 
 
 @pytest.fixture

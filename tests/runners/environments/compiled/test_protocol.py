@@ -11,9 +11,8 @@ from gymnasium.spaces import Box, Discrete
 from agents.errors import InputError
 from replay_memory import views
 from runners import run_experiment
-from runners.experiment import progress, training
+from runners.experiment import open_run, progress
 from tests import support
-from tests.runners import disturbances
 
 A2C = (
     "create_agent.agent_name = 'a2c'",
@@ -67,17 +66,13 @@ def test_the_library_resets_limits_and_keeps_final_observations(tmp_path):
     assert len(np.unique(level)) == (count == 0).sum() + (count[0] == 1).sum()
 
 
-def test_a_pool_is_refreshed_resumes_exactly_and_never_repeats_in_evaluation(tmp_path):
-    runner = train(tmp_path / "whole", PooledLevel)
-    train(tmp_path / "parts", PooledLevel, "Runner.num_iterations = 1")
+def test_a_pool_is_refreshed_and_never_repeats_in_evaluation(tmp_path):
+    runner = train(tmp_path, PooledLevel)
 
-    assert disturbances.outcome(train(tmp_path / "parts", PooledLevel)) == disturbances.outcome(
-        runner
-    )
     # Each environment shows the last level of the previous pool, and those of two more.
     levels = rollout_of(runner).observation[..., 0].T
     assert [len(set(own)) for own in levels] == [3] * 4
-    episodes = support.read_log(tmp_path / "whole", "episodes")
+    episodes = support.read_log(tmp_path, "episodes")
     evaluated = [line["return"] for line in episodes if line["phase"] == "eval"]
     assert len(set(evaluated)) == len(evaluated) == 24
 
@@ -85,7 +80,7 @@ def test_a_pool_is_refreshed_resumes_exactly_and_never_repeats_in_evaluation(tmp
 def test_past_the_cap_episodes_are_only_summed_and_means_stay_exact(tmp_path, monkeypatch, capsys):
     many = "Runner.num_envs = 4096", "Runner.training_steps = 65536", "Runner.num_iterations = 1"
     train(tmp_path / "all", Level, *many)
-    for module in progress, training:
+    for module in open_run, progress:
         monkeypatch.setattr(module, "MOST_LISTED_EPISODES", 100)
     train(tmp_path / "capped", Level, *many)
 

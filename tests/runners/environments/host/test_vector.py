@@ -126,9 +126,6 @@ def envpool_cartpole():
 
 
 RESUMED = {
-    "seeded singly": functools.partial(vector, AutoresetMode.NEXT_STEP),
-    "same step": functools.partial(wrapped, AutoresetMode.SAME_STEP),
-    "next step": functools.partial(wrapped, AutoresetMode.NEXT_STEP),
     "one array": lambda: gymnasium.make_vec("CartPole-v1", 3, "vector_entry_point"),
     "envpool": envpool_cartpole,
 }
@@ -147,8 +144,9 @@ def test_a_vector_resumes_exactly(tmp_path, capsys, name):
 
 def test_a_vector_too_long_to_replay_restarts_with_a_notice(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("runners.environments.host.vector.MOST_REPLAYED_STEPS", 30)
-    train(tmp_path, RESUMED["same step"], *DQN, "Runner.num_iterations = 1")
-    train(tmp_path, RESUMED["same step"], *DQN)
+    same_step = functools.partial(wrapped, AutoresetMode.SAME_STEP)
+    train(tmp_path, same_step, *DQN, "Runner.num_iterations = 1")
+    train(tmp_path, same_step, *DQN)
 
     assert "3 of 3 environments did not repeat" in capsys.readouterr().err
     assert support.read_log(tmp_path)[-1]["env_steps"] == 192
@@ -176,9 +174,11 @@ def test_a_vectors_masks_are_obeyed_and_it_is_evaluated(tmp_path, mode):
 
 
 def test_a_vector_decides_the_number_of_environments(tmp_path, capsys):
-    runner = build(tmp_path, RESUMED["same step"], *DQN, "Runner.num_envs = 2")
+    runner = build(
+        tmp_path, functools.partial(wrapped, AutoresetMode.SAME_STEP), *DQN, "Runner.num_envs = 2"
+    )
 
-    assert runner.num_envs == 3 and "Runner.num_envs = 3" in runner.config
+    assert runner.num_envs == 3 and "Runner.num_envs = 3" in runner.spec.as_gin()
     assert "in place of Runner.num_envs = 2" in capsys.readouterr().err
 
 

@@ -52,7 +52,7 @@ def test_workers_see_the_bindings_and_repeat_a_run_in_one_process(tmp_path):
     assert {(line["phase"], line["length"]) for line in episodes} == {("train", 3), ("eval", 7)}
     assert episodes == support.read_log(tmp_path / "together", "episodes")
     assert support.trees_equal(apart.driver.agent_state, together.driver.agent_state)
-    assert apart.as_experiment().origin == together.as_experiment().origin
+    assert apart.spec.policy_environment == together.spec.policy_environment
     configs = [(tmp_path / run / "config.gin").read_text() for run in ("apart", "together")]
     assert configs[0].replace("processes = True", "processes = False") == configs[1]
 

@@ -53,7 +53,7 @@ def notes(folder):
 
 
 def with_hook(folder, hook, *bindings):
-    return support.build(folder, *support.TINY_DQN, *bindings).with_settings(hooks=(hook,))
+    return support.build(folder, *support.TINY_DQN, *bindings, hooks=[hook])
 
 
 def test_a_hook_that_looks_changes_nothing_and_its_numbers_are_logged(tmp_path):

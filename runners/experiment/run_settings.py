@@ -1,26 +1,39 @@
-"""What a `Runner` builds and hands over to training: its settings, and the parts made from them."""
+"""The settings that gin knows as `Runner`, `TrainRunner` and `OfflineRunner`."""
 
 import dataclasses
 import os
 from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
+
+import gin
 
 from agents.agent import Agent
-from agents.settings import Count, Fixed, Limit, Natural, Seed, Settings, Size
+from agents.settings import Count, Fixed, Limit, Natural, Positive, Seed, Settings, Size
 from runners.core.clock import MOST_ENVIRONMENTS
-from runners.drivers import Driver
-from runners.experiment.evaluation import Evaluation, EvaluationMode
-from runners.experiment.hooks.base import Hook
-from runners.gin_config import bindings
-from runners.storage import folder
+from runners.experiment.evaluation import EvaluationMode
+from runners.experiment.hooks.hook import Hook
+from runners.run_spec.spec import RUNNER_NAMES
 
 Location = str | os.PathLike  # type: ignore[type-arg]
+T = TypeVar("T", bound=type["RunSettings"])
+BY_SCHEDULE: dict[str, type["RunSettings"]] = {}
 
 
-@dataclasses.dataclass(eq=False)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def _of_schedule(schedule: str) -> Callable[[T], T]:
+    """Gin, and every message, call the settings by the name of their runner."""
+
+    def register(cls: T) -> T:
+        cls.__name__ = RUNNER_NAMES[schedule]
+        BY_SCHEDULE[schedule] = cls
+        return gin.configurable(dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls))
+
+    return register
+
+
+@_of_schedule("continuous_train_and_eval")
 class RunSettings(Settings):
-    """The fields of a `Runner`.
+    """Trains an agent, and evaluates it after each iteration.
 
     Attributes:
         base_dir: The run's folder. By default, a new one under runs/.
@@ -51,12 +64,13 @@ class RunSettings(Settings):
         patience: Stops after this many iterations without a better score.
         callbacks: Each is called with each iteration's metrics.
         hooks: Each can look at the run, log numbers and stop it.
+        task_name: The task's name in reports. By default it follows from the environment and its
+            arguments.
     """
 
     base_dir: Location | None = None
     create_agent_fn: Callable[..., Agent] | None = None
     create_environment_fn: Fixed[Callable[..., Any] | None] = None
-    _: dataclasses.KW_ONLY
     seed: Fixed[Seed] = 0
     num_envs: Fixed[Annotated[Count, Limit(MOST_ENVIRONMENTS)]] = 1
     worker_processes: bool = False
@@ -78,46 +92,29 @@ class RunSettings(Settings):
     patience: Count | None = None
     callbacks: tuple[Callable[..., Any], ...] = ()
     hooks: tuple[Hook, ...] = ()
+    task_name: str | None = None
 
     evaluates: ClassVar[bool] = True
-    schedule: ClassVar[str] = "continuous_train_and_eval"
-
-    @property
-    def unnamed_factory(self) -> Callable[..., Any] | None:
-        """The `create_environment_fn`, if it is one that gin cannot name, such as a lambda."""
-        factory = self.create_environment_fn
-        return factory if factory and not bindings.reference_to(factory) else None
 
 
-@dataclasses.dataclass(frozen=True)
-class Experiment:
-    """A run that is built and checked, and has written nothing yet.
+@_of_schedule("continuous_train")
+class TrainSettings(RunSettings):
+    """Trains without evaluating, so it opens no second environment."""
+
+    evaluates: ClassVar[bool] = False
+
+
+@_of_schedule("offline")
+class OfflineSettings(RunSettings):
+    """Only learns, from a dataset. `training_steps` and the agent's periods count updates.
+
+    An environment is needed only for evaluation, and without one none is opened.
 
     Attributes:
-        description: The settings of the run, its agent and its environments, for run.json.
-        config: The text of config.gin.
-        origin: What a policy file needs to open its environment again.
-        preset: The one that `train` chose.
-        lifts_stop: Whether it goes on even if a hook has stopped it.
-        pauses_after: The number of iterations at which it stops for now, as in a search.
+        dataset: One or more Minari ids or folders.
+        return_range: Sets the agent's `reward_scale` so that the returns of the best and the worst
+            episode lie this far apart.
     """
 
-    settings: RunSettings
-    agent: Agent
-    driver: Driver
-    evaluation: Evaluation | None
-    description: dict[str, Any]
-    config: str
-    origin: dict[str, Any]
-    preset: str | None = None
-    lifts_stop: bool = False
-    pauses_after: int | None = None
-
-    @property
-    def folder(self) -> Path:
-        return folder.local(str(self.settings.base_dir))
-
-    @property
-    def iteration_steps(self) -> int:
-        unit = self.driver.loop.iteration_unit
-        return -(-self.settings.training_steps // unit) * unit
+    dataset: tuple[Location, ...] = ()
+    return_range: Fixed[Positive | None] = None

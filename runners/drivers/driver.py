@@ -1,9 +1,10 @@
 """What the rest of the runner knows of a driver."""
 
 import abc
+import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from agents.agent import AgentState
 from agents.components.unknown_categories import UnknownCategories
@@ -43,6 +44,10 @@ class Driver(abc.ABC):
     @property
     def env_steps(self) -> int:
         return 0 if self.loop.is_offline else self.step
+
+    def for_another_run(self) -> Self:
+        """Returns a driver that shares its programs and environments, and has states of its own."""
+        return copy.copy(self)
 
     def trace(self) -> None:
         """Finds the mistakes that only show when the code is traced. Nothing is allocated."""

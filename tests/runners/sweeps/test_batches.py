@@ -14,11 +14,12 @@ import pytest
 
 from agents import DQNAgent, InputError, load_policy, register_agent
 from agents.agent import AGENTS
-from runners.drivers.vmapped import VmappedRuns
+from runners.drivers.batches import VmappedRuns
 from runners.experiment.evaluation import Evaluation
 from runners.sweep import sweep
-from runners.sweeps import grid, jobs, plan
+from runners.sweeps import grid, jobs
 from tests import support
+from tests.runners.sweeps.planning import Planned
 
 BINDINGS = (*support.TINY_DQN, support.COMPILED, "Runner.num_iterations = 3")
 RATES = "RMSProp.learning_rate=[0.01, 0.1]"
@@ -33,8 +34,7 @@ def act_out(metrics):
 
 
 def planned(folder, flags=(RATES,), bindings=(), seeds=2):
-    config = jobs.SweepConfig(os.getcwd(), Path(folder), (), (*BINDINGS, *bindings))
-    return plan.check(config, grid.points(flags, seeds), seeds)
+    return Planned(folder, (*BINDINGS, *bindings), flags, seeds)
 
 
 def train(folder, flags=(RATES,), bindings=()):
@@ -149,10 +149,11 @@ def test_a_lane_that_diverges_fails_alone(undisturbed, tmp_path):
 
 def test_earlier_runs_are_checked_against_new_settings(undisturbed, capsys):
     folder, same = undisturbed[0].parents[1], "Runner.callbacks = [@act_out]"
-    planned(folder, bindings=[same, "DQNAgent.gamma = 0.5"])
-    assert capsys.readouterr().err.count("changes DQNAgent.gamma from 0.99 to 0.5") == 1
-    with pytest.raises(InputError, match="cannot resume with a change of"):
-        planned(folder, bindings=[same, "MLP.hidden_sizes = (9,)"])
+    planned(folder, bindings=[same, "Runner.num_iterations = 4"])
+    assert capsys.readouterr().err.count("changes Runner.num_iterations from 3 to 4") == 1
+    for binding in "DQNAgent.gamma = 0.5", "MLP.hidden_sizes = (9,)":
+        with pytest.raises(InputError, match=f"cannot go on with a change of {binding.split()[0]}"):
+            planned(folder, bindings=[same, binding])
 
 
 def sizes(batches):
@@ -163,7 +164,7 @@ def test_batches_follow_programs_memory_workers_and_earlier_commands(tmp_path):
     checked = planned(
         tmp_path, ["DQNAgent.update_horizon=[1, 2]", "DQNAgent.gamma=[0.5, 1]"], seeds=4
     )
-    size = max(needs.size for needs in checked.needs.values())
+    size = max(needs.size for needs in checked.needs)
     assert sizes(checked.jobs([], workers=1, memory=1e9)) == [8, 8]
     assert sizes(checked.jobs([], workers=64, memory=1e9)) == [4] * 4
     assert sizes(checked.jobs([], workers=1, memory=8 * size)) == [3, 3, 2] * 2

@@ -7,18 +7,11 @@ import uuid
 import gymnasium
 import pytest
 
-from agents import MLP, InputError, load_policy
+from agents import InputError, load_policy
 from runners.evaluate import evaluate
 from runners.train import load_run, train
 from tests import support
-
-TINY = {
-    "network": MLP(hidden_sizes=(8,)),
-    "num_envs": 1,
-    "min_replay_history": 16,
-    "training_steps": 32,
-    "evaluation_episodes": 1,
-}
+from tests.runners.run_spec.parts import TINY
 
 
 class Diary(gymnasium.Wrapper):

@@ -1,6 +1,5 @@
-"""A run in progress: iterations of training and evaluation, each ending in a checkpoint."""
+"""A run in its folder: its progress, logs, checkpoints, policies and hooks."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -18,13 +17,12 @@ from agents.policy.tensor_file import Contents
 from replay_memory.records import Tree
 from runners.core import error_flags, metric_sums
 from runners.core.clock import Stream, stream_keys
-from runners.drivers.base import Snapshot
+from runners.drivers.driver import Snapshot
 from runners.drivers.endings import Endings
 from runners.environments.spec import Episode
-from runners.experiment.building import descriptions, imitation, team
-from runners.experiment.display import Display
+from runners.experiment.building import imitation, team
+from runners.experiment.experiment import Experiment
 from runners.experiment.hooks.live_run import LiveRun, Outcome
-from runners.experiment.parts import Experiment
 from runners.experiment.progress import (
     MOST_LISTED_EPISODES,
     Progress,
@@ -32,31 +30,24 @@ from runners.experiment.progress import (
     add_sums,
     summarise,
 )
+from runners.run_spec import settings as spec_settings
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
 from runners.storage.folder import Claim
 from runners.storage.logs import Logs
-from runners.support.errors import Interrupted
-from runners.support.signals import Signalled, Signals
 
 BEST_POLICY_FILE = "best_policy.safetensors"
 _TRAINING, _EVALUATION = 1, 2
 
 
-class Training:
-    def __init__(
-        self,
-        experiment: Experiment,
-        signals: Signals | None = None,
-        claim: Claim | None = None,
-    ) -> None:
+class OpenRun:
+    def __init__(self, experiment: Experiment, claim: Claim | None = None) -> None:
         self.experiment, self.claim = experiment, claim or Claim(experiment.folder)
         self.settings, self.driver = experiment.settings, experiment.driver
         self.progress = Progress()
         self.checkpoints, self.logs = Checkpoints(self.claim.path / CHECKPOINTS), Logs(self.claim)
         self._seed = [self.settings.seed, _TRAINING]
-        self._signals = signals or Signals()
         self._clock_start = time.monotonic()
-        self._latest_return: float | None = None
+        self.latest_return: float | None = None
         self._scored_phase = "eval" if experiment.evaluation else "train"
         # A run that is already finished is loaded into its driver only for hooks.
         self._is_loaded, self._saved_step = False, 0
@@ -68,15 +59,15 @@ class Training:
         return self.driver.step if self._is_loaded else self._saved_step
 
     @property
-    def _unit(self) -> str:
+    def unit(self) -> str:
         return "update" if self.driver.loop.is_offline else "step"
 
     def introduction(self) -> str:
-        description, device = self.experiment.description, jax.devices()[0].device_kind
+        spec, device = self.experiment.spec, jax.devices()[0].device_kind
         steps = self.settings.num_iterations * self.experiment.iteration_steps
         return (
-            f"Training {descriptions.agent_name(description['agent'])} on "
-            f"{descriptions.environment_name(description)} for {steps:,} {self._unit}s, "
+            f"Training {spec_settings.agent_name(spec.agent)} on "
+            f"{spec_settings.environment_label(spec)} for {steps:,} {self.unit}s, "
             f"on the {device}, in {self.experiment.folder}"
         )
 
@@ -103,6 +94,10 @@ class Training:
         self._clock_start -= self.progress.wall_seconds
         self.logs.began -= self.progress.wall_seconds
 
+    def read_progress(self) -> None:
+        """Loads only what `reason_to_stop` needs."""
+        self.checkpoints.resume(lambda saved: self._adopt(Progress(**saved.header["progress"])))
+
     def reason_to_stop(self) -> str | None:
         settings, progress = self.settings, self.progress
         iterations = f"{progress.iteration} iteration{'' if progress.iteration == 1 else 's'}"
@@ -119,28 +114,6 @@ class Training:
         if settings.patience is not None and standing["since_best"] >= settings.patience:
             return f"No better score in Runner.patience = {settings.patience} iterations."
         return None
-
-    def run(self) -> None:
-        self.driver.expect_iterations_of(self.experiment.iteration_steps)
-        iterations_left = self.settings.num_iterations - self.progress.iteration
-        last_step = (
-            self.progress.iteration_start + iterations_left * self.experiment.iteration_steps
-        )
-        with (
-            self._signals.deferred(),
-            Display(self.step, last_step, self._unit) as display,
-            contextlib.closing(self.logs),
-        ):
-            try:
-                self.begin()
-                reason = self._iterate(display)
-            except BaseException:
-                self.fail()
-                raise
-            self.end("stopped" if self._signals.received else "finished")
-        if self._signals.received:
-            raise Interrupted(self._signals.received, self.step)
-        display.say(f"{reason} The run is in {self.experiment.folder}")
 
     def begin(self) -> None:
         self.logs.flush()
@@ -164,23 +137,14 @@ class Training:
         except Exception:
             traceback.print_exc()
 
-    def _iterate(self, display: Display) -> str | None:
-        """Returns the reason to stop, unless a signal came first."""
-        try:
-            if not self.reason_to_stop():
-                display.phase("compiling")
-            while not (reason := self.reason_to_stop()) and not self._signals.received:
-                self._train(display)
-                display.evaluating()
-                self.finish_iteration(display.iteration)
-        except Signalled:
-            self.pause()
-            return None
-        return reason
-
     @property
     def iteration_end(self) -> int:
         return self.progress.iteration_start + self.experiment.iteration_steps
+
+    @property
+    def last_step(self) -> int:
+        left = self.settings.num_iterations - self.progress.iteration
+        return self.progress.iteration_start + left * self.experiment.iteration_steps
 
     def take_in(self, endings: Endings, seconds: float) -> None:
         """Accounts for one chunk of training."""
@@ -194,6 +158,8 @@ class Training:
                 "iteration. The means in metrics.jsonl are of all of them."
             )
         self.progress.training_seconds += seconds
+        if endings.latest_return is not None:
+            self.latest_return = endings.latest_return
 
     def pause(self) -> None:
         error_flags.check_params(self.driver.agent_state.params, self.step)
@@ -210,13 +176,9 @@ class Training:
         return [self.settings.seed, _EVALUATION, self.progress.iteration]
 
     def finish_iteration(
-        self,
-        show: Callable[[dict[str, Any]], object],
-        evaluate: Callable[[], list[Episode]] | None = None,
+        self, episodes: list[Episode], show: Callable[[dict[str, Any]], object]
     ) -> None:
-        """Evaluates, logs and saves. `evaluate` takes the place of the run's own evaluation."""
-        error_flags.check_params(self.driver.agent_state.params, self.step)
-        episodes = (evaluate or self._evaluate)()
+        """Logs and saves. `episodes` are those of its evaluation."""
         listed = episodes[:MOST_LISTED_EPISODES]
         self._log_episodes("eval", [episode._replace(step=self.step) for episode in listed])
         metrics = self._metrics(episodes)
@@ -252,31 +214,6 @@ class Training:
         if self._live_run:
             self._live_run.call_on_saved(metrics)
 
-    def _heed(self) -> None:
-        self.claim.check()
-        self._signals.heed()
-
-    def _train(self, display: Display) -> None:
-        driver = self.driver
-        while driver.step < self.iteration_end:
-            self._heed()
-            began = time.monotonic()
-            left, room = self.iteration_end - driver.step, self.progress.room_for_episodes
-            endings = driver.run(left, room=room)
-            error_flags.check_params(driver.agent_state.params, driver.step)
-            self.take_in(endings, time.monotonic() - began)
-            if (latest := endings.latest_return) is not None:
-                self._latest_return = latest
-            of_learning, updates = driver.metrics()
-            is_warm = bool(self.progress.updates or updates)
-            display.update(driver.step, {**of_learning, "return": self._latest_return}, is_warm)
-
-    def _evaluate(self) -> list[Episode]:
-        if self.experiment.evaluation is None:
-            return []
-        params = self.driver.agent_state.params
-        return self.experiment.evaluation.run(params, self.evaluation_seed, self._heed)
-
     def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:
         for episode in episodes:
             outcome = {"return": episode.total_reward, "length": episode.length}
@@ -292,7 +229,7 @@ class Training:
             progress.training_seconds,
             summarise(add_episodes({}, evaluated), "eval"),
         )
-        if evaluated and (scores := self.experiment.description.get("reference_scores")):
+        if evaluated and (scores := self.experiment.spec.reference_scores):
             low, high = scores
             of_evaluation["normalized_score"] = (
                 100 * (of_evaluation["eval_return"] - low) / (high - low)
@@ -310,7 +247,7 @@ class Training:
         }
 
     def _save_policy(self, name: str) -> None:
-        origin = {"env_steps": self.driver.env_steps, **self.experiment.origin}
+        origin = self.experiment.policy_origin(self.driver.env_steps)
         agent, params = self.experiment.agent.unwrapped, self.driver.agent_state.params
         with self.claim.writing(name):
             save_policy(self.claim.path / name, agent, params, origin)
@@ -333,10 +270,8 @@ class Training:
         if self.experiment.lifts_stop or progress.stopped_under != self.settings.num_iterations:
             progress.stopped_under = None
         if self.experiment.evaluation:
-            # Greedy is left out, as it is in checkpoints from before there was a choice.
-            is_greedy = self.settings.evaluation_mode == "greedy"
-            mode = {} if is_greedy else {"Runner.evaluation_mode": self.settings.evaluation_mode}
-            progress.evaluate_on({**self.experiment.origin["environment"], **mode})
+            mode = {"Runner.evaluation_mode": repr(self.settings.evaluation_mode)}
+            progress.evaluate_on(self.experiment.spec.policy_environment | mode)
 
     def _restore(self, saved: Contents) -> Contents:
         self._saved_step = saved.header["env_steps"]

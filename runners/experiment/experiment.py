@@ -1,0 +1,77 @@
+"""A run that is built and checked, and has written nothing yet."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from agents.agent import Agent
+from agents.settings import gin_internals
+from agents.settings.traced import with_numbers
+from runners.drivers import Driver
+from runners.experiment.evaluation import Evaluation
+from runners.experiment.run_settings import BY_SCHEDULE, Location, RunSettings
+from runners.formats.datasets import Dataset
+from runners.run_spec.code import Modules
+from runners.run_spec.spec import RunSpec
+from runners.storage import folder
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Experiment:
+    """Whoever gets one from `build` calls its `close`, which closes its environments.
+
+    Attributes:
+        gin_store: The run's own gin config, in force while it is built and while it trains.
+        modules: The user's own code in it.
+        packages: Those that define its environment.
+        unsaved_wrappers: Those that keep statistics of the observations, which no file holds.
+        lifts_stop: Whether it goes on even if a hook has stopped it.
+        pauses_after: The number of iterations at which it stops for now, as in a search.
+    """
+
+    spec: RunSpec
+    settings: RunSettings
+    folder: Path
+    agent: Agent
+    driver: Driver
+    evaluation: Evaluation | None
+    dataset: Dataset | None
+    gin_store: gin_internals.Store
+    close: Callable[[], object]
+    modules: Modules
+    packages: list[str]
+    unsaved_wrappers: list[str]
+    lifts_stop: bool = False
+    pauses_after: int | None = None
+
+    @property
+    def iteration_steps(self) -> int:
+        unit = self.driver.loop.iteration_unit
+        return -(-self.settings.training_steps // unit) * unit
+
+    def policy_origin(self, env_steps: int) -> dict[str, Any]:
+        unsaved = {"unsaved_wrappers": self.unsaved_wrappers} if self.unsaved_wrappers else {}
+        return {"env_steps": env_steps, "environment": self.spec.policy_environment, **unsaved}
+
+    def own_gin_config(self) -> contextlib.AbstractContextManager[object]:
+        return gin_internals.using(self.gin_store)
+
+    def with_length(self, **length: int) -> Self:
+        """Takes `num_iterations` or `training_steps`, which no built part depends on."""
+        settings = with_numbers(self.settings, length)
+        return dataclasses.replace(self, spec=self.spec.with_settings(**length), settings=settings)
+
+    def for_seed(self, seed: int, base_dir: Location) -> Self:
+        """Returns another run, with hooks and states of its own, that shares these programs."""
+        spec = self.spec.with_settings(seed=seed)
+        with self.own_gin_config():
+            settings = settings_of(spec)
+        own: Any = {"folder": folder.local(str(base_dir)), "driver": self.driver.for_another_run()}
+        return dataclasses.replace(self, spec=spec, settings=settings, **own)
+
+
+def settings_of(spec: RunSpec) -> RunSettings:
+    """Call it under the spec's gin config."""
+    return BY_SCHEDULE[spec.schedule](**spec.runner_arguments, **spec.objects)

@@ -1,0 +1,236 @@
+"""The one trainer. It takes a batch of runs through their iterations; a single run is one too."""
+
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+
+from runners.core import error_flags
+from runners.drivers.batches import Alone, Batch, Outcome
+from runners.environments.spec import Episode
+from runners.experiment import opening
+from runners.experiment.display import Display
+from runners.experiment.experiment import Experiment
+from runners.experiment.open_run import OpenRun
+from runners.experiment.progress import Progress
+from runners.run_spec import code
+from runners.support import output
+from runners.support.errors import Aborted, Interrupted, RunError, failing_on_exit
+from runners.support.signals import Signalled, Signals
+
+OnFailure = Callable[[int, BaseException], object]
+_Chunk = tuple[list[Outcome], float]  # What it gave each run, and its seconds.
+
+
+def train(
+    experiments: Sequence[Experiment],
+    batch: Batch | None = None,
+    on_failure: OnFailure | None = None,
+    before_opening: Callable[[], None] = lambda: None,
+) -> None:
+    """Trains runs from where their folders have them. Several need the `batch` that vmaps them.
+
+    With `on_failure`, which gets a run's position and its error, the other runs go on.
+    """
+    first = experiments[0]
+    with output.forgiving(), failing_on_exit(), first.own_gin_config():
+        _Trainer(experiments, batch or Alone(first.driver), on_failure).run(before_opening)
+
+
+class _Trainer:
+    """A run joins when the clock reaches its checkpoint, and leaves when it finishes or fails.
+
+    Its place in the batch stays, so the program, and with it the rounding, is the same throughout.
+    """
+
+    def __init__(
+        self, experiments: Sequence[Experiment], batch: Batch, on_failure: OnFailure | None
+    ) -> None:
+        self._experiments, self._batch, self._on_failure = experiments, batch, on_failure
+        self._signals = Signals()
+        self._runs: dict[int, OpenRun] = {}  # By position, without those that have failed.
+        self._waiting: dict[int, OpenRun] = {}
+        self._running: dict[int, OpenRun] = {}
+
+    def run(self, before_opening: Callable[[], None]) -> None:
+        with contextlib.ExitStack() as opened:
+            checkout = code.checkout()
+            for index, experiment in enumerate(self._experiments):
+                with self._contained(index):
+                    before_opening()
+                    if run := opened.enter_context(
+                        opening.opened(experiment, checkout, len(self._batch))
+                    ):
+                        self._runs[index] = run
+            if not (runs := list(self._runs.values())):
+                return
+            opened.enter_context(self._signals.deferred())
+            for run in runs:
+                opened.callback(run.logs.close)
+                opened.callback(run.fail)
+            steps = min(run.step for run in runs), max(run.last_step for run in runs)
+            self._display = opened.enter_context(Display(*steps, runs[0].unit))
+            try:
+                self._iterate()
+            except Signalled:
+                self._stop()
+        if self._signals.received:
+            raise Interrupted(self._signals.received, self._batch.step)
+        for run in self._runs.values():
+            print(f"{run.reason_to_stop()} The run is in {run.experiment.folder}", flush=True)
+
+    def _iterate(self) -> None:
+        self._batch.expect_iterations_of(self._experiments[0].iteration_steps)
+        for index, run in list(self._runs.items()):
+            with self._contained(index):
+                run.begin()
+                if run.reason_to_stop():
+                    run.end("finished")
+                else:
+                    self._waiting[index] = run
+        if self._waiting:
+            self._display.phase("compiling")
+        while self._waiting or self._running:
+            self._join()
+            self._train()
+            self._finish_iterations()
+
+    def _stop(self) -> None:
+        for index, run in list(self._running.items()):
+            with self._with_own_state(index):
+                run.pause()
+                run.end("stopped")
+        for index, run in self._waiting.items():
+            with self._contained(index):
+                run.end("stopped")
+
+    def _join(self) -> None:
+        steps = {index: run.step for index, run in self._waiting.items()}
+        clock = self._batch.step if self._running else min(steps.values())
+        for index in [index for index, step in steps.items() if step == clock]:
+            self._running[index] = run = self._waiting.pop(index)
+            self._batch.load(index, run.driver)
+
+    def _train(self) -> None:
+        """Goes on until an iteration ends, or until another run can join."""
+        ends = [run.iteration_end for run in self._running.values()]
+        end = min([*ends, *(run.step for run in self._waiting.values())])
+        while self._running and self._batch.step < end:
+            self._signals.raise_if_received()
+            rooms = {index: run.progress.room_for_episodes for index, run in self._running.items()}
+            self._take_in(self._run_chunk(end, rooms))
+            if run := next(iter(self._running.values()), None):
+                metrics, updates = self._batch.metrics()
+                is_warm = bool(run.progress.updates or updates)
+                self._display.update(
+                    self._batch.step, {**metrics, "return": run.latest_return}, is_warm
+                )
+
+    def _run_chunk(self, end: int, rooms: dict[int, int]) -> _Chunk:
+        batch, began = self._batch, time.monotonic()
+        outcomes = batch.run(end - batch.step, [rooms.get(index) for index in range(len(batch))])
+        return outcomes, time.monotonic() - began
+
+    def _take_in(self, chunk: _Chunk) -> None:
+        outcomes, seconds = chunk
+        for index, run in list(self._running.items()):
+            if isinstance(outcome := outcomes[index], RunError):
+                # The hooks of a run that fails may want its state.
+                with self._with_own_state(index):
+                    raise outcome
+            else:
+                with self._contained(index):
+                    run.claim.check()
+                    run.take_in(outcome, seconds)
+
+    def _finish_iterations(self) -> None:
+        self._display.evaluating()
+        evaluated = self._evaluate(
+            [i for i, r in self._running.items() if r.iteration_end <= self._batch.step]
+        )
+        if not (due := {index: self._running[index] for index in evaluated}):
+            return
+        goes_on = any(not run.is_in_last_iteration for run in due.values())
+        are_in_step = len(due) == len(self._running) and not self._waiting
+        ahead: list[_Chunk] = []
+        with (
+            self._batch.iteration_ended(list(due), goes_on and are_in_step) as can_train_ahead,
+            self._training_ahead(ahead) if can_train_ahead else contextlib.nullcontext(),
+        ):
+            for index, run in due.items():
+                with self._with_own_state(index):
+                    run.finish_iteration(evaluated[index], self._display.iteration)
+                    if run.reason_to_stop():
+                        del self._running[index]
+                        run.end("finished")
+        for chunk in ahead:
+            self._take_in(chunk)
+
+    def _evaluate(self, due: list[int]) -> dict[int, list[Episode]]:
+        """Leaves out the runs that fail. A batch evaluates as one, unless that is on the host."""
+        evaluation, evaluated = self._experiments[0].evaluation, {}
+        seeds = {index: self._running[index].evaluation_seed for index in due}
+        acting = self._batch.acting(evaluation.driver, seeds) if evaluation and due else None
+        played = (
+            evaluation.play(acting, due, self._signals.raise_if_received)
+            if evaluation and acting
+            else {}
+        )
+        for index in due:
+            run = self._running[index]
+
+            def between_chunks(run: OpenRun = run) -> None:
+                run.claim.check()
+                self._signals.raise_if_received()
+
+            with self._with_own_state(index):
+                params, own = run.driver.agent_state.params, run.experiment.evaluation
+                error_flags.check_params(params, run.step)
+                if own and not acting:
+                    played[index] = own.run(params, seeds[index], between_chunks)
+                if isinstance(episodes := played.get(index, []), RunError):
+                    raise episodes
+                evaluated[index] = episodes
+        return evaluated
+
+    @contextlib.contextmanager
+    def _training_ahead(self, chunks: list[_Chunk]) -> Iterator[None]:
+        """Begins the next iteration in another thread, while this one calls hooks and saves."""
+        end, is_over = self._batch.step + self._experiments[0].iteration_steps, threading.Event()
+        rooms = dict.fromkeys(self._running, Progress().room_for_episodes)
+
+        def train() -> None:
+            while self._batch.step < end and not (is_over.is_set() or self._signals.received):
+                chunks.append(self._run_chunk(end, rooms))
+                for index, outcome in enumerate(chunks[-1][0]):
+                    if index in rooms and not isinstance(outcome, RunError):
+                        rooms[index] = max(rooms[index] - len(outcome.episodes), 0)
+
+        with futures.ThreadPoolExecutor(1) as thread:
+            ahead = thread.submit(contextvars.copy_context().run, train)
+            try:
+                yield
+            finally:
+                is_over.set()
+        ahead.result()
+
+    @contextlib.contextmanager
+    def _with_own_state(self, index: int) -> Iterator[None]:
+        with self._batch.lent(index, self._runs[index].driver), self._contained(index):
+            yield
+
+    @contextlib.contextmanager
+    def _contained(self, index: int) -> Iterator[None]:
+        """Surrounds the work of one run, whose failure need not be that of the others."""
+        with self._experiments[index].own_gin_config():
+            try:
+                yield
+            except BaseException as error:
+                if self._on_failure is None or isinstance(error, Signalled | Aborted):
+                    raise
+                self._on_failure(index, error)
+                self._running.pop(index, None)
+                if run := self._runs.pop(index, None):
+                    run.fail()

@@ -1,0 +1,1 @@
+"""The one description of a run, and what follows from it: its task, settings, changes and code."""

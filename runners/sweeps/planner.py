@@ -1,0 +1,278 @@
+"""The one planner. It resolves each point of a sweep or a search once, and makes their jobs."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gin
+import numpy as np
+
+from agents.errors import InputError, notice, notices_to
+from agents.settings import gin_internals, traced
+from runners.drivers.batches import VmappedRuns
+from runners.experiment import memory_checks, opening
+from runners.experiment.building.build import build
+from runners.experiment.experiment import Experiment
+from runners.experiment.run_settings import Location, TrainSettings
+from runners.experiment.runner import bound_schedule
+from runners.gin_config import parsing
+from runners.gin_config.files import ReadFiles
+from runners.run_spec import code
+from runners.run_spec.changes import Change
+from runners.run_spec.spec import WATCHING, RunSpec
+from runners.storage import folder, records
+from runners.support import machine
+from runners.support.errors import RunError
+from runners.sweeps import programs
+from runners.sweeps.grid import Point
+from runners.sweeps.jobs import CheckedPoint, Failures, Job, PlannedRun
+
+# Each run keeps three files open. Below the least, another program costs more than it saves.
+_LARGEST_BATCH, _SMALLEST_BATCH = 256, 4
+# Runs are opened apart before they move into their batch, and updates need room too.
+_COPIES = 2.5
+
+
+class Needs(NamedTuple):
+    """What one run takes."""
+
+    size: int = 1  # In the device's memory.
+    processes: int = 1
+    is_vmapped: bool = False
+    host_size: int = 0  # Of the observations that lie apart from that, in the host's.
+    temporaries: int = 0  # Of an update, on an accelerator.
+
+    def in_host_memory(self, is_on_cpu: bool) -> int:
+        return self.host_size + (self.size if is_on_cpu else 0)
+
+    def largest_batch(self, memory: float) -> int:
+        fitting = int(memory / (_COPIES * self.size + self.temporaries))
+        return int(np.clip(fitting, 1, _LARGEST_BATCH))
+
+
+class Planner:
+    """It reads each gin file once, and writes nothing.
+
+    Attributes:
+        checked: The points that could be built.
+        causes: Why others could not. Their runs fail, and leave the rest going.
+        paths: The traced numbers in which the runs of a batch may differ.
+    """
+
+    def __init__(
+        self,
+        gin_files: Sequence[Location],
+        gin_bindings: Sequence[str],
+        base_dir: Location | None,
+        kind: str,
+        may_change: Collection[str],
+        allows_code_change: bool = False,
+    ) -> None:
+        """`may_change` are the runner's fields in which the folder's runs may differ from these."""
+        self._files, self._read_files, self._kind = gin_files, ReadFiles(), kind
+        self._bindings = [gin_bindings] if isinstance(gin_bindings, str) else list(gin_bindings)
+        self._may_change = {"seed", *WATCHING, *may_change}
+        self._allows_code_change = allows_code_change
+        self.checked: dict[Point, CheckedPoint] = {}
+        self.causes: dict[Point, str] = {}
+        self.paths: tuple[str, ...] = ()
+        self._needs: dict[str | Point, Needs] = {}  # By program, if the runs can be vmapped.
+        self._traced: dict[str, Experiment] = {}  # One of each program, closed.
+        self._untold: dict[str, dict[str, None]] = {}  # The labels of each notice's points.
+        self._told: set[str] = set()
+        with notices_to(lambda message: None), self._loaded(()):
+            bound = gin.get_bindings(TrainSettings)
+        self.first_seed = int(bound.get("seed", 0))
+        location = base_dir or bound.get("base_dir") or folder.new_folder(kind)
+        self.base_dir, self._working_directory = folder.local(str(location)), os.getcwd()
+
+    @property
+    def needs(self) -> Collection[Needs]:
+        return self._needs.values() or [Needs()]
+
+    @property
+    def is_vmapped(self) -> bool:
+        return bool(self._traced)
+
+    def check(self, point: Point, num_seeds: int = 0, traces: bool = True) -> CheckedPoint:
+        """Builds a point, and compares it with the runs in its folder.
+
+        Each program is traced once. Other numbers in it need only the checks of their ranges.
+        """
+        if point not in self.checked:
+            with self._on_behalf_of(point):
+                with self._loaded(point.bindings):
+                    asked = RunSpec.from_gin(bound_schedule())
+                with contextlib.closing(self._build(asked, point, traces)) as built:
+                    self._check_folders(point, built, num_seeds)
+            program, numbers = programs.identity(built), traced.numbers(built.agent)
+            own = built.spec, built.modules, built.iteration_steps, program, numbers
+            self.checked[point] = CheckedPoint(asked, *own)
+        return self.checked[point]
+
+    def try_to_check(
+        self, point: Point, failure: Any = RunError, num_seeds: int = 0, traces: bool = True
+    ) -> CheckedPoint | None:
+        """Notes an error of the kind `failure` as the cause for which the point's runs fail."""
+        self.causes.pop(point, None)
+        try:
+            return self.check(point, num_seeds, traces)
+        except failure as error:
+            self.causes[point] = error.message
+            return None
+
+    def share_programs(self, among: Sequence[CheckedPoint]) -> None:
+        """Chooses `paths`: the numbers that differ within a program, if its code takes arrays."""
+        seen: dict[tuple[str, str], set[float]] = {}
+        for own in among:
+            for path, number in own.numbers.items() if own.program else ():
+                seen.setdefault((str(own.program), path), set()).add(number)
+        self.paths = tuple(sorted({path for (_, path), own in seen.items() if len(own) > 1}))
+        for experiment in self._traced.values() if self.paths else ():
+            with experiment.own_gin_config():
+                if not VmappedRuns([experiment.driver], self.paths).can_trace():
+                    self.paths = ()
+
+    def tell(self, message: str, where: str = "") -> None:
+        """Gives each notice once, however many runs have it."""
+        if message not in self._told:
+            self._told.add(message)
+            notice(message + where)
+
+    def tell_notices(self, num_points: int = 0) -> None:
+        """Gives those of the checks so far. One that holds for fewer points names them."""
+        for message, labels in self._untold.items():
+            self.tell(message, f" (With {'; '.join(labels)}.)" if len(labels) < num_points else "")
+
+    def failures(self, runs: Sequence[PlannedRun]) -> Failures:
+        return {run.name: self.causes[run.point] for run in runs if run.point in self.causes}
+
+    def jobs_by_room(
+        self,
+        runs: Sequence[PlannedRun],
+        stored: Sequence[Sequence[str]],
+        workers: int,
+        memory: float,
+    ) -> list[Job]:
+        """`stored` are the batches of earlier commands. Runs stay in them, and so round alike."""
+        left, batches = {run.name: run for run in runs}, list[list[PlannedRun]]()
+        for names in stored:
+            batches += self._by_program([left.pop(name) for name in names if name in left])
+        groups = self._by_program(list(left.values()))
+        for group in groups:
+            needs = self._needs[self.checked[group[0].point].program or group[0].point]
+            for_memory = -(-len(group) // needs.largest_batch(memory))
+            count = max(for_memory, min(workers // len(groups), len(group) // _SMALLEST_BATCH))
+            batches += [[group[i] for i in own] for own in np.array_split(range(len(group)), count)]
+        return [self._job(batch) for batch in batches]
+
+    def jobs_of_one_size(self, runs: Sequence[PlannedRun], size: int, iterations: int) -> list[Job]:
+        """These pause after `iterations`. Processes keep their programs for later ones."""
+        signature = programs.Signature(size, self.paths)
+        return [
+            self._job(group[start : start + size], iterations, signature)
+            for group in self._by_program(runs)
+            for start in range(0, len(group), size)
+        ]
+
+    def _by_program(self, runs: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
+        groups: dict[str, list[PlannedRun]] = {}
+        for run in runs:
+            if own := self.checked.get(run.point):
+                groups.setdefault(own.program_for(self.paths) or run.name, []).append(run)
+        return list(groups.values())
+
+    def _job(
+        self,
+        runs: Sequence[PlannedRun],
+        pauses_after: int | None = None,
+        signature: programs.Signature | None = None,
+    ) -> Job:
+        points = {run.point: self.checked[run.point] for run in runs}
+        program = signature and points[runs[0].point].program_for(self.paths)
+        place = self._working_directory, self.base_dir
+        return Job(
+            *place, tuple(runs), points, pauses_after, signature if program else None, program
+        )
+
+    @contextlib.contextmanager
+    def _loaded(self, bindings: Sequence[str]) -> Iterator[None]:
+        with gin_internals.using():
+            parsing.load(self._files, [*self._bindings, *bindings], read_files=self._read_files)
+            yield
+
+    @contextlib.contextmanager
+    def _on_behalf_of(self, point: Point) -> Iterator[None]:
+        def note(message: str) -> None:
+            self._untold.setdefault(message, {})[point.label] = None
+
+        try:
+            with notices_to(note):
+                yield
+        except InputError as error:
+            where = f"With {point.label}: " if point.bindings else ""
+            raise InputError(where + error.message) from None
+
+    def _build(self, asked: RunSpec, point: Point, traces: bool) -> Experiment:
+        built = build(asked, self.base_dir / point.name, traces and not self._traced)
+        if traces and programs.identity(built) not in self._traced:
+            if self._traced:
+                built.close()
+                built = build(asked, self.base_dir / point.name)
+            with contextlib.ExitStack() as unless_it_fits:
+                unless_it_fits.callback(built.close)
+                program = programs.identity(built)
+                self._needs[program or point] = _needs_of(built, bool(program))
+                unless_it_fits.pop_all()
+            self._traced |= {program: built} if program else {}
+        return built
+
+    def _check_folders(self, point: Point, built: Experiment, num_seeds: int) -> None:
+        """All seeds of a point are pooled, so all must have its settings and its code."""
+        seeds = range(built.settings.seed, built.settings.seed + num_seeds)
+        paths = {seed: self.base_dir / PlannedRun(point, seed).name for seed in seeds}
+        new = [seed for seed, path in paths.items() if not (path / folder.RECORD).exists()]
+        for file in sorted((self.base_dir / point.name).glob(f"seed_*/{folder.RECORD}")):
+            if stored := records.read(file.parent):
+                # A new seed would start from the file that is there now.
+                spec = built.spec if new else opening.with_first_weights_of(stored, built.spec)
+                self._compare(file.parent, stored, opening.changes_from(stored, spec, built), built)
+        for seed, path in paths.items():
+            if seed in new[:1] or path.exists():
+                opening.check(built.for_seed(seed, path))
+
+    def _compare(
+        self, path: Path, stored: records.Record, changes: list[Change], built: Experiment
+    ) -> None:
+        problem = f"The {self._kind} in {self.base_dir} cannot go on with a change of"
+        for change in changes:
+            if not change.is_among(self._may_change):
+                raise InputError(
+                    f"{problem} {change}, as {path} would not compare with its other runs. Undo "
+                    "that, or use a new --base_dir."
+                )
+            if not change.is_among({"seed"}):
+                notice(f"this changes {change}, for what is left of the earlier runs.")
+        if (edited := code.changed(stored.modules, built.modules)) and not self._allows_code_change:
+            raise InputError(
+                f"{problem} the code of {', '.join(edited)}, since {path} was trained. Use a new "
+                "--base_dir. If the change leaves the results as they are, add --allow_code_change."
+            )
+
+
+def _needs_of(built: Experiment, is_vmapped: bool) -> Needs:
+    settings, loop = built.settings, built.driver.loop
+    if settings.num_devices > 1:
+        raise InputError(
+            "A sweep or a search gives each run one device, and uses all that there are. Unbind "
+            "Runner.num_devices."
+        )
+    processes = (
+        -(-settings.num_envs // settings.envs_per_worker) if settings.worker_processes else 1
+    )
+    with built.own_gin_config():
+        temporaries = 0 if machine.shares_memory() else memory_checks.temporaries(loop)
+    size, host_size = machine.size_of(loop.shapes), memory_checks.size_on_host(loop)
+    return Needs(size, processes, is_vmapped, host_size, temporaries)

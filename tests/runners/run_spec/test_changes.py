@@ -1,0 +1,233 @@
+"""A run's files and labels tell what trained it, whatever is changed afterwards."""
+
+import functools
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import gin
+import pytest
+
+from agents import InputError, load_policy
+from runners.hooks import Hook
+from runners.search import search
+from runners.sweep import sweep
+from runners.train import load_run
+from tests import support
+from tests.runners.disturbances import contents
+from tests.runners.gin_config.commands import run_train, write
+from tests.runners.run_spec.parts import PAY, Pay, cells, dqn, record_of
+from tests.runners.searches.in_process import jobs_in_process
+from tests.support import TINY_DQN
+
+RATE, LONGER = "RMSProp.learning_rate = 0.5", "Runner.num_iterations = 3"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_process():
+    with jobs_in_process():
+        yield
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    return sweep([], TINY_DQN, tmp_path_factory.mktemp("sweep"), seeds=2)
+
+
+@pytest.fixture
+def finished(swept, tmp_path):
+    return shutil.copytree(swept / "base/seed_0", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    "bindings",
+    [
+        ["DQNAgent.gamma = 0.5"],
+        ["DQNAgent.gamma = 0.5", "Runner.num_iterations = 0"],
+        ["DQNAgent.gamma = 0.5", LONGER, "Runner.target_return = -1"],
+        ["Runner.evaluation_episodes = 9"],
+        ["eval/create_gym_environment.max_episode_steps = 3"],
+    ],
+)
+def test_a_finished_run_cannot_be_relabelled(finished, bindings):
+    before = contents(finished)
+    outcome = run_train(*TINY_DQN, *bindings, f"--base_dir={finished}")
+    assert outcome.status == 2 and bindings[0].split()[0] in outcome.err
+    assert contents(finished) == before
+
+
+@pytest.mark.parametrize("binding", ["Runner.num_iterations = 1", "Runner.target_return = 3"])
+def test_what_trains_nothing_leaves_the_record_alone(finished, binding):
+    before = {name: (finished / name).read_text() for name in ("run.json", "config.gin")}
+    support.train(finished, *TINY_DQN, binding)
+    assert before == {name: (finished / name).read_text() for name in before}
+
+
+def test_a_finished_run_can_be_given_a_task_name(finished):
+    support.train(finished, *TINY_DQN, "Runner.task_name = 'Balance'")
+    assert cells(finished) == [("Balance", "DQNAgent")]
+
+
+def test_a_run_with_a_change_is_a_group_of_its_own(finished, tmp_path):
+    support.train(finished, *TINY_DQN, RATE, LONGER)
+    support.train(tmp_path / "throughout", *TINY_DQN, RATE, LONGER, "Runner.seed = 1")
+    assert [group for _, group in cells(tmp_path)] == [
+        "DQNAgent, RMSProp.learning_rate from 0.00025 to 0.5 at step 96",
+        "DQNAgent",
+    ]
+
+
+def test_a_run_that_was_only_extended_stays_in_its_group(finished, swept):
+    support.train(finished, *TINY_DQN, LONGER, "create_runner.schedule = 'continuous_train'")
+    assert set(cells([finished, swept])) == {("CartPole-v1", "DQNAgent")}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "more"), [(3, []), (2, [LONGER]), (1, ["Runner.seed = 5"])], ids=str
+)
+def test_a_sweep_is_not_extended_with_another_rate(swept, seeds, more):
+    before = contents(swept)
+    with pytest.raises(InputError, match=r"RMSProp\.learning_rate from 0\.00025 to 0\.5"):
+        sweep([], [*TINY_DQN, RATE, *more], swept, seeds=seeds)
+    assert contents(swept) == before
+
+
+@gin.configurable
+def edit_file(metrics, path, text):
+    write(Path(path), text)
+
+
+@pytest.mark.parametrize("door", ["sweep", "search"])
+def test_an_edit_of_the_gin_file_reaches_no_later_job(door, tmp_path):
+    inner = write(tmp_path / "inner.gin", "DQNAgent.gamma = 0.75")
+    file = write(tmp_path / "own.gin", "include 'inner.gin'", *TINY_DQN)
+    own = ["Runner.callbacks = [@edit_file]", f"edit_file.path = {str(inner)!r}"]
+    own += ["edit_file.text = 'DQNAgent.gamma = 0.25'", "Runner.num_iterations = 1"]
+    if door == "sweep":
+        sweep([file], own, tmp_path / "runs", seeds=2)
+    else:
+        pytest.importorskip("optuna")
+        sizes = dict.fromkeys(("seeds", "batch_size", "finalists", "fresh_seeds"), 1)
+        space = ["Runner.max_steps_per_episode=[5, 6]"]
+        search([file], own, tmp_path / "runs", space=space, trials=2, **sizes)
+    gammas = [load_run(path).settings["gamma"] for path in tmp_path.glob("runs/**/seed_?")]
+    assert "0.25" in inner.read_text() and len(gammas) > 1 and set(gammas) == {0.75}
+
+
+def test_a_sweep_refuses_other_code_and_keeps_each_commit(tmp_path, monkeypatch):
+    def commit():
+        subprocess.run(["git", "add", "-A", "*.py"], check=True)
+        git = "git", "-c", "user.name=test", "-c", "user.email=test@example.com"
+        subprocess.run([*git, "commit", "--quiet", "--message=change"], check=True)
+        return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    write(tmp_path / "own_agent.py", "def bonus():", "    import own_helper")
+    helper = write(tmp_path / "own_helper.py", "BONUS = 1")
+    first, bindings = commit(), [*TINY_DQN, "import own_agent"]
+    try:
+        sweep([], bindings, "runs")
+        write(helper, "# Only a comment is new.", "BONUS = 1")
+        sweep([], bindings, "runs")
+        write(helper, "BONUS = 2")
+        second = commit()
+        with pytest.raises(InputError, match=r"code of own_helper.*--allow_code_change"):
+            sweep([], bindings, "runs")
+        write(helper, "BONUS = 3")
+        sweep([], [*bindings, LONGER], "runs", allow_code_change=True)
+    finally:
+        sys.modules.pop("own_agent", None)
+    record = record_of(tmp_path / "runs/base/seed_0")
+    assert (record["git_commit"], record["git_dirty"]) == (first, False)
+    history = [(own["env_steps"], own["git_commit"], own["git_dirty"]) for own in record["code"]]
+    assert history == [(0, first, False), (96, second, True)]
+
+
+def test_two_threads_each_get_their_own_settings(tmp_path):
+    both, runs = threading.Barrier(2, timeout=20), {}
+
+    def make(has_waited):
+        if not has_waited:
+            has_waited.append(both.wait())
+        return Pay()
+
+    def train_with(gamma):
+        has_waited = []
+        runs[gamma] = dqn(tmp_path / str(gamma), lambda: make(has_waited), gamma=gamma)
+
+    threads = [threading.Thread(target=train_with, args=[gamma]) for gamma in (0.5, 0.6)]
+    for action in threading.Thread.start, threading.Thread.join:
+        for thread in threads:
+            action(thread)
+    for gamma in 0.5, 0.6:
+        assert load_policy(runs[gamma].base_dir).agent.gamma == gamma
+        assert f"DQNAgent.gamma = {gamma}\n" in (runs[gamma].base_dir / "config.gin").read_text()
+
+
+@pytest.mark.parametrize(
+    "arguments_for",
+    [
+        lambda pay: {"environment": Pay, "environment_options": {"pay": pay}},
+        lambda pay: {"environment": functools.partial(Pay, pay=pay)},
+        lambda pay: {"environment": functools.partial(Pay, pay)},
+        lambda pay: {"environment": lambda: Pay(pay)},
+    ],
+    ids=["options", "keyword", "positional", "lambda"],
+)
+def test_a_factorys_arguments_make_a_task_and_cannot_change(arguments_for, tmp_path):
+    for pay in 2, 100:
+        dqn(tmp_path / str(pay), **arguments_for(pay))
+    (low, _), (high, _) = cells(tmp_path)
+    assert low.endswith("=2)") and high.endswith("=100)")
+    with pytest.raises(InputError, match="from 2 to 100"):
+        dqn(tmp_path / "2", steps=64, **arguments_for(100))
+    assert dqn(tmp_path / "2", steps=64, **arguments_for(2)).env_steps == 64
+
+
+def test_a_run_made_from_an_id_takes_no_other_environment(finished):
+    with pytest.raises(InputError, match="leave out `environment`"):
+        load_run(finished, environment=Pay)
+
+
+def test_a_frozen_player_cannot_be_swapped(tmp_path):
+    game = *TINY_DQN, "create_game.game_name = 'stag_hunt'", "Runner.num_iterations = 1"
+    support.train(tmp_path / "rival", *game)
+    frozen = f"player_0/Player.frozen_policy = {str(tmp_path / 'rival')!r}"
+    support.train(tmp_path / "run", *game, frozen)
+    support.train(tmp_path / "rival", *game, "Runner.num_iterations = 2")
+    with pytest.raises(InputError, match=r"player_0/Player\.frozen_policy"):
+        support.train(tmp_path / "run", *game, frozen, "Runner.num_iterations = 2")
+
+
+def test_all_that_a_run_shows_is_of_one_moment(finished):
+    def steps():
+        assert support.trees_equal(run.state.params, run.policy.params)
+        return {run.env_steps, run.metrics[-1]["env_steps"], run.policy.origin["env_steps"]}
+
+    run = load_run(finished)
+    assert steps() == {96}
+    support.train(finished, *TINY_DQN, LONGER)
+    assert steps() == {144}
+    # A kill between the policy's write and the checkpoint's leaves this.
+    max(finished.glob("checkpoints/*.safetensors")).unlink()
+    assert steps() == {96}
+    shutil.rmtree(finished)
+    support.train(finished, *TINY_DQN, PAY)
+    with pytest.raises(InputError, match="now holds another run"):
+        run.evaluate(1)
+
+
+def test_a_hook_sees_its_own_runs_settings_and_can_train_another(tmp_path):
+    seen = []
+
+    class Nested(Hook):
+        def on_iteration(self, run):
+            inner = dqn(tmp_path / "inner", "Pay-v0", gamma=0.6, environment_options={"pay": 3})
+            seen.extend((own.settings["gamma"], own.evaluate(1)["returns"]) for own in (inner, run))
+
+    dqn(tmp_path / "outer", "Pay-v0", gamma=0.5, hooks=[Nested()])
+    assert seen == [(0.6, [6]), (0.5, [2])]
