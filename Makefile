@@ -4,7 +4,36 @@ PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --con
 # Pip compiles nothing here, so without bytecode files every command would compile JAX anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test lint pytest
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+# These open no run's folder, and start no worker or job.
+PURE_TESTS := \
+	tests/replay_memory \
+	tests/agents/actor_critic/test_off_policy.py \
+	tests/agents/components \
+	tests/agents/imitation \
+	tests/agents/multi_agent \
+	tests/agents/networks/test_layers.py \
+	tests/agents/offline \
+	tests/agents/policy/test_model.py \
+	tests/agents/policy/test_tensor_file.py \
+	tests/agents/test_losses.py \
+	tests/agents/test_resets.py \
+	tests/agents/value/test_against_rlax.py \
+	tests/agents/value/test_every_agent.py \
+	tests/agents/value/test_normalized_observations.py \
+	tests/agents/value/test_updates.py \
+	tests/agents/value/test_worked_values.py \
+	tests/runners/environments/host/test_host.py \
+	tests/runners/environments/tasks/test_games.py \
+	tests/runners/environments/test_gym.py \
+	tests/runners/gin_config/test_input_limits.py \
+	tests/runners/gin_config/test_older_dopamine.py \
+	tests/runners/gin_config/test_suggestions.py \
+	tests/runners/reports/test_page_data.py \
+	tests/runners/reports/test_statistics.py \
+	tests/runners/searches/test_choices.py
+
+.PHONY: train test quick lint pytest
 
 train: .venv/base.installed
 	$(BIN)/python -m runners.train --gin_files=configs/classic/dqn_cartpole.gin
@@ -12,13 +41,16 @@ train: .venv/base.installed
 test: .venv/test.installed
 	$(MAKE) --jobs=2 lint pytest
 
+quick: .venv/test.installed
+	$(PYTEST) $(PYTEST_FLAGS) $(PURE_TESTS)
+
 lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 pytest: .venv/test.installed
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

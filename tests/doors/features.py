@@ -1,0 +1,123 @@
+"""The table's rows. Each is a few bindings over `BASE`, and is tested through every door."""
+
+from typing import NamedTuple
+
+import gin
+
+from runners.hooks import Hook
+
+BASE = (
+    "Runner.create_environment_fn = @Strict",
+    "Runner.num_envs = 2",
+    "Runner.num_iterations = 3",
+    "Runner.training_steps = 48",
+    "Runner.evaluation_episodes = 2",
+    "MLP.hidden_sizes = (8,)",
+    "Adam.learning_rate = 0.01",
+    "create_agent.agent_name = 'dqn'",
+    "DQNAgent.optimizer = @Adam()",
+    "DQNAgent.min_replay_history = 16",
+    "DQNAgent.target_update_period = 20",
+    "DQNAgent.epsilon_decay_period = 100",
+    "ReplayBuffer.replay_capacity = 64",
+    "ReplayBuffer.batch_size = 4",
+)
+
+
+class Feature(NamedTuple):
+    """In a binding, DATASET is a dataset's folder, and POLICY the folder of a run of `BASE`."""
+
+    bindings: tuple[str, ...]
+    # Either of these proves that the feature had an effect.
+    shows: str = ""  # Is part of the name of a saved array, or of a metric.
+    unlike: str | None = None  # A row that must end with other weights.
+    like: str | None = None  # A row that must end exactly as this one does.
+    frozen: str | None = None  # A player whose weights stay.
+    sweeps_refuse: str | None = None  # Their error, and that of searches.
+
+
+def row(*bindings, **fields):
+    return Feature(bindings, **fields)
+
+
+@gin.configurable
+class LogsASample(Hook):
+    def on_iteration(self, run):
+        run.log("sampled_reward", run.sample(4).reward.mean())
+
+
+JAX = "Runner.create_environment_fn = @StrictJax"
+WRAPPED = "Runner.create_environment_fn = @StrictWrappedVector"
+# With a large update at every step, it shows which parameters chose an action.
+ONE = "Runner.num_envs = 1", "DQNAgent.update_period = 1", "Adam.learning_rate = 0.2"
+PRIORITIZED = "DQNAgent.replay_scheme = 'prioritized'", "DQNAgent.update_horizon = 3"
+OFFLINE = "create_runner.schedule = 'offline'", "OfflineRunner.dataset = DATASET", *PRIORITIZED
+TWO_DEVICES, REFUSAL = "Runner.num_devices = 2", "gives each run one device"
+SAC = "create_agent.agent_name = 'sac'", "SACAgent.min_replay_history = 16"
+PPO = (
+    "create_agent.agent_name = 'ppo'",
+    "PPOAgent.optimizer = @Adam()",
+    "PPOAgent.rollout_length = 12",
+    "PPOAgent.minibatch_size = 12",
+    "PPOAgent.num_epochs = 1",
+)
+IMITATION = (
+    "Demonstrations.source = DATASET",
+    "create_agent.reward_signals = [@Extrinsic(), @GAIL(), @Curiosity(), @RND()]",
+    *(f"{name}.hidden_sizes = (4,)" for name in ("GAIL", "Curiosity", "RND")),
+    "GAIL.variational = True",
+    "create_agent.cloning = @Cloning()",
+    "Cloning.steps = 120",
+)
+# A worker for evaluation would double the time that goes into starting processes.
+NO_EVALUATION = "create_runner.schedule = 'continuous_train'"
+
+FEATURES = {
+    "host": row(*ONE),
+    "several": row(shows="environments/1/"),
+    "workers": row("Runner.worker_processes = True", "Runner.envs_per_worker = 2", NO_EVALUATION),
+    "vector": row("Runner.create_environment_fn = @StrictVector"),
+    "wrapped_vector": row(WRAPPED),
+    "same_step_vector": row(WRAPPED, "StrictWrappedVector.mode = 'SAME_STEP'"),
+    "jax": row(JAX, *PRIORITIZED),
+    "prioritized": row(*PRIORITIZED, shows="priorities"),
+    "frame_stacks": row("DQNAgent.stack_size = 3", unlike="several"),
+    "recurrence": row(
+        "DQNAgent.recurrent = 'gru'", "DQNAgent.sequence_length = 3", unlike="several"
+    ),
+    "rollouts": row(*PPO, shows="entropy"),
+    "actor_critic": row(*SAC, shows="actor"),
+    "masks": row("Runner.create_environment_fn = @StrictMasks", shows="action_mask"),
+    "hindsight": row(
+        "Runner.create_environment_fn = @StrictGoals", "ReplayBuffer.hindsight = @Hindsight()"
+    ),
+    "curricula": row(
+        "environment_parameters.shortest = @Curriculum()",
+        "Curriculum.lessons = [1, @Uniform(), 3]",
+        "Curriculum.thresholds = [0.3, 0.8]",
+        "Curriculum.measure = 'progress'",
+        "Curriculum.steps = 144",
+        "Curriculum.require_reset = True",
+        "Uniform.low = 1",
+        "Uniform.high = 3",
+        shows="lesson/shortest",
+    ),
+    "imitation": row(*SAC, *IMITATION, "Demonstrations.prefill_replay = True", shows="gail_reward"),
+    "imitation_on_policy": row(*PPO, *IMITATION, shows="cloning_loss"),
+    "offline": row(*OFFLINE),
+    "team": row(
+        "Runner.create_environment_fn = @StrictGame",
+        "second/Player.frozen_policy = POLICY",
+        frozen="second",
+    ),
+    "overlap": row(*ONE, "Runner.overlap = True", unlike="host"),
+    "host_replay": row("Runner.replay_on_host = True", like="several"),
+    "two_devices": row(JAX, *PRIORITIZED, TWO_DEVICES, sweeps_refuse=REFUSAL),
+    "offline_on_two_devices": row(*OFFLINE, TWO_DEVICES, sweeps_refuse=REFUSAL),
+    "hooks": row("Runner.hooks = [@LogsASample()]", shows="sampled_reward"),
+    "initial_policy": row("Runner.initial_policy = POLICY", unlike="several"),
+    "redo": row(*SAC, "SACAgent.resets = @ReDo()", "ReDo.period = 20", unlike="actor_critic"),
+    "resets": row(
+        "DQNAgent.resets = @ShrinkAndPerturb()", "ShrinkAndPerturb.period = 7", unlike="several"
+    ),
+}
