@@ -56,7 +56,7 @@ _EXTRAS = {
     "wandb": [train("classic/a2c_cartpole", "Runner.hooks=[@WandB()]", "WandB.mode='offline'")],
     "mlflow": [train("classic/ppo_cartpole", "Runner.hooks=[@MLflow()]")],
     # Starting a cluster needs a network of its own, which the test suite gives it.
-    "ray": ["-c 'import ray, runners.sweeps.cluster'"],
+    "ray": ["-c 'import ray, runners.sweeps.places'"],
 }
 _EXTRAS |= {suite: [train(f"{suite}/ppo")] for suite in ("brax", "pgx", "jumanji", "xminigrid")}
 _ALL = [line for lines in [_BASE, *_EXTRAS.values()] for line in lines]

@@ -13,7 +13,7 @@ from absl import flags
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from runners.reports.dopamine import read_baselines
+from runners.reports.inputs import read_baselines
 from runners.reports.runs import Run, read_run
 from runners.support import command
 

@@ -16,12 +16,12 @@ from absl import flags
 
 from agents.errors import InputError, format_number, notice
 from agents.settings import Count, normalise
-from runners.searches import checking, halving, outputs, sampling, spaces
+from runners.searches import checking, choosing, outputs, spaces
 from runners.searches.searching import Budget, Searching
 from runners.storage import folder, searches
 from runners.support import command, output
 from runners.sweeps import grid as grids
-from runners.sweeps import placement
+from runners.sweeps import places
 from runners.sweeps.planner import Planner
 
 __all__ = ["search"]
@@ -48,10 +48,10 @@ def search(
     allow_code_change: bool = False,
 ) -> Path:
     """Takes the command's flags, and returns the search's folder."""
-    sampling.require_optuna()
+    choosing.require_optuna()
     seeds = normalise("--seeds", Count, seeds)
     min_iterations = normalise("--min_iterations", Count | None, min_iterations)
-    where = placement.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
+    where = places.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
     dimensions, tasks = spaces.read(space), grids.points(grid, seeds)
     budget = Budget(trials, batch_size, finalists, fresh_seeds)
     budget = _checked(budget, dimensions, seeds, len(tasks))
@@ -65,7 +65,7 @@ def search(
             space={name: str(own) for name, own in dimensions.items()},
             tasks=[task.label for task in tasks],
             seeds=list(range(planner.first_seed, planner.first_seed + seeds)),
-            rungs=halving.rungs(iterations, min_iterations),
+            rungs=choosing.rungs(iterations, min_iterations),
             runs_in_batch=checking.runs_in_batch(planner, place, alike, seeds),
         )
         claim = None if dry_run else closing.enter_context(folder.claim(planner.base_dir))
@@ -105,7 +105,7 @@ def _main() -> None:
         *Budget._fields,
     )
     given = flags.FLAGS
-    options: dict[str, Any] = {n: given[n].value for n in (*own, *placement.Placement._fields)}
+    options: dict[str, Any] = {n: given[n].value for n in (*own, *places.Placement._fields)}
     search(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)
 
 
@@ -124,5 +124,5 @@ if __name__ == "__main__":
     flags.DEFINE_integer("min_iterations", None, "Before a trial may stop. Default: a ninth.")
     flags.DEFINE_integer("finalists", 3, "Trials to train again on fresh seeds. Default: 3.")
     flags.DEFINE_integer("fresh_seeds", 6, "How many of those seeds. Default: 6.")
-    placement.define_flags()
+    places.define_flags()
     command.run(_main, __doc__)

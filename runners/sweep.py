@@ -16,7 +16,7 @@ from agents.settings import Count, normalise
 from runners.run_spec.spec import STOPPING
 from runners.support import command, output
 from runners.sweeps import grid as grids
-from runners.sweeps import placement, sweeping
+from runners.sweeps import places, sweeping
 from runners.sweeps.planner import Planner
 
 __all__ = ["sweep"]
@@ -43,7 +43,7 @@ def sweep(
     every combination of `grid`.
     """
     seeds = normalise("--seeds", Count, seeds)
-    where = placement.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
+    where = places.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
     all_points = grids.points(grid, seeds, points)
     planner = Planner(gin_files, gin_bindings, base_dir, "sweep", STOPPING, allow_code_change)
     sweeping.read_batches(planner.base_dir)
@@ -54,7 +54,7 @@ def sweep(
 
 
 def _main() -> None:
-    own = ("seeds", "grid", "dry_run", "allow_code_change", *placement.Placement._fields)
+    own = ("seeds", "grid", "dry_run", "allow_code_change", *places.Placement._fields)
     given = flags.FLAGS
     options: dict[str, Any] = {name: given[name].value for name in own}
     sweep(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)
@@ -67,5 +67,5 @@ if __name__ == "__main__":
     flags.adopt_module_key_flags(train)
     flags.DEFINE_integer("seeds", 1, "How many seeds, counted from Runner.seed. Default: 1.")
     flags.DEFINE_multi_string("grid", [], "A name and its values, as above. Repeatable.")
-    placement.define_flags()
+    places.define_flags()
     command.run(_main, __doc__)

@@ -22,11 +22,11 @@ from runners.drivers.endings import Endings
 from runners.support import machine
 from runners.support.errors import RunError
 
-Outcome = Endings | RunError  # Of one run in one chunk.
+ChunkResult = Endings | RunError  # Of one run in one chunk.
 _FIRST_ACTING_CHUNK = 64
 
 
-class Batch(abc.ABC):
+class RunBatch(abc.ABC):
     """Its runs share a clock, `step`. By default, each keeps its state in its own driver."""
 
     @property
@@ -40,7 +40,7 @@ class Batch(abc.ABC):
     def expect_iterations_of(self, steps: int) -> None: ...
 
     @abc.abstractmethod
-    def run(self, steps: int, rooms: Sequence[float | None]) -> list[Outcome]:
+    def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
         """Takes up to `steps` steps in each run. `rooms` are those of `endings.read`."""
 
     def metrics(self) -> tuple[dict[str, object], int]:
@@ -60,12 +60,12 @@ class Batch(abc.ABC):
         """In the block, these runs log and save. It yields whether `run` may go on meanwhile."""
         return contextlib.nullcontext(False)
 
-    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> "Batch | None":
+    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> "RunBatch | None":
         """Starts its runs on copies of this driver's environments, if they can act as one."""
         return None
 
 
-class Alone(Batch):
+class Alone(RunBatch):
     """A batch of one, which is not vmapped. A run that only acts stops at each ending."""
 
     def __init__(self, driver: Driver) -> None:
@@ -81,7 +81,7 @@ class Alone(Batch):
     def expect_iterations_of(self, steps: int) -> None:
         self._driver.expect_iterations_of(steps)
 
-    def run(self, steps: int, rooms: Sequence[float | None]) -> list[Outcome]:
+    def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
         driver = self._driver
         endings = driver.run(steps, until_ending=not driver.loop.learns, room=rooms[0] or 0)
         if driver.loop.learns:
@@ -92,7 +92,7 @@ class Alone(Batch):
         return self._driver.metrics()
 
 
-class VmappedRuns(Batch):
+class VmappedRuns(RunBatch):
     """Its states lead with an axis of runs. They share a clock, so learning is never a `select`.
 
     A run's results do not depend on what the others hold. One that is not loaded runs idle.
@@ -173,7 +173,7 @@ class VmappedRuns(Batch):
     def expect_iterations_of(self, steps: int) -> None:
         self._chunks.pacer.expect_iterations_of(steps)
 
-    def run(self, steps: int, rooms: Sequence[float | None]) -> list[Outcome]:
+    def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
         if not self.loop.learns:
             # Chunks grow, so that they are few and yet go little beyond the last episode.
             steps = min(steps, max(self._step // 2, _FIRST_ACTING_CHUNK * self.loop.num_envs))
@@ -185,7 +185,7 @@ class VmappedRuns(Batch):
             np.array(self._states[1].error_flag),
         )
 
-        def outcome(own: Endings, flag: Tree) -> Outcome:
+        def outcome(own: Endings, flag: Tree) -> ChunkResult:
             try:
                 error_flags.report(flag, self.loop.error_names, phase)
             except RunError as error:
@@ -222,7 +222,7 @@ class VmappedRuns(Batch):
         finally:
             self._ended = None
 
-    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> Batch | None:
+    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> RunBatch | None:
         if not isinstance(driver, CompiledDriver):
             return None
         own = self._acting = self._acting or VmappedRuns([driver] * self._count, ())

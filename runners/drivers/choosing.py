@@ -5,11 +5,10 @@ from runners.core.loop import Loop
 from runners.drivers.compiled import CompiledDriver
 from runners.drivers.driver import Driver
 from runners.drivers.host import HostDriver
-from runners.environments.builder import EnvironmentBuilder
 from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.compiled.vector import JaxEnvironments
-from runners.environments.curricula.curricula import Curricula
-from runners.environments.factories import Environment
+from runners.environments.curricula import Curricula
+from runners.environments.factories import Environment, EnvironmentBuilder
 
 
 def create_driver(

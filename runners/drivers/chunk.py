@@ -13,8 +13,7 @@ from runners.core import error_flags
 from runners.core.loop import Loop, LoopState
 from runners.drivers import endings, placement
 from runners.drivers.endings import Endings, Report
-from runners.drivers.pacing import Pacer
-from runners.drivers.stretches import Stretch, take_steps
+from runners.drivers.pacing import Pacer, Stretch, take_steps
 from runners.environments.compiled.adapter import Ending
 from runners.environments.compiled.vector import JaxEnvironments, World
 

@@ -16,7 +16,7 @@ from runners.core.metric_sums import MetricSums
 from runners.drivers import placement
 from runners.drivers.endings import Endings
 from runners.drivers.pacing import LONGEST_CHUNK
-from runners.environments.curricula.curricula import Curricula, CurriculaState
+from runners.environments.curricula import Curricula, CurriculaState
 
 
 class Snapshot(NamedTuple):

@@ -20,7 +20,7 @@ from runners.drivers.driver import Driver
 from runners.drivers.endings import Endings
 from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Programs, Steps
 from runners.drivers.pacing import CHUNK_SECONDS
-from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
+from runners.environments.curricula import Curricula, CurriculaState, Values
 from runners.environments.host.protocol import HostEnvironments
 from runners.environments.spec import Episode
 

@@ -1,6 +1,8 @@
-"""Accepts what an environment factory returns, and reads what the runner needs from it."""
+"""Opens a run's environments from its factory, in this process or in workers."""
 
-from collections.abc import Callable
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gin
@@ -14,10 +16,12 @@ from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
-from runners.environments.host import adapter, inspection
-from runners.environments.host.vector import Vector
-from runners.environments.host.workers import Worker
-from runners.environments.spec import EnvironmentSpec
+from runners.environments.host import adapter, conventions, inspection, workers
+from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
+from runners.environments.host.protocol import HostEnvironments
+from runners.environments.host.vector import Vector, VectorEnvironments
+from runners.environments.host.workers import Worker, WorkerEnvironments
+from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.environments.suites import envpool
 
 Environment = adapter.Env | CompiledEnvironment | Worker
@@ -29,6 +33,8 @@ _CHOOSERS: list[tuple[Factory, str]] = [
     (create_game, "game_name"),
     (petting_zoo.create_pettingzoo_environment, "environment_name"),
 ]
+# Each host environment has its own arrays in a checkpoint, and each worker its own copy of JAX.
+MOST_HOST_ENVIRONMENTS, MOST_WORKERS = 65_536, 1_024
 
 
 def default_factory() -> Factory:
@@ -67,3 +73,110 @@ def adapt(env: Any) -> Environment:
 
 def read_spec(env: Environment) -> EnvironmentSpec:
     return env.spec if isinstance(env, CompiledEnvironment | Worker) else inspection.read_spec(env)
+
+
+class EnvironmentBuilder:
+    """Opens a run's environments, each under the gin scope of the moment, and closes them all."""
+
+    def __init__(self, factory: Factory, workers: bool = False, envs_per_worker: int = 1) -> None:
+        self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
+        self._opened, self._specs = adapter.Opened(), dict[int, EnvironmentSpec]()
+        self._closing = contextlib.ExitStack()
+
+    def check_count(self, num_envs: int) -> None:
+        if self._workers and num_envs > MOST_WORKERS * self._envs_per_worker:
+            raise InputError(
+                f"Runner.num_envs = {num_envs:,} needs more worker processes than the limit of "
+                f"{MOST_WORKERS:,}. Lower it, or raise Runner.envs_per_worker."
+            )
+
+    def open(self) -> Environment:
+        """Opens the first environment of a driver, and inspects it."""
+        with self._beside_others() if self._opened else contextlib.nullcontext():
+            (env,) = self._open(1)
+            if not isinstance(env, CompiledEnvironment | Worker):
+                self._specs[id(env)] = inspection.with_seed_checked(env, inspection.read_spec(env))
+        opened: Environment = env
+        return opened
+
+    def spec_of(self, env: Environment) -> EnvironmentSpec:
+        """`env` came from `open`."""
+        return env.spec if isinstance(env, CompiledEnvironment | Worker) else self._specs[id(env)]
+
+    def count_for(self, first: Environment, wanted: int) -> int:
+        """Returns how many environments a loop on `first` has, since a vector has its own size."""
+        if isinstance(first, Vector) and wanted <= MOST_HOST_ENVIRONMENTS:
+            return first.fit(wanted)
+        return wanted
+
+    def host_environments(
+        self, first: Environment, count: int, max_steps: int | None, wanted: Spaces
+    ) -> HostEnvironments:
+        """`first` came from `open`, and the others are opened here. `wanted` are the agent's."""
+        assert not isinstance(first, CompiledEnvironment)
+        if count > MOST_HOST_ENVIRONMENTS:
+            raise InputError(
+                f"Runner.num_envs = {count:,} is above the limit of {MOST_HOST_ENVIRONMENTS:,} for "
+                "environments on the host. Lower it, or use a JAX environment."
+            )
+        if isinstance(first, Vector):
+            return VectorEnvironments(first, max_steps, wanted)
+        if isinstance(first, Worker):
+            with self._beside_others():
+                return self._in_workers(first, count, max_steps, wanted)
+        members = [HostEnvironment(first, max_steps, wanted)]
+        # A simulator may only connect when it is reset, which the adapter does.
+        with self._beside_others():
+            members += [HostEnvironment(env, max_steps, wanted) for env in self._open(count - 1)]
+        return SeparateEnvironments(members)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _in_workers(
+        self, first: Worker, count: int, max_steps: int | None, wanted: Spaces
+    ) -> WorkerEnvironments:
+        size = self._envs_per_worker
+        shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
+        workers = [first, *self._open(len(shares) - 1)]
+        return WorkerEnvironments(workers, shares, max_steps, wanted)
+
+    def _open(self, count: int) -> list[Any]:
+        envs = [self._open_one() for _ in range(count)]
+        for env in envs:
+            if isinstance(env, Worker):
+                env.wait_until_open()
+        return envs
+
+    def _open_one(self) -> Environment:
+        if self._workers:
+            env: Environment = Worker(workers.config_for(self._factory))
+        else:
+            env = adapt(conventions.build(self._factory))
+        # A JAX environment holds no state, so one can serve twice.
+        if not isinstance(env, CompiledEnvironment):
+            self._opened.add(env)
+            self._closing.callback(adapter.close, env)
+        return env
+
+    @contextlib.contextmanager
+    def _beside_others(self) -> Iterator[None]:
+        """The factory has worked once, so its failure now is likely the simulator's limit."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            # Gin appends its call stack to the first line.
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = "in a worker" if self._workers else f"{frame.filename}, line {frame.lineno}"
+            apart = "envs_per_worker = 1" if self._workers else "worker_processes = True"
+            is_apart = self._workers and self._envs_per_worker == 1
+            per_process = "" if is_apart else f" If it allows one a process, bind Runner.{apart}."
+            raise InputError(
+                f"The environment opened once, but another instance of it failed with\n"
+                f"  {cause} ({where})\n"
+                "If the simulator allows only one, use TrainRunner (create_runner.schedule = "
+                "'continuous_train') with Runner.num_envs = 1." + per_process
+            ) from error

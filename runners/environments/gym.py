@@ -13,13 +13,14 @@ from gymnasium.envs import registration
 
 from agents.errors import InputError, suggest
 from agents.settings import Natural, Range, checked, normalise
+from runners.environments.compiled import gymnax_style
 from runners.environments.compiled.adapter import NO_TIME_LIMIT
 from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.host import conventions
 from runners.environments.host.adapter import Env
 from runners.environments.host.wrappers import ResetWith
-from runners.environments.suites import envpool, gymnax
+from runners.environments.suites import envpool
 from runners.environments.suites.arguments import check_options
 from runners.environments.suites.grid_games import Craftax, Pgx, XMiniGrid
 from runners.environments.suites.jumanji import Jumanji
@@ -110,7 +111,7 @@ def create_gym_environment(
         _refuse({"reset_pool_period": reset_pool_period}, backend)
     env: Any
     if backend == "gymnax":
-        env, params = gymnax.make(name, kwargs)
+        env, params = gymnax_style.make_gymnax(name, kwargs)
         return GymnaxEnvironment(functools.reduce(_wrap, wrappers, env), params)
     if backend == "gymnasium":
         env = _make(name, kwargs)

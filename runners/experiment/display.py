@@ -1,6 +1,7 @@
 """Shows a run's progress: a bar on a terminal or in a notebook, and plain lines in a pipe."""
 
 import datetime
+import html
 import sys
 import threading
 import time
@@ -10,12 +11,31 @@ import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from runners.support import notebook
-
 _SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 5.0, 60.0
 _LONGEST_WAIT_SECONDS = 9_999 * 86_400
 _LOSSES = ("loss", "critic_loss")
 _SUCCESSES = ("eval_is_success", "eval_success", "train_is_success", "train_success")
+
+
+def is_in_notebook() -> bool:
+    return Console().is_jupyter
+
+
+class _NotebookBar:
+    """A bar in plain HTML, which needs no widget extension."""
+
+    def __init__(self, total: int) -> None:
+        from IPython import display
+
+        self._total, self._html = total, display.HTML
+        self._handle: Any = display.display(display.HTML(""), display_id=True)
+
+    def show(self, step: int, text: str) -> None:
+        bar = f'<progress value="{step}" max="{self._total}"></progress>'
+        self._handle.update(self._html(f"{bar} <code>{html.escape(text)}</code>"))
+
+    def close(self) -> None:
+        self._handle.update(self._html(""))
 
 
 class Rate:
@@ -73,13 +93,13 @@ class Display:
     def __init__(self, step: int, last_step: int, unit: str = "step") -> None:
         self._unit = unit
         self._step, self._last_step, self._rate = step, last_step, Rate(step)
-        self._bar: _TerminalBar | notebook.Bar | None = None
+        self._bar: _TerminalBar | _NotebookBar | None = None
         self._text, self._phase, self._was_warm = "starting", "", True
         self._next_line: float | None = None
 
     def __enter__(self) -> "Display":
-        if notebook.is_running():
-            self._bar = notebook.Bar(self._last_step)
+        if is_in_notebook():
+            self._bar = _NotebookBar(self._last_step)
         elif sys.stdout.isatty() and threading.current_thread() is threading.main_thread():
             self._bar = _TerminalBar(self._last_step)
         self._show(self._text)

@@ -12,10 +12,10 @@ from agents.agent import Agent, AgentState, Mode
 from agents.errors import notice
 from replay_memory.records import Step, Tree
 from runners.core.loop import Loop
-from runners.drivers.batches import Alone, Batch
+from runners.drivers.batches import Alone, RunBatch
 from runners.drivers.choosing import create_driver
-from runners.environments.builder import EnvironmentBuilder
-from runners.environments.curricula import parameters
+from runners.environments.curricula import read_curricula
+from runners.environments.factories import EnvironmentBuilder
 from runners.environments.spec import Episode
 from runners.support.errors import RunError
 
@@ -59,7 +59,7 @@ class Evaluation:
             builder,
             self.environment,
             max_steps,
-            parameters.read_curricula(is_evaluation=True),
+            read_curricula(is_evaluation=True),
         )
         if traces:
             self.driver.trace()
@@ -92,7 +92,7 @@ class Evaluation:
         return episodes
 
     def play(
-        self, batch: Batch, places: Sequence[int], pause: Callable[[], int | None]
+        self, batch: RunBatch, places: Sequence[int], pause: Callable[[], int | None]
     ) -> dict[int, list[Episode] | RunError]:
         """Plays the runs at these places of a batch that has just been started."""
         share = self.driver.loop.num_envs, self._episodes, self._steps

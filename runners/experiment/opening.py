@@ -14,7 +14,7 @@ from runners.experiment.open_run import OpenRun
 from runners.run_spec import changes, code
 from runners.run_spec.changes import Change
 from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
-from runners.storage import conditions, folder, records, upgrade
+from runners.storage import folder, records, upgrade
 from runners.storage.logs import METRICS
 from runners.storage.records import Record
 from runners.support.process_settings import cache_programs
@@ -41,13 +41,13 @@ def opened(
         if is_resumed:
             run.resume()
             print(f"Resuming {experiment.folder} at step {run.step:,}.", flush=True)
-        present = conditions.describe(experiment.packages, batch_size)
+        present = records.present_conditions(experiment.packages, batch_size)
         record = dataclasses.replace(stored or Record(spec), spec=spec)
         edited = ", ".join(code.changed(record.modules, experiment.modules))
         if not (is_resumed and run.reason_to_stop()):
             if is_resumed:
                 has_workers = settings.worker_processes
-                conditions.announce_changes(
+                records.announce_changes(
                     record.conditions, present, experiment.packages, has_workers
                 )
             if changed:

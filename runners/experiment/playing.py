@@ -15,13 +15,13 @@ from agents.errors import InputError, notice
 from agents.multi_agent import game
 from agents.settings import Count, Seed, gin_internals, inheritance, normalise
 from runners.environments import factories
-from runners.environments.builder import EnvironmentBuilder
+from runners.environments.factories import EnvironmentBuilder
 from runners.experiment import cameras
 from runners.experiment.evaluation import Evaluation, EvaluationMode
 from runners.formats.video import VideoFile
 from runners.gin_config import bindings, frozen, parsing
+from runners.gin_config.bindings import selector_of
 from runners.gin_config.parsing import load_gin_configs
-from runners.gin_config.statements import selector_of
 from runners.support.process_settings import tune_process
 
 # A run's own seeds have other second words, so these episodes are new ones.

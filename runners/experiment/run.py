@@ -16,11 +16,11 @@ from agents.settings import Size, normalise
 from replay_memory.records import Tree
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
-from runners.experiment import playing
+from runners.experiment import display, playing
 from runners.run_spec.settings import by_keyword
 from runners.run_spec.spec import RunSpec
 from runners.storage.logs import position
-from runners.support import extras, notebook
+from runners.support import extras
 
 _SAMPLE_STREAM = 5
 
@@ -143,7 +143,7 @@ def _plot(metrics: list[dict[str, Any]], title: str, label: str, axes: Any = Non
     pyplot = extras.require("matplotlib.pyplot", "report", "Run.plot")
     if axes is None:
         figure, axes = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")
-        if notebook.is_running():
+        if display.is_in_notebook():
             # A cell shows the figure that it returns, and would show an open one again.
             pyplot.close(figure)
     style: dict[str, Any] = {"marker": "o", "markersize": 3}
@@ -162,3 +162,22 @@ def _plot(metrics: list[dict[str, Any]], title: str, label: str, axes: Any = Non
 def _as_text(text: str) -> str:
     """Matplotlib reads dollar signs as the bounds of a formula."""
     return text.replace("$", r"\$")
+
+
+class Hook:
+    """Watches a run. Define any of these methods, and list it in `Runner.hooks`.
+
+    A hook that only looks changes no bit of the run.
+    """
+
+    def on_start(self, run: Run) -> None:
+        """Is called each time the run starts or resumes, before it trains."""
+
+    def on_iteration(self, run: Run) -> None:
+        """Is called after each evaluation. `run.metrics[-1]` is the line about to be written."""
+
+    def on_end(self, run: Run) -> None:
+        """Is called when the run has finished, has been stopped or has failed."""
+
+    def _on_saved(self, run: Run) -> None:
+        """Is called once a checkpoint holds the iteration's line, with all that hooks logged."""

@@ -11,7 +11,7 @@ from agents.agent import Agent
 from agents.settings import Count, Fixed, Limit, Natural, Positive, Seed, Settings, Size
 from runners.core.clock import MOST_ENVIRONMENTS
 from runners.experiment.evaluation import EvaluationMode
-from runners.experiment.hooks.hook import Hook
+from runners.experiment.run import Hook
 from runners.run_spec.spec import RUNNER_NAMES
 
 Location = str | os.PathLike  # type: ignore[type-arg]

@@ -15,7 +15,7 @@ from runners.experiment import memory_checks, opening, trainer
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.run_settings import BY_SCHEDULE, Location
-from runners.run_spec.spec import RunSpec, Schedule
+from runners.run_spec.spec import RunSchedule, RunSpec
 from runners.storage import folder
 from runners.support import machine
 
@@ -27,7 +27,7 @@ class Runner:
     read as its attributes, and so do the `agent`, `driver` and `spec` of its experiment.
     """
 
-    schedule: ClassVar[Schedule] = "continuous_train_and_eval"
+    schedule: ClassVar[RunSchedule] = "continuous_train_and_eval"
 
     def __init__(
         self,
@@ -111,14 +111,14 @@ for _schedule, _front in _RUNNERS.items():
 def create_runner(
     base_dir: Any = None,
     create_agent_fn: Callable[..., Any] | None = None,
-    schedule: Schedule = "continuous_train_and_eval",
+    schedule: RunSchedule = "continuous_train_and_eval",
 ) -> Runner:
     """Creates a `Runner`, a `TrainRunner` for 'continuous_train', or an `OfflineRunner`."""
     return _RUNNERS[schedule](base_dir, create_agent_fn)
 
 
-def bound_schedule() -> Schedule:
+def bound_schedule() -> RunSchedule:
     """Returns the schedule that `create_runner` would choose."""
     bound = gin.get_bindings(create_runner).get("schedule", Runner.schedule)
-    schedule: Schedule = normalise("create_runner.schedule", Schedule, bound)
+    schedule: RunSchedule = normalise("create_runner.schedule", RunSchedule, bound)
     return schedule

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 
 from runners.core import error_flags
-from runners.drivers.batches import Alone, Batch, Outcome
+from runners.drivers.batches import Alone, ChunkResult, RunBatch
 from runners.environments.spec import Episode
 from runners.experiment import opening
 from runners.experiment.display import Display
@@ -21,12 +21,12 @@ from runners.support.errors import Aborted, Interrupted, RunError, failing_on_ex
 from runners.support.signals import Signalled, Signals
 
 OnFailure = Callable[[int, BaseException], object]
-_Chunk = tuple[list[Outcome], float]  # What it gave each run, and its seconds.
+_Chunk = tuple[list[ChunkResult], float]  # What it gave each run, and its seconds.
 
 
 def train(
     experiments: Sequence[Experiment],
-    batch: Batch | None = None,
+    batch: RunBatch | None = None,
     on_failure: OnFailure | None = None,
     before_opening: Callable[[], None] = lambda: None,
 ) -> None:
@@ -46,7 +46,7 @@ class _Trainer:
     """
 
     def __init__(
-        self, experiments: Sequence[Experiment], batch: Batch, on_failure: OnFailure | None
+        self, experiments: Sequence[Experiment], batch: RunBatch, on_failure: OnFailure | None
     ) -> None:
         self._experiments, self._batch, self._on_failure = experiments, batch, on_failure
         self._signals = Signals()

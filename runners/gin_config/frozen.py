@@ -14,7 +14,7 @@ from gin import config_parser
 from agents.errors import InputError
 from agents.settings import credentials, gin_internals, inheritance
 from agents.settings.gin_internals import Config
-from runners.gin_config import bindings, parsing, statements
+from runners.gin_config import bindings, parsing
 
 Texts = Mapping[str, str]  # Gin values by key, such as {'eval/TimeLimit.max_episode_steps': '9'}.
 _UNIMPORTABLE = {"__main__", "__mp_main__", "builtins"}
@@ -142,7 +142,7 @@ def for_gin(value: Any) -> Any:
         if item.text.startswith("%"):
             return gin.config.ParserDelegate().macro(item.name)
         scope, _, owner = item.name.rpartition("/")
-        return statements.reference(_selector(owner), item.text.endswith("()"), scope)
+        return bindings.reference(_selector(owner), item.text.endswith("()"), scope)
 
     return _mapped(value, look_up)
 
@@ -220,8 +220,8 @@ def _macros_in(text: str) -> set[str]:
 
 
 def _selector(owner: str) -> str:
-    if known := owner if statements.is_registered(owner) else statements.find_owner(owner):
-        return statements.selector_of(known)
+    if known := owner if bindings.is_registered(owner) else bindings.find_owner(owner):
+        return bindings.selector_of(known)
     raise InputError(
         f"Nothing configurable is called {owner!r}. Define it first, or name its module with "
         "--imports or imports=."

@@ -18,9 +18,9 @@ from agents.errors import InputError, shorten
 from agents.networks import Network
 from agents.settings import gin_internals, hashable, inheritance
 from runners.gin_config import bindings, checks, limits, suggestions
+from runners.gin_config.bindings import Binding, find_owner, mistake_at, reference, selector_of
 from runners.gin_config.dopamine.translation import Translation
 from runners.gin_config.files import Reader, ReadFiles
-from runners.gin_config.statements import Binding, find_owner, mistake_at, reference, selector_of
 
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _NOT_UTF8 = "This is not UTF-8 text. Save the file as UTF-8."

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from agents.errors import nearest, shorten, suggest
 from agents.settings import gin_internals, inheritance
 from runners.gin_config import bindings
+from runners.gin_config.bindings import Binding, is_registered, selector_of
 from runners.gin_config.dopamine import vocabulary as dopamine
-from runners.gin_config.statements import Binding, is_registered, selector_of
 
 
 def for_reference(name: str) -> str:

@@ -1,15 +1,19 @@
-"""Finds the runs and the published baselines under the paths that the user gave."""
+"""Finds the runs, and reads Dopamine's published Atari curves, under the user's paths."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from agents.errors import InputError, notice
-from runners.reports.dopamine import read_baselines
-from runners.reports.runs import LoggedRun, read_run
+from runners.reports import atari
+from runners.reports.runs import LogColumns, LoggedRun, finite, read_run
 from runners.storage.folder import RECORD
+
+_ITERATION_STEPS = 250_000
 
 
 def find_runs(paths: Iterable[Path]) -> list[LoggedRun]:
@@ -72,3 +76,41 @@ def _read_baseline_folder(folder: Path) -> dict[Path, list[LoggedRun]]:
         with contextlib.suppress(InputError):
             found[file] = read_baselines(file)
     return found
+
+
+def read_baselines(path: Path) -> list[LoggedRun]:
+    try:
+        curves = _curves(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except (ValueError, KeyError, TypeError):
+        curves = {}
+    if not curves:
+        raise InputError(
+            f"{path} is not one of Dopamine's baseline files, a JSON list of rows with Agent, "
+            "Iteration and Value. Give such a file, or a folder that holds runs."
+        )
+    task = atari.game_name(path.stem)
+    return [
+        LoggedRun(
+            f"{path}: {agent} #{number}",
+            task,
+            f"Dopamine {agent}",
+            LogColumns.of(metrics),
+            game=task,
+        )
+        for agent, seeds in curves.items()
+        for number, metrics in enumerate(seeds, 1)
+    ]
+
+
+def _curves(rows: Any) -> dict[str, list[list[dict[str, Any]]]]:
+    """The rows name no seed, but an agent's next one begins where the iterations start over."""
+    curves: dict[str, list[list[dict[str, Any]]]] = {}
+    for row in rows:
+        seeds, iteration = curves.setdefault(row["Agent"], []), int(row["Iteration"])
+        if not seeds or iteration <= seeds[-1][-1]["iteration"]:
+            seeds.append([])
+        steps, value = (iteration + 1) * _ITERATION_STEPS, finite(row["Value"])
+        seeds[-1].append({"iteration": iteration, "env_steps": steps, "train_return": value})
+    return curves

@@ -1,19 +1,32 @@
-"""Writes a study into one HTML file, with its data, its scripts and plotly.js inside."""
+"""Writes a study into one HTML file. Its scripts draw the numbers, and estimate nothing."""
 
 import base64
 import html
 import json
+import math
 import string
 import zlib
 from importlib import resources
 
-from runners.reports import page_data
-from runners.reports.study import Study
+import numpy as np
+
+from runners.reports import cautions, curves, search_data, statistics, tables
+from runners.reports.comparisons import Comparison, human_scales_of
+from runners.reports.groups import differing_settings
+from runners.reports.runs import LoggedRun
+from runners.reports.statistics import Band, Floats
+from runners.reports.study import Row, Study
 from runners.support import extras
 
 # A section's script adds to the lists in state.js, and report.js then draws them all.
 _SECTIONS = ("search", "curves", "scores", "details")
 _SCRIPTS = ("state", "cards", "tables", "figures", *_SECTIONS, "report")
+LEADERS = 12
+# Pairs grow with the square of the groups, so above this only the leaders meet every rival.
+_MOST_GROUPS_FOR_ALL_PAIRS = 40
+# A number takes about three bytes of the file.
+_MOST_CURVE_NUMBERS = 2_400_000
+_FEWEST_POINTS = 25
 
 
 def plotly_script() -> str:
@@ -21,7 +34,7 @@ def plotly_script() -> str:
 
 
 def render(study: Study, title: str, plotly: str) -> str:
-    data = json.dumps(page_data.collect(study), separators=(",", ":"), allow_nan=False)
+    data = json.dumps(collect(study), separators=(",", ":"), allow_nan=False)
     return string.Template(_asset("report.html")).substitute(
         title=html.escape(title),
         style=_asset("report.css"),
@@ -33,3 +46,100 @@ def render(study: Study, title: str, plotly: str) -> str:
 
 def _asset(name: str) -> str:
     return resources.files(__package__).joinpath("assets", name).read_text("utf-8")
+
+
+def collect(study: Study) -> Row:
+    points, runs, pooled = _points_per_curve(study), study.runs(), study.across_tasks()
+    return {
+        "minSeeds": statistics.MIN_SEEDS,
+        "points": points if any(run.log.length > points for run in runs) else None,
+        "groups": [group.label for group in study.groups],
+        "leaders": study.best_first()[:LEADERS],
+        "pooled": pooled and _key(pooled),
+        "tasks": [_task(study, task) for task in study.tasks],
+        "cells": [{**cell, **_seeds_and_means(own, points)} for cell, own in study.cells()],
+        "comparisons": [_comparison(comparison) for comparison in study.comparisons()],
+        "runs": list(tables.run_rows(study)),
+        "settings": {run.name: sorted({*run.bindings.values(), *run.incidental}) for run in runs},
+        "searches": [search_data.collect(*own) for own in study.searches.items()],
+        "cautions": list(cautions.of_study(study)),
+    }
+
+
+def _points_per_curve(study: Study) -> int:
+    """Returns as many as keep the page small. A short log leaves its share to the longer ones."""
+    series, lengths = [], []
+    for _, runs in study.cells():
+        metrics = max(len(run.log.columns) for run in runs)
+        per_mean = 3 if len(runs) >= statistics.MIN_SEEDS else 1
+        series.append(metrics * (len(runs) + per_mean * len(curves.AXES)))
+        lengths.append(max(run.log.length for run in runs))
+    choices = range(curves.MAX_POINTS, _FEWEST_POINTS, -1)
+    fitting = (n for n in choices if np.minimum(lengths, n) @ series <= _MOST_CURVE_NUMBERS)
+    return next(fitting, _FEWEST_POINTS)
+
+
+def _task(study: Study, name: str) -> Row:
+    settings = differing_settings(study.groups, name)
+    return {"name": name, "human": human_scales_of(study.groups).get(name), "settings": settings}
+
+
+def _seeds_and_means(runs: list[LoggedRun], points: int) -> Row:
+    means: dict[str, Row] = {}
+    for metric, axis, x, band, counts in curves.mean_curves(runs, points):
+        means.setdefault(metric, {})[axis] = {**_line(x, band), "seeds": counts.tolist()}
+    seeds = [{"name": run.name, "seed": run.seed, "parts": _parts(run, points)} for run in runs]
+    return {"seeds": seeds, "means": means}
+
+
+def _parts(run: LoggedRun, points: int) -> list[Row]:
+    """Thins together the metrics that have values on the same lines, so a rare one keeps its."""
+    if not (columns := curves.columns(run)):
+        return []
+    keys, axes = list(columns), [axis for axis in curves.axes_of([run]) if axis in columns]
+    parts = []
+    for has_value, indices in statistics.alike_columns(~np.isnan(list(columns.values())).T):
+        lines = curves.thin(np.flatnonzero(has_value), points)
+        own = [*axes, *(keys[index] for index in indices)]
+        parts.append({key: _short(columns[key][lines]) for key in own})
+    return parts
+
+
+def _key(comparison: Comparison) -> str:
+    return f"{', '.join(comparison.tasks)}: {comparison.unit}"
+
+
+def _comparison(comparison: Comparison) -> Row:
+    ranking = comparison.ranking()
+    places = {label: place for place, label in enumerate(ranking)}
+    leaders = list(ranking)[:LEADERS] if len(ranking) > _MOST_GROUPS_FOR_ALL_PAIRS else None
+    return {
+        "key": _key(comparison),
+        "tasks": comparison.tasks,
+        "unit": comparison.unit,
+        "ranking": [
+            {
+                "group": label,
+                "estimate": estimate,
+                "texts": estimate.texts(),
+                "runs": sum(map(len, comparison.scores[label])),
+            }
+            for label, estimate in ranking.items()
+        ],
+        "improvements": [
+            (places[label], places[rival], [p and round(p, 5) for p in estimate])
+            for label, rival, estimate in comparison.improvements(leaders)
+        ],
+        "profiles": [{"group": label, **_line(x, y)} for label, x, y in comparison.profiles()],
+    }
+
+
+def _line(x: Floats, band: Band) -> Row:
+    return {"x": _short(x), **{key: _short(values) for key, values in band._asdict().items()}}
+
+
+def _short(values: Floats) -> list[float | None]:
+    """Five digits are more than a figure shows, and keep the file small. Counts stay exact."""
+    digits = np.floor(np.log10(np.abs(values).clip(1e-30))) + 1
+    scale = 10 ** (5 - digits).clip(0)
+    return [None if math.isnan(x) else x for x in (np.round(values * scale) / scale).tolist()]

@@ -23,14 +23,14 @@ from runners.storage.logs import METRICS, read_lines
 _LAST_SCORES = 3
 
 
-class Log(NamedTuple):
+class LogColumns(NamedTuple):
     """A log by columns, which take a tenth of its lines' memory. NaN stands for no value."""
 
     columns: dict[str, Floats]
     counts: frozenset[str]  # The keys whose values are integers.
 
     @classmethod
-    def of(cls, lines: Sequence[dict[str, Any]]) -> "Log":
+    def of(cls, lines: Sequence[dict[str, Any]]) -> "LogColumns":
         columns, counts = {}, set()
         for key in dict.fromkeys(key for line in lines for key in line):
             values = [line.get(key) for line in lines]
@@ -76,7 +76,7 @@ class LoggedRun:
     name: str
     task: str
     agent: str
-    log: Log
+    log: LogColumns
     bindings: dict[settings.Place, settings.Setting] = dataclasses.field(default_factory=dict)
     incidental: Sequence[settings.Setting] = ()
     seed: int | None = None
@@ -187,6 +187,6 @@ def finite(value: Any) -> float | None:
     return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
-def _read_log(path: Path) -> Log:
+def _read_log(path: Path) -> LogColumns:
     records = (line for line in read_lines(path) if isinstance(line, dict))
-    return Log.of([line for line in records if finite(line.get("env_steps")) is not None])
+    return LogColumns.of([line for line in records if finite(line.get("env_steps")) is not None])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.errors import InputError, shorten, suggest
-from runners.reports import comparisons, curves, naming
+from runners.reports import comparisons, curves, groups
 from runners.reports.comparisons import Comparison
 from runners.reports.groups import Group, group_runs
 from runners.reports.runs import LoggedRun
@@ -28,7 +28,7 @@ class Study:
 
     @classmethod
     def of(cls, runs: Sequence[LoggedRun]) -> "Study":
-        runs = naming.named(runs)
+        runs = groups.with_labels(runs)
         return cls(group_runs(runs), list(dict.fromkeys(run.task for run in runs)))
 
     def with_searches(self, searches: Mapping[Path, Search]) -> "Study":
@@ -48,7 +48,7 @@ class Study:
 
     def with_relative_paths(self, inputs: Sequence[Path]) -> "Study":
         """Names its runs and searches from the inputs that they lie under, for a file to show."""
-        short = naming.short_paths(inputs)
+        short = groups.short_paths(inputs)
 
         def relative(name: str | Path) -> Path:
             roots = (own for own in inputs if own.is_absolute() and str(name).startswith(str(own)))

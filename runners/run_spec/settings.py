@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from agents.policy import description
 from agents.settings import gin_internals
-from runners.gin_config import bindings, frozen, statements
+from runners.gin_config import bindings, frozen
 from runners.run_spec import tasks
 from runners.run_spec.spec import INCIDENTAL, Described, RunSpec
 
@@ -126,9 +126,9 @@ def own_bindings(
 
 def _is_own_choice(key: str, text: str) -> bool:
     owner, _, name = key.rpartition("/")[2].rpartition(".")
-    if not statements.is_registered(owner):
+    if not bindings.is_registered(owner):
         return True
-    called = gin_internals.CONFIGURABLES[statements.selector_of(owner)].wrapped
+    called = gin_internals.CONFIGURABLES[bindings.selector_of(owner)].wrapped
     if bindings.is_built_in(called.__module__) or hasattr(called, "on_iteration"):
         return False
     parameter = inspect.signature(called).parameters.get(name)

@@ -8,7 +8,7 @@ from runners.gin_config import bindings, frozen
 from runners.gin_config.frozen import FrozenConfig, Texts
 
 Described = dict[str, Any]
-Schedule = Literal["continuous_train_and_eval", "continuous_train", "offline"]
+RunSchedule = Literal["continuous_train_and_eval", "continuous_train", "offline"]
 RUNNER_NAMES = {
     "continuous_train_and_eval": "Runner",
     "continuous_train": "TrainRunner",
@@ -49,7 +49,7 @@ class RunSpec:
     """
 
     config: FrozenConfig = dataclasses.field(compare=False)
-    schedule: Schedule
+    schedule: RunSchedule
     runner: Described = dataclasses.field(default_factory=dict)
     objects: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
     agent: Described = dataclasses.field(default_factory=dict)
@@ -64,7 +64,7 @@ class RunSpec:
     preset: str | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
-    def from_gin(cls, schedule: Schedule, **given: Any) -> Self:
+    def from_gin(cls, schedule: RunSchedule, **given: Any) -> Self:
         """Freezes the loaded config. `given` are fields of the runner, which outrank it."""
         objects = {name: given.pop(name) for name in CODE_FIELDS if name in given}
         return cls(frozen.freeze(), schedule, given, objects)

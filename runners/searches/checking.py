@@ -9,7 +9,7 @@ from runners.storage import searches
 from runners.storage.searches import FRESH, START, Search
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import CheckedPoint
-from runners.sweeps.placement import Place
+from runners.sweeps.places import Place
 from runners.sweeps.planner import Planner
 
 Values = Mapping[str, str]

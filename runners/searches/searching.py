@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agents.errors import InputError
 from runners.reports.runs import read_run
-from runners.searches import checking, halving, outputs, sampling
+from runners.searches import checking, choosing, outputs
 from runners.searches.checking import Values
 from runners.searches.spaces import Space
 from runners.storage import folder, logs, searches
@@ -20,7 +20,7 @@ from runners.support.errors import RunError
 from runners.sweeps import sweeping
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import LOGS, Failures, PlannedRun
-from runners.sweeps.placement import Place
+from runners.sweeps.places import Place
 from runners.sweeps.planner import Planner
 
 # When this many trials have failed and none has scored, the mistake is not in their values.
@@ -58,10 +58,10 @@ class Searching:
     def _choose_round(self) -> bool:
         search, budget = self.search, self.budget
         count = min(budget.trials - len(search.trials), budget.batch_size)
-        if not halving.promote(search, budget.batch_size, budget.finalists, count > 0):
+        if not choosing.promote(search, budget.batch_size, budget.finalists, count > 0):
             if count <= 0:
                 return False
-            search.trials += sampling.ask(search, self.space, count)
+            search.trials += choosing.ask(search, self.space, count)
         search.finalists = []
         return True
 

@@ -18,7 +18,7 @@ _LARGEST_INTEGER = 2**53
 
 
 @dataclasses.dataclass(frozen=True)
-class Range:
+class Interval:
     """`kind` is 'log', 'uniform' or 'int'. Both ends belong to it."""
 
     kind: str
@@ -77,7 +77,7 @@ class Choice:
         return text
 
 
-Space = dict[str, Range | Choice]
+Space = dict[str, Interval | Choice]
 
 
 def read(flags: Sequence[str]) -> Space:
@@ -104,7 +104,7 @@ def read(flags: Sequence[str]) -> Space:
     return space
 
 
-def _dimension(text: str) -> Range | Choice:
+def _dimension(text: str) -> Interval | Choice:
     if match := _RANGE.fullmatch(text):
         return _range(match[1].removesuffix("eger"), grid.items(match[2]))
     items = grid.items(text) if text[:1] + text[-1:] == "[]" else []
@@ -118,7 +118,7 @@ def _dimension(text: str) -> Range | Choice:
     return Choice(tuple(items))
 
 
-def _range(kind: str, ends: list[str]) -> Range:
+def _range(kind: str, ends: list[str]) -> Interval:
     try:
         low, high = map(float, ends)
     except ValueError:
@@ -130,7 +130,7 @@ def _range(kind: str, ends: list[str]) -> Range:
     if kind == "log" and low <= 0:
         raise InputError("needs numbers above 0 for a logarithm. Raise the first, or use uniform.")
     if kind != "int":
-        return Range(kind, low, high)
+        return Interval(kind, low, high)
     if not all(end.is_integer() and abs(end) <= _LARGEST_INTEGER for end in (low, high)):
         raise InputError("needs whole numbers of up to 15 digits. For fractions, use uniform.")
-    return Range(kind, int(low), int(high))
+    return Interval(kind, int(low), int(high))

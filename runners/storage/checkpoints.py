@@ -18,7 +18,7 @@ from agents.policy.tensor_file import Arrays, Contents, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
 from runners.storage import tracks, upgrade
-from runners.storage.tracks import Chunk
+from runners.storage.tracks import ReplayFile
 
 T = TypeVar("T")
 CHECKPOINTS = "checkpoints"
@@ -29,7 +29,7 @@ _OWN_FILE = re.compile(r"\d{8}(-\d+-\d+)?\.safetensors(\.partial)?")
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder, self._replay_folder = folder, folder / "replay"
-        self._chains: dict[str, list[Chunk]] = {}
+        self._chains: dict[str, list[ReplayFile]] = {}
         self._last_good: set[Path] = set()
 
     def files(self) -> list[Path]:
@@ -100,7 +100,7 @@ class Checkpoints:
 
         return jax.tree.map(fill, template, small, is_leaf=_is_track)
 
-    def _adopt(self, file: Path, chains: dict[str, list[Chunk]]) -> set[Path]:
+    def _adopt(self, file: Path, chains: dict[str, list[ReplayFile]]) -> set[Path]:
         chunks = {
             self._replay_folder / chunk["file"] for chain in chains.values() for chunk in chain
         }

@@ -90,12 +90,12 @@ class Search:
     def having(self, state: State) -> list[Trial]:
         return [trial for trial in self.trials if trial.state == state]
 
-    def scale(self) -> "Scale":
+    def scale(self) -> "TaskScale":
         every = [result.scores for trial in self.trials for result in trial.results]
         if len(self.tasks) == 1 or not every:
-            return Scale(np.zeros(len(self.tasks)), np.ones(len(self.tasks)))
+            return TaskScale(np.zeros(len(self.tasks)), np.ones(len(self.tasks)))
         lowest, width = np.min(every, (0, 2)), np.ptp(every, (0, 2))
-        return Scale(lowest, np.where(width > 0, width, 1))
+        return TaskScale(lowest, np.where(width > 0, width, 1))
 
     def ranked(self, trials: Sequence[Trial], rung: int) -> list[Trial]:
         """Best first. Of equal scores, the one that earned more while it learnt is better."""
@@ -109,7 +109,7 @@ class Search:
 
 
 @dataclasses.dataclass(frozen=True)
-class Scale:
+class TaskScale:
     """Makes several tasks comparable: on each, the worst run so far is 0 and the best is 1."""
 
     lowest: Any

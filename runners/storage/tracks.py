@@ -27,7 +27,7 @@ _BLOCKS_IN_CHUNK = 32
 _LARGEST_MERGED_SHARE = 1 / 16
 
 
-class Chunk(TypedDict):
+class ReplayFile(TypedDict):
     """A file of `count` rows, which start at the position `first` in each column."""
 
     file: str
@@ -36,7 +36,7 @@ class Chunk(TypedDict):
     count: int
 
 
-def save(track: Track, chain: list[Chunk], folder: Path, prefix: str) -> list[Chunk]:
+def save(track: Track, chain: list[ReplayFile], folder: Path, prefix: str) -> list[ReplayFile]:
     """Writes what `chain` lacks, and returns the chain of the chunks that are still needed."""
     # The row at the cursor may hold a next observation, and the one before it can still change.
     end = np.array(track.laps, np.int64) * track.rows + np.array(track.cursor) + 1
@@ -51,11 +51,11 @@ def save(track: Track, chain: list[Chunk], folder: Path, prefix: str) -> list[Ch
         data = jax.tree.map(lambda *parts, size=size: np.concatenate(parts)[:size], *blocks)
         name = f"{prefix}-{offset:010d}.safetensors"
         checksum = tensor_file.write(folder / name, _KIND, {}, tensor_file.flatten({"data": data}))
-        chain.append(Chunk(file=name, sha256=checksum, first=first.tolist(), count=size))
+        chain.append(ReplayFile(file=name, sha256=checksum, first=first.tolist(), count=size))
     return _needed(chain, end, track.rows)
 
 
-def restore(track: Track, chain: list[Chunk], folder: Path) -> Track:
+def restore(track: Track, chain: list[ReplayFile], folder: Path) -> Track:
     """Fills an empty track, which is given up for the purpose."""
     block = _block_rows(track)
     for chunk in chain:
@@ -72,7 +72,7 @@ def restore(track: Track, chain: list[Chunk], folder: Path) -> Track:
     return track
 
 
-def _merged_count(chain: list[Chunk], end: NDArray[np.int64], count: int, largest: int) -> int:
+def _merged_count(chain: list[ReplayFile], end: NDArray[np.int64], count: int, largest: int) -> int:
     """Returns how many rows to write so that the new chunk replaces recent ones of its own size.
 
     Sizes then halve along the chain, so frequent saves leave few files and rewrite each row rarely.
@@ -85,7 +85,7 @@ def _merged_count(chain: list[Chunk], end: NDArray[np.int64], count: int, larges
     return count
 
 
-def _needed(chain: list[Chunk], end: NDArray[np.int64], rows: int) -> list[Chunk]:
+def _needed(chain: list[ReplayFile], end: NDArray[np.int64], rows: int) -> list[ReplayFile]:
     needed, covered_from = [], end
     for chunk in reversed(chain):
         if (np.maximum(chunk["first"], np.maximum(end - rows, 0)) < covered_from).any():

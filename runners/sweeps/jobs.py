@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
+import json
 import os
 import sys
 import time
@@ -15,25 +17,90 @@ from typing import NamedTuple
 import jax
 
 from agents.errors import InputError, notice, notices_to
+from agents.policy import description
+from agents.settings import traced
 from runners.drivers.batches import VmappedRuns
-from runners.experiment import runner, trainer  # noqa: F401 (Gin must know the runner.)
+from runners.drivers.compiled import ChunkDriver
+from runners.experiment import memory_checks, runner, trainer  # noqa: F401 (Gin must know runner.)
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.hooks import mlflow, video, wandb  # noqa: F401 (And the hooks.)
 from runners.run_spec import changes, code
 from runners.run_spec.spec import RunSpec
 from runners.storage import folder
-from runners.support import output
+from runners.support import machine, output
 from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
-from runners.sweeps import programs
 from runners.sweeps.grid import Point
 
+_MOST_KEPT = 12
 LOGS = "logs"
 _SECONDS_FOR_A_LOCK = 30
 
 Failures = dict[str, str]  # The cause, by the run's name.
 # The user's modules that this process has imported, each with its checksum at that time.
 _imported: dict[str, str] = {}
+
+
+class Signature(NamedTuple):
+    """What a kept program takes: this many runs, and the agent's numbers at these paths."""
+
+    num_runs: int
+    paths: tuple[str, ...]
+
+
+class Program(NamedTuple):
+    """`first` is the run that needed it. If it `lends`, others start and evaluate by its own."""
+
+    first: Experiment
+    batch: VmappedRuns
+    lends: bool
+
+
+_KEPT: dict[tuple[str, Signature], Program] = {}
+
+
+def program_of(experiment: Experiment) -> str | None:
+    """Is equal for runs that differ only in traced numbers, and None if they cannot be vmapped."""
+    if not isinstance(experiment.driver, ChunkDriver) or _has_rows_on_host(experiment):
+        return None
+    blank = traced.with_numbers(
+        experiment.agent, dict.fromkeys(traced.numbers(experiment.agent), 0.0)
+    )
+    described = {**experiment.spec.as_json(), "agent": description.describe(blank), "gin": None}
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
+
+
+def _kept_program(name: str, signature: Signature, build: Callable[[], Experiment]) -> Program:
+    if (name, signature) not in _KEPT:
+        if len(_KEPT) >= _MOST_KEPT:
+            forget_programs()
+        first = build()
+        batch = VmappedRuns([first.driver] * signature.num_runs, signature.paths)
+        with first.own_gin_config():
+            _KEPT[name, signature] = Program(first, batch, not batch.acting_reads_numbers())
+    return _KEPT[name, signature]
+
+
+def _borrowing(experiment: Experiment, program: Program) -> Experiment:
+    if not program.lends:
+        return experiment
+    driver = program.first.driver.for_another_run()
+    driver.loop = driver.loop.with_numbers(traced.numbers(experiment.agent))
+    return dataclasses.replace(experiment, driver=driver, evaluation=program.first.evaluation)
+
+
+def forget_programs() -> None:
+    while _KEPT:
+        _, program = _KEPT.popitem()
+        program.first.close()
+    jax.clear_caches()
+
+
+def _has_rows_on_host(experiment: Experiment) -> bool:
+    """Traces the loop only where it may have any."""
+    may_have = experiment.settings.replay_on_host or not machine.shares_memory()
+    with experiment.own_gin_config():
+        return bool(may_have and memory_checks.size_on_host(experiment.driver.loop))
 
 
 class PlannedRun(NamedTuple):
@@ -76,7 +143,7 @@ class Job(NamedTuple):
     runs: tuple[PlannedRun, ...]
     points: Mapping[Point, CheckedPoint]
     pauses_after: int | None = None  # In iterations.
-    signature: programs.Signature | None = None  # With one, the process keeps the job's program.
+    signature: Signature | None = None  # With one, the process keeps the job's program.
     program: str | None = None  # The name that it is kept under.
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
 
@@ -164,8 +231,8 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
         )
         own = built.enter_context(contextlib.closing(build_point(traces=job.signature is None)))
         if job.signature and job.program:
-            program = programs.kept(job.program, job.signature, build_point)
-            own, batch = programs.borrowing(own, program), program.batch
+            program = _kept_program(job.program, job.signature, build_point)
+            own, batch = _borrowing(own, program), program.batch
         own = dataclasses.replace(own, pauses_after=job.pauses_after)
         experiments += [own.for_seed(run.seed, job.base_dir / run.name) for run in runs]
     drivers = [experiment.driver for experiment in experiments]

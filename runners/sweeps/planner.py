@@ -25,7 +25,7 @@ from runners.run_spec.spec import WATCHING, RunSpec
 from runners.storage import folder, records
 from runners.support import machine
 from runners.support.errors import RunError
-from runners.sweeps import programs
+from runners.sweeps import jobs
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import CheckedPoint, Failures, Job, PlannedRun
 
@@ -107,7 +107,7 @@ class Planner:
                     asked = RunSpec.from_gin(bound_schedule())
                 with contextlib.closing(self._build(asked, point, traces)) as built:
                     self._check_folders(point, built, num_seeds)
-            program, numbers = programs.identity(built), traced.numbers(built.agent)
+            program, numbers = jobs.program_of(built), traced.numbers(built.agent)
             own = built.spec, built.modules, built.iteration_steps, program, numbers
             self.checked[point] = CheckedPoint(asked, *own)
         return self.checked[point]
@@ -170,7 +170,7 @@ class Planner:
 
     def jobs_of_one_size(self, runs: Sequence[PlannedRun], size: int, iterations: int) -> list[Job]:
         """These pause after `iterations`. Processes keep their programs for later ones."""
-        signature = programs.Signature(size, self.paths)
+        signature = jobs.Signature(size, self.paths)
         return [
             self._job(group[start : start + size], iterations, signature)
             for group in self._by_program(runs)
@@ -188,7 +188,7 @@ class Planner:
         self,
         runs: Sequence[PlannedRun],
         pauses_after: int | None = None,
-        signature: programs.Signature | None = None,
+        signature: jobs.Signature | None = None,
     ) -> Job:
         points = {run.point: self.checked[run.point] for run in runs}
         program = signature and points[runs[0].point].program_for(self.paths)
@@ -217,13 +217,13 @@ class Planner:
 
     def _build(self, asked: RunSpec, point: Point, traces: bool) -> Experiment:
         built = build(asked, self.base_dir / point.name, traces and not self._traced)
-        if traces and programs.identity(built) not in self._traced:
+        if traces and jobs.program_of(built) not in self._traced:
             if self._traced:
                 built.close()
                 built = build(asked, self.base_dir / point.name)
             with contextlib.ExitStack() as unless_it_fits:
                 unless_it_fits.callback(built.close)
-                program = programs.identity(built)
+                program = jobs.program_of(built)
                 self._needs[program or point] = _needs_of(built, bool(program))
                 unless_it_fits.pop_all()
             self._traced |= {program: built} if program else {}

@@ -17,7 +17,7 @@ from replay_memory.records import Tree, cast_like
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments.compiled.protocol import JaxEnvironment, as_gymnasium
 from runners.environments.conversions import ends_in_info, flatten_info, misfit, not_a_number
-from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
+from runners.environments.curricula import Values, as_info, check_parameter_names
 from runners.environments.spec import EnvironmentSpec, constructor_arguments, identity_of
 
 NO_TIME_LIMIT = 2**31 - 1

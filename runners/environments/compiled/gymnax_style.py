@@ -1,4 +1,4 @@
-"""Environments in gymnax's style, which take parameters and reset themselves."""
+"""Adapts environments that have gymnax's interface, and opens gymnax's own."""
 
 import dataclasses
 import functools
@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from agents.errors import InputError
+from agents.errors import InputError, suggest
 from agents.policy import tensor_file
 from replay_memory.records import Tree
 from runners.environments.compiled.adapter import (
@@ -22,8 +23,10 @@ from runners.environments.compiled.adapter import (
     with_fields,
 )
 from runners.environments.conversions import ends_in_info
-from runners.environments.curricula.curricula import Values, check_parameter_names
+from runners.environments.curricula import Values, check_parameter_names
 from runners.environments.spec import EnvironmentSpec
+from runners.environments.suites.arguments import check_options, fields_of
+from runners.support import extras
 
 _ENDING_IN_INFO = {"truncated", FINAL_OBSERVATION}
 _METHODS = {
@@ -134,3 +137,28 @@ def _check_signatures(env: Any) -> None:
                 f"A JAX environment needs the method {method}({', '.join(arguments)}), as in "
                 f"gymnax, which {type(env).__name__} lacks."
             ) from None
+
+
+def make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Returns the environment and its parameters."""
+    # These take longer to import than JAX, and gymnax uses them only to draw.
+    plotting = ["seaborn", "matplotlib.pyplot"]
+    gymnax = extras.require("gymnax", "gymnax", "The compiled loop on gymnax", plotting)
+    if name not in gymnax.registered_envs:
+        cure = suggest(name, gymnax.registered_envs)
+        if name in gymnasium.registry:
+            cure = "It runs with create_gym_environment.backend = 'gymnasium'."
+        raise InputError(f"gymnax has no environment {name!r}. {cure}")
+    if name.startswith("MNIST"):
+        raise InputError(
+            f"{name} downloads its data, which a name alone must not cause. To allow that, return "
+            f"gymnax.make({name!r}) from Runner.create_environment_fn."
+        )
+    if (limit := kwargs.pop("max_episode_steps", None)) is not None:
+        kwargs["max_steps_in_episode"] = limit if 0 < limit < NO_TIME_LIMIT else NO_TIME_LIMIT
+    env, params = gymnax.make(name)
+    fields = fields_of(params)
+    check_options(name, kwargs, [*fields, *inspect.signature(type(env)).parameters])
+    if arguments := {key: kwargs.pop(key) for key in list(kwargs) if key not in fields}:
+        env, params = gymnax.make(name, **arguments)
+    return env, dataclasses.replace(params, **kwargs)

@@ -19,7 +19,7 @@ from runners.environments.compiled.adapter import (
     EpisodeState,
     Start,
 )
-from runners.environments.curricula.curricula import Curricula, CurriculaState, Values
+from runners.environments.curricula import Curricula, CurriculaState, Values
 
 
 class World(NamedTuple):

@@ -20,7 +20,7 @@ from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments import conversions
-from runners.environments.curricula.curricula import Values, as_info, check_parameter_names
+from runners.environments.curricula import Values, as_info, check_parameter_names
 from runners.environments.host import conventions, inspection, masks, wrappers
 from runners.environments.host.protocol import (
     LIFE_LOST,

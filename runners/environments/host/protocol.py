@@ -16,7 +16,7 @@ from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
-from runners.environments.curricula.curricula import Values
+from runners.environments.curricula import Values
 from runners.environments.host import inspection
 from runners.environments.spec import Episode, Spaces
 

@@ -21,7 +21,7 @@ from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
 from runners.environments import conversions
-from runners.environments.curricula.curricula import Values
+from runners.environments.curricula import Values
 from runners.environments.host import goals, masks
 from runners.environments.host.protocol import (
     LIFE_LOST,

@@ -1,24 +1,122 @@
-"""Gymnasium environments that step in other processes."""
+"""Gymnasium environments that step in other processes, under this one's gin config.
+
+The run's folder and its policy files record those bindings, as if the factory had run here.
+"""
 
 import contextlib
+import dataclasses
+import importlib
 import pickle
 import signal
+import sys
 import traceback
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import cloudpickle
+import gin
 from gymnasium.vector import VectorEnv
 
 from agents.errors import InputError
+from agents.settings import gin_internals, inheritance
 from runners.environments import petting_zoo
 from runners.environments.compiled.protocol import JaxEnvironment
-from runners.environments.host import adapter, inspection, worker_config
+from runners.environments.host import adapter, conventions, inspection
 from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
 from runners.environments.host.goals import GoalMethods
 from runners.environments.spec import EnvironmentSpec, Spaces
+from runners.gin_config import bindings, frozen, parsing
 from runners.support.children import Answer, Child
 from runners.support.errors import Aborted, RunError
 from runners.support.signals import stop_signals
+
+_CURE = "Define it at the top level of a module, or bind Runner.worker_processes = False."
+
+
+class WorkerConfig(NamedTuple):
+    gin_config: frozen.FrozenConfig
+    scope: list[str]
+    factory: bytes | str  # A pickle, or a gin reference.
+    importable: list[str] | None
+
+
+class Call(NamedTuple):
+    """A configurable that the factory called, with its arguments as gin values."""
+
+    module: str
+    scope: str
+    selector: str
+    arguments: dict[str, str]
+
+
+def config_for(factory: Callable[[], Any]) -> WorkerConfig:
+    # The worker has imported less than this process, even of what is built in.
+    own = gin_internals.find_configurable(factory)
+    modules = bindings.modules_of(
+        {**gin_internals.BINDINGS, **({("", own.selector): {}} if own else {})}
+    )
+    config = frozen.freeze()
+    imports = (*config.imports, *sorted(modules & sys.modules.keys()))
+    config = dataclasses.replace(config, imports=imports, objects={})
+    try:
+        sent = bindings.reference_to(factory) or cloudpickle.dumps(factory)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"Runner.create_environment_fn cannot be sent to a worker process ({error}). {_CURE}"
+        ) from None
+    allowed = parsing.importable.get()
+    importable = None if allowed is None else [*allowed, *sys.modules]
+    return WorkerConfig(config, gin.current_scope(), sent, importable)
+
+
+def build_environment(config: WorkerConfig) -> tuple[Any, list[Call]]:
+    """Calls the factory, in the worker."""
+    # What a notebook defines is unknown here. That matters only if the factory is among it.
+    config.gin_config.bind(skips_unknown=True)
+    if isinstance(config.factory, bytes):
+        factory = pickle.loads(config.factory)
+    elif gin_internals.CONFIGURABLES.matching_selectors(config.factory[1:]):
+        factory = gin.get_configurable(config.factory[1:])
+    else:
+        raise InputError(f"A worker process cannot import {config.factory}. {_CURE}")
+    with (
+        parsing.only_importing(config.importable),
+        gin.config_scope(config.scope),
+        inheritance.recording() as called,
+    ):
+        env = conventions.build(factory)
+    return env, [
+        _describe(target) for target in called if target in gin_internals.OPERATIVE_BINDINGS
+    ]
+
+
+def record_calls(calls: list[Call]) -> None:
+    """Enters a worker's calls in this process's operative config."""
+    for module, scope, selector, arguments in calls:
+        importlib.import_module(module)
+        if selector not in gin_internals.CONFIGURABLES:
+            continue
+        for name, value in inheritance.look_up(selector, scope.split("/")).items():
+            if not gin_internals.is_literal(value):
+                raise InputError(
+                    f"{bindings.short_name((scope, selector))}.{name} is bound to a Python object, "
+                    "which a worker process cannot see. Bind a literal or an @reference."
+                )
+        values = {name: frozen.for_gin(frozen.parse(text)) for name, text in arguments.items()}
+        gin_internals.OPERATIVE_BINDINGS.setdefault((scope, selector), {}).update(values)
+
+
+def _describe(target: gin_internals.Target) -> Call:
+    scope, selector = target
+    arguments = {
+        name: repr(value)
+        for name, value in gin_internals.OPERATIVE_BINDINGS[target].items()
+        if gin_internals.is_literal(value)
+    }
+    module = gin_internals.CONFIGURABLES[selector].wrapped.__module__
+    # A worker imports the user's script under another name.
+    module, selector = (name.replace("__mp_main__", "__main__") for name in (module, selector))
+    return Call(module, scope, selector, arguments)
 
 
 class Worker:
@@ -26,14 +124,14 @@ class Worker:
 
     spec: EnvironmentSpec
 
-    def __init__(self, config: worker_config.WorkerConfig) -> None:
+    def __init__(self, config: WorkerConfig) -> None:
         self._child = Child(_set_up)
         self.send("open", config)
 
     def wait_until_open(self) -> None:
         self.spec, calls = self.receive()
         self.observation_space, self.action_space = self.spec[:2]
-        worker_config.record(calls)
+        record_calls(calls)
 
     def send(self, method: str, *arguments: Any) -> None:
         self._child.send((method, arguments))
@@ -99,9 +197,7 @@ class _Server:
         self._closing = closing
         self._opened, self._envs = adapter.Opened(), list[adapter.Env]()
 
-    def open(
-        self, config: worker_config.WorkerConfig
-    ) -> tuple[EnvironmentSpec, list[worker_config.Call]]:
+    def open(self, config: WorkerConfig) -> tuple[EnvironmentSpec, list[Call]]:
         self._config = config
         calls, env = self._open_another(), self._envs[0]
         return inspection.with_seed_checked(env, inspection.read_spec(env)), calls
@@ -117,8 +213,8 @@ class _Server:
         self.call_goal_method = methods.call
         return methods.names
 
-    def _open_another(self) -> list[worker_config.Call]:
-        env, calls = worker_config.build_environment(self._config)
+    def _open_another(self) -> list[Call]:
+        env, calls = build_environment(self._config)
         env = petting_zoo.adapt(env)
         if isinstance(env, VectorEnv):
             raise InputError(

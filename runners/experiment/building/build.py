@@ -1,18 +1,38 @@
-"""Builds the run that a spec describes. Only here do its settings open or read anything."""
+"""Builds the run that a spec describes, and completes the spec with what that has shown."""
 
 import contextlib
+import dataclasses
+import enum
+import functools
+import hashlib
+import json
 import os
 from pathlib import Path
+from typing import Any
 
-from agents.settings import gin_internals
+import gin
+
+from agents.agent import AGENTS, LEARNERS, Agent
+from agents.errors import InputError, shorten
+from agents.imitation.wrapper import Wrapper
+from agents.multi_agent.team.team import Team
+from agents.policy import description, tensor_file, upgrade
+from agents.policy.policy import policy_path
+from agents.settings import annotations, credentials, gin_internals
+from agents.settings.gin_internals import Config
+from agents.settings.settings import given_fields
 from agents.settings.traced import with_numbers
-from runners.experiment.building import devices, resolving
-from runners.experiment.building.parts import OfflineParts, OnlineParts
+from runners.environments.spec import EnvironmentSpec
+from runners.experiment.building import devices
+from runners.experiment.building.parts import OfflineParts, OnlineParts, Parts
 from runners.experiment.experiment import Experiment, settings_of
+from runners.experiment.run import Hook
 from runners.experiment.run_settings import Location
+from runners.gin_config import bindings, frozen, operative
+from runners.gin_config.bindings import selector_of
 from runners.run_spec import code, settings, tasks
-from runners.run_spec.spec import RunSpec
-from runners.storage import conditions, folder
+from runners.run_spec.spec import CODE_FIELDS, RUNNER_NAMES, RunSpec
+from runners.storage import folder, records
 from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
 
@@ -32,8 +52,8 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
         with devices.explained(own):
             kind = OfflineParts if spec.schedule == "offline" else OnlineParts
             parts = kind(own, path, opened, traces)
-        spec = resolving.resolve(spec, parts)
-        of_environment = tasks.modules(spec) | resolving.modules_of(own.create_environment_fn)
+        spec = _resolve(spec, parts)
+        of_environment = tasks.modules(spec) | _modules_of(own.create_environment_fn)
         stateful = parts.environment_spec.wrappers_with_statistics
         return Experiment(
             spec=spec,
@@ -44,8 +64,8 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
             evaluation=parts.evaluation,
             dataset=parts.dataset,
             gin_store=store,
-            modules=code.own_modules(of_environment | resolving.modules_used(spec)),
-            packages=conditions.packages_of(of_environment),
+            modules=code.own_modules(of_environment | _modules_used(spec)),
+            packages=records.packages_of(of_environment),
             unsaved_wrappers=[wrapper.name for wrapper in stateful if wrapper.changes_observations],
             close=opened.pop_all().close,
         )
@@ -53,3 +73,156 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
 
 def _new_folder(spec: RunSpec, agent: object) -> Path:
     return folder.new_folder(f"{type(agent).__name__}_{settings.environment_label(spec)}")
+
+
+def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
+    """Call it under the run's gin config. A spec that was resolved before keeps its bindings."""
+    own, data = parts.settings, parts.dataset
+    names = [name for name in annotations(type(own)) if name not in ("base_dir", "create_agent_fn")]
+    runner = {name: _plain(getattr(own, name)) for name in names}
+    config = spec.config if spec.is_resolved else _used_config(spec, parts)
+    agent = upgrade.with_later_fields(description.describe(parts.agent))
+    environment, evaluation = map(frozen.public_texts, parts.made_with.values())
+    spec = dataclasses.replace(
+        spec,
+        config=config,
+        runner={**runner, "num_envs": parts.num_envs, "evaluates": own.evaluates},
+        agent=agent,
+        environment=environment,
+        evaluation=evaluation,
+        own_bindings=settings.own_bindings(config, agent, [*environment, *evaluation]),
+        checksums=_checksums(parts),
+    )
+    if data:
+        sizes = {"checksum": data.checksum, "steps": data.num_steps, "episodes": data.num_episodes}
+        scores = data.reference_scores and list(data.reference_scores)
+        spec = dataclasses.replace(spec, dataset=sizes, reference_scores=scores)
+    if spec.has_unnamed_factory:
+        made = parts.environment_spec
+        arguments = _factory_arguments(own.create_environment_fn, made)
+        spec = dataclasses.replace(
+            spec, made_by_factory=dict(made.identity), factory_arguments=arguments
+        )
+    return spec
+
+
+def _modules_of(function: Any) -> set[str]:
+    function = function.func if isinstance(function, functools.partial) else function
+    return {module} if (module := getattr(function, "__module__", None)) else set()
+
+
+def _modules_used(spec: RunSpec) -> set[str]:
+    """Returns those that its config imports, and those of all that the run has called or holds."""
+    called = bindings.modules_of({**gin_internals.OPERATIVE_BINDINGS, **gin_internals.BINDINGS})
+    held = (own.get("module", "") for own in description.objects_in(spec.agent))
+    return {*spec.config.imports, *called, *held}
+
+
+def _used_config(spec: RunSpec, parts: Parts) -> frozen.FrozenConfig:
+    target = bindings.target_of(RUNNER_NAMES[spec.schedule])
+    # The runner's plain values are in the spec, unless a macro or a reference gives them.
+    called = gin_internals.OPERATIVE_BINDINGS[target]
+    for name in called.keys() - CODE_FIELDS:
+        if name == "base_dir" or not any(gin.config.iterate_references(called[name])):
+            del called[name]
+    given: Config = {target: dict(spec.objects)}
+    create_agent = parts.settings.create_agent_fn
+    if create_agent and not bindings.reference_to(create_agent):
+        given = {**_bindings_for(parts.agent), target: {**spec.objects, "create_agent_fn": None}}
+    chooser = bindings.target_of("create_runner")
+    if gin.get_bindings(chooser[1]).get("schedule") in (None, spec.schedule):
+        gin_internals.OPERATIVE_BINDINGS[chooser] = {"schedule": spec.schedule}
+    config = operative.resolve(given, parts.agent.player_names, parts.traces)
+    return operative.expressed(config).without_credentials()
+
+
+def _checksums(parts: Parts) -> dict[str, str]:
+    paths = {"Runner.initial_policy": parts.settings.initial_policy}
+    for seat in parts.agent.seats if isinstance(parts.agent, Team) else ():
+        paths[f"{seat.name}/Player.frozen_policy"] = seat.frozen_policy
+    found = {}
+    for key, path in paths.items():
+        # A run that has begun no longer needs its initial policy.
+        with contextlib.suppress(InputError):
+            if path is not None:
+                found[key] = tensor_file.read(policy_path(path), "policy", False).checksum[:16]
+    return found
+
+
+def _factory_arguments(factory: Any, made: EnvironmentSpec) -> dict[str, str]:
+    """Returns a partial's arguments, and those that a function is seen to have passed on."""
+    identity, given = dict(made.identity), dict[str, Any]()
+    if isinstance(factory, functools.partial):
+        given = {str(position): own for position, own in enumerate(factory.args)}
+        factory, given = factory.func, given | factory.keywords
+    given = given if isinstance(factory, type) else dict(made.arguments) | given
+    texts = {f"argument {k}": _as_text(v) for k, v in credentials.removed_from(given).items()}
+    known = json.dumps(identity["name"])
+    return {key: text for key, text in texts.items() if text not in (known, identity.get(key))}
+
+
+def _as_text(value: Any) -> str:
+    """Is the same for equal values in any process, so no object counts by its address."""
+
+    def as_data(own: Any) -> Any:
+        if isinstance(own, enum.Enum | os.PathLike) or hasattr(own, "__name__"):
+            return getattr(own, "__name__", str(own))
+        if hasattr(own, "tolist"):
+            return own.tolist()
+        fields = credentials.removed_from(dict(getattr(own, "__dict__", {})))
+        return {
+            type(own).__name__: {k: v for k, v in fields.items() if gin_internals.is_literal(v)}
+        }
+
+    try:
+        text = json.dumps(value, default=as_data, sort_keys=True)
+    except (TypeError, ValueError):
+        return type(value).__name__
+    checksum = hashlib.sha256(text.encode()).hexdigest()[:16]
+    return text if shorten(text) == text else f"{text[:40]}... ({checksum})"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Hook):
+        return type(value).__name__
+    if callable(value):
+        return bindings.reference_to(value) or repr(
+            getattr(value, "__name__", type(value).__name__)
+        )
+    return value
+
+
+def _bindings_for(agent: Agent, scope: str = "") -> Config:
+    """Returns those that would build an agent that Python code has built, as Python's own values.
+
+    What gin supplied is in its operative config already.
+    """
+    chooser = scope, selector_of("create_agent")
+    if isinstance(agent, Team):
+        by_player = (_bindings_for(own, name) for name, own in agent.players.learners.items())
+        return {target: values for config in by_player for target, values in config.items()}
+    if isinstance(agent, Wrapper):
+        config = _bindings_for(agent.agent, scope)
+        config[chooser] |= {"reward_signals": agent.reward_signals, "cloning": agent.cloning}
+        return config
+    config = {chooser: {"agent_name": name_of(type(agent))}}
+    if selector := configurable_selector(type(agent)):
+        given, bindable = given_fields(agent), bindings.parameters(selector)
+        config[scope, selector] = {name: given[name] for name in given if name in bindable}
+    return config
+
+
+def name_of(cls: type[Agent]) -> str | type[Agent]:
+    """Returns the `agent_name` that chooses a class: its registered name, or else itself."""
+    return next((name for name, own in {**AGENTS, **LEARNERS}.items() if own is cls), cls)
+
+
+def configurable_selector(cls: type[Agent]) -> str | None:
+    """Returns the gin selector of the class whose constructor this one has."""
+    owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    known = gin_internals.registered_as(owner)
+    return known.selector if known else None

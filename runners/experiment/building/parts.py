@@ -19,11 +19,10 @@ from runners.core.loop import Loop
 from runners.core.offline import OfflineLoop
 from runners.drivers import Driver
 from runners.drivers.choosing import create_driver
-from runners.drivers.offline import OfflineDriver
+from runners.drivers.compiled import OfflineDriver
 from runners.environments import cautions, factories
-from runners.environments.builder import EnvironmentBuilder
-from runners.environments.curricula import parameters
-from runners.environments.curricula.curricula import Curricula
+from runners.environments.curricula import Curricula, read_curricula
+from runners.environments.factories import EnvironmentBuilder
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks
 from runners.experiment.building import devices, goals, imitation
@@ -135,7 +134,7 @@ class OnlineParts(Parts):
     def _build(self) -> None:
         with self._recording():
             builder = self._create_builder()
-            env, curricula = builder.open(), parameters.read_curricula()
+            env, curricula = builder.open(), read_curricula()
         self.environment_spec = builder.spec_of(env)
         self.num_envs = builder.count_for(env, self.num_envs)
         if self.settings.num_envs not in (1, self.num_envs):

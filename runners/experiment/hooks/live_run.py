@@ -12,8 +12,7 @@ from agents.policy.policy import create_policy
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.experiment.experiment import Experiment
-from runners.experiment.hooks.hook import Hook
-from runners.experiment.run import Run
+from runners.experiment.run import Hook, Run
 from runners.run_spec.spec import RunSpec
 from runners.storage.folder import Claim
 from runners.storage.logs import METRICS, read_lines

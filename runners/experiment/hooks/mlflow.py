@@ -63,7 +63,7 @@ class MLflow(Tracker):
             if first.get(key, value) != value or f"now.{key}" in own.data.tags
         ]
         client.log_batch(own.info.run_id, params=params, tags=tags)
-        return _Connection(mlflow, client, own)
+        return _MLflowRun(mlflow, client, own)
 
     def _experiment_id(self, mlflow: Any, client: Any) -> str:
         if client.get_experiment_by_name(self.experiment_name) is None:
@@ -73,7 +73,7 @@ class MLflow(Tracker):
         return str(client.get_experiment_by_name(self.experiment_name).experiment_id)
 
 
-class _Connection(Connection):
+class _MLflowRun(Connection):
     def __init__(self, mlflow: Any, client: Any, run: Any) -> None:
         self._metric, self._client, self._run = mlflow.entities.Metric, client, run.info
         self.next_iteration = int(run.data.metrics.get("iteration", -1)) + 1

@@ -15,9 +15,8 @@ from agents.errors import notice
 from agents.policy import tensor_file
 from agents.settings import Settings, credentials
 from runners.experiment.hooks import video
-from runners.experiment.hooks.hook import Hook
 from runners.experiment.hooks.live_run import LiveRun, Outcome
-from runners.experiment.run import Run
+from runners.experiment.run import Hook, Run
 from runners.storage.logs import position
 
 _ID_FILE = "tracker_id.txt"

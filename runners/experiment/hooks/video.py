@@ -8,8 +8,7 @@ import gin
 
 from agents.settings import Count, Settings
 from runners.experiment import playing
-from runners.experiment.hooks.hook import Hook
-from runners.experiment.run import Run
+from runners.experiment.run import Hook, Run
 from runners.formats import video
 from runners.storage.logs import position
 

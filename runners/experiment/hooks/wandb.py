@@ -76,10 +76,10 @@ class WandB(Tracker):
             settings=settings,
         )
         own.define_metric("*", step_metric="updates" if "dataset" in run.settings else "env_steps")
-        return _Connection(wandb, own)
+        return _WandBRun(wandb, own)
 
 
-class _Connection(Connection):
+class _WandBRun(Connection):
     def __init__(self, wandb: Any, run: Any) -> None:
         self._wandb, self._run, self.next_iteration = wandb, run, run.step
 

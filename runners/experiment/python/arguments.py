@@ -1,8 +1,11 @@
-"""Turns the arguments of `train` into gin bindings and a `Runner`'s own arguments."""
+"""Turns the arguments of `train` into a preset, gin bindings and a runner's own arguments."""
 
 import functools
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import gymnasium
 
 from agents.agent import AGENTS, Agent
 from agents.errors import InputError, nearest, suggest
@@ -10,12 +13,18 @@ from agents.settings import annotations, gin_internals, inheritance
 from agents.settings.settings import without_bindings
 from runners.environments.factories import Factory
 from runners.environments.gym import create_gym_environment
-from runners.experiment.building import resolving
-from runners.experiment.python import presets
+from runners.experiment.building import build
 from runners.experiment.run_settings import OfflineSettings, RunSettings
 from runners.gin_config import bindings, suggestions
-from runners.gin_config.statements import Binding, selector_of
+from runners.gin_config.bindings import Binding, selector_of
+from runners.gin_config.files import PRESETS
 
+_TASK = ("create_gym_environment.environment_name", "create_atari_environment.game_name")
+# These fit only the preset's own task.
+_OF_ITS_TASK = ("RainbowAgent.vmin", "HLGaussAgent.vmin")
+_OF_PENDULUM = ("ReplayBuffer.replay_capacity",)
+# A preset's rate falls to zero at its own last step, and a run from Python may go on past that.
+_SCHEDULE_FLOOR = 0.1
 _OWN_ARGUMENTS = ("steps", "dataset", "backend", "environment_options", "gin_files", "gin_bindings")
 _CHOSEN_OTHERWISE = ("create_agent_fn", "create_environment_fn")
 _ATARI = ("game_name", "sticky_actions")
@@ -24,6 +33,63 @@ _CHOOSERS = {
     "create_game": "game_name",
     "create_pettingzoo_environment": "environment_name",
 }
+
+
+class Preset(NamedTuple):
+    path: str
+    left_out: tuple[str, ...] = ()
+
+    def adjust(self, bindings: list[Binding]) -> list[Binding]:
+        """The preset's bindings get no notice if nothing uses them, since nobody typed them."""
+        result = []
+        for binding in bindings:
+            if binding.file is None:
+                result.append(binding)
+            elif binding.key not in (*_TASK, *self.left_out):
+                result.append(quiet := binding._replace(is_quiet=True))
+                if binding.key == "LinearSchedule.start":
+                    result.append(quiet._replace(name="end", value=binding.value * _SCHEDULE_FLOOR))
+        return result
+
+
+def atari_game(environment_id: str) -> tuple[str, bool] | None:
+    """Returns the game that an id of ALE's names, and whether its actions are sticky."""
+    match = re.fullmatch(r"ALE/(\w+)-v5|(\w+)NoFrameskip-v[04]", environment_id)
+    return (match[1] or match[2], not environment_id.endswith("v4")) if match else None
+
+
+def choose_preset(
+    cls: type[Agent], environment_id: str, backend: str | None = None, is_offline: bool = False
+) -> Preset:
+    """Prefers the task's own preset, then its suite's, then that of CartPole or Pendulum."""
+    built_in = {own: name for name, own in AGENTS.items() if own.__module__.startswith("agents.")}
+    agent = next((built_in[base] for base in cls.__mro__ if base in built_in), "")
+    name = environment_id.rpartition(":")[2]
+    is_mujoco = "mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    task = re.sub(r"-v\d+$", "", name).lower()
+    if atari_game(name):
+        own = [f"atari/{agent}", "base/atari"]
+    elif is_mujoco:
+        own = [f"mujoco/{agent}", "base/mujoco"]
+    elif name.endswith("-MinAtar") or (name.startswith("minatar-") and agent != "ppo"):
+        own = [f"minatar/{agent}"]
+    elif backend == "jumanji" and agent == "ppo":
+        # The suite's own preset binds Snake's arguments.
+        own = ["base/suite_ppo"]
+    elif backend in ("brax", "playground", "pgx", "craftax", "xminigrid"):
+        own = [f"{backend}/{agent}"]
+    else:
+        own = [f"classic/{agent}_{task}", f"goals/{agent}_{task}"] if task.isalpha() else []
+    if is_offline:
+        own = [f"offline/{agent}_{task if task.isalpha() else ''}", f"offline/{agent}", *own]
+    candidates = [
+        *(Preset(path) for path in own),
+        Preset(f"classic/{agent}_cartpole", _OF_ITS_TASK),
+        Preset(f"classic/{agent}_pendulum", _OF_PENDULUM),
+        Preset("base/classic"),
+    ]
+    chosen = next(preset for preset in candidates if (PRESETS / f"{preset.path}.gin").is_file())
+    return chosen._replace(path=f"configs/{chosen.path}.gin")
 
 
 def agent_class(agent: Any) -> type[Agent]:
@@ -38,7 +104,7 @@ def agent_class(agent: Any) -> type[Agent]:
             f"train takes an agent's class or name, not a {type(agent).__name__}. Pass its "
             "settings beside it, as in train(PPOAgent, 'CartPole-v1', steps=50_000, gamma=0.98)."
         )
-    if resolving.configurable_selector(agent) is None:
+    if build.configurable_selector(agent) is None:
         raise InputError(f"Decorate {agent.__name__} with @agents.register_agent('a_name').")
     return agent
 
@@ -59,7 +125,7 @@ def split(
     of_runner = set(annotations(OfflineSettings if is_offline else RunSettings)) - set(
         _CHOSEN_OTHERWISE
     )
-    of_agent = set(bindings.parameters(str(resolving.configurable_selector(cls))))
+    of_agent = set(bindings.parameters(str(build.configurable_selector(cls))))
     for name in settings:
         if name not in of_runner | of_agent:
             cure = _cure(name, [*of_runner, *of_agent, *_OWN_ARGUMENTS])
@@ -78,8 +144,8 @@ def bind(selector: str, values: Mapping[str, Any]) -> None:
 
 
 def bind_agent(cls: type[Agent], settings: Mapping[str, Any]) -> None:
-    bind(selector_of("create_agent"), {"agent_name": resolving.name_of(cls)})
-    bind(str(resolving.configurable_selector(cls)), settings)
+    bind(selector_of("create_agent"), {"agent_name": build.name_of(cls)})
+    bind(str(build.configurable_selector(cls)), settings)
 
 
 def bind_environment(
@@ -94,7 +160,7 @@ def bind_environment(
         return functools.partial(environment, **options) if options else environment
     for owner, name in _CHOOSERS.items():
         bind(selector_of(owner), {name: None})
-    if game := presets.atari_game(environment):
+    if game := atari_game(environment):
         owner, chosen = "create_atari_environment", dict(zip(_ATARI, game, strict=True))
         if backend not in (None, "gymnasium"):
             raise InputError(f"{environment} has no backend {backend!r}. Leave that out.")

@@ -11,14 +11,14 @@ from agents.settings import Count, gin_internals, inheritance, normalise
 from runners.environments.factories import Factory
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
-from runners.experiment.python import arguments, presets
+from runners.experiment.python import arguments
 from runners.experiment.python.stored_run import StoredRun, run_until_ctrl_c, until
 from runners.experiment.run import Run
 from runners.experiment.run_settings import Location
 from runners.experiment.runner import bound_schedule
 from runners.gin_config import parsing
+from runners.gin_config.bindings import selector_of
 from runners.gin_config.files import PRESETS
-from runners.gin_config.statements import selector_of
 from runners.run_spec.spec import RunSpec
 from runners.storage import records
 
@@ -64,7 +64,7 @@ def train(
             parsing.load(gin_files, gin_bindings)
         else:
             name = environment if isinstance(environment, str) else ""
-            preset = presets.choose(cls, name, backend, is_offline=dataset is not None)
+            preset = arguments.choose_preset(cls, name, backend, is_offline=dataset is not None)
             parsing.load([PRESETS.parent / preset.path], gin_bindings, preset.adjust)
         arguments.bind_agent(cls, of_agent)
         of_runner["create_environment_fn"] = environment and arguments.bind_environment(

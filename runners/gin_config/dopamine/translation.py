@@ -13,10 +13,10 @@ from agents.agent import AGENTS
 from agents.errors import InputError, notice, suggest
 from agents.settings import MOST_LAYERS, Count, Natural, NonNegative, Size, normalise
 from runners.gin_config import bindings, limits
+from runners.gin_config.bindings import Binding, is_registered, reference, selector_of
 from runners.gin_config.dopamine import ppo
 from runners.gin_config.dopamine import vocabulary as words
 from runners.gin_config.dopamine.vocabulary import Built, Kind
-from runners.gin_config.statements import Binding, is_registered, reference, selector_of
 
 _AGENT_NAME = "create_agent.agent_name"
 _Depth = Annotated[Count, MOST_LAYERS]

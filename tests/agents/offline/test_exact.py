@@ -10,7 +10,7 @@ from agents import MLP, Adam, LinearSchedule, Policy, ReplayBuffer
 from agents.agent import AGENTS
 from replay_memory.dataset import DatasetBuilder
 from runners.core.offline import OfflineLoop
-from runners.drivers.offline import OfflineDriver
+from runners.drivers.compiled import OfflineDriver
 from tests.agents.value import parts
 
 ONE, UPDATES = Box(0, 1, (1,)), 2_500

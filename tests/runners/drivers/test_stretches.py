@@ -10,8 +10,8 @@ from jax.extend import core
 
 from agents.components import control
 from runners.core import loop
-from runners.drivers import pacing, stretches
-from runners.drivers.stretches import Part, Stretch
+from runners.drivers import pacing
+from runners.drivers.pacing import Segment, Stretch
 from runners.experiment.building import parts
 from runners.support.errors import Interrupted
 from tests import support
@@ -33,8 +33,8 @@ def as_accelerator(monkeypatch):
     def switch():
         monkeypatch.setattr(control, "on_accelerator", lambda: True)
         monkeypatch.setattr(parts, "Loop", loop.Loop)
-        monkeypatch.setattr(stretches, "_SHORTEST", 8)
-        monkeypatch.setattr(stretches, "_LONGEST", 16)
+        monkeypatch.setattr(pacing, "_SHORTEST", 8)
+        monkeypatch.setattr(pacing, "_LONGEST", 16)
 
     return switch
 
@@ -89,19 +89,19 @@ def test_stretches_give_the_cpus_results_wherever_chunks_end(
 @pytest.mark.parametrize(
     ("bindings", "iteration", "expected"),
     [
-        (["DQNAgent.update_period = 4"], 1_000, Stretch((Part(3, 0), Part(1, 1)), 50)),
-        (["Runner.num_envs = 8"], 625, Stretch((Part(1, 2),), 125)),
-        (["Runner.num_envs = 4"], 10, Stretch((Part(1, 1),), 10)),
+        (["DQNAgent.update_period = 4"], 1_000, Stretch((Segment(3, 0), Segment(1, 1)), 50)),
+        (["Runner.num_envs = 8"], 625, Stretch((Segment(1, 2),), 125)),
+        (["Runner.num_envs = 4"], 10, Stretch((Segment(1, 1),), 10)),
         (["DQNAgent.update_period = 512"], 100, None),
         (["Runner.num_envs = 5", "DQNAgent.update_period = 13"], 1_000, None),
     ],
 )
 def test_a_stretch_divides_the_iteration(tmp_path, bindings, iteration, expected):
     own = support.build(tmp_path, *support.TINY_DQN, *bindings).driver.loop
-    assert stretches.choose(own, iteration, 2048) == expected
+    assert pacing.choose(own, iteration, 2048) == expected
 
 
 def test_a_stretch_fits_only_its_own_pattern():
-    stretch, counters = Stretch((Part(2, 0), Part(1, 3)), 2), np.zeros((6, 3))
+    stretch, counters = Stretch((Segment(2, 0), Segment(1, 3)), 2), np.zeros((6, 3))
     counters[2, 2] = 3
     assert stretch.fits(counters[:3]) and not stretch.fits(counters)

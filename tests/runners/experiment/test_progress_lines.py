@@ -8,7 +8,6 @@ import jax
 import pytest
 
 from runners.experiment import display
-from runners.support import notebook
 from tests import support
 
 
@@ -39,7 +38,7 @@ def test_a_notebook_gets_a_bar(monkeypatch):
     handle = types.SimpleNamespace(update=shown.append)
     module = types.SimpleNamespace(HTML=str, display=lambda *_, display_id: handle)
     monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(display=module))
-    monkeypatch.setattr(notebook, "is_running", lambda: True)
+    monkeypatch.setattr(display, "is_in_notebook", lambda: True)
     with display.Display(0, 10) as bar:
         bar.update(5, {"<b>loss": 1.0})
     assert '<progress value="5" max="10">' in shown[-2] and "&lt;b&gt;loss" in shown[-2]

@@ -14,7 +14,7 @@ from agents.agent import AGENTS
 from runners import run_experiment, train
 from runners.environments import factories
 from runners.environments.tasks import BitFlip
-from runners.gin_config import operative, python_values
+from runners.gin_config import operative
 from tests import support
 from tests.runners.gin_config.commands import agent_of, run_train, screens, vectors, write
 
@@ -200,7 +200,7 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
             files=[
                 write(
                     tmp_path / "config.gin",
-                    python_values.expressed(operative.resolve({})).as_file(),
+                    operative.expressed(operative.resolve({})).as_file(),
                 )
             ],
             env=env,

@@ -7,7 +7,7 @@ from agents import InputError
 from runners.report import table
 from runners.reports import cautions, statistics
 from runners.reports.inputs import find_runs
-from runners.reports.runs import Log, LoggedRun, read_run
+from runners.reports.runs import LogColumns, LoggedRun, read_run
 from runners.reports.study import Study
 from tests import support
 from tests.runners.reports.sweeps import (
@@ -213,7 +213,7 @@ def test_a_run_whose_evaluations_stop_having_values_is_named(gone, tmp_path):
     [([1, 1, None], False), ([1, 1, *[None] * 4], True), ([*[None] * 5, 1, *[None] * 5], False)],
 )
 def test_training_returns_may_have_the_gaps_of_long_episodes(returns, is_stale):
-    log = Log.of([{"env_steps": 1, "train_return": value} for value in returns])
+    log = LogColumns.of([{"env_steps": 1, "train_return": value} for value in returns])
     assert LoggedRun("run", "task", "agent", log).has_stale_score == is_stale
 
 
@@ -237,6 +237,6 @@ def test_few_seeds_get_a_caution_that_is_true(seeds, flaw):
 
 def test_a_log_keeps_its_integers_and_drops_what_is_no_number():
     lines = [{"env_steps": 1, "x": 0.5, "h": {"counts": []}}, {"env_steps": 2, "x": "3"}]
-    found = Log.of(lines).lines()
+    found = LogColumns.of(lines).lines()
     assert found == [{"env_steps": 1, "x": 0.5, "h": None}, {"env_steps": 2, "x": None, "h": None}]
     assert isinstance(found[0]["env_steps"], int)

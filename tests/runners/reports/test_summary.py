@@ -2,7 +2,7 @@
 
 import re
 
-from runners.sweeps import summary
+from runners.sweeps import sweeping
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import PlannedRun
 from tests.runners.reports.sweeps import write_run
@@ -14,7 +14,7 @@ def closing_lines(folder, capsys, cells):
     for run in runs:
         if cell := cells[run.point.name]:
             write_run(folder / run.name, [cell[1] + 11.11 * run.seed], task=cell[0], seed=run.seed)
-    summary.print_table(folder, runs, {})
+    sweeping.print_table(folder, runs, {})
     return [re.split(r"\s\s+", line.strip()) for line in capsys.readouterr().out.splitlines()]
 
 

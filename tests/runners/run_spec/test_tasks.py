@@ -11,7 +11,7 @@ import pytest
 from benchmarks.imitation import record_script
 from runners import run_experiment
 from runners.report import report, table
-from runners.reports import page_data
+from runners.reports import page
 from tests import support
 from tests.release.store import STORED
 from tests.runners.reports.sweeps import write_baselines
@@ -133,7 +133,7 @@ def test_a_report_holds_no_absolute_path(tmp_path):
     support.train(tmp_path / "runs/second", *TINY_DQN, start)
     study = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page_data, "collect", functools.partial(kept, page_data.collect, study))
+        patch.setattr(page, "collect", functools.partial(kept, page.collect, study))
         report(tmp_path / "runs", tmp_path / "report.html")
     (data,) = study
     assert [run["run"] for run in data["runs"]] == ["runs/first", "runs/second"]

@@ -6,7 +6,7 @@ import functools
 import jax
 import pytest
 
-from runners.sweeps import jobs, pool, programs
+from runners.sweeps import jobs, places
 
 
 def _run(self, own, share, tell):
@@ -17,9 +17,9 @@ def _run(self, own, share, tell):
 @contextlib.contextmanager
 def jobs_in_process():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pool.Pool, "run", _run)
+        patch.setattr(places.Pool, "run", _run)
         patch.setattr(jax, "clear_caches", lambda: None)
         try:
             yield
         finally:
-            programs.forget()
+            jobs.forget_programs()

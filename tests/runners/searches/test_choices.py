@@ -6,7 +6,7 @@ import math
 import pytest
 
 from agents import InputError
-from runners.searches import halving, outputs, sampling, spaces
+from runners.searches import choosing, outputs, spaces
 from runners.storage.searches import Result, Search, Trial
 
 
@@ -28,7 +28,7 @@ def numbers(trials):
 def test_every_kind_of_space_is_drawn_from():
     pytest.importorskip("optuna")
     flags = "a=log(1e-6, 1)", " b = uniform( -1 , 1. ) ", "c=int(1, 3)", "d=[@Adam(), (8, 8), 'x,']"
-    trials = sampling.ask(empty(), spaces.read(flags), 60)
+    trials = choosing.ask(empty(), spaces.read(flags), 60)
     a, b, c, d = ([trial.values[name] for trial in trials] for name in "abcd")
     assert 20 < sum(1e-6 <= float(text) < 1e-3 for text in a) < 40
     assert -1 <= min(map(float, b)) < -0.8 and 0.8 < max(map(float, b)) <= 1
@@ -67,8 +67,8 @@ def test_proposals_follow_from_the_record_and_gather_at_the_best():
         return abs(math.log10(float(trial.values["rate"])) + 2)
 
     for _ in range(4):
-        batch = sampling.ask(search, space, 12)
-        assert batch == sampling.ask(copy.deepcopy(search), space, 12)
+        batch = choosing.ask(search, space, 12)
+        assert batch == choosing.ask(copy.deepcopy(search), space, 12)
         for trial in batch:
             trial.state, trial.results = "waiting", [Result(0, 1, [[-distance(trial)]], [[0]])]
         search.trials += batch
@@ -80,7 +80,7 @@ def test_no_point_of_a_small_space_is_tried_twice():
     pytest.importorskip("optuna")
     search, space = empty(), spaces.read(["a=int(1, 8)", "b=[1, 2]"])
     for _ in range(4):
-        for trial in sampling.ask(search, space, 4):
+        for trial in choosing.ask(search, space, 4):
             trial.results = [Result(0, 1, [[int(trial.values["a"])]], [[0]])]
             search.trials.append(trial)
     assert len({tuple(trial.values.values()) for trial in search.trials}) == 16
@@ -91,21 +91,21 @@ def test_no_point_of_a_small_space_is_tried_twice():
     [(1, None, [1]), (10, None, [1, 3, 10]), (200, None, [22, 66, 200]), (10, 4, [4, 10])],
 )
 def test_rungs(iterations, first, rungs):
-    assert halving.rungs(iterations, first) == rungs
-    assert halving.rungs(iterations, iterations) == [iterations]
+    assert choosing.rungs(iterations, first) == rungs
+    assert choosing.rungs(iterations, iterations) == [iterations]
 
 
 def test_the_best_third_go_on_once_they_fill_a_batch():
     search = scored(empty(), [5, 1, 9, 2, 3])
-    assert not halving.promote(search, batch_size=2, at_least=1, expects_more=True)
-    assert halving.promote(scored(search, [7]), batch_size=2, at_least=1, expects_more=True)
+    assert not choosing.promote(search, batch_size=2, at_least=1, expects_more=True)
+    assert choosing.promote(scored(search, [7]), batch_size=2, at_least=1, expects_more=True)
     assert numbers(search.having("running")) == [2, 5]
     assert numbers(search.having("stopped")) == [0, 1, 3, 4]
 
 
 def test_enough_go_on_for_the_finalists_when_no_more_will_come():
     search = scored(empty(), [5, 1, 9])
-    assert halving.promote(search, batch_size=12, at_least=2, expects_more=False)
+    assert choosing.promote(search, batch_size=12, at_least=2, expects_more=False)
     assert numbers(search.having("running")) == [0, 2]
 
 

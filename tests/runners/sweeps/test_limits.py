@@ -9,7 +9,7 @@ import pytest
 from agents import InputError
 from runners.experiment import memory_checks
 from runners.support import machine
-from runners.sweeps.pool import Pool
+from runners.sweeps.places import Pool
 from tests import support
 from tests.runners.sweeps.planning import Planned
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from agents import InputError
-from runners.environments.host import worker_config
+from runners.environments.host import workers
 from runners.support.errors import RunError
 from tests import support
 from tests.runners.environments import toys
@@ -91,10 +91,10 @@ def test_a_simulator_that_allows_one_instance_in_a_process_gets_its_cure(tmp_pat
 
 def test_a_binding_that_a_worker_cannot_see_is_refused(tmp_path):
     gin.parse_config(simulated(tmp_path))
-    _, calls = worker_config.build_environment(worker_config.pack(toys.Simulator))
+    _, calls = workers.build_environment(workers.config_for(toys.Simulator))
     gin.bind_parameter("Simulator.length", object())
     with pytest.raises(InputError, match=r"Simulator\.length is bound to a Python object"):
-        worker_config.record(calls)
+        workers.record_calls(calls)
 
 
 def test_a_factory_that_cannot_be_sent_is_refused(tmp_path):

@@ -14,7 +14,7 @@ from agents import MLP, Adam, DQNAgent, InputError, PPOAgent
 from agents.settings import gin_internals
 from runners import run_experiment
 from runners.evaluate import evaluate
-from runners.experiment.python import presets
+from runners.experiment.python import arguments
 from runners.export import export
 from runners.hooks import Hook
 from runners.report import table
@@ -189,7 +189,7 @@ class Subclass(DQNAgent):
     ],
 )
 def test_the_preset_fits_the_task(agent, environment, preset):
-    assert presets.choose(agent, environment).path == f"configs/{preset}.gin"
+    assert arguments.choose_preset(agent, environment).path == f"configs/{preset}.gin"
 
 
 def test_a_presets_rate_never_falls_to_zero(tmp_path, capsys):

@@ -4,8 +4,13 @@ import pytest
 
 from agents import InputError
 from runners import evaluate
-from runners.environments.curricula.curricula import Curricula
-from runners.environments.curricula.samplers import Curriculum, Gaussian, MultiRange, Uniform
+from runners.environments.curricula import (
+    Curricula,
+    Curriculum,
+    Gaussian,
+    MultiRange,
+    Uniform,
+)
 from tests import support
 
 KEY = jax.random.key(0)

@@ -1,1 +1,0 @@
-"""Environment parameters that are drawn for each episode, and curricula of them."""
