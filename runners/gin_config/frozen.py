@@ -60,7 +60,7 @@ class FrozenConfig:
         values = {key: parse(text) for key, text in {**self.texts, **self.secrets}.items()}
         for key, value in values.items():
             try:
-                self._bind(key, for_gin(value))
+                self._bind(key, _mapped(for_gin(value), _with_constant_inlined))
             except InputError:
                 if not skips_unknown:
                     raise

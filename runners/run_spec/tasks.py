@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -59,12 +59,15 @@ def arguments(spec: RunSpec) -> dict[str, str]:
     a curriculum's last lesson, so only that counts.
     """
     found = _arguments(spec, spec.scored_environment)
+    referred_to = _owners_named_in(found.values())
     for key, text in found.items():
         if lessons := found.get(f"{text[1:].removesuffix('()')}.lessons"):
             found[key] = repr(frozen.parse(lessons)[-1])
     if spec.dataset:
         found["dataset"] = spec.dataset["checksum"]
-    return {k: v for k, v in found.items() if k not in _OF_THE_METHOD and "Curriculum." not in k}
+    found = {k: v for k, v in found.items() if k not in _OF_THE_METHOD and "Curriculum." not in k}
+    unplayed = referred_to - _owners_named_in(found.values())
+    return {k: v for k, v in sorted(found.items()) if k.rpartition(".")[0] not in unplayed}
 
 
 def training_arguments(spec: RunSpec) -> dict[str, str]:
@@ -73,6 +76,10 @@ def training_arguments(spec: RunSpec) -> dict[str, str]:
     only_in_task = of_task.keys() - own.keys() - {"dataset"}
     found = {key: text for key, text in own.items() if of_task.get(key) != text}
     return found | dict.fromkeys(sorted(only_in_task), "(unset)")
+
+
+def _owners_named_in(texts: Iterable[str]) -> set[str]:
+    return {name for text in texts for name in re.findall(r"@([\w./]+)", text)}
 
 
 def _chosen(texts: Mapping[str, str]) -> str | None:

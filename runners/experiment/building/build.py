@@ -90,6 +90,7 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
         agent=agent,
         environment=environment,
         evaluation=evaluation,
+        factory_arguments={},
         own_bindings=settings.own_bindings(config, agent, [*environment, *evaluation]),
         checksums=_checksums(parts),
     )

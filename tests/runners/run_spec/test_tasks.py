@@ -76,7 +76,8 @@ def test_a_task_name_makes_the_differences_those_of_a_method(tmp_path):
 
 
 def test_runs_that_are_evaluated_alike_are_methods_on_one_task(tmp_path):
-    lessons = "Curriculum.lessons = [1.0, 10.0]", "Curriculum.thresholds = [50]"
+    lessons = "Curriculum.lessons = [@easy/Uniform(), 10.0]", "Curriculum.thresholds = [50]"
+    lessons += "easy/Uniform.low = 1", "easy/Uniform.high = 2"
     pushed = "environment_parameters.force_mag = "
     found = recorded(tmp_path, [pushed + "10"], [pushed + "@Curriculum()", *lessons])
     assert [task for task, _ in found] == ["CartPole-v1"] * 2 and len(set(found)) == 2
