@@ -12,6 +12,7 @@ from benchmarks.imitation import record_script
 from runners import run_experiment
 from runners.report import report, table
 from runners.reports import page
+from runners.train import load_run
 from tests import support
 from tests.release.store import STORED
 from tests.runners.reports.sweeps import write_baselines
@@ -126,6 +127,21 @@ def test_old_runs_that_may_differ_are_not_pooled(factory, wrappers, is_pooled, t
         record["settings"] |= {"made_by_factory": made, "environment": {}, "evaluation": {}}
         (run / "run.json").write_text(json.dumps(record))
     assert (len(set(cells(tmp_path))) == 1) == is_pooled
+
+
+def test_an_old_run_records_its_constant_when_it_goes_on(tmp_path):
+    run = shutil.copytree(STORED / "v2/prioritized", tmp_path / "run")
+    record, binding = record_of(run), {f"{GYM}.max_episode_steps": "%old_script.LIMIT"}
+    record["settings"]["environment"] |= binding
+    record["settings"]["evaluation"] |= {f"eval/{key}": text for key, text in binding.items()}
+    (run / "run.json").write_text(json.dumps(record))
+    with (run / "config.gin").open("a") as config:
+        config.write(f"{GYM}.max_episode_steps = %old_script.LIMIT\n")
+    gin.constant("old_script.LIMIT", 400)
+    recorded(tmp_path, [f"{GYM}.max_episode_steps = 400"])
+    assert len({task for task, _ in cells(tmp_path)}) == 2
+    load_run(run).train(1)
+    assert len({task for task, _ in cells(tmp_path)}) == 1
 
 
 def test_a_report_holds_no_absolute_path(tmp_path):
