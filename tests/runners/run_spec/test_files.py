@@ -7,6 +7,7 @@ import pytest
 import agents
 from agents import Adam, InputError, LinearSchedule, load_policy
 from agents.agent import AGENTS
+from agents.policy.policy import params_template
 from runners.evaluate import evaluate
 from runners.hooks import Hook, MLflow
 from runners.sweep import sweep
@@ -160,6 +161,7 @@ def test_a_policy_needs_no_file_that_its_first_weights_came_from(tmp_path):
     seen = np.ones(4, np.float32)
     before = load_policy(tmp_path / "run").q_values(seen), evaluate(tmp_path / "run", 1)
     file.unlink()
+    params_template.cache_clear()  # As in a new process.
     policy = load_policy(tmp_path / "run")
     policy.save(tmp_path / "copy.safetensors")
     np.testing.assert_equal(
