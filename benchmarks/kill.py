@@ -57,15 +57,14 @@ _SIGNALS = [
 _FORK = multiprocessing.get_context("fork")
 
 
-def build(folder: Path, iterations: int) -> run_experiment.Runner:
+def build(folder: Path, iterations: int, **settings: Any) -> run_experiment.Runner:
     own = [*flags.FLAGS.gin_bindings, f"Runner.num_iterations = {iterations}"]
     run_experiment.load_gin_configs([], [*_BINDINGS, *own])
-    return run_experiment.create_runner(folder)
+    return run_experiment.Runner(folder, **settings)
 
 
 def live(folder: Path, iterations: int, report: Callable[[], None] = lambda: None) -> None:
-    runner = build(folder, iterations)
-    runner.callbacks = (lambda _: report(),)
+    runner = build(folder, iterations, callbacks=[lambda _: report()])
     with contextlib.redirect_stdout(io.StringIO()):
         runner.run_experiment()
 

@@ -14,13 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from runners.reports.inputs import read_baselines
-from runners.reports.runs import Run, read_run
+from runners.reports.runs import LoggedRun, read_run
 from runners.support import command
 
 _MOST_COLUMNS = 4
 
 
-def draw(panel: Any, run: Run, last_step: float = math.inf, **style: Any) -> None:
+def draw(panel: Any, run: LoggedRun, last_step: float = math.inf, **style: Any) -> None:
     shown = [line for line in run.metrics if line["env_steps"] <= last_step]
     points = [(line["env_steps"], line[run.score_key]) for line in shown]
     panel.plot(*zip(*points, strict=True), marker=".", **style)
