@@ -10,12 +10,7 @@ from agents.errors import InputError, suggest
 from agents.settings import Settings, check_limits, gin_internals, inheritance
 from agents.settings.gin_internals import Target
 from runners.gin_config import bindings, limits, suggestions
-from runners.gin_config.bindings import Binding, selector_of
-
-
-def check_parameter(binding: Binding) -> None:
-    if not bindings.can_bind(selector_of(binding.owner), binding.name):
-        raise binding.mistake(suggestions.for_parameter(binding))
+from runners.gin_config.bindings import Binding
 
 
 def check_values(read: Sequence[Binding]) -> None:

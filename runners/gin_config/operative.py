@@ -22,12 +22,11 @@ def resolve(given: Config, player_names: Sequence[str] = (), is_traced: bool = T
 
     `given` are values that Python code passed, and that gin therefore did not see.
     """
-    config = _called()
+    config = {target: dict(values) for target, values in gin_internals.OPERATIVE_BINDINGS.items()}
+    _add_referenced(config)
     _report_unused(config, player_names, is_traced)
-    for target, values in given.items():
-        config.setdefault(target, {}).update(values)
-    # The user's own code may call these at any time.
-    for target, values in _of_own_code().items():
+    # The user's own code may call its configurables at any time.
+    for target, values in [*given.items(), *_of_own_code().items()]:
         config.setdefault(target, {}).update(values)
     _add_referenced(config)
     _lift_common_values(config)
@@ -75,14 +74,8 @@ def _reaches_others(config: Config, selector: str, name: str) -> bool:
     )
 
 
-def _called() -> Config:
-    """Returns gin's operative config, with the configurables that are only called later."""
-    config = {target: dict(values) for target, values in gin_internals.OPERATIVE_BINDINGS.items()}
-    _add_referenced(config)
-    return config
-
-
 def _add_referenced(config: Config) -> None:
+    """Adds the configurables that are only called later."""
     pending = list(gin.config.iterate_references(config))
     while pending:
         if (target := pending.pop().config_key) not in config:
@@ -173,7 +166,7 @@ class _Writer:
         if gin_internals.is_literal(value):
             return value
         if callable(value) and (known := gin_internals.find_configurable(value)):
-            return self._reference("", known, is_called=False)
+            return bindings.reference(known.selector, is_called=False)
         known = gin_internals.registered_as(type(value))
         if not (known and dataclasses.is_dataclass(value)):
             raise _Inexpressible
@@ -184,7 +177,7 @@ class _Writer:
             part = getattr(value, field)
             if part is not defaults[field] or gin_internals.is_literal(part):
                 own[field] = self._express(field, part)
-        return self._reference(scope, known, is_called=True)
+        return bindings.reference(known.selector, is_called=True, scope=scope)
 
     def _free_scope(self, name: str, selector: str) -> str:
         """An object needs no scope unless its bindings would reach, or clash with, another's."""
@@ -197,10 +190,6 @@ class _Writer:
             return ""
         scopes = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
         return next(scope for scope in scopes if scope not in related)
-
-    def _reference(self, scope: str, configurable: Any, is_called: bool) -> Any:
-        name = bindings.short_name((scope, configurable.selector))
-        return gin.config.ConfigurableReference(name, is_called)
 
 
 def _label(value: Any) -> str:

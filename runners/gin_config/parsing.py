@@ -47,15 +47,7 @@ def load(
     if isinstance(gin_files, str | os.PathLike):
         gin_files = [gin_files]
     files = [os.fspath(file) for file in gin_files or ()]
-    with _fresh_config(adjust, Reader({} if read_files is None else read_files)):
-        gin.parse_config_files_and_bindings(files, bindings=gin_bindings, skip_unknown=False)
-
-
-@contextlib.contextmanager
-def _fresh_config(
-    adjust: Callable[[list[Binding]], list[Binding]], reader: Reader
-) -> Iterator[None]:
-    """Empties gin's config, and fills it with whatever gin parses inside the block."""
+    reader = Reader({} if read_files is None else read_files)
     gin_internals.store().clear()
     read: list[Binding] = []
     dopamine = Translation()
@@ -74,7 +66,7 @@ def _fresh_config(
         return _Parser(text, file, delegate, read, dopamine)
 
     with gin_internals.parsing_with(reader.open, parser):
-        yield
+        gin.parse_config_files_and_bindings(files, bindings=gin_bindings, skip_unknown=False)
     translated = adjust(list(dopamine.translate(read)))
     for order, binding in enumerate(translated):
         _bind(binding, order)
@@ -84,8 +76,9 @@ def _fresh_config(
 def _bind(binding: Binding, order: int) -> None:
     scope, name, value = binding.scope, binding.name, binding.value
     if name:
-        checks.check_parameter(binding)
         selector = selector_of(binding.owner)
+        if not bindings.can_bind(selector, name):
+            raise binding.mistake(suggestions.for_parameter(binding))
     else:
         scope, selector, name = binding.macro_name, bindings.MACRO, "value"
     is_on_command_line = binding.file is None and binding.line > 0

@@ -44,9 +44,6 @@ class Translation:
         self._imported.update(parts)
         return True
 
-    def is_imported_by(self, file: str | None) -> bool:
-        return file is not None and file in self._importers
-
     def owner(self, name: str) -> str | None:
         plain = _foreign(name)
         plain = words.TWINS.get(plain, plain)
@@ -123,7 +120,7 @@ class Translation:
         return words.ATARI_100K in self._imported
 
     def _is_theirs(self, binding: Binding) -> bool:
-        return self.is_imported_by(binding.file)
+        return binding.file is not None and binding.file in self._importers
 
     def _value(self, candidates: Sequence[Binding], default: Any = None) -> Any:
         """Returns the value of the last of these bindings, or of the macro that it names."""
@@ -199,7 +196,8 @@ class Translation:
 
     def _our_owner(self, binding: Binding, name: str, agent_name: Any) -> str:
         owner, ours = binding.owner, words.OWNERS[binding.owner]
-        if owner not in words.AGENT_CLASSES or name not in _parameters("DQNAgent"):
+        is_of_agent = owner in words.AGENT_CLASSES
+        if not (is_of_agent and name in bindings.parameters(selector_of("DQNAgent"))):
             return ours
         # On the class that defines it, as in a preset, a later file can override it by any name.
         if self._is_theirs(binding):
@@ -266,10 +264,6 @@ def _foreign(name: str) -> str:
     if is_registered(name):
         return ""
     return plain if words.MODULE_WORDS.issuperset(modules) else ""
-
-
-def _parameters(owner: str) -> list[str]:
-    return bindings.parameters(selector_of(owner))
 
 
 def _default(key: str, value: Any) -> Binding:
