@@ -71,11 +71,6 @@ class RandomPlayer:
             until_truncated = until_truncated and not timestep.truncated
         return played
 
-    def play_other_episodes(self, count: int) -> None:
-        """Gives the environment a past, by starting episodes of other seeds."""
-        for seed in range(1, count + 1):
-            self.play(_STEPS_OF_OTHER_EPISODES, seed=seed)
-
     def first_action(self) -> Any:
         """Resets the environment, and returns an action that it allows."""
         return self._action(self._start(0))
@@ -114,7 +109,9 @@ def check(factory: factories.Factory, max_steps: int | None = None) -> Findings:
             *_actions(spec.action_space),
             *_play(steps, player, spec, has_limit),
         ]
-        player.play_other_episodes(_OTHER_EPISODES)
+        # Episodes of other seeds give the environment a past.
+        for seed in range(1, _OTHER_EPISODES + 1):
+            player.play(_STEPS_OF_OTHER_EPISODES, seed=seed)
         repeats = _agree(steps, player.play(min(len(steps), _STEPS)))
         is_checkable = isinstance(env, gymnasium.Env) and not (
             player.got_stuck or isinstance(env, Vector)

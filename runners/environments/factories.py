@@ -67,8 +67,7 @@ def adapt(env: Any) -> Environment:
             f"{env!r} is not an environment. Runner.create_environment_fn must return a "
             "gymnasium.Env with an observation_space and an action_space, or a JaxEnvironment."
         )
-    adapted: Environment = env
-    return adapted
+    return env
 
 
 def read_spec(env: Environment) -> EnvironmentSpec:
@@ -96,8 +95,7 @@ class EnvironmentBuilder:
             (env,) = self._open(1)
             if not isinstance(env, CompiledEnvironment | Worker):
                 self._specs[id(env)] = inspection.with_seed_checked(env, inspection.read_spec(env))
-        opened: Environment = env
-        return opened
+        return env
 
     def spec_of(self, env: Environment) -> EnvironmentSpec:
         """`env` came from `open`."""
@@ -122,8 +120,11 @@ class EnvironmentBuilder:
         if isinstance(first, Vector):
             return VectorEnvironments(first, max_steps, wanted)
         if isinstance(first, Worker):
+            size = self._envs_per_worker
+            shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
             with self._beside_others():
-                return self._in_workers(first, count, max_steps, wanted)
+                others = self._open(len(shares) - 1)
+                return WorkerEnvironments([first, *others], shares, max_steps, wanted)
         members = [HostEnvironment(first, max_steps, wanted)]
         # A simulator may only connect when it is reset, which the adapter does.
         with self._beside_others():
@@ -132,14 +133,6 @@ class EnvironmentBuilder:
 
     def close(self) -> None:
         self._closing.close()
-
-    def _in_workers(
-        self, first: Worker, count: int, max_steps: int | None, wanted: Spaces
-    ) -> WorkerEnvironments:
-        size = self._envs_per_worker
-        shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
-        workers = [first, *self._open(len(shares) - 1)]
-        return WorkerEnvironments(workers, shares, max_steps, wanted)
 
     def _open(self, count: int) -> list[Any]:
         envs = [self._open_one() for _ in range(count)]

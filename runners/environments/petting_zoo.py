@@ -14,13 +14,14 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 
 from agents import spaces
 from agents.components.actions import ActionLayout
-from agents.errors import InputError, suggest
+from agents.errors import InputError
 from agents.multi_agent import game
 from agents.settings import checked
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS
 from runners.environments import conversions
 from runners.environments.host import masks
+from runners.environments.suites.arguments import check_name
 from runners.gin_config import parsing
 from runners.support import extras
 
@@ -246,11 +247,9 @@ def create_pettingzoo_environment(
     # The particle worlds register themselves. Without them, their names are just unknown.
     with contextlib.suppress(ModuleNotFoundError):
         __import__("mpe2")
-    kinds = {"parallel": pettingzoo.parallel_registry, "aec": pettingzoo.aec_registry}
     name = re.sub(r"_v(\d+)$", r"-v\1", name)
-    if (kind := next((kind for kind in kinds if name in kinds[kind]), None)) is None:
-        cure = suggest(name, [*kinds["parallel"], *kinds["aec"]])
-        raise InputError(f"PettingZoo has no environment {name!r}. {cure}")
+    check_name("PettingZoo", name, [*pettingzoo.parallel_registry, *pettingzoo.aec_registry])
+    kind = "parallel" if name in pettingzoo.parallel_registry else "aec"
     if kwargs.get("max_cycles") == -1:
         raise InputError("PettingZoo ignores max_cycles = -1. Bind a large number instead.")
     try:

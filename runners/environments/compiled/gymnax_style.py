@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from agents.errors import InputError, suggest
+from agents.errors import InputError
 from agents.policy import tensor_file
 from replay_memory.records import Tree
 from runners.environments.compiled.adapter import (
@@ -25,7 +25,7 @@ from runners.environments.compiled.adapter import (
 from runners.environments.conversions import ends_in_info
 from runners.environments.curricula import Values, check_parameter_names
 from runners.environments.spec import EnvironmentSpec
-from runners.environments.suites.arguments import check_options, fields_of
+from runners.environments.suites.arguments import check_name, check_options, fields_of
 from runners.support import extras
 
 _ENDING_IN_INFO = {"truncated", FINAL_OBSERVATION}
@@ -79,21 +79,20 @@ class GymnaxEnvironment(CompiledEnvironment):
             observation, env, reward, done, info = result
             truncated = scalar("truncated flag", info["truncated"], bool)
             terminated = info.get("terminated", scalar("done flag", done, bool) & ~truncated)
-            result = observation, env, reward, terminated, truncated, info
-        elif ends_in_info(result, 5):
+            return observation, env, reward, terminated, truncated, info
+        if ends_in_info(result, 5):
             self.resets_itself = False
-            result = self._with_two_flags(result, key, state, action)
-        elif not (ends_in_info(result, 6) and FINAL_OBSERVATION in result[-1]):
+            return self._with_two_flags(result, key, state.env, action, params)
+        if not (ends_in_info(result, 6) and FINAL_OBSERVATION in result[-1]):
             raise InputError(
                 "A JAX environment's step must reset itself and return (observation, state, "
                 "reward, terminated, truncated, info) with info['final_observation'], as in "
                 "gymnax 1, or return (observation, state, reward, done, info)."
             )
-        checked: Sequence[Any] = result
-        return checked
+        return result
 
     def _with_two_flags(
-        self, result: Sequence[Any], key: jax.Array, state: EpisodeState, action: Tree
+        self, result: Sequence[Any], key: jax.Array, state: Tree, action: Tree, params: Any
     ) -> Sequence[Any]:
         observation, env, reward, done, info = result
         done = scalar("done flag", done, bool)
@@ -101,9 +100,8 @@ class GymnaxEnvironment(CompiledEnvironment):
         if self.time_limit is not None:
             # Under a later limit, the same step shows whether the episode would have gone on, and
             # the observation that a reset replaces. The compiler shares the work of the two.
-            params = with_fields(self.params, **state.parameters)
             later = with_fields(params, max_steps_in_episode=params.max_steps_in_episode + 1)
-            successor, _, _, has_ended, _ = self.env.step(key, state.env, action, later)
+            successor, _, _, has_ended, _ = self.env.step(key, state, action, later)
             truncated = done & ~scalar("done flag", has_ended, bool)
             final = jax.tree.map(functools.partial(jnp.where, truncated), successor, final)
         info = {**info, FINAL_OBSERVATION: final}
@@ -144,11 +142,8 @@ def make_gymnax(name: str, kwargs: dict[str, Any]) -> tuple[Any, Any]:
     # These take longer to import than JAX, and gymnax uses them only to draw.
     plotting = ["seaborn", "matplotlib.pyplot"]
     gymnax = extras.require("gymnax", "gymnax", "The compiled loop on gymnax", plotting)
-    if name not in gymnax.registered_envs:
-        cure = suggest(name, gymnax.registered_envs)
-        if name in gymnasium.registry:
-            cure = "It runs with create_gym_environment.backend = 'gymnasium'."
-        raise InputError(f"gymnax has no environment {name!r}. {cure}")
+    cure = "It runs with create_gym_environment.backend = 'gymnasium'."
+    check_name("gymnax", name, gymnax.registered_envs, cure if name in gymnasium.registry else None)
     if name.startswith("MNIST"):
         raise InputError(
             f"{name} downloads its data, which a name alone must not cause. To allow that, return "

@@ -52,7 +52,8 @@ class Vector(gymnasium.Env[Any, Any]):
         for name in ("num_envs", "single_observation_space", "single_action_space"):
             if getattr(vector, name, None) is None:
                 raise InputError(f"The vector environment {type(vector).__name__} needs `{name}`.")
-        self.vector, core = vector, vector.unwrapped
+        core: Any = vector.unwrapped
+        self.vector, self._core = vector, core
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
         self.metadata, self.render_mode = dict(vector.metadata), vector.render_mode
@@ -65,11 +66,12 @@ class Vector(gymnasium.Env[Any, Any]):
             self._is_of_members and vector is core
         )
         self.seeds_singly = self.resets_singly and self._is_of_members
-        self.spec = self._of_members("spec")[0] if self._is_of_members else vector.spec
+        self.spec = core.call("spec")[0] if self._is_of_members else vector.spec
         self.max_episode_steps = getattr(core, "max_episode_steps", None) or getattr(
             self.spec, "max_episode_steps", None
         )
-        self._methods = [name for name in _FORWARDED if self._is_of_members and self._has(name)]
+        askable = _FORWARDED if self._is_of_members else ()
+        self._methods = [name for name in askable if all(core.call("has_wrapper_attr", name))]
 
     @property
     def num_envs(self) -> int:
@@ -77,18 +79,17 @@ class Vector(gymnasium.Env[Any, Any]):
 
     def fit(self, wanted: int) -> int:
         """Takes this size if it has none of its own, and returns the size that it has."""
-        core: Any = self.vector.unwrapped
-        if getattr(core, "is_resizable", False):
-            core.resize(wanted)
+        if getattr(self._core, "is_resizable", False):
+            self._core.resize(wanted)
         return self.num_envs
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_methods", ()):
             raise AttributeError(name)
-        return lambda *arguments: self._of_members(name, *arguments)[0]
+        return lambda *arguments: self._core.call(name, *arguments)[0]
 
     def masks_of_method(self) -> Any:
-        return self._of_members(masks.METHOD) if masks.METHOD in self._methods else None
+        return self._core.call(masks.METHOD) if masks.METHOD in self._methods else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observations, info = self.vector.reset(seed=seed)
@@ -100,13 +101,6 @@ class Vector(gymnasium.Env[Any, Any]):
 
     def close(self) -> None:
         self.vector.close()
-
-    def _has(self, name: str) -> bool:
-        return all(self._of_members("has_wrapper_attr", name))
-
-    def _of_members(self, name: str, *arguments: Any) -> Any:
-        core: Any = self.vector.unwrapped
-        return core.call(name, *arguments)
 
 
 def row(space: Space[Any], batch: Tree, env: int) -> Tree:

@@ -19,9 +19,9 @@ _OWN_PARAMETERS = (
 )
 
 
-def check_name(suite: str, name: str, known: Collection[str]) -> None:
+def check_name(suite: str, name: str, known: Collection[str], cure: str | None = None) -> None:
     if name not in known:
-        raise InputError(f"{suite} has no environment {name!r}. {suggest(name, known)}")
+        raise InputError(f"{suite} has no environment {name!r}. {cure or suggest(name, known)}")
 
 
 def check_options(owner: str, given: dict[str, Any], accepted: Iterable[str]) -> None:

@@ -92,8 +92,7 @@ class Craftax(JaxEnvironment):
         )
 
     def reset(self, key: jax.Array) -> tuple[Tree, Any]:
-        observation, state = self.env.reset(key, self.params)
-        return observation, state
+        return self.env.reset(key, self.params)
 
     def step(self, key: jax.Array, state: Any, action: Tree) -> StepResult:
         observation, state, reward, done, _ = self.env.step(key, state, action, self.params)
