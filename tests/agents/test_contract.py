@@ -172,8 +172,7 @@ def run(request, tmp_path_factory):
 
     bindings.append("Runner.num_iterations = 2")
     run_experiment.load_gin_configs([], bindings)
-    runner = run_experiment.create_runner(root / "whole")
-    runner.callbacks = (copy_once,)
+    runner = run_experiment.Runner(root / "whole", callbacks=[copy_once])
     runner.run_experiment()
     space = runner.agent.observation_space
     space.seed(0)
