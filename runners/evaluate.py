@@ -61,15 +61,7 @@ def _main() -> None:
     policy, imports = command.policy_flags()
     # An environment's own prints would spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr if given.json else sys.stdout):
-        result = evaluate(
-            policy,
-            given.episodes,
-            given.seed,
-            given.video,
-            given.gin_bindings,
-            imports,
-            given.evaluation_mode,
-        )
+        result = command.call_with_flags(evaluate, policy=policy, imports=imports)
     print(json.dumps(result) if given.json else describe(result))
 
 

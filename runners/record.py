@@ -43,10 +43,8 @@ def record(
 ) -> tuple[Path, list[float]]:
     """Returns the dataset's folder and the episodes' returns."""
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
-    noise, epsilon = (
-        normalise("--noise", NonNegative, noise),
-        normalise("--epsilon", Fraction, epsilon),
-    )
+    noise = normalise("--noise", NonNegative, noise)
+    epsilon = normalise("--epsilon", Fraction, epsilon)
     if not minari_files.is_id(dataset_id):
         raise InputError(
             f"--dataset_id={dataset_id} is not a Minari id. Write a name with a version, and "
@@ -88,20 +86,10 @@ def _trajectory(agent: Agent, played: Any) -> Trajectory:
 
 
 def _main() -> None:
-    given = flags.FLAGS
-    if given.dataset_id is None:
+    if flags.FLAGS.dataset_id is None:
         raise InputError("Give --dataset_id, such as cartpole/expert-v0. See --help.")
     policy, imports = command.policy_flags()
-    folder, returns = record(
-        policy,
-        given.dataset_id,
-        given.episodes,
-        given.seed,
-        given.gin_bindings,
-        imports,
-        given.noise,
-        given.epsilon,
-    )
+    folder, returns = command.call_with_flags(record, policy=policy, imports=imports)
     mean = statistics.fmean(returns)
     print(f"Wrote {len(returns)} episodes, of mean return {mean:.2f}, to {folder}")
 

@@ -75,17 +75,8 @@ def _paths(locations: Location | Sequence[Location]) -> list[Path]:
 
 
 def _main(*inputs: str) -> None:
-    given = flags.FLAGS
-    report(
-        inputs,
-        given.output,
-        figure=given.figure,
-        metric=given.metric,
-        axis=given.axis,
-        width=given.width,
-        rename=given.rename,
-    )
-    print(f"The report is in {', '.join(map(str, _paths(given.output)))}")
+    command.call_with_flags(report, inputs=inputs)
+    print(f"The report is in {', '.join(map(str, _paths(flags.FLAGS.output)))}")
 
 
 if __name__ == "__main__":

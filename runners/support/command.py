@@ -1,5 +1,6 @@
 """What every command shares: short help, and the exit status for each way of ending."""
 
+import inspect
 import signal
 import sys
 from collections.abc import Callable
@@ -45,6 +46,12 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
         if stdout.error:
             _exit(1, f"Error: Cannot write to the standard output: {stdout.error.strerror}.")
     sys.exit(0)
+
+
+def call_with_flags(function: Callable[..., Any], **given: Any) -> Any:
+    """Each parameter that is not given gets the flag of its name."""
+    names = inspect.signature(function).parameters.keys() - given.keys()
+    return function(**given, **{name: flags.FLAGS[name].value for name in names})
 
 
 def define_policy_flags() -> None:
