@@ -19,6 +19,7 @@ from runners.formats.onnx_model import GreedyStep
 from runners.gin_config import parsing
 from runners.run_experiment import load_gin_configs
 from runners.support import command
+from runners.support.errors import naming_the_file
 
 __all__ = ["export"]
 
@@ -46,11 +47,9 @@ def export(
     # The check runs on a copy, which leaves the hidden state of the caller's policy alone.
     in_float32 = with_numbers(chosen.agent, {"compute_dtype": "float32"})
     model, exported = _build(Policy(in_float32, chosen.params))
-    try:
+    with naming_the_file("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
         tensor_file.write_atomically(path, model)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return exported
 
 

@@ -18,6 +18,7 @@ from agents import MLP, Policy, PPOAgent
 from agents.components.statistics import OBSERVATIONS, RETURNS, STATISTICS
 from agents.errors import InputError
 from replay_memory.records import Tree
+from runners.support.errors import naming_the_file
 
 MAX_FILE_BYTES = 16 * 2**20
 _MAX_OPCODES = 100
@@ -68,7 +69,10 @@ def could_start(head: bytes) -> bool:
 def read(path: Path, action_limit: float | None = None) -> tuple[Policy, Shape]:
     """With `action_limit`, the policy acts as before, but clipped, in a Box of that bound."""
     try:
-        vector = _vector(_contents(path))
+        with naming_the_file("read", path):
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise _FormatError(f"it is over the size limit of {MAX_FILE_BYTES >> 20} MiB")
+            vector = _vector(path.read_bytes())
         if (shape := SHAPES.get(len(vector))) is None:
             known = ", ".join(f"{length:,}" for length in sorted(SHAPES))
             raise _FormatError(f"it holds {len(vector):,} numbers, and not one of {known}")
@@ -79,15 +83,6 @@ def read(path: Path, action_limit: float | None = None) -> tuple[Policy, Shape]:
             "published."
         ) from None
     return Policy(_agent(shape, action_limit or math.inf), params), shape
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise _FormatError(f"it is over the size limit of {MAX_FILE_BYTES >> 20} MiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _vector(data: bytes) -> NDArray[np.float32]:

@@ -15,6 +15,7 @@ from agents.imitation.demonstrations import Alignment
 from replay_memory.records import Tree
 from runners.formats.recordings import Recording, Trajectory
 from runners.formats.unity_messages import FormatError, Frames, LimitError, Sensor, sensor_for
+from runners.support.errors import naming_the_file
 
 MAX_DECODED_BYTES = 2 * 2**30
 MAX_RECORD_VALUES = 2**22
@@ -182,7 +183,11 @@ def files(path: Path) -> list[Path]:
 def read(path: Path, alignment: Alignment = "auto") -> Demo:
     """`alignment` says which record holds the action chosen at a record's observation."""
     try:
-        table = Table(Frames(_contents(path)))
+        with naming_the_file("read", path):
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise LimitError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+            frames = Frames(path.read_bytes())
+        table = Table(frames)
         (observation_space, seen), (action_space, chosen) = table.observations(), table.actions()
     except LimitError as error:
         raise InputError(
@@ -199,15 +204,6 @@ def read(path: Path, alignment: Alignment = "auto") -> Demo:
     episodes = list(_episodes(table, seen, chosen, lag=int(alignment == "next")))
     recording = Recording(str(path), observation_space, action_space, episodes)
     return Demo(recording, len(table.rewards), float(table.rewards.sum()), alignment)
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise LimitError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _episodes(table: Table, seen: Tree, chosen: Tree, lag: int) -> Iterator[Trajectory]:

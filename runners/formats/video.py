@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from agents.errors import InputError
 from agents.policy.tensor_file import PARTIAL_SUFFIX
 from runners.support import extras
+from runners.support.errors import naming_the_file
 
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 
@@ -46,11 +47,11 @@ class VideoFile:
             frame = self._frame(picture)
             if not stream.codec_context.is_open:
                 stream.width, stream.height = frame.width, frame.height
-            with self._naming_the_file():
+            with naming_the_file("write", self._path):
                 container.mux(stream.encode(frame))
 
         try:
-            with self._naming_the_file():
+            with naming_the_file("write", self._path):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 file = partial.open("wb")
                 opened.callback(partial.unlink, missing_ok=True)
@@ -61,7 +62,7 @@ class VideoFile:
             )
             stream.pix_fmt = pixel_format
             yield add_frame
-            with self._naming_the_file():
+            with naming_the_file("write", self._path):
                 container.mux(stream.encode())
                 container.close()
                 file.close()
@@ -70,13 +71,6 @@ class VideoFile:
             # After a failure these may fail too, and must not hide it.
             with contextlib.suppress(OSError, self._av.FFmpegError):
                 opened.close()
-
-    @contextlib.contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"Cannot write {self._path}: {error.strerror}.") from None
 
     def _frame(self, picture: Picture) -> Any:
         if self._format == "mp4":

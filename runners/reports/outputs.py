@@ -1,18 +1,19 @@
 """Checks a report's files and options, makes each file by its suffix, and writes them."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from agents.errors import InputError, notice, shorten, suggest
 from agents.policy import tensor_file
 from runners.reports import cautions, curves, figures, page, score_table
 from runners.reports.study import Study
+from runners.support.errors import naming_the_file
 
 _PAGES = (".html", ".htm")
 _NARROWEST, _WIDEST = 2, 20
+_CURE = "Choose another --output."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Outputs:
             text = page.render(study, title, page.plotly_script())
             contents |= dict.fromkeys(pages, text.encode(errors="replace"))
         for file, content in contents.items():
-            with _naming(file):
+            with naming_the_file("write", file, _CURE):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 tensor_file.write_atomically(file, content)
 
@@ -80,7 +81,7 @@ class Outputs:
         if len({os.path.realpath(file) for file in self.files}) < len(self.files):
             raise InputError("--output names a file twice. Give each its own name.")
         for file in self.files:
-            with _naming(file):
+            with naming_the_file("write", file, _CURE):
                 if file not in known or file.is_dir():
                     raise InputError(
                         "--output must name an .html file, a figure (.pdf, .svg, .png) or a table "
@@ -89,8 +90,7 @@ class Outputs:
                 folder = next(parent for parent in file.absolute().parents if parent.exists())
                 if not folder.is_dir() or not os.access(folder, os.W_OK):
                     raise InputError(
-                        f"Cannot write {file}: {folder} is not a folder that you may write to. "
-                        "Choose another --output."
+                        f"Cannot write {file}: {folder} is not a folder that you may write to. {_CURE}"
                     )
 
     def _check_options(self) -> None:
@@ -119,13 +119,3 @@ class Outputs:
                 f"--width must be {_NARROWEST} to {_WIDEST} inches, not {self.width:g}. A paper's "
                 f"column has about {figures.COLUMN_WIDTH}."
             )
-
-
-@contextlib.contextmanager
-def _naming(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {file}: {error.strerror}. Choose another --output."
-        ) from None
