@@ -180,10 +180,8 @@ def _moments(space: Space[Any], observations: Tree) -> tuple[Tree, ...]:
     count = len(leaves[0])
 
     def of_leaf(values: Tree) -> Tree:
-        mean, blocks = (
-            values.mean(0, np.float64),
-            np.array_split(values, -(-values.size // 2**18) or 1),
-        )
+        mean = values.mean(0, np.float64)
+        blocks = np.array_split(values, -(-values.size // 2**18) or 1)
         variance = sum(np.square(block - mean).sum(0) for block in blocks) / count
         found = {"count": count, "mean": mean, "variance": variance}
         return {name: jax.device_put(np.float32(value)) for name, value in found.items()}

@@ -22,10 +22,10 @@ _METADATA, _EPISODES = "metadata.json", "main_data.hdf5"
 _HDF5_OVERHEAD_BYTES = 256 << 10
 
 
-def _minari(module: str) -> Any:
+def _minari() -> Any:
     for needed in ("h5py", "PIL"):
         extras.require(needed, "imitation", "A Minari dataset")
-    return extras.require(f"minari.{module}", "imitation", "A Minari dataset")
+    return extras.require("minari", "imitation", "A Minari dataset")
 
 
 def root() -> Path:
@@ -37,16 +37,15 @@ def is_id(text: str) -> bool:
     return bool(_ID.fullmatch(text))
 
 
-def data_folder(folder: Path) -> Path | None:
-    """Returns where a dataset keeps its data, if `folder` is a dataset's or that place itself."""
-    return next((data for data in (folder / "data", folder) if (data / _METADATA).is_file()), None)
-
-
 def find(source: str) -> Path | None:
-    """Returns the data folder of the dataset that an id or a path names, if there is one."""
+    """Returns the data folder of the dataset that an id or a path names, if there is one.
+
+    A path may name the dataset's folder, or the data folder itself.
+    """
     path = Path(source).expanduser()
-    places = [path, root() / source] if is_id(source) else [path]
-    return next(filter(None, map(data_folder, places)), None)
+    folders = [path, root() / source] if is_id(source) else [path]
+    places = (data for folder in folders for data in (folder / "data", folder))
+    return next((data for data in places if (data / _METADATA).is_file()), None)
 
 
 def not_found(setting: str, source: str) -> InputError:
@@ -68,7 +67,7 @@ class MinariReader:
 
     def __init__(self, data: Path, source: str) -> None:
         self.data, self.source = data, source
-        storages = _minari("dataset.minari_storage").MinariStorage
+        storages = _minari().dataset.minari_storage.MinariStorage
         with self._reading():
             self.metadata = storages.read_raw_metadata(data)
             # Without its spaces, Minari would make the environment, importing what the file names.
@@ -78,10 +77,8 @@ class MinariReader:
                     "save it again."
                 )
             self._storage = storage = storages.read(data)
-            self.num_episodes, self.num_steps = (
-                int(storage.total_episodes),
-                int(storage.total_steps),
-            )
+            self.num_episodes = int(storage.total_episodes)
+            self.num_steps = int(storage.total_steps)
         self.observation_space, self.action_space = storage.observation_space, storage.action_space
 
     def episodes(self, most: int | None = None) -> Iterator[tuple[int, Trajectory]]:
@@ -91,11 +88,8 @@ class MinariReader:
             for number, own in enumerate(self._storage.get_episodes(range(count)) if count else ()):
                 if len(own["rewards"]):
                     self._check(number, own)
-                    ended = bool(own["terminations"][-1])
-                    yield (
-                        number,
-                        Trajectory(own["observations"], own["actions"], own["rewards"], ended),
-                    )
+                    steps = own["observations"], own["actions"], own["rewards"]
+                    yield number, Trajectory(*steps, terminated=bool(own["terminations"][-1]))
 
     def _check(self, number: int, episode: dict[str, Any]) -> None:
         name, length = f"Episode {number} of {self.source}", len(episode["rewards"])
@@ -129,7 +123,7 @@ def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
 
 
 def check_writable(folder: Path) -> None:
-    _minari("dataset.minari_storage")
+    _minari()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} already exists. Remove it, or choose another name.")
 
@@ -143,24 +137,22 @@ def write(
 ) -> None:
     """Takes one episode at a time. The folder appears whole, or not at all."""
     check_writable(folder)
-    storages = _minari("dataset.minari_storage").MinariStorage
-    buffers = _minari("data_collector").EpisodeBuffer
-    folder = folder.absolute()
+    minari, folder = _minari(), folder.absolute()
     with contextlib.ExitStack() as closing:
         with _writing(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(dir=folder.parent, prefix=".")
             (partial := Path(closing.enter_context(scratch), "dataset")).mkdir()
-            storage = storages.new(
+            storage = minari.dataset.minari_storage.MinariStorage.new(
                 partial / "data", observation_space, action_space, jpeg_encoding=False
             )
         # Taking an episode may step an environment, whose errors are not those of a write.
         for episode in episodes:
             with _writing(folder):
                 _check_room(partial / "data" / _EPISODES, episode)
-                storage.update_episodes([buffers(**_fields(episode))])
+                storage.update_episodes([minari.data_collector.EpisodeBuffer(**_fields(episode))])
         with _writing(folder):
-            version = extras.require("minari", "imitation", "A Minari dataset").__version__
+            version = minari.__version__
             storage.update_metadata({"dataset_id": dataset_id, "minari_version": version})
             with contextlib.suppress(FileNotFoundError):
                 folder.rmdir()

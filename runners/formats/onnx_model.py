@@ -80,12 +80,10 @@ class GreedyStep:
         agent = self.policy.agent
         size = next(len(leaf) for name, leaf in inputs.items() if name.startswith(OBSERVATION))
         # What only the critic reads stays blank.
-        blank = {OBSERVATION: spaces.zeros(agent.observation_space, size, agent.stack_size)}
-        observation = tensor_file.unflatten(blank, {**tensor_file.flatten(blank), **inputs})[
-            OBSERVATION
-        ]
-        fresh = agent.init_carry(size)
-        carry = tensor_file.unflatten({STATE: fresh}, {**named(STATE, fresh), **inputs})[STATE]
+        blank = spaces.zeros(agent.observation_space, size, agent.stack_size)
+        defaults = {OBSERVATION: blank, STATE: agent.init_carry(size)}
+        given = tensor_file.unflatten(defaults, {**tensor_file.flatten(defaults), **inputs})
+        observation, carry = given[OBSERVATION], given[STATE]
         is_first, key = jnp.zeros(size, bool), inputs.get(_KEY, jax.random.key(0))
         action, carry, _ = agent.act(
             self.policy.params, carry, observation, is_first, key, jnp.zeros(()), Mode.GREEDY

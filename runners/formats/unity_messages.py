@@ -145,10 +145,7 @@ def _classes() -> dict[str, Any]:
                 type="TYPE_MESSAGE" if item in _MESSAGES else f"TYPE_{item.upper()}",
                 type_name=f".{item}" if item in _MESSAGES else None,
             )
-    pool = _protobuf("descriptor_pool").DescriptorPool()
-    pool.Add(file)
-    class_of = _protobuf("message_factory").GetMessageClass
-    return {message: class_of(pool.FindMessageTypeByName(message)) for message in _MESSAGES}
+    return _protobuf("message_factory").GetMessages([file])
 
 
 class NumberSensor:

@@ -32,10 +32,12 @@ def available() -> float:
 
 
 def host_memory() -> float:
-    limits = [_memory_limit()]
+    """Returns bytes, or infinity."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [n for group in _groups("memory") for name in names for n in _numbers(group / name)]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(limits)
+    return min(limits, default=math.inf)
 
 
 def can_copy_to_host(tree: Tree) -> bool:
@@ -53,13 +55,6 @@ def cores() -> list[int]:
     """Returns the cores that this process may run on."""
     every = range(os.cpu_count() or 1)
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else every)
-
-
-def _memory_limit() -> float:
-    """Returns bytes, or infinity."""
-    names = ("memory.max", "memory.limit_in_bytes")
-    limits = [_numbers(group / name) for group in _groups("memory") for name in names]
-    return min((limit[0] for limit in limits if limit), default=math.inf)
 
 
 def core_limit() -> float:

@@ -5,13 +5,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import ClassVar
 
 from runners.support import watchdog
 from runners.support.errors import Aborted
-
-Handler = Callable[[int, object], None]
 
 
 class Signalled(Exception):
@@ -24,16 +22,6 @@ def stop_signals() -> list[int]:
     return [*watchdog.ABORTING, signal.SIGHUP] if hangs_up else [*watchdog.ABORTING]
 
 
-@contextlib.contextmanager
-def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
-    """Only the main thread can handle signals, so in another this does nothing."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in numbers:
-                stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield
-
-
 class Signals:
     # Off in a sweep's processes, which get a signal both from its sender and from the sweep.
     second_aborts: ClassVar[bool] = True
@@ -42,8 +30,14 @@ class Signals:
         self.received: int | None = None
         self._since = 0.0
 
-    def deferred(self) -> contextlib.AbstractContextManager[None]:
-        return handling(stop_signals(), self._note)
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Only the main thread can handle signals, so in another this does nothing."""
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in stop_signals():
+                    stack.callback(signal.signal, number, signal.signal(number, self._note))
+            yield
 
     def raise_if_received(self) -> None:
         if self.received is not None:
