@@ -12,7 +12,7 @@ from runners.reports.atari import Scale, human_scales
 from runners.reports.groups import Group
 from runners.reports.statistics import Band, Estimate, Floats
 
-RAW, HUMAN, MIN_MAX = "return", "human-normalised score", "min-max normalised score"
+HUMAN, MIN_MAX = "human-normalised score", "min-max normalised score"
 _MAX_SUITES = 4
 
 
@@ -32,14 +32,9 @@ class Comparison:
         self, leaders: Collection[str] | None = None
     ) -> Iterator[tuple[str, str, Estimate]]:
         """Yields each pair once, or each with a leader in it. The reverse is the complement."""
-        labels = list(self.scores)
-        firsts = [i for i, label in enumerate(labels) if leaders is None or label in leaders]
-        pairs = itertools.product(firsts, range(len(labels)))
-        for first, second in sorted({(min(pair), max(pair)) for pair in pairs}):
-            if first != second:
-                ours, theirs = self.scores[labels[first]], self.scores[labels[second]]
-                chance = statistics.probability_of_improvement(ours, theirs)
-                yield labels[first], labels[second], chance
+        for (label, ours), (rival, theirs) in itertools.combinations(self.scores.items(), 2):
+            if leaders is None or label in leaders or rival in leaders:
+                yield label, rival, statistics.probability_of_improvement(ours, theirs)
 
     def profiles(self) -> Iterator[tuple[str, Floats, Band]]:
         """A profile steps down at its own scores, and spans those of all the groups."""
@@ -52,9 +47,7 @@ class Comparison:
             yield label, thresholds, statistics.performance_profile(own, thresholds)
 
 
-def compare(
-    groups: Sequence[Group], tasks: Sequence[str], metric: str = RAW
-) -> Iterator[Comparison]:
+def compare(groups: Sequence[Group], tasks: Sequence[str], metric: str) -> Iterator[Comparison]:
     """Returns differ in scale between tasks, so only normalised scores are pooled."""
     ranges = _score_ranges(groups, tasks)
     humans = human_scales_of(groups) if metric.endswith("return") else {}

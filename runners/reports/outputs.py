@@ -38,8 +38,7 @@ class Outputs:
         """Makes every file before it writes any."""
         contents = self._for_a_paper(study)
         if pages := self._with_suffix(_PAGES):
-            text = page.render(study, title, page.plotly_script())
-            contents |= dict.fromkeys(pages, text.encode(errors="replace"))
+            contents |= dict.fromkeys(pages, page.render(study, title).encode(errors="replace"))
         for file, content in contents.items():
             with naming_the_file("write", file, _CURE):
                 file.parent.mkdir(parents=True, exist_ok=True)

@@ -33,13 +33,13 @@ def plotly_script() -> str:
     return extras.require("plotly.offline", "report", "A report").get_plotlyjs()
 
 
-def render(study: Study, title: str, plotly: str) -> str:
+def render(study: Study, title: str) -> str:
     data = json.dumps(collect(study), separators=(",", ":"), allow_nan=False)
     return string.Template(_asset("report.html")).substitute(
         title=html.escape(title),
         style=_asset("report.css"),
         data=base64.b64encode(zlib.compress(data.encode())).decode(),
-        plotly=plotly,
+        plotly=plotly_script(),
         script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
     )
 
@@ -112,7 +112,7 @@ def _key(comparison: Comparison) -> str:
 def _comparison(comparison: Comparison) -> Row:
     ranking = comparison.ranking()
     places = {label: place for place, label in enumerate(ranking)}
-    leaders = list(ranking)[:LEADERS] if len(ranking) > _MOST_GROUPS_FOR_ALL_PAIRS else None
+    leaders = set(list(ranking)[:LEADERS]) if len(ranking) > _MOST_GROUPS_FOR_ALL_PAIRS else None
     return {
         "key": _key(comparison),
         "tasks": comparison.tasks,

@@ -66,7 +66,7 @@ class LoggedRun:
     a metric to score in place of the return.
 
     Attributes:
-        task: Its `task_name` or its environment's name, until `naming` adds the `task_arguments`.
+        task: Its `task_name` or its environment's name, until `with_labels` adds `task_arguments`.
         game: The Atari game, if it is one.
         changes: Of its method, on resuming.
         paths: Of the files that it learnt from, by their checksums.

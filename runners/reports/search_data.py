@@ -3,14 +3,12 @@
 import collections
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from agents.errors import InputError, notice
 from runners.reports import statistics
+from runners.reports.study import Row
 from runners.storage import searches
-from runners.storage.searches import Search, Trial
-
-Row = dict[str, Any]
+from runners.storage.searches import Search
 
 
 def find_searches(paths: Iterable[Path]) -> dict[Path, Search]:
@@ -40,7 +38,8 @@ def collect(folder: Path, search: Search) -> Row:
                 "iterations": search.rungs[len(trial.results) - 1],
                 "score": scale.score(trial.results[-1].scores),
             }
-            for trial in _scored(search)
+            for trial in search.trials
+            if trial.results and trial.state != "failed"
         ],
         "progress": list(best_so_far(search)),
         "finalists": list(_finalists(search)),
@@ -66,10 +65,6 @@ def best_so_far(search: Search) -> Iterator[tuple[int, float]]:
         seen += scores.get(number, [])
         if seen:
             yield total, max(seen)
-
-
-def _scored(search: Search) -> list[Trial]:
-    return [trial for trial in search.trials if trial.results and trial.state != "failed"]
 
 
 def _finalists(search: Search) -> Iterator[Row]:

@@ -41,10 +41,9 @@ class Study:
             first = Path(next(iter(group.runs_by_task.values()))[0].name)
             if first.is_relative_to(folder):
                 trials[group.label] = next(p for p in first.relative_to(folder).parts if p != FRESH)
-        is_unique = len({trials.get(own.label, own.label) for own in self.groups}) == len(
-            self.groups
-        )
-        return dataclasses.replace(self.renamed(trials if is_unique else {}), searches=searches)
+        labels = {trials.get(group.label, group.label) for group in self.groups}
+        study = self.renamed(trials) if len(labels) == len(self.groups) else self
+        return dataclasses.replace(study, searches=searches)
 
     def with_relative_paths(self, inputs: Sequence[Path]) -> "Study":
         """Names its runs and searches from the inputs that they lie under, for a file to show."""
@@ -56,9 +55,8 @@ class Study:
             return Path(str(name).replace(str(root), str(short[root]), 1) if root else name)
 
         study = self._with_runs(lambda run: dataclasses.replace(run, name=str(relative(run.name))))
-        return dataclasses.replace(
-            study, searches={relative(k): v for k, v in self.searches.items()}
-        )
+        searches = {relative(folder): search for folder, search in self.searches.items()}
+        return dataclasses.replace(study, searches=searches)
 
     def cells(self) -> Iterator[tuple[Row, list[LoggedRun]]]:
         """Yields the names of each group and task, with its seeds."""
