@@ -89,7 +89,8 @@ class Outputs:
                 folder = next(parent for parent in file.absolute().parents if parent.exists())
                 if not folder.is_dir() or not os.access(folder, os.W_OK):
                     raise InputError(
-                        f"Cannot write {file}: {folder} is not a folder that you may write to. {_CURE}"
+                        f"Cannot write {file}: {folder} is not a folder that you may write to. "
+                        f"{_CURE}"
                     )
 
     def _check_options(self) -> None:
