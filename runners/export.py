@@ -19,7 +19,7 @@ from runners.formats.onnx_model import GreedyStep
 from runners.gin_config import parsing
 from runners.run_experiment import load_gin_configs
 from runners.support import command
-from runners.support.errors import naming_the_file
+from runners.support.files import naming_the_file
 
 __all__ = ["export"]
 

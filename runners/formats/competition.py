@@ -18,7 +18,7 @@ from agents import MLP, Policy, PPOAgent
 from agents.components.statistics import OBSERVATIONS, RETURNS, STATISTICS
 from agents.errors import InputError
 from replay_memory.records import Tree
-from runners.support.errors import naming_the_file
+from runners.support.files import naming_the_file
 
 MAX_FILE_BYTES = 16 * 2**20
 _MAX_OPCODES = 100

@@ -15,7 +15,7 @@ from agents.imitation.demonstrations import Alignment
 from replay_memory.records import Tree
 from runners.formats.recordings import Recording, Trajectory
 from runners.formats.unity_messages import FormatError, Frames, LimitError, Sensor, sensor_for
-from runners.support.errors import naming_the_file
+from runners.support.files import naming_the_file
 
 MAX_DECODED_BYTES = 2 * 2**30
 MAX_RECORD_VALUES = 2**22

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from agents.errors import InputError
 from agents.policy.tensor_file import PARTIAL_SUFFIX
 from runners.support import extras
-from runners.support.errors import naming_the_file
+from runners.support.files import naming_the_file
 
 Picture = NDArray[np.uint8]  # [height, width, RGB]
 

@@ -9,7 +9,7 @@ from agents.errors import InputError, notice, shorten, suggest
 from agents.policy import tensor_file
 from runners.reports import cautions, curves, figures, page, score_table
 from runners.reports.study import Study
-from runners.support.errors import naming_the_file
+from runners.support.files import naming_the_file
 
 _PAGES = (".html", ".htm")
 _NARROWEST, _WIDEST = 2, 20

@@ -1,12 +1,9 @@
-"""Ways in which work ends early. A user's mistake, such as a bad path, is an `InputError`."""
+"""Ways in which a run ends early. A user's mistake is an `agents.InputError` instead."""
 
 import contextlib
 import signal
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
-
-from agents.errors import InputError
 
 
 class RunError(RuntimeError):
@@ -55,12 +52,3 @@ def failing_on_exit() -> Iterator[None]:
         yield
     except SystemExit as error:
         raise exit_as_failure(error) from error
-
-
-@contextlib.contextmanager
-def naming_the_file(verb: str, path: Path, cure: str = "") -> Iterator[None]:
-    """Turns an OSError into a refusal, such as 'Cannot read a.demo: Permission denied.'"""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot {verb} {path}: {error.strerror}. {cure}".rstrip()) from None
