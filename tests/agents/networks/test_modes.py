@@ -12,7 +12,6 @@ from gymnasium.spaces import Box
 
 from agents import MLP, InputError, SACAgent, differentiate, load_model, load_policy
 from agents.networks.batch_renorm import BatchRenorm
-from runners import run_experiment
 from runners.export import export
 from tests import support
 from tests.agents.value import parts
@@ -66,9 +65,9 @@ SHORT = "Runner.max_steps_per_episode = 20"
 @pytest.mark.parametrize("name", RUNS)
 def test_statistics_move_resume_and_travel_with_the_policy(name, tmp_path):
     whole, half, bindings = tmp_path / "whole", tmp_path / "half", (*RUNS[name], SHORT)
-    run_experiment.load_gin_configs([], bindings)
     copy_once = [lambda _: half.exists() or shutil.copytree(whole, half)]
-    run_experiment.Runner(whole, callbacks=copy_once).run_experiment()
+    runner = support.build(whole, *bindings, callbacks=copy_once)
+    runner.run_experiment()
     policy, earlier = load_policy(whole), load_policy(half).params["statistics"]["batch_stats"]
     kept = policy.params["statistics"]["batch_stats"]
     assert not any(map(np.array_equal, jax.tree.leaves(kept), jax.tree.leaves(earlier)))

@@ -41,7 +41,7 @@ class Page:
         allowed = {"behavior": "allowAndName", "eventsEnabled": True}
         self.call("Browser.setDownloadBehavior", downloadPath=str(downloads), **allowed)
         self._session = self.call("Target.attachToTarget", **target, flatten=True)
-        for domain in ("Page", "Runtime", "LogColumns", "Network"):
+        for domain in ("Page", "Runtime", "Log", "Network"):
             self.call(f"{domain}.enable")
         offline = {"offline": True, "latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}
         self.call("Network.emulateNetworkConditions", **offline)
@@ -128,7 +128,7 @@ class Page:
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def errors(self):
-        entries = [event["entry"] for event in self._sent("LogColumns.entryAdded")]
+        entries = [event["entry"] for event in self._sent("Log.entryAdded")]
         return [
             *self._sent("Runtime.exceptionThrown"),
             *(call for call in self._sent("Runtime.consoleAPICalled") if call["type"] == "error"),
