@@ -7,7 +7,7 @@ driver pauses.
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple, Self, cast
 
 import jax
@@ -257,15 +257,18 @@ class Loop:
         shapes: tuple[AgentState, LoopState] = jax.eval_shape(build)
         return shapes
 
+    def learner_step_shapes(self) -> tuple[AgentState, BufferState, jax.Array, jax.Array]:
+        """Returns the shapes of the arguments of `learner_step`."""
+        agent_state, state = self.shapes
+        key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
+        return agent_state, jax.eval_shape(self.readable, state.buffer_state), key, step
+
     @functools.cached_property
     def reductions(self) -> dict[str, type[Metric]]:
         """The kind of each metric, such as `Mean`, by name."""
         if not self.learns:
             return {}
-        agent_state, state = self.shapes
-        key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        buffer_state = jax.eval_shape(self.readable, state.buffer_state)
-        metrics = self._learner_step.eval_shape(agent_state, buffer_state, key, step).metrics
+        metrics = self._learner_step.eval_shape(*self.learner_step_shapes()).metrics
         names = sorted(metrics, key=lambda name: ("loss" not in name, name))
         return {name: type(metrics[name]) for name in names}
 
@@ -273,9 +276,9 @@ class Loop:
     def metric_names(self) -> list[str]:
         return list(self.reductions)
 
-    @property
-    def error_names(self) -> Sequence[str]:
-        return [*error_flags.input_names(self.agent), *name_of_each_total(self.reductions)]
+    def check_error_flag(self, flag: jax.Array) -> None:
+        names = [*error_flags.input_names(self.agent), *name_of_each_total(self.reductions)]
+        error_flags.report(flag, names, "training" if self.learns else "evaluation")
 
     def first_timestep(self, frame: Tree) -> TimeStep:
         """Returns what the environments would give had they just ended, with no reward."""

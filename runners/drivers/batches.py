@@ -1,6 +1,5 @@
 """What a trainer or an evaluation moves on: one run alone, or several as one vmapped program."""
 
-import abc
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -26,47 +25,11 @@ ChunkResult = Endings | RunError  # Of one run in one chunk.
 _FIRST_ACTING_CHUNK = 64
 
 
-class RunBatch(abc.ABC):
-    """Its runs share a clock, `step`. By default, each keeps its state in its own driver."""
+class Alone:
+    """Has the members of `VmappedRuns`, for one run that keeps its state in its own driver.
 
-    @property
-    @abc.abstractmethod
-    def step(self) -> int: ...
-
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @abc.abstractmethod
-    def expect_iterations_of(self, steps: int) -> None: ...
-
-    @abc.abstractmethod
-    def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
-        """Takes up to `steps` steps in each run. `rooms` are those of `endings.read`."""
-
-    def metrics(self) -> tuple[dict[str, object], int]:
-        """Returns the iteration's metrics and updates so far, for a progress bar."""
-        return {}, 1
-
-    def load(self, index: int, driver: Driver) -> None:  # noqa: B027
-        """Takes over a driver's states, and its clock."""
-
-    def lent(self, index: int, driver: Driver) -> contextlib.AbstractContextManager[None]:
-        """Inside the block, the driver has its run's states."""
-        return contextlib.nullcontext()
-
-    def iteration_ended(
-        self, indices: Sequence[int], would_go_on: bool
-    ) -> contextlib.AbstractContextManager[bool]:
-        """In the block, these runs log and save. It yields whether `run` may go on meanwhile."""
-        return contextlib.nullcontext(False)
-
-    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> "RunBatch | None":
-        """Starts its runs on copies of this driver's environments, if they can act as one."""
-        return None
-
-
-class Alone(RunBatch):
-    """A batch of one, which is not vmapped. A run that only acts stops at each ending."""
+    A run that only acts stops at each ending.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -91,8 +54,22 @@ class Alone(RunBatch):
     def metrics(self) -> tuple[dict[str, object], int]:
         return self._driver.metrics()
 
+    def load(self, index: int, driver: Driver) -> None:
+        pass
 
-class VmappedRuns(RunBatch):
+    def lent(self, index: int, driver: Driver) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    def iteration_ended(
+        self, indices: Sequence[int], would_go_on: bool
+    ) -> contextlib.nullcontext[bool]:
+        return contextlib.nullcontext(False)
+
+    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> None:
+        return None
+
+
+class VmappedRuns:
     """Its states lead with an axis of runs. They share a clock, so learning is never a `select`.
 
     A run's results do not depend on what the others hold. One that is not loaded runs idle.
@@ -103,8 +80,8 @@ class VmappedRuns(RunBatch):
         first = drivers[0]
         assert isinstance(first, ChunkDriver)
         self._first, self.loop, self._count = first, first.loop, len(drivers)
-        self._chunks = ChunkRunner(self.loop, self._first.pure_chunk(), self._count)
-        self._step = 0
+        self._chunks = ChunkRunner(self.loop, first.pure_chunk, self._count)
+        self.step = 0
         self._states: Tree = None
         self._ended: tuple[Tree, int] | None = None
         self._numbers = {
@@ -114,10 +91,6 @@ class VmappedRuns(RunBatch):
         }
         self._acting: VmappedRuns | None = None
         self._begin = jax.jit(jax.vmap(self._begin_one))
-
-    @property
-    def step(self) -> int:
-        return self._step
 
     def __len__(self) -> int:
         return self._count
@@ -134,18 +107,12 @@ class VmappedRuns(RunBatch):
 
     def can_trace(self) -> bool:
         """Returns whether the agent's code accepts arrays for the numbers that differ."""
-        agent_state, state = self.loop.shapes
 
-        def learner_step(numbers: Tree, *states: Tree) -> Tree:
-            agent_state, buffer_state = states
-            buffer_state = self.loop.readable(buffer_state)
-            key, step = jax.random.key(0), jnp.zeros(())
-            return self.loop.with_numbers(numbers).learner_step(
-                agent_state, buffer_state, key, step
-            )
+        def learner_step(numbers: Tree, *arguments: Tree) -> Tree:
+            return self.loop.with_numbers(numbers).learner_step(*arguments)
 
         try:
-            jax.eval_shape(learner_step, self._first_numbers(), agent_state, state.buffer_state)
+            jax.eval_shape(learner_step, self._first_numbers(), *self.loop.learner_step_shapes())
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             return False
         return True
@@ -174,46 +141,50 @@ class VmappedRuns(RunBatch):
         self._chunks.pacer.expect_iterations_of(steps)
 
     def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
+        """Takes up to `steps` steps in each run. `rooms` are those of `endings.read`."""
         if not self.loop.learns:
             # Chunks grow, so that they are few and yet go little beyond the last episode.
-            steps = min(steps, max(self._step // 2, _FIRST_ACTING_CHUNK * self.loop.num_envs))
-        self._states, self._step, endings = self._chunks.run(
-            self._states, self._step, steps, rooms, self._first.shared, self._numbers
-        )
-        phase, flags = (
-            "training" if self.loop.learns else "evaluation",
-            np.array(self._states[1].error_flag),
+            steps = min(steps, max(self.step // 2, _FIRST_ACTING_CHUNK * self.loop.num_envs))
+        self._states, self.step, endings = self._chunks.run(
+            self._states, self.step, steps, rooms, self._first.shared, self._numbers
         )
 
         def outcome(own: Endings, flag: Tree) -> ChunkResult:
             try:
-                error_flags.report(flag, self.loop.error_names, phase)
+                self.loop.check_error_flag(flag)
             except RunError as error:
                 return error
             return own
 
-        return list(map(outcome, endings, flags))
+        return list(map(outcome, endings, np.array(self._states[1].error_flag)))
+
+    def metrics(self) -> tuple[dict[str, object], int]:
+        """Returns the metrics and updates for a progress bar, which shows none of a batch's."""
+        return {}, 1
 
     def load(self, index: int, driver: Driver) -> None:
+        """Takes over a driver's states, and its clock."""
         assert isinstance(driver, ChunkDriver)
         own = driver.hand_over()
         if self._states is None:
             self._states = _repeat(own, self._count)
-        self._states, self._step = _write(self._states, index, own), driver.step
+        self._states, self.step = _write(self._states, index, own), driver.step
 
     @contextlib.contextmanager
     def lent(self, index: int, driver: Driver) -> Iterator[None]:
+        """Inside the block, the driver has its run's states."""
         assert isinstance(driver, ChunkDriver)
-        states, step = self._ended or (self._states, self._step)
+        states, step = self._ended or (self._states, self.step)
         driver.take_over(_read(states, index), step)
         yield
         driver.hand_over()
 
     @contextlib.contextmanager
     def iteration_ended(self, indices: Sequence[int], would_go_on: bool) -> Iterator[bool]:
+        """In the block, these runs log and save. It yields whether `run` may go on meanwhile."""
         agent_state, state, world = ended = self._states
         goes_on = would_go_on and machine.can_copy_to_host(ended)
-        self._ended = machine.copy_to_host(ended) if goes_on else ended, self._step
+        self._ended = machine.copy_to_host(ended) if goes_on else ended, self.step
         sums, nothing = state.metric_sums, MetricSums.from_host(self.loop.reductions, NOTHING)
         sums = _write(jax.tree.map(jnp.copy, sums), np.array(indices), nothing)
         self._states = agent_state, state._replace(metric_sums=sums), world
@@ -222,7 +193,8 @@ class VmappedRuns(RunBatch):
         finally:
             self._ended = None
 
-    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> RunBatch | None:
+    def acting(self, driver: Driver, seeds: Mapping[int, Sequence[int]]) -> "VmappedRuns | None":
+        """Starts its runs on copies of this driver's environments, if they can act as one."""
         if not isinstance(driver, CompiledDriver):
             return None
         own = self._acting = self._acting or VmappedRuns([driver] * self._count, ())
@@ -235,7 +207,7 @@ class VmappedRuns(RunBatch):
         }
         params = self._states[0].params
         keys = np.stack([clock.stream_keys(seeds.get(i, [0])) for i in range(self._count)])
-        own._states, own._step = (AgentState(params), *own._begin(params, own._numbers, keys)), 0
+        own._states, own.step = (AgentState(params), *own._begin(params, own._numbers, keys)), 0
         return own
 
     def _begin_one(self, params: Tree, numbers: Tree, keys: jax.Array) -> Tree:
@@ -244,6 +216,9 @@ class VmappedRuns(RunBatch):
 
     def _first_numbers(self) -> Tree:
         return {path: column[0] for path, column in self._numbers.items()}
+
+
+RunBatch = Alone | VmappedRuns
 
 
 def _columns(drivers: Sequence[Driver]) -> dict[str, list[float]]:

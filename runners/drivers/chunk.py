@@ -91,15 +91,14 @@ def run_chunk(
     return chunk._replace(report=jax.tree.unflatten(layout, jnp.unstack(chunk.report, axis=-1)))
 
 
+# Like `run_chunk`, with what all runs share in the place of the environments.
+PureChunk = Callable[..., Chunk]
+
+
 class ChunkRunner:
-    """Compiles a chunk, for one run or vmapped over `num_runs`, and paces the calls to it.
+    """Compiles a chunk, for one run or vmapped over `num_runs`, and paces the calls to it."""
 
-    `pure_chunk` is like `run_chunk`, with what all runs share in the place of the environments.
-    """
-
-    def __init__(
-        self, loop: Loop, pure_chunk: Callable[..., Chunk], num_runs: int | None = None
-    ) -> None:
+    def __init__(self, loop: Loop, pure_chunk: PureChunk, num_runs: int | None = None) -> None:
         self._loop, self.pacer = loop, Pacer(loop, num_runs or 1)
         self._unknown_categories = UnknownCategories(loop.agent.observation_space)
 

@@ -1,8 +1,7 @@
 """Runs the loop wholly compiled, with JAX environments or a dataset inside."""
 
-import abc
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from runners.core import clock
 from runners.core.loop import Loop, LoopState
 from runners.core.offline import OfflineLoop, only_priorities
 from runners.drivers import placement
-from runners.drivers.chunk import Chunk, ChunkRunner, States, run_chunk
+from runners.drivers.chunk import Chunk, ChunkRunner, PureChunk, States, run_chunk
 from runners.drivers.driver import Driver
 from runners.drivers.endings import Endings, Report
 from runners.drivers.pacing import Stretch, take_steps
@@ -35,16 +34,12 @@ class ChunkDriver(Driver):
     # What a chunk reads and never changes, and all the runs of a batch share.
     shared: Tree = ()
 
-    def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
+    def __init__(self, loop: Loop, curricula: Curricula | None, pure_chunk: PureChunk) -> None:
         super().__init__(loop, curricula)
-        self.chunks = ChunkRunner(loop, self.pure_chunk())
+        self.pure_chunk, self.chunks = pure_chunk, ChunkRunner(loop, pure_chunk)
 
     def expect_iterations_of(self, steps: int) -> None:
         self.chunks.pacer.expect_iterations_of(steps)
-
-    @abc.abstractmethod
-    def pure_chunk(self) -> Callable[..., Chunk]:
-        """Returns a function like `run_chunk`, with `shared` in the place of the environments."""
 
     def hand_over(self) -> States:
         """Gives up the states, for a batch of runs to hold."""
@@ -69,8 +64,11 @@ class CompiledDriver(ChunkDriver):
     """Has JAX environments inside its chunks."""
 
     def __init__(self, loop: Loop, environments: JaxEnvironments) -> None:
+        def pure_chunk(loop: Loop, _: Tree, *arguments: Tree) -> Chunk:
+            return run_chunk(loop, environments, *arguments)
+
+        super().__init__(loop, environments.curricula, pure_chunk)
         self.environments = environments
-        super().__init__(loop, environments.curricula)
         self._begin = jax.jit(functools.partial(self.begin, loop))
 
     def begin(self, loop: Loop, params: Tree, keys: jax.Array) -> tuple[LoopState, World]:
@@ -79,10 +77,6 @@ class CompiledDriver(ChunkDriver):
         state, _ = loop.begin(params, keys, frame)
         _, state, world = placement.place(loop, (None, state, world))
         return state, world
-
-    def pure_chunk(self) -> Callable[..., Chunk]:
-        environments = self.environments
-        return lambda loop, _, *arguments: run_chunk(loop, environments, *arguments)
 
     @property
     def curricula_state(self) -> CurriculaState | None:
@@ -136,11 +130,8 @@ def learn_chunk(
         agent_state, state, index = carry
         state = state._replace(buffer_state=loop.readable(state.buffer_state, rows))
         agent_state, state = loop.learn(agent_state, state, counters[index], due)
-        return (
-            agent_state,
-            state._replace(buffer_state=only_priorities(state.buffer_state.priorities)),
-            index + 1,
-        )
+        state = state._replace(buffer_state=only_priorities(state.buffer_state.priorities))
+        return agent_state, state, index + 1
 
     def is_unfinished(carry: tuple[AgentState, LoopState, jax.Array]) -> jax.Array:
         *_, index = carry
@@ -158,11 +149,8 @@ class OfflineDriver(ChunkDriver):
     curricula_state = None
 
     def __init__(self, loop: OfflineLoop) -> None:
-        super().__init__(loop, None)
+        super().__init__(loop, None, learn_chunk)
         self.shared, self._begin = loop.rows, jax.jit(loop.begin)
-
-    def pure_chunk(self) -> Callable[..., Chunk]:
-        return learn_chunk
 
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         frame = spaces.zeros(self.loop.agent.observation_space, 1)

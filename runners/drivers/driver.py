@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from agents.agent import AgentState
-from agents.components.unknown_categories import UnknownCategories
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Step, Tree
-from runners.core import error_flags, metric_sums
+from runners.core import metric_sums
 from runners.core.loop import Loop, LoopState
 from runners.core.metric_sums import MetricSums
 from runners.drivers import placement
@@ -39,7 +38,6 @@ class Driver(abc.ABC):
 
     def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
         self.loop, self.curricula = loop, curricula
-        self._unknown_categories = UnknownCategories(loop.agent.observation_space)
 
     @property
     def env_steps(self) -> int:
@@ -74,11 +72,7 @@ class Driver(abc.ABC):
         finally:
             # A NaN action can make an environment raise, and the NaN is the better explanation.
             if not self.state.error_flag.is_deleted():
-                self.check_error_flag()
-
-    def check_error_flag(self) -> None:
-        phase = "training" if self.loop.learns else "evaluation"
-        error_flags.report(self.state.error_flag, self.loop.error_names, phase)
+                self.loop.check_error_flag(self.state.error_flag)
 
     def metrics(self) -> tuple[dict[str, Any], int]:
         """Returns the metrics and the number of updates since `clear_metrics`."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import AgentState
+from agents.components.unknown_categories import UnknownCategories
 from agents.errors import notice
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
@@ -28,6 +29,8 @@ from runners.environments.spec import Episode
 class HostDriver(Driver):
     """Makes one compiled call for each vector step."""
 
+    curricula_state: CurriculaState | None = None
+
     def __init__(
         self,
         loop: Loop,
@@ -37,7 +40,7 @@ class HostDriver(Driver):
     ) -> None:
         super().__init__(loop, curricula)
         self.environments = environments
-        self._curricula_state: CurriculaState | None = None
+        self._unknown_categories = UnknownCategories(loop.agent.observation_space)
         if curricula:
             environments.check_parameters(curricula.names)
             self._draw = jax.jit(functools.partial(curricula.draw, num_envs=loop.num_envs))
@@ -47,12 +50,8 @@ class HostDriver(Driver):
         is_deferred = loop.learns and self._programs.has_small_rows
         self._steps = OverlappedSteps if overlap else DeferredSteps if is_deferred else Steps
 
-    @property
-    def curricula_state(self) -> CurriculaState | None:
-        return self._curricula_state
-
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
-        self._curricula_state = self.curricula.init() if self.curricula else None
+        self.curricula_state = self.curricula.init() if self.curricula else None
         frame = self.environments.start(seed, self._upcoming(stream_keys(seed), np.zeros(3, "u4")))
         self.agent_state, self.step, self._clock = agent_state, 0, UnevenClock(self.loop)
         self.state, self._action = self._programs.begin(
@@ -85,20 +84,20 @@ class HostDriver(Driver):
         return Endings(episodes)
 
     def _step_environments(self, keys: Tree, counter: Tree) -> tuple[TimeStep, list[Episode]]:
-        if (curricula_state := self._curricula_state) is None:
+        if (curricula_state := self.curricula_state) is None:
             return self.environments.step(self._action)
         upcoming, cut = self._upcoming(keys, counter), bool(curricula_state.must_reset)
         timestep, episodes = self.environments.step(self._action, upcoming, cut)
         ended, returns = np.zeros(self.loop.num_envs, bool), np.zeros(self.loop.num_envs, "f4")
         for episode in episodes:
             ended[episode.env], returns[episode.env] = True, episode.total_reward
-        self._curricula_state = self._advance(curricula_state, ended, returns, counter)
+        self.curricula_state = self._advance(curricula_state, ended, returns, counter)
         return timestep, episodes
 
     def _upcoming(self, keys: Tree, counter: Tree) -> list[Values]:
-        if self._curricula_state is None:
+        if self.curricula_state is None:
             return []
-        drawn = jax.device_get(self._draw(self._curricula_state, keys, counter))
+        drawn = jax.device_get(self._draw(self.curricula_state, keys, counter))
         # By way of text, 0.1 in float32 stays 0.1 in float64.
         return [
             {name: float(str(values[env])) for name, values in drawn.items()}
@@ -109,7 +108,7 @@ class HostDriver(Driver):
         fresh_steps = self._clock.fresh_steps if self._has_reset_steps else None
         return {
             "next_action": action,
-            "curricula_state": self._curricula_state,
+            "curricula_state": self.curricula_state,
             "fresh_steps": fresh_steps,
         }
 
@@ -119,12 +118,12 @@ class HostDriver(Driver):
         return {**self.environments.snapshot(), **tensor_file.flatten(own)}
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
-        self._curricula_state = self.curricula.init() if self.curricula else None
+        self.curricula_state = self.curricula.init() if self.curricula else None
         self._clock = UnevenClock(self.loop)
         own = tensor_file.unflatten(self._own_state(self.state.pending.action), saved)
         if self._has_reset_steps:
             self._clock.fresh_steps = np.array(own["fresh_steps"])
-        self._action, self._curricula_state = own["next_action"], own["curricula_state"]
+        self._action, self.curricula_state = own["next_action"], own["curricula_state"]
         frame, restarted = self.environments.restore(seed, saved)
         if restarted.any():
             notice(

@@ -3,7 +3,6 @@
 import math
 
 import jax
-import jax.numpy as jnp
 
 from agents import spaces
 from agents.errors import InputError
@@ -46,11 +45,8 @@ def crowds_device(loop: Loop) -> bool:
 
 def temporaries(loop: Loop) -> int:
     """Returns the bytes that a learner step needs beside the state. It compiles that step."""
-    agent_state, state = loop.shapes
-    key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-    shapes = agent_state, jax.eval_shape(loop.readable, state.buffer_state), key, step
     learn = jax.jit(loop.learner_step, donate_argnums=(0, 1))
-    analysis = learn.lower(*shapes).compile().memory_analysis()
+    analysis = learn.lower(*loop.learner_step_shapes()).compile().memory_analysis()
     return int(getattr(analysis, "temp_size_in_bytes", 0))
 
 

@@ -84,7 +84,7 @@ class OpenRun:
         self._is_loaded = True
         self._adopt(Progress())
         # A checkpoint of a start with an error would fail again after the error is mended.
-        driver.check_error_flag()
+        loop.check_error_flag(driver.state.error_flag)
         error_flags.check_params(state.params, 0)
         self.save()
 
