@@ -10,7 +10,6 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
@@ -51,7 +50,7 @@ def search(
     choosing.require_optuna()
     seeds = normalise("--seeds", Count, seeds)
     min_iterations = normalise("--min_iterations", Count | None, min_iterations)
-    where = places.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
+    where = places.Placement(processes, ray_address, ray_cpus, ray_gpus)
     dimensions, tasks = spaces.read(space), grids.points(grid, seeds)
     budget = Budget(trials, batch_size, finalists, fresh_seeds)
     budget = _checked(budget, dimensions, seeds, len(tasks))
@@ -94,21 +93,6 @@ def _checked(budget: Budget, space: spaces.Space, seeds: int, tasks: int) -> Bud
     return budget
 
 
-def _main() -> None:
-    own = (
-        "space",
-        "seeds",
-        "grid",
-        "min_iterations",
-        "dry_run",
-        "allow_code_change",
-        *Budget._fields,
-    )
-    given = flags.FLAGS
-    options: dict[str, Any] = {n: given[n].value for n in (*own, *places.Placement._fields)}
-    search(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)
-
-
 if __name__ == "__main__":
     # Importing it defines its flags, which a script that only calls `search` may not want.
     from runners import train
@@ -125,4 +109,4 @@ if __name__ == "__main__":
     flags.DEFINE_integer("finalists", 3, "Trials to train again on fresh seeds. Default: 3.")
     flags.DEFINE_integer("fresh_seeds", 6, "How many of those seeds. Default: 6.")
     places.define_flags()
-    command.run(_main, __doc__)
+    command.run(lambda: train.call_with_flags(search), __doc__)

@@ -43,7 +43,7 @@ def sweep(
     every combination of `grid`.
     """
     seeds = normalise("--seeds", Count, seeds)
-    where = places.Placement(processes, ray_address, ray_cpus, ray_gpus).checked()
+    where = places.Placement(processes, ray_address, ray_cpus, ray_gpus)
     all_points = grids.points(grid, seeds, points)
     planner = Planner(gin_files, gin_bindings, base_dir, "sweep", STOPPING, allow_code_change)
     sweeping.read_batches(planner.base_dir)
@@ -51,13 +51,6 @@ def sweep(
     with output.forgiving(), contextlib.ExitStack() as closing:
         sweeping.carry_out(planner, runs, where.open(planner, closing), dry_run)
     return planner.base_dir
-
-
-def _main() -> None:
-    own = ("seeds", "grid", "dry_run", "allow_code_change", *places.Placement._fields)
-    given = flags.FLAGS
-    options: dict[str, Any] = {name: given[name].value for name in own}
-    sweep(given.gin_files, train.bindings_in_flags(), given.base_dir, **options)
 
 
 if __name__ == "__main__":
@@ -68,4 +61,4 @@ if __name__ == "__main__":
     flags.DEFINE_integer("seeds", 1, "How many seeds, counted from Runner.seed. Default: 1.")
     flags.DEFINE_multi_string("grid", [], "A name and its values, as above. Repeatable.")
     places.define_flags()
-    command.run(_main, __doc__)
+    command.run(lambda: train.call_with_flags(sweep), __doc__)

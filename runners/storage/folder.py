@@ -36,6 +36,11 @@ def local(location: str) -> Path:
     return Path(location).expanduser()
 
 
+def marked(kind: str, **fields: Any) -> dict[str, Any]:
+    """Returns the contents of a file that `read_marker` accepts."""
+    return {"kind": kind, "format_version": tensor_file.FORMAT_VERSION, **fields}
+
+
 def read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str, Any] | None:
     """Returns the file that marks a run's or a sweep's folder, or None if the folder is free."""
     try:

@@ -1,6 +1,6 @@
 """run.json: a run's spec, with the history of its settings, its code and its conditions.
 
-run.json holds them, so that a run that resumes under others can say which have changed.
+It holds the conditions so that a run that resumes under others can say which have changed.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ import jax
 
 from agents.errors import notice
 from agents.policy import tensor_file
-from runners.run_spec.changes import Change
+from runners.run_spec.changes import UNSET, Change
 from runners.run_spec.code import Modules
 from runners.run_spec.spec import INCIDENTAL, RunSpec
 from runners.storage import folder, upgrade
@@ -60,7 +60,6 @@ _JAX_OPTIONS = (
 )
 # A virtual machine's name for its processor can stand for several generations.
 _PROCESSOR_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
-_UNSET = "(unset)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,12 +99,8 @@ class Record:
         for setting, old, new, _ in changes:
             old = history.pop((step, setting), {"old": old})["old"]
             if old != new:
-                history[step, setting] = {
-                    "env_steps": step,
-                    "setting": setting,
-                    "old": old,
-                    "new": new,
-                }
+                entry = {"env_steps": step, "setting": setting, "old": old, "new": new}
+                history[step, setting] = entry
         earlier = self.code if step else ()
         is_same = earlier and code.items() <= earlier[-1].items()
         return dataclasses.replace(
@@ -140,8 +135,7 @@ def parse(data: dict[str, Any], path: Path) -> Record:
 def write(claim: Claim, record: Record) -> None:
     spec = record.spec
     data = {
-        "kind": _KIND,
-        "format_version": tensor_file.FORMAT_VERSION,
+        **folder.marked(_KIND),
         "first_format_version": record.first_format_version,
         "settings": spec.as_json(),
         **({"preset": spec.preset} if spec.preset else {}),
@@ -205,7 +199,7 @@ def _compared(record: Conditions, libraries: set[str]) -> Conditions:
 
 
 def _shown(value: Any) -> str:
-    return _UNSET if value is None else str(value)
+    return UNSET if value is None else str(value)
 
 
 def packages_of(modules: Iterable[str]) -> list[str]:

@@ -10,7 +10,6 @@ import numpy as np
 import scipy.stats
 
 from agents.errors import InputError
-from agents.policy import tensor_file
 from runners.storage import folder
 
 RECORD = "search.json"
@@ -145,10 +144,6 @@ def read(base_dir: Path) -> Search | None:
 
 
 def write(claim: folder.Claim, search: Search) -> None:
-    record = {
-        "kind": _KIND,
-        "format_version": tensor_file.FORMAT_VERSION,
-        **dataclasses.asdict(search),
-    }
+    record = folder.marked(_KIND, **dataclasses.asdict(search))
     claim.write_text(RECORD, json.dumps(record) + "\n")
     claim.marker = RECORD

@@ -42,8 +42,9 @@ _imported: dict[str, str] = {}
 
 
 class Signature(NamedTuple):
-    """What a kept program takes: this many runs, and the agent's numbers at these paths."""
+    """A kept program, which takes this many runs, and the agent's numbers at these paths."""
 
+    program: str
     num_runs: int
     paths: tuple[str, ...]
 
@@ -56,7 +57,7 @@ class Program(NamedTuple):
     lends: bool
 
 
-_KEPT: dict[tuple[str, Signature], Program] = {}
+_KEPT: dict[Signature, Program] = {}
 
 
 def program_of(experiment: Experiment) -> str | None:
@@ -70,15 +71,15 @@ def program_of(experiment: Experiment) -> str | None:
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
 
 
-def _kept_program(name: str, signature: Signature, build: Callable[[], Experiment]) -> Program:
-    if (name, signature) not in _KEPT:
+def _kept_program(signature: Signature, build: Callable[[], Experiment]) -> Program:
+    if signature not in _KEPT:
         if len(_KEPT) >= _MOST_KEPT:
             forget_programs()
         first = build()
         batch = VmappedRuns([first.driver] * signature.num_runs, signature.paths)
         with first.own_gin_config():
-            _KEPT[name, signature] = Program(first, batch, not batch.acting_reads_numbers())
-    return _KEPT[name, signature]
+            _KEPT[signature] = Program(first, batch, not batch.acting_reads_numbers())
+    return _KEPT[signature]
 
 
 def _borrowing(experiment: Experiment, program: Program) -> Experiment:
@@ -144,7 +145,6 @@ class Job(NamedTuple):
     points: Mapping[Point, CheckedPoint]
     pauses_after: int | None = None  # In iterations.
     signature: Signature | None = None  # With one, the process keeps the job's program.
-    program: str | None = None  # The name that it is kept under.
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
 
     @property
@@ -230,8 +230,8 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
             _build_as_checked, job.points[point], job.base_dir / point.name
         )
         own = built.enter_context(contextlib.closing(build_point(traces=job.signature is None)))
-        if job.signature and job.program:
-            program = _kept_program(job.program, job.signature, build_point)
+        if job.signature:
+            program = _kept_program(job.signature, build_point)
             own, batch = _borrowing(own, program), program.batch
         own = dataclasses.replace(own, pauses_after=job.pauses_after)
         experiments += [own.for_seed(run.seed, job.base_dir / run.name) for run in runs]

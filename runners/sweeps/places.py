@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from multiprocessing import connection
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from absl import flags
@@ -18,7 +18,7 @@ from agents.settings import Count, NonNegative, Positive, normalise
 from runners.support import extras, machine
 from runners.support.children import Answer, Child
 from runners.support.signals import Signals
-from runners.sweeps.jobs import Failures, Job, run_job
+from runners.sweeps.jobs import Failures, Job, Signature, run_job
 from runners.sweeps.planner import Needs, Planner
 
 Tell = Callable[[Job, str], object]  # Gets a job's notice.
@@ -101,13 +101,13 @@ class Pool:
 
     def _match(self, idle: Sequence["_Slot"], queue: Sequence[Job]) -> tuple["_Slot", Job]:
         """Prefers a job whose program an idle process has kept, and then one that none has."""
-        if queue[0].program is None:
+        if queue[0].signature is None:
             return idle[0], queue[0]
         for slot in idle:
-            if job := next((job for job in queue if job.program in slot.programs), None):
+            if job := next((job for job in queue if job.signature in slot.programs), None):
                 return slot, job
         kept = {program for slot in self._slots for program in slot.programs}
-        return idle[0], min(queue, key=lambda job: job.program in kept)
+        return idle[0], min(queue, key=lambda job: job.signature in kept)
 
     def _part(self, index: int, share: int) -> tuple[list[int], dict[str, str]]:
         count = max(len(self._cores) // share, 1)
@@ -127,7 +127,7 @@ class _Slot:
     def __init__(self, cores: list[int], variables: dict[str, str]) -> None:
         self._cores, self._variables = cores, variables
         self.child: Child | None = None
-        self.programs: set[str] = set()
+        self.programs: set[Signature] = set()
         self._notices, self._their_notices = connection.Pipe(duplex=False)
 
     def submit(self, job: Job) -> Child:
@@ -138,8 +138,8 @@ class _Slot:
             with _environment_with(self._variables):
                 self.child = Child(functools.partial(_settle, self._cores, self._their_notices))
         self.child.send(job)
-        if job.program:
-            self.programs.add(job.program)
+        if job.signature:
+            self.programs.add(job.signature)
         return self.child
 
     def pass_on_notices(self, job: Job, tell: Tell) -> None:
@@ -281,25 +281,20 @@ def _run_there(job: Job, cores: int, has_gpu: bool) -> tuple[Failures, list[str]
 Place = Pool | Cluster
 
 
-class Placement(NamedTuple):
-    processes: int | None
-    ray_address: str | None
-    ray_cpus: float
-    ray_gpus: float
-
-    def checked(self) -> "Placement":
+class Placement:
+    def __init__(
+        self, processes: int | None, ray_address: str | None, ray_cpus: float, ray_gpus: float
+    ) -> None:
         # This process only checks the runs, and several others may share a GPU.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        return self._replace(
-            processes=normalise("--processes", Count | None, self.processes),
-            ray_cpus=normalise("--ray_cpus", Positive, self.ray_cpus),
-            ray_gpus=normalise("--ray_gpus", NonNegative, self.ray_gpus),
-        )
+        self._processes = normalise("--processes", Count | None, processes)
+        self._address, self._cpus = ray_address, normalise("--ray_cpus", Positive, ray_cpus)
+        self._gpus = normalise("--ray_gpus", NonNegative, ray_gpus)
 
     def open(self, planner: Planner, closing: contextlib.ExitStack) -> Place:
-        if self.ray_address:
-            return Cluster(planner.needs, self.ray_address, self.ray_cpus, self.ray_gpus, closing)
-        return closing.enter_context(contextlib.closing(Pool(planner.needs, self.processes)))
+        if self._address:
+            return Cluster(planner.needs, self._address, self._cpus, self._gpus, closing)
+        return closing.enter_context(contextlib.closing(Pool(planner.needs, self._processes)))
 
 
 def define_flags() -> None:

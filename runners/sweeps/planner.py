@@ -170,9 +170,8 @@ class Planner:
 
     def jobs_of_one_size(self, runs: Sequence[PlannedRun], size: int, iterations: int) -> list[Job]:
         """These pause after `iterations`. Processes keep their programs for later ones."""
-        signature = jobs.Signature(size, self.paths)
         return [
-            self._job(group[start : start + size], iterations, signature)
+            self._job(group[start : start + size], iterations, size)
             for group in self._by_program(runs)
             for start in range(0, len(group), size)
         ]
@@ -185,17 +184,14 @@ class Planner:
         return list(groups.values())
 
     def _job(
-        self,
-        runs: Sequence[PlannedRun],
-        pauses_after: int | None = None,
-        signature: jobs.Signature | None = None,
+        self, runs: Sequence[PlannedRun], pauses_after: int | None = None, size: int = 0
     ) -> Job:
+        """With a `size`, the process keeps the program of a batch of that many runs."""
         points = {run.point: self.checked[run.point] for run in runs}
-        program = signature and points[runs[0].point].program_for(self.paths)
+        program = points[runs[0].point].program_for(self.paths)
+        signature = jobs.Signature(program, size, self.paths) if size and program else None
         place = self._working_directory, self.base_dir
-        return Job(
-            *place, tuple(runs), points, pauses_after, signature if program else None, program
-        )
+        return Job(*place, tuple(runs), points, pauses_after, signature)
 
     @contextlib.contextmanager
     def _loaded(self, bindings: Sequence[str]) -> Iterator[None]:

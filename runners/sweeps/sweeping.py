@@ -11,7 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from agents.errors import InputError
-from agents.policy import tensor_file
 from runners.experiment.display import Display
 from runners.experiment.hooks.live_run import has_unfinished_hooks
 from runners.reports import cautions, groups, statistics
@@ -62,11 +61,7 @@ def carry_out(planner: Planner, runs: Sequence[PlannedRun], place: Place, dry_ru
         # The stored batches stay, since a later command may name all their runs again.
         known = {name for batch in stored for name in batch}
         new = [[run.name for run in job.runs] for job in jobs if job.runs[0].name not in known]
-        record = {
-            "kind": _KIND,
-            "format_version": tensor_file.FORMAT_VERSION,
-            "batches": stored + new,
-        }
+        record = folder.marked(_KIND, batches=stored + new)
         claim.write_text(_RECORD, json.dumps(record, indent=2))
         claim.marker = _RECORD
         failures = planner.failures(runs) | train(planner, place, jobs, share, claim)
