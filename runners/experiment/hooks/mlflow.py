@@ -22,14 +22,6 @@ _STATUS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 _PERCENTILES = (5, 50, 95)
 
 
-def _library() -> Any:
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    # By default, a server that is down would hold up training for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    return extras.require("mlflow", "mlflow", "The MLflow hook")
-
-
 @gin.configurable
 @dataclasses.dataclass(eq=False, kw_only=True)
 class MLflow(Tracker):
@@ -42,12 +34,15 @@ class MLflow(Tracker):
     tracking_uri: str | None = None
     experiment_name: str = "levodopa"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _library()
+    def _library(self) -> Any:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        # By default, a server that is down would hold up training for minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        return extras.require("mlflow", "mlflow", "The MLflow hook")
 
     def connect(self, run: Run, run_id: str, name: str) -> Connection:
-        mlflow = _library()
+        mlflow = self._library()
         client = mlflow.MlflowClient(self.tracking_uri)
         experiment = self._experiment_id(mlflow, client)
         found = client.search_runs([experiment], f"tags.{_ID_TAG} = '{uuid.UUID(run_id).hex}'")

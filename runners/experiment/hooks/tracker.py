@@ -46,7 +46,12 @@ class Tracker(Hook, Settings, abc.ABC):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._library()
         self._links: dict[Run, _Link] = {}
+
+    @abc.abstractmethod
+    def _library(self) -> Any:
+        """Imports the tracker's own module, or names the extra that has it."""
 
     @abc.abstractmethod
     def connect(self, run: Run, run_id: str, name: str) -> Connection:

@@ -17,11 +17,6 @@ from runners.support import extras
 _MOST_BINS = 512
 
 
-def _library() -> Any:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    return extras.require("wandb", "wandb", "The WandB hook")
-
-
 @gin.configurable
 @dataclasses.dataclass(eq=False, kw_only=True)
 class WandB(Tracker):
@@ -39,12 +34,12 @@ class WandB(Tracker):
     tags: tuple[str, ...] = ()
     mode: Literal["online", "offline"] | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _library()
+    def _library(self) -> Any:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        return extras.require("wandb", "wandb", "The WandB hook")
 
     def connect(self, run: Run, run_id: str, name: str) -> Connection:
-        wandb = _library()
+        wandb = self._library()
         earlier = list(run.base_dir.glob(f"wandb/offline-run-*-{run_id}"))
         is_offline = (self.mode or os.environ.get("WANDB_MODE")) in ("offline", "dryrun")
         # Offline, wandb cannot resume, and a kill loses rows. So the run is written again, whole.

@@ -79,7 +79,7 @@ def test_histograms_films_and_a_changed_setting_arrive(tmp_path, uri, capsys):
 def test_an_outage_gives_a_notice_and_is_made_up_for(tmp_path, uri, monkeypatch, capsys):
     bindings = *support.TINY_DQN, "Runner.hooks = [@MLflow()]", f"MLflow.tracking_uri = {uri!r}"
     with monkeypatch.context() as patch:
-        patch.setattr(mlflow_hook._Connection, "send", lambda *_: 1 / 0)
+        patch.setattr(mlflow_hook._MLflowRun, "send", lambda *_: 1 / 0)
         support.train(tmp_path / "run", *bindings)
     assert "MLflow failed with ZeroDivisionError" in capsys.readouterr().err
     assert len(lines_of(tmp_path / "run")) == 2
