@@ -59,6 +59,9 @@ class ChunkDriver(Driver):
         self.take_over(states, step)
         return ended
 
+    def _snapshot_environments(self) -> Arrays:
+        return tensor_file.flatten(jax.tree.map(_as_array, self.world))
+
 
 class CompiledDriver(ChunkDriver):
     """Has JAX environments inside its chunks."""
@@ -92,9 +95,6 @@ class CompiledDriver(ChunkDriver):
         world, _ = jax.eval_shape(self.environments.reset, state.keys)
         action, counter = jax.eval_shape(self.loop.action, state), jax.eval_shape(clock.at_start)
         self.environments.step.eval_shape(state.keys, world, action, counter)
-
-    def _snapshot_environments(self) -> Arrays:
-        return tensor_file.flatten(jax.tree.map(_as_array, self.world))
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
         template, _ = jax.eval_shape(self.environments.reset, self.state.keys)
@@ -158,9 +158,6 @@ class OfflineDriver(ChunkDriver):
             frame[spaces.MASK] = jnp.ones_like(frame[spaces.MASK])
         state, _ = self._begin(agent_state.params, clock.stream_keys(seed), frame)
         self.take_over((agent_state, state, _NO_WORLD), 0)
-
-    def _snapshot_environments(self) -> Arrays:
-        return {}
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
         self.world = _NO_WORLD

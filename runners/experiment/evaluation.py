@@ -54,13 +54,8 @@ class Evaluation:
         count = builder.count_for(self.environment, min(num_envs, episodes or num_envs))
         loop = Loop(agent, count, _MODES[mode], watched=watched)
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
-        self.driver = create_driver(
-            loop,
-            builder,
-            self.environment,
-            max_steps,
-            read_curricula(is_evaluation=True),
-        )
+        curricula = read_curricula(is_evaluation=True)
+        self.driver = create_driver(loop, builder, self.environment, max_steps, curricula)
         if traces:
             self.driver.trace()
 

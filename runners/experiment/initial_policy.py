@@ -46,10 +46,11 @@ def _variants(
         if own == other or name.endswith("_space"):
             continue
         is_of_layers, found = fixed or is_fixed(type(live), name), list[tuple[Change, Any]]()
+        own_class, other_class = _class_of(own), _class_of(other)
         if name == "seats":
             for i, seats in enumerate(zip(own, other, part, strict=False)):
                 found += [(c, [*own[:i], seat, *own[i + 1 :]]) for c, seat in _variants(*seats)]
-        elif _is_object(own) and _is_object(other) and not (is_of_layers and _differ(own, other)):
+        elif own_class and other_class and (own_class == other_class or not is_of_layers):
             found += _variants(own, other, part, is_of_layers)
         elif is_of_layers:
             found.append((Change(f"{ours['class']}.{name}", other, own), other))
@@ -57,12 +58,8 @@ def _variants(
             yield change, {**ours, "fields": {**ours["fields"], name: value}}
 
 
-def _is_object(data: Any) -> bool:
-    return isinstance(data, dict) and "class" in data
-
-
-def _differ(first: Any, second: Any) -> bool:
-    return bool(first["class"] != second["class"])
+def _class_of(described: Any) -> str | None:
+    return described.get("class") if isinstance(described, dict) else None
 
 
 def _program(described: Any) -> str | None:

@@ -225,10 +225,7 @@ class OpenRun:
         of_learning, updates = self.driver.metrics()
         self.driver.clear_metrics()
         progress.updates += updates
-        seconds, of_evaluation = (
-            progress.training_seconds,
-            summarise(add_episodes({}, evaluated), "eval"),
-        )
+        of_evaluation = summarise(add_episodes({}, evaluated), "eval")
         if evaluated and (scores := self.experiment.spec.reference_scores):
             low, high = scores
             of_evaluation["normalized_score"] = (
@@ -240,7 +237,7 @@ class OpenRun:
             "updates": progress.updates,
             **summarise(progress.training_means, "train"),
             **of_evaluation,
-            "steps_per_second": (step - progress.iteration_start) / seconds,
+            "steps_per_second": (step - progress.iteration_start) / progress.training_seconds,
             "wall_seconds": time.monotonic() - self._clock_start,
             **of_learning,
             **{f"lesson/{name}": number for name, number in self.driver.lessons().items()},

@@ -172,12 +172,9 @@ class _Trainer:
         """Leaves out the runs that fail. A batch evaluates as one, unless that is on the host."""
         evaluation, evaluated = self._experiments[0].evaluation, {}
         seeds = {index: self._running[index].evaluation_seed for index in due}
-        acting = self._batch.acting(evaluation.driver, seeds) if evaluation and due else None
-        played = (
-            evaluation.play(acting, due, self._signals.raise_if_received)
-            if evaluation and acting
-            else {}
-        )
+        played: dict[int, list[Episode] | RunError] = {}
+        if evaluation and due and (acting := self._batch.acting(evaluation.driver, seeds)):
+            played = evaluation.play(acting, due, self._signals.raise_if_received)
         for index in due:
             run = self._running[index]
 
@@ -188,7 +185,7 @@ class _Trainer:
             with self._with_own_state(index):
                 params, own = run.driver.agent_state.params, run.experiment.evaluation
                 error_flags.check_params(params, run.step)
-                if own and not acting:
+                if own and index not in played:
                     played[index] = own.run(params, seeds[index], between_chunks)
                 if isinstance(episodes := played.get(index, []), RunError):
                     raise episodes

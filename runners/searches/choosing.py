@@ -68,10 +68,8 @@ def ask(search: Search, space: Space, count: int) -> list[Trial]:
     """Returns trials whose values no other has. The space must have that many left."""
     optuna = require_optuna()
     seed = int(np.random.SeedSequence([search.seeds[0], len(search.trials)]).generate_state(1)[0])
-    model, at_random = (
-        optuna.samplers.TPESampler(seed=seed),
-        optuna.samplers.RandomSampler(seed ^ 1),
-    )
+    model = optuna.samplers.TPESampler(seed=seed)
+    at_random = optuna.samplers.RandomSampler(seed ^ 1)
     distributions = {name: space[name].distribution(optuna) for name in sorted(space)}
     tried = {tuple(trial.values[name] for name in space) for trial in search.trials}
     new: list[Trial] = []

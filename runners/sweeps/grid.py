@@ -74,10 +74,8 @@ def points(grid: Sequence[str], seeds: int, listed: Sequence[Listed] | None = No
 def refuse_credentials(key: str, texts: Sequence[str]) -> None:
     """Values that vary are written into folders' names and tables."""
     for text in texts:
-        is_text = text[0] in "'\""
-        if (is_text and credentials.is_credential(key, text)) or credentials.removed_from(
-            text
-        ) != text:
+        is_secret = text[0] in "'\"" and credentials.is_credential(key, text)
+        if is_secret or credentials.removed_from(text) != text:
             raise InputError(
                 f"{shorten(key)} holds a credential, so it cannot vary. Bind it instead."
             )
@@ -111,11 +109,8 @@ def _as_gin(value: Any) -> str:
         value = value.tolist()
     if isinstance(value, list | tuple):
         inner = ", ".join(map(_as_gin, value))
-        return (
-            f"[{inner}]"
-            if isinstance(value, list)
-            else f"({inner}{',' if len(value) == 1 else ''})"
-        )
+        comma = "," if len(value) == 1 else ""
+        return f"[{inner}]" if isinstance(value, list) else f"({inner}{comma})"
     is_reference = isinstance(value, str) and value.startswith(("@", "%"))
     return value if is_reference else repr(value)
 
