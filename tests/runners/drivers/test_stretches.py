@@ -98,7 +98,7 @@ def test_stretches_give_the_cpus_results_wherever_chunks_end(
 )
 def test_a_stretch_divides_the_iteration(tmp_path, bindings, iteration, expected):
     own = support.build(tmp_path, *support.TINY_DQN, *bindings).driver.loop
-    assert pacing.choose(own, iteration, 2048) == expected
+    assert pacing.choose_stretch(own, iteration, 2048) == expected
 
 
 def test_a_stretch_fits_only_its_own_pattern():
