@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-_ALWAYS = r"(api|access|secret|private|license|auth)_?key(_id)?|pass(word|wd|phrase)|authorization"
+_ALWAYS = (
+    r"(api|access|secret|private|license|auth)_?key(_id)?|\w*pass(word|wd|phrase)|authorization"
+)
 # These also name numbers in a task, such as a secret to guess.
 _IF_TEXT = r"(access|api|auth|bearer)?_?token|secret|credentials?|auth"
 _OF_A_VOCABULARY = r"(pad|bos|eos|unk|sep|cls|mask|start|stop|end|blank|special)_token"
@@ -15,7 +17,8 @@ def is_credential(name: str, value: Any) -> bool:
     """`name` may be a whole gin key, or the key of a dict such as 'X-API-Key'."""
 
     def ends_in(words: str) -> bool:
-        return bool(re.search(rf"(?i)(^|[./_ ])({words})$", name.replace("-", "_")))
+        snake_case = re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name)
+        return bool(re.search(rf"(?i)(^|[./_ ])({words})$", snake_case))
 
     if isinstance(value, bool) or not isinstance(value, str | bytes | int | list | tuple):
         return False

@@ -1,5 +1,6 @@
 """What every adapter tells of its environment, and of each finished episode."""
 
+import collections
 import inspect
 import json
 import numbers
@@ -83,8 +84,12 @@ def constructor_arguments(made: Any, prefix: str = "") -> dict[str, Any]:
 
     Defaults are left out, and so are lists and dicts, which may be its state.
     """
-    found, attributes = {}, getattr(made, "__dict__", {})
-    for name, parameter in inspect.signature(type(made).__init__).parameters.items():
+    # Gymnasium's wrappers keep their arguments apart, and a subclass may pass on its `**kwargs`.
+    found, attributes = {}, getattr(made, "__dict__", {}) | getattr(made, "_saved_kwargs", {})
+    constructors = (vars(base).get("__init__") for base in type(made).__mro__)
+    signatures = (inspect.signature(own) for own in constructors if inspect.isfunction(own))
+    parameters = collections.ChainMap(*(dict(own.parameters) for own in signatures))
+    for name, parameter in parameters.items():
         value = attributes.get(name, attributes.get(f"_{name}"))
         is_plain = isinstance(value, numbers.Real | str | tuple) and gin_internals.is_literal(value)
         if is_plain and name not in _OF_ONE_INSTANCE and repr(value) != repr(parameter.default):

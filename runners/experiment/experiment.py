@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from agents.agent import Agent
+from agents.errors import InputError
 from agents.settings import gin_internals
 from agents.settings.traced import with_numbers
 from runners.drivers import Driver
 from runners.experiment.evaluation import Evaluation
 from runners.experiment.run_settings import BY_SCHEDULE, Location, RunSettings
 from runners.formats.datasets import Dataset
-from runners.run_spec.code import Modules
+from runners.run_spec import code
 from runners.run_spec.spec import RunSpec
 from runners.storage import folder
 
@@ -24,7 +25,7 @@ class Experiment:
 
     Attributes:
         gin_store: The run's own gin config, in force while it is built and while it trains.
-        modules: The user's own code in it.
+        modules: The user's own code in it, as its files were when it was built.
         packages: Those that define its environment.
         unsaved_wrappers: Those that keep statistics of the observations, which no file holds.
         lifts_stop: Whether it goes on even if a hook has stopped it.
@@ -40,7 +41,7 @@ class Experiment:
     dataset: Dataset | None
     gin_store: gin_internals.Store
     close: Callable[[], object]
-    modules: Modules
+    modules: code.Modules
     packages: list[str]
     unsaved_wrappers: list[str]
     lifts_stop: bool = False
@@ -50,6 +51,16 @@ class Experiment:
     def iteration_steps(self) -> int:
         unit = self.driver.loop.iteration_unit
         return -(-self.settings.training_steps // unit) * unit
+
+    def running_modules(self) -> code.Modules:
+        """Returns the code that trains it in this process."""
+        imported = code.as_imported(self.modules)
+        if self.settings.worker_processes and (edited := code.changed(imported, self.modules)):
+            raise InputError(
+                f"{edited[0]} was edited after it was imported, so worker processes would run "
+                "other code than this one. Start Python again."
+            )
+        return imported
 
     def policy_origin(self, env_steps: int) -> dict[str, Any]:
         unsaved = {"unsaved_wrappers": self.unsaved_wrappers} if self.unsaved_wrappers else {}

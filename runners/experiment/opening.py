@@ -31,6 +31,7 @@ def opened(
     `checkout` is that of the code. `batch_size` counts the runs that share this one's program.
     """
     initial_params, settings = check(experiment), experiment.settings
+    modules = experiment.running_modules()
     with folder.claim(experiment.folder) as claim:
         cache_programs()
         run, stored = OpenRun(experiment, claim), records.read(experiment.folder)
@@ -43,7 +44,7 @@ def opened(
             print(f"Resuming {experiment.folder} at step {run.step:,}.", flush=True)
         present = records.present_conditions(experiment.packages, batch_size)
         record = dataclasses.replace(stored or Record(spec), spec=spec)
-        edited = ", ".join(code.changed(record.modules, experiment.modules))
+        edited = ", ".join(code.changed(record.modules, modules))
         if not (is_resumed and run.reason_to_stop()):
             if is_resumed:
                 has_workers = settings.worker_processes
@@ -54,7 +55,7 @@ def opened(
                 notice(f"this run now changes {', '.join(map(str, changed))}.")
             if edited and run.step:
                 notice(f"{edited} has changed, and this run goes on with the new code.")
-            record = record.going_on(run.step, changed, {**checkout, "modules": experiment.modules})
+            record = record.going_on(run.step, changed, {**checkout, "modules": modules})
             records.write(claim, dataclasses.replace(record, conditions=present))
         else:
             # Nothing trains, so the record goes on describing what made the checkpoint.
@@ -114,6 +115,9 @@ def _changes_to_apply(
     run, spec = OpenRun(experiment), experiment.spec
     has_begun = bool(run.checkpoints.files())
     spec = with_first_weights_of(stored, spec) if has_begun else spec
+    if has_begun and not spec.evaluation:
+        # The run's score still comes from that environment.
+        spec = dataclasses.replace(spec, evaluation=stored.spec.evaluation)
     found = changes_from(stored, spec, experiment)
     problem = "cannot resume with a change of"
     cure = "Undo that, or train in a new --base_dir."
@@ -124,7 +128,10 @@ def _changes_to_apply(
             run.read_progress()
         if run.reason_to_stop():
             refused, problem = of_results, "has finished, so it would take no step with a change of"
-            cure += " To go on from its end with that change, also raise Runner.num_iterations."
+            cure += (
+                " To go on from its end with that change, also raise Runner.num_iterations, or the "
+                "target_return or patience that stopped it."
+            )
     if refused:
         listed = "\n  ".join(map(str, refused[:8]))
         raise InputError(f"The run in {experiment.folder} {problem}\n  {listed}\n{cure}")

@@ -17,6 +17,7 @@ from agents.settings.gin_internals import Config
 from runners.gin_config import bindings, parsing
 
 Texts = Mapping[str, str]  # Gin values by key, such as {'eval/TimeLimit.max_episode_steps': '9'}.
+CREDENTIAL = "a credential"
 _UNIMPORTABLE = {"__main__", "__mp_main__", "builtins"}
 
 
@@ -71,7 +72,7 @@ class FrozenConfig:
         texts = public_texts(self.texts)
         whole = with_macros_inlined(self.texts)
         secrets = {key: text for key, text in whole.items() if texts.get(key) != self.texts[key]}
-        left_out = {**self.left_out, **dict.fromkeys(secrets, "a credential")}
+        left_out = {**self.left_out, **dict.fromkeys(secrets, CREDENTIAL)}
         return dataclasses.replace(self, texts=texts, secrets=secrets, left_out=left_out)
 
     def as_file(self) -> str:
@@ -80,9 +81,12 @@ class FrozenConfig:
         def owner(key: str) -> list[str]:
             return [] if _is_macro(key) else key.rpartition(".")[0].lower().split("/")[::-1]
 
+        def reason(kind: str) -> str:
+            return "it is secret" if kind == CREDENTIAL else "gin cannot express it"
+
         keys = sorted(self.texts, key=lambda key: (owner(key), key))
         paragraphs = [
-            [f"# Left out, as gin cannot express it: {k} = {v}" for k, v in self.left_out.items()],
+            [f"# Left out, as {reason(v)}: {k} = {v}" for k, v in self.left_out.items()],
             [f"import {module}" for module in self.imports],
             *([f"{k} = {self.texts[k]}" for k in own] for _, own in itertools.groupby(keys, owner)),
         ]
@@ -165,13 +169,13 @@ def public_texts(texts: Texts) -> dict[str, str]:
     """Returns the bindings without credentials, and with only the macros that they then use."""
     public = {}
     for key, text in with_macros_inlined(texts).items():
-        value, names = parse(text), [key, *_macros_in(texts[key])]
+        value, names = parse(text), [key, *macros_in(texts[key])]
         if not any(credentials.is_credential(name, value) for name in names):
             shown = credentials.removed_from(value)
             public[key] = texts[key] if shown == value else repr(shown)
     pending = list(public.values())
     while pending:
-        for name in _macros_in(pending.pop()) & texts.keys() - public.keys():
+        for name in macros_in(pending.pop()) & texts.keys() - public.keys():
             public[name] = texts[name]
             pending.append(texts[name])
     return public
@@ -215,7 +219,7 @@ def _is_macro(key: str) -> bool:
     return "." not in key.rpartition("/")[2]
 
 
-def _macros_in(text: str) -> set[str]:
+def macros_in(text: str) -> set[str]:
     return {own.name for own in references_in(parse(text)) if own.text.startswith("%")}
 
 

@@ -1,11 +1,11 @@
 """Says what would make a comparison mislead."""
 
+import collections
 from collections.abc import Iterable, Iterator
 
 from runners.reports import comparisons, statistics
 from runners.reports.runs import LoggedRun
 from runners.reports.study import Study
-from runners.run_spec import code
 from runners.storage.searches import FRESH
 
 # Up to here, over 2.5% of resamples have the lowest score as their IQM, and as many the highest.
@@ -28,9 +28,6 @@ def of_study(study: Study) -> Iterator[str]:
     for task in study.tasks:
         yield from of_task(task, [r for g in study.groups for r in g.runs_by_task.get(task, [])])
     for cell, runs in study.cells():
-        if edited := {name for run in runs for name in code.changed(runs[0].code, run.code)}:
-            modules = ", ".join(sorted(edited))
-            yield f"The runs of {cell['group']} on {cell['task']} differ in the code of {modules}."
         seeds = [run.seed for run in runs if run.seed is not None]
         if len(set(seeds)) < len(seeds):
             yield (
@@ -55,6 +52,9 @@ def of_task(task: str, runs: Iterable[LoggedRun]) -> Iterator[str]:
     scored = [run for run in runs if run.score is not None]
     if len({run.score_key for run in scored}) > 1:
         yield f"On {task}, some scores are evaluation returns and some training returns."
+    versions = collections.Counter(name for name, _ in {v for r in scored for v in r.code.items()})
+    if edited := sorted(name for name, count in versions.items() if count > 1):
+        yield f"On {task}, the runs differ in the code of {', '.join(edited)}."
     steps = [int(run.steps[-1]) for run in scored]
     if steps and min(steps) < 0.9 * max(steps):
         yield f"On {task}, final scores come from runs of {min(steps):,} to {max(steps):,} steps."

@@ -70,6 +70,7 @@ class LoggedRun:
         game: The Atari game, if it is one.
         changes: Of its method, on resuming.
         paths: Of the files that it learnt from, by their checksums.
+        evaluated_since: The step up to which its evaluations were of another task.
         code: A checksum of each of the user's modules that trained it.
     """
 
@@ -86,6 +87,7 @@ class LoggedRun:
     game: str | None = None
     changes: tuple[str, ...] = ()
     paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    evaluated_since: int = 0
     code: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
@@ -142,7 +144,9 @@ class LoggedRun:
 
     @property
     def _scored_lines(self) -> Any:
-        return np.flatnonzero(~np.isnan(self.log.column(self.score_key)))
+        is_of_task = self.steps > self.evaluated_since if self.evaluated_since else True
+        is_of_task |= not self.score_key.startswith("eval_")
+        return np.flatnonzero(is_of_task & ~np.isnan(self.log.column(self.score_key)))
 
 
 def read_run(folder: Path) -> LoggedRun:
@@ -169,6 +173,7 @@ def read_run(folder: Path) -> LoggedRun:
             game=game,
             changes=tuple(record.changes_of_method),
             paths=dict(settings.contents(spec).values()),
+            evaluated_since=record.evaluated_since,
             code=record.modules,
         )
     except InputError:

@@ -15,6 +15,7 @@ from typing import Any
 
 Modules = Mapping[str, str]  # A checksum of each, by name.
 
+_first_seen: dict[str, tuple[object, str]] = {}  # Each imported module's spec, and its checksum.
 _OURS = ("agents", "configs", "replay_memory", "runners")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
@@ -36,7 +37,18 @@ def own_modules(roots: Iterable[str]) -> dict[str, str]:
                 package = name if file.stem == "__init__" else name.rpartition(".")[0]
                 found[name], imported = _read(file.read_bytes(), package, name == "__main__")
                 pending += imported
+    for name in found.keys() & sys.modules.keys():
+        # A reload gives the module a new spec.
+        spec = sys.modules[name].__spec__
+        if name not in _first_seen or _first_seen[name][0] is not spec:
+            _first_seen[name] = spec, found[name]
     return dict(sorted(found.items()))
+
+
+def as_imported(on_disk: Modules) -> dict[str, str]:
+    """A module that this process imported before an edit still has the old code."""
+    imported = _first_seen.keys() & sys.modules.keys()
+    return {name: _first_seen[name][1] if name in imported else on_disk[name] for name in on_disk}
 
 
 def changed(before: Modules, now: Modules) -> list[str]:
@@ -72,11 +84,11 @@ def _file_of(name: str) -> Path | None:
 def _read(source: bytes, package: str, is_script: bool) -> tuple[str, tuple[str, ...]]:
     """Comments and layout do not count. Nor does a script's `main`, where it adds seeds, say."""
     tree = ast.parse(source)
+    imported = tuple(_imports(tree, package))
     if is_script:
         starts = "if __name__ == '__main__':", "def main("
         tree.body = [own for own in tree.body if not ast.unparse(own).startswith(starts)]
-    checksum = hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16]
-    return checksum, tuple(_imports(tree, package))
+    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16], imported
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

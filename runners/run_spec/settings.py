@@ -47,8 +47,9 @@ def agent_name(agent: Described) -> str:
 
 def environment_label(spec: RunSpec) -> str:
     """An offline run with no environment goes by its dataset."""
-    has_none = spec.dataset and not (spec.evaluation or spec.made_by_factory)
-    return " + ".join(spec.runner["dataset"]) if has_none else tasks.environment_name(spec)
+    if spec.dataset and not (spec.evaluation or spec.made_by_factory):
+        return " + ".join(spec.runner["dataset"])
+    return tasks.environment_name(spec, in_training=True)
 
 
 def by_keyword(spec: RunSpec) -> dict[str, Any]:

@@ -24,21 +24,21 @@ _DEFAULTS = {
 _OF_THE_METHOD = ("terminal_on_life_loss", "reset_pool_period")
 
 
-def environment_name(spec: RunSpec) -> str:
+def environment_name(spec: RunSpec, in_training: bool = False) -> str:
     if spec.made_by_factory:
         return spec.made_by_factory["name"]
     factory = spec.runner.get("create_environment_fn") or ""
     return (
-        _chosen(chosen_by(spec))
+        _chosen(chosen_by(spec, in_training))
         or factory.strip("@'")
         or ("dataset" if spec.dataset else "unnamed")
     )
 
 
-def chosen_by(spec: RunSpec) -> dict[str, str]:
+def chosen_by(spec: RunSpec, in_training: bool = False) -> dict[str, str]:
     """Returns the bindings that give `environment_name`."""
-    texts = frozen.with_macros_inlined(spec.environment or spec.scored_environment)
-    return {key: text for key, text in texts.items() if key.endswith(_CHOOSERS)}
+    texts = spec.environment if in_training and spec.environment else spec.scored_environment
+    return {k: v for k, v in frozen.with_macros_inlined(texts).items() if k.endswith(_CHOOSERS)}
 
 
 def modules(spec: RunSpec) -> set[str]:
@@ -117,7 +117,9 @@ def _arguments(spec: RunSpec, texts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _canonical(value: Any) -> str:
-    """Is the same for 1 and 1.0, and for a list and a tuple."""
+    """Is the same for 1 and 1.0, for a list and a tuple, and for any order of a dict."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(sorted(f'{k!r}: {_canonical(v)}' for k, v in value.items()))}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_canonical, value))}]"
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)

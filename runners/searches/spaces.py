@@ -100,7 +100,6 @@ def read(flags: Sequence[str]) -> Space:
             space[name] = _dimension(text if name else "")
         except InputError as error:
             raise InputError(f"--space={shorten(flag)} {error.message}") from None
-        grid.refuse_credentials(name, space[name].examples())
     return space
 
 

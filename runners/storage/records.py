@@ -19,6 +19,7 @@ import jax
 
 from agents.errors import notice
 from agents.policy import tensor_file
+from runners.gin_config.bindings import EVALUATION_SCOPE
 from runners.run_spec.changes import UNSET, Change
 from runners.run_spec.code import Modules
 from runners.run_spec.spec import INCIDENTAL, RunSpec
@@ -90,8 +91,15 @@ class Record:
         found = (
             (own["env_steps"], Change(own["setting"], own["old"], own["new"]))
             for own in self.changes
+            if own["setting"] != "Demonstrations.source"  # Only its path can change.
         )
         return [f"{c} at step {step:,}" for step, c in found if step and not c.is_among(INCIDENTAL)]
+
+    @property
+    def evaluated_since(self) -> int:
+        """The step after which evaluations are of its present task."""
+        own = (own for own in self.changes if own["setting"].startswith(f"{EVALUATION_SCOPE}/"))
+        return max((change["env_steps"] for change in own), default=0)
 
     def going_on(self, step: int, changes: Sequence[Change], code: dict[str, Any]) -> Self:
         """Adds to the histories. A value under which no step was taken is forgotten."""

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agents.errors import InputError, format_number, shorten
-from agents.settings import credentials
 from runners.gin_config.limits import BRACKET_DEPTHS
 
 MOST_RUNS = 10_000
@@ -49,7 +48,6 @@ def points(grid: Sequence[str], seeds: int, listed: Sequence[Listed] | None = No
     for key in {*axes, *itertools.chain(*starts)}:
         if re.search(r"Runner\.(seed|base_dir)$", key):
             raise InputError(f"A sweep sets {key} itself. Use --seeds and --base_dir.")
-        refuse_credentials(key, [*axes.get(key, ()), *(own[key] for own in starts if key in own)])
     if both := sorted(axes.keys() & set(itertools.chain(*starts))):
         raise InputError(f"Both the grid and a point set {shorten(both[0])}. Remove one.")
     longest = max(sum(len(key + value) for key, value in own.items()) for own in starts)
@@ -69,16 +67,6 @@ def points(grid: Sequence[str], seeds: int, listed: Sequence[Listed] | None = No
         for own in itertools.product(*axes.values())
     )
     return [Point(_name(own), tuple(f"{k} = {v}" for k, v in own.items())) for own in combinations]
-
-
-def refuse_credentials(key: str, texts: Sequence[str]) -> None:
-    """Values that vary are written into folders' names and tables."""
-    for text in texts:
-        is_secret = text[0] in "'\"" and credentials.is_credential(key, text)
-        if is_secret or credentials.removed_from(text) != text:
-            raise InputError(
-                f"{shorten(key)} holds a credential, so it cannot vary. Bind it instead."
-            )
 
 
 def _read_listed(listed: Sequence[Listed]) -> list[dict[str, str]]:

@@ -38,7 +38,6 @@ _SECONDS_FOR_A_LOCK = 30
 
 Failures = dict[str, str]  # The cause, by the run's name.
 # The user's modules that this process has imported, each with its checksum at that time.
-_imported: dict[str, str] = {}
 
 
 class Signature(NamedTuple):
@@ -246,14 +245,12 @@ def _build_as_checked(checked: CheckedPoint, path: Path, traces: bool = True) ->
     """Modules, datasets and policy files may have changed since the check. The bindings cannot."""
     config = dataclasses.replace(checked.asked.config, imports=checked.spec.config.imports)
     built = build(dataclasses.replace(checked.asked, config=config), path, traces)
-    # A module that this process imported before an edit still has the old code.
-    known = {name: own for name, own in _imported.items() if own == checked.modules.get(name)}
-    modules = {**built.modules, **known}
-    found = changes.between(checked.spec, built.spec, built.settings, built.agent)
-    if edited := [*code.changed(checked.modules, modules), *map(str, found)]:
-        built.close()
-        raise RunError(f"Since the runs were checked, there has been a change of {edited[0]}.")
-    _imported.update(modules)
+    with contextlib.ExitStack() as unless_it_is_alike:
+        unless_it_is_alike.callback(built.close)
+        found = changes.between(checked.spec, built.spec, built.settings, built.agent)
+        if edited := [*code.changed(checked.modules, built.running_modules()), *map(str, found)]:
+            raise RunError(f"Since the runs were checked, there has been a change of {edited[0]}.")
+        unless_it_is_alike.pop_all()
     return dataclasses.replace(built, modules=checked.modules)
 
 

@@ -1,6 +1,8 @@
 """The one planner. It resolves each point of a sweep or a search once, and makes their jobs."""
 
 import contextlib
+import dataclasses
+import functools
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 import gin
 import numpy as np
 
-from agents.errors import InputError, notice, notices_to
+from agents.errors import InputError, notice, notices_to, shorten
 from agents.settings import gin_internals, traced
 from runners.drivers.batches import VmappedRuns
 from runners.experiment import memory_checks, opening
@@ -17,11 +19,11 @@ from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.run_settings import Location, TrainSettings
 from runners.experiment.runner import bound_schedule
-from runners.gin_config import parsing
+from runners.gin_config import frozen, parsing
 from runners.gin_config.files import ReadFiles
 from runners.run_spec import code
 from runners.run_spec.changes import Change
-from runners.run_spec.spec import WATCHING, RunSpec
+from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
 from runners.storage import folder, records
 from runners.support import machine
 from runners.support.errors import RunError
@@ -53,7 +55,7 @@ class Needs(NamedTuple):
 
 
 class Planner:
-    """It reads each gin file once, and writes nothing.
+    """It reads each gin file once. Only `rename_tasks` writes anything.
 
     Attributes:
         checked: The points that could be built.
@@ -82,6 +84,7 @@ class Planner:
         self._traced: dict[str, Experiment] = {}  # One of each program, closed.
         self._untold: dict[str, dict[str, None]] = {}  # The labels of each notice's points.
         self._told: set[str] = set()
+        self._renamed: dict[Path, records.Record] = {}  # The runs whose `task_name` is to change.
         with notices_to(lambda message: None), self._loaded(()):
             bound = gin.get_bindings(TrainSettings)
         self.first_seed = int(bound.get("seed", 0))
@@ -105,6 +108,7 @@ class Planner:
             with self._on_behalf_of(point):
                 with self._loaded(point.bindings):
                     asked = RunSpec.from_gin(bound_schedule())
+                _refuse_credentials(point, asked.config.without_credentials())
                 with contextlib.closing(self._build(asked, point, traces)) as built:
                     self._check_folders(point, built, num_seeds)
             program, numbers = jobs.program_of(built), traced.numbers(built.agent)
@@ -134,6 +138,13 @@ class Planner:
             with experiment.own_gin_config():
                 if not VmappedRuns([experiment.driver], self.paths).can_trace():
                     self.paths = ()
+
+    def rename_tasks(self) -> None:
+        """Gives stored runs a new `task_name`, including those that no job will open."""
+        while self._renamed:
+            path, record = self._renamed.popitem()
+            with folder.claim(path) as claim:
+                records.write(claim, record)
 
     def tell(self, message: str, where: str = "") -> None:
         """Gives each notice once, however many runs have it."""
@@ -226,7 +237,9 @@ class Planner:
         return built
 
     def _check_folders(self, point: Point, built: Experiment, num_seeds: int) -> None:
-        """All seeds of a point are pooled, so all must have its settings and its code."""
+        """A point's seeds are pooled, so they share its settings. All points share the code."""
+        if built.modules and not self._allows_code_change:
+            self._compare_code(built.modules)
         seeds = range(built.settings.seed, built.settings.seed + num_seeds)
         paths = {seed: self.base_dir / PlannedRun(point, seed).name for seed in seeds}
         new = [seed for seed, path in paths.items() if not (path / folder.RECORD).exists()]
@@ -234,28 +247,49 @@ class Planner:
             if stored := records.read(file.parent):
                 # A new seed would start from the file that is there now.
                 spec = built.spec if new else opening.with_first_weights_of(stored, built.spec)
-                self._compare(file.parent, stored, opening.changes_from(stored, spec, built), built)
+                self._compare(file.parent, opening.changes_from(stored, spec, built))
+                if stored.spec.runner["task_name"] != spec.runner["task_name"]:
+                    kept = {name: stored.spec.runner[name] for name in ("seed", *STOPPING)}
+                    renamed = dataclasses.replace(stored, spec=spec.with_settings(**kept))
+                    self._renamed[file.parent] = renamed
         for seed, path in paths.items():
             if seed in new[:1] or path.exists():
                 opening.check(built.for_seed(seed, path))
 
-    def _compare(
-        self, path: Path, stored: records.Record, changes: list[Change], built: Experiment
-    ) -> None:
-        problem = f"The {self._kind} in {self.base_dir} cannot go on with a change of"
+    def _compare(self, path: Path, changes: list[Change]) -> None:
         for change in changes:
             if not change.is_among(self._may_change):
                 raise InputError(
-                    f"{problem} {change}, as {path} would not compare with its other runs. Undo "
-                    "that, or use a new --base_dir."
+                    f"The {self._kind} in {self.base_dir} cannot go on with a change of {change}, "
+                    f"as {path} would not compare with its other runs. Undo that, or use a new "
+                    "--base_dir."
                 )
-            if not change.is_among({"seed"}):
+            if not change.is_among({"seed", "task_name"}):
                 notice(f"this changes {change}, for what is left of the earlier runs.")
-        if (edited := code.changed(stored.modules, built.modules)) and not self._allows_code_change:
-            raise InputError(
-                f"{problem} the code of {', '.join(edited)}, since {path} was trained. Use a new "
-                "--base_dir. If the change leaves the results as they are, add --allow_code_change."
-            )
+
+    def _compare_code(self, modules: code.Modules) -> None:
+        for path, stored in self._stored_code.items():
+            if edited := code.changed(stored, modules):
+                raise InputError(
+                    f"The {self._kind} in {self.base_dir} cannot go on with a change of the code "
+                    f"of {', '.join(edited)}, since {path} was trained. Use a new --base_dir. If "
+                    "the change leaves the results as they are, add --allow_code_change."
+                )
+
+    @functools.cached_property
+    def _stored_code(self) -> dict[Path, code.Modules]:
+        """Each version of the code in the folder, by one run that has it."""
+        paths = (file.parent for file in self.base_dir.rglob(f"seed_*/{folder.RECORD}"))
+        found = ((path, record.modules) for path in paths if (record := records.read(path)))
+        return dict({str(modules): (path, modules) for path, modules in found}.values())
+
+
+def _refuse_credentials(point: Point, config: frozen.FrozenConfig) -> None:
+    """Values that vary are written into folders' names and tables."""
+    for key, _, text in (binding.partition(" = ") for binding in point.bindings if config.secrets):
+        value = repr(frozen.parse(text))
+        if value in "\n".join(config.secrets.values()) and value not in config.as_file():
+            raise InputError(f"{shorten(key)} holds a credential, so it cannot vary. Bind it.")
 
 
 def _needs_of(built: Experiment, is_vmapped: bool) -> Needs:

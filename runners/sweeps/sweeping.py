@@ -79,6 +79,7 @@ def train(
     is_quiet: bool = False,
 ) -> Failures:
     """Runs those of the jobs that are not done yet. Unless `is_quiet`, it tells of failures."""
+    planner.rename_tasks()
     with claim.writing(LOGS):
         (claim.path / LOGS).mkdir(exist_ok=True)
     runs = [(job, run, job.points[run.point].iteration_steps) for job in jobs for run in job.runs]

@@ -198,6 +198,8 @@ class _Server:
         self._opened, self._envs = adapter.Opened(), list[adapter.Env]()
 
     def open(self, config: WorkerConfig) -> tuple[EnvironmentSpec, list[Call]]:
+        # Starting this process ran the top level of the user's script, which may load a config.
+        gin_internals.store().clear()
         self._config = config
         calls, env = self._open_another(), self._envs[0]
         return inspection.with_seed_checked(env, inspection.read_spec(env)), calls

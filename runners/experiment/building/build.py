@@ -5,12 +5,14 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import inspect
 import json
 import os
 from pathlib import Path
 from typing import Any
 
 import gin
+import jax
 
 from agents.agent import AGENTS, LEARNERS, Agent
 from agents.errors import InputError, shorten
@@ -83,15 +85,23 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
     config = spec.config if spec.is_resolved else _used_config(spec, parts)
     agent = upgrade.with_later_fields(description.describe(parts.agent))
     environment, evaluation = map(frozen.public_texts, parts.made_with.values())
+    own_bindings = settings.own_bindings(config, agent, [*environment, *evaluation])
+    # Gin has no text for these values, so a checksum must tell them apart.
+    of_task, of_method = _constants_in({**environment, **evaluation}), _constants_in(own_bindings)
+    constants = {key: type(value).__name__ for key, value in (of_task | of_method).items()}
+    makers = {key.rpartition(".")[0] for key in (*environment, *evaluation)}
+    for key in config.left_out.keys() & spec.config.objects.keys():
+        if key.rpartition(".")[0] in makers:
+            of_task[key] = spec.config.objects[key]
     spec = dataclasses.replace(
         spec,
-        config=config,
+        config=dataclasses.replace(config, left_out={**config.left_out, **constants}),
         runner={**runner, "num_envs": parts.num_envs, "evaluates": own.evaluates},
         agent=agent,
         environment=environment,
         evaluation=evaluation,
-        factory_arguments={},
-        own_bindings=settings.own_bindings(config, agent, [*environment, *evaluation]),
+        factory_arguments=_as_arguments(of_task),
+        own_bindings=own_bindings | {key: repr(_as_text(own)) for key, own in of_method.items()},
         checksums=_checksums(parts),
     )
     if data:
@@ -100,7 +110,7 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
         spec = dataclasses.replace(spec, dataset=sizes, reference_scores=scores)
     if spec.has_unnamed_factory:
         made = parts.environment_spec
-        arguments = _factory_arguments(own.create_environment_fn, made)
+        arguments = _factory_arguments(own.create_environment_fn, made) | _as_arguments(of_task)
         spec = dataclasses.replace(
             spec, made_by_factory=dict(made.identity), factory_arguments=arguments
         )
@@ -108,8 +118,18 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
 
 
 def _modules_of(function: Any) -> set[str]:
-    function = function.func if isinstance(function, functools.partial) else function
+    """Includes those of a partial's arguments, such as wrappers."""
+    if isinstance(function, functools.partial):
+        parts = jax.tree.leaves((function.func, function.args, function.keywords))
+        return {module for part in parts for module in _modules_of(part)}
     return {module} if (module := getattr(function, "__module__", None)) else set()
+
+
+def _constants_in(texts: frozen.Texts) -> dict[str, Any]:
+    """Returns those that are left in frozen bindings. An enum's name tells its value."""
+    names = {name for text in texts.values() for name in frozen.macros_in(text)}
+    found = {f"%{n}": gin_internals.CONSTANTS[n] for n in names if n in gin_internals.CONSTANTS}
+    return {key: found[key] for key in sorted(found) if not isinstance(found[key], enum.Enum)}
 
 
 def _modules_used(spec: RunSpec) -> set[str]:
@@ -154,12 +174,17 @@ def _factory_arguments(factory: Any, made: EnvironmentSpec) -> dict[str, str]:
     """Returns a partial's arguments, and those that a function is seen to have passed on."""
     identity, given = dict(made.identity), dict[str, Any]()
     if isinstance(factory, functools.partial):
-        given = {str(position): own for position, own in enumerate(factory.args)}
+        names = inspect.signature(factory.func).parameters.values() if factory.args else ()
+        named = [own.name for own in names if own.kind <= own.POSITIONAL_OR_KEYWORD]
+        given = {named[i] if i < len(named) else str(i): v for i, v in enumerate(factory.args)}
         factory, given = factory.func, given | factory.keywords
     given = given if isinstance(factory, type) else dict(made.arguments) | given
-    texts = {f"argument {k}": _as_text(v) for k, v in credentials.removed_from(given).items()}
-    known = json.dumps(identity["name"])
+    texts, known = _as_arguments(given), json.dumps(identity["name"])
     return {key: text for key, text in texts.items() if text not in (known, identity.get(key))}
+
+
+def _as_arguments(given: dict[str, Any]) -> dict[str, str]:
+    return {f"argument {k}": _as_text(v) for k, v in credentials.removed_from(given).items()}
 
 
 def _as_text(value: Any) -> str:

@@ -77,6 +77,9 @@ def load_run(
             key.endswith(f"Runner.{name}") for key in spec.config.texts
         ):
             notice(f"gin cannot name this run's {name}, so it trains further without them.")
+    for key, kind in spec.config.left_out.items():
+        if kind == frozen.CREDENTIAL and key not in (credentials or ()):
+            notice(f"this run's files lack {key}. If it is needed, pass it in `credentials`.")
     secrets = {key: repr(value) for key, value in (credentials or {}).items()}
     config = dataclasses.replace(spec.config, secrets=secrets)
     objects = {_FACTORY: environment} if environment else {}
@@ -149,7 +152,10 @@ class StoredRun(Run):
         now = self._now()
         if now.states is None:
             with contextlib.ExitStack() as opened:
-                loop = opened.enter_context(self._built()).driver.loop
+                experiment = opened.enter_context(self._built())
+                if experiment.spec.dataset != now.spec.dataset:
+                    raise InputError(f"The dataset of {self.base_dir} has changed. Restore it.")
+                loop = experiment.driver.loop
                 # Hindsight may ask the environment for the rewards of a sample.
                 if getattr(loop.buffer, "goals", None):
                     weakref.finalize(now, opened.pop_all().close)

@@ -1,6 +1,8 @@
 """A run's files and labels tell what trained it, whatever is changed afterwards."""
 
 import functools
+import importlib
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import pytest
 
 from agents import InputError, load_policy
 from runners.hooks import Hook
+from runners.report import table
 from runners.search import search
 from runners.sweep import sweep
 from runners.train import load_run
@@ -22,6 +25,7 @@ from tests.runners.run_spec.parts import PAY, Pay, cells, dqn, record_of
 from tests.runners.searches.in_process import jobs_in_process
 from tests.support import TINY_DQN
 
+RATES = "RMSProp.learning_rate=[0.1, 0.2]"
 RATE, LONGER = "RMSProp.learning_rate = 0.5", "Runner.num_iterations = 3"
 
 
@@ -68,6 +72,32 @@ def test_what_trains_nothing_leaves_the_record_alone(finished, binding):
 def test_a_finished_run_can_be_given_a_task_name(finished):
     support.train(finished, *TINY_DQN, "Runner.task_name = 'Balance'")
     assert cells(finished) == [("Balance", "DQNAgent")]
+
+
+@pytest.mark.parametrize("door", ["sweep", "search"])
+def test_finished_runs_of_many_can_be_given_a_task_name(door, tmp_path):
+    if door == "search":
+        pytest.importorskip("optuna")
+    sizes = dict.fromkeys(("trials", "batch_size", "finalists", "fresh_seeds"), 1)
+    start = {"sweep": sweep, "search": functools.partial(search, space=[RATES], **sizes)}[door]
+    start([], TINY_DQN, tmp_path, seeds=1)
+    before = table(tmp_path)
+    start([], [*TINY_DQN, "Runner.task_name = 'Balance'"], tmp_path, seeds=1)
+    assert table(tmp_path) == [row | {"task": "Balance"} for row in before]
+
+
+def test_a_score_is_of_the_task_that_labels_it(tmp_path):
+    def go_on(iterations, *bindings):
+        support.train(tmp_path, *TINY_DQN, PAY, f"Runner.num_iterations = {iterations}", *bindings)
+        return [(row["task"], row["group"], row["score"]) for row in table([tmp_path])]
+
+    go_on(1, "eval/create_gym_environment.pay = 5")
+    go_on(2, "Runner.evaluation_episodes = 0")
+    assert record_of(tmp_path)["settings"]["evaluation"]["eval/create_gym_environment.pay"] == "5"
+    change = "eval/create_gym_environment.pay from 5 to 100 at step 96"
+    assert go_on(3, "eval/create_gym_environment.pay = 100") == [
+        ("Pay-v0", f"DQNAgent, {change}", 200)
+    ]
 
 
 def test_a_run_with_a_change_is_a_group_of_its_own(finished, tmp_path):
@@ -137,6 +167,8 @@ def test_a_sweep_refuses_other_code_and_keeps_each_commit(tmp_path, monkeypatch)
         second = commit()
         with pytest.raises(InputError, match=r"code of own_helper.*--allow_code_change"):
             sweep([], bindings, "runs")
+        with pytest.raises(InputError, match="code of own_helper"):
+            sweep([], bindings, "runs", grid=["DQNAgent.gamma=[0.5]"])
         write(helper, "BONUS = 3")
         sweep([], [*bindings, LONGER], "runs", allow_code_change=True)
     finally:
@@ -145,6 +177,41 @@ def test_a_sweep_refuses_other_code_and_keeps_each_commit(tmp_path, monkeypatch)
     assert (record["git_commit"], record["git_dirty"]) == (first, False)
     history = [(own["env_steps"], own["git_commit"], own["git_dirty"]) for own in record["code"]]
     assert history == [(0, first, False), (96, second, True)]
+
+
+def test_a_run_records_the_code_that_ran_and_not_the_file(tmp_path, monkeypatch):
+    def checksum(name, **settings):
+        run = dqn(tmp_path / name, module.make, **settings)
+        return record_of(run.base_dir)["code"][-1]["modules"]["own_task"]
+
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "from tests.runners.run_spec.parts import Pay", "def make():", "    return Pay({})"
+    write(tmp_path / "own_task.py", "\n".join(source).format(1))
+    module = importlib.import_module("own_task")
+    try:
+        first = checksum("first")
+        write(tmp_path / "own_task.py", "\n".join(source).format(100))
+        assert checksum("stale") == first
+        with pytest.raises(InputError, match="own_task was edited after it was imported"):
+            checksum("workers", worker_processes=True)
+        importlib.reload(module)
+        assert checksum("reloaded") != first
+    finally:
+        del sys.modules["own_task"]
+
+
+def test_a_scripts_own_gin_config_reaches_no_worker(tmp_path):
+    script = write(
+        tmp_path / "script.py",
+        "from runners import run_experiment",
+        "from tests.runners.run_spec.parts import dqn",
+        "run_experiment.load_gin_configs([], ['create_gym_environment.pay = 100'])",
+        "if __name__ == '__main__':",
+        f"    dqn({str(tmp_path / 'run')!r}, 'Pay-v0', worker_processes=True)",
+    )
+    variables = os.environ | {"PYTHONPATH": str(support.ROOT)}
+    subprocess.run([sys.executable, script], env=variables, check=True)
+    assert table(tmp_path / "run")[0]["score"] == 2
 
 
 def test_two_threads_each_get_their_own_settings(tmp_path):

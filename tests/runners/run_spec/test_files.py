@@ -1,5 +1,7 @@
 """A run's files stand alone, agree with each other, and hold no credential."""
 
+import functools
+
 import gin
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from runners.sweep import sweep
 from runners.train import load_run
 from tests import support
 from tests.runners.disturbances import contents
-from tests.runners.run_spec.parts import PAY, RECORD_ONLY, Pay, dqn
+from tests.runners.run_spec.parts import PAY, RECORD_ONLY, Pay, cells, dqn
 from tests.support import TINY_DQN
 
 GYM = "create_gym_environment"
@@ -54,6 +56,18 @@ def test_a_config_holds_the_value_of_a_constant(tmp_path):
     assert "%" not in text and "DQNAgent.gamma = 0.5\n" in text
 
 
+def test_a_constant_that_gin_cannot_write_is_named_and_compared(tmp_path):
+    gin.constant("own_script.LAYOUT", layout := np.zeros(2))
+    own = *TINY_DQN, PAY, f"{GYM}.url = %own_script.LAYOUT"
+    support.train(tmp_path / "first", *own)
+    assert "cannot express it: %own_script.LAYOUT" in (tmp_path / "first/config.gin").read_text()
+    layout[0] = 1
+    with pytest.raises(InputError, match=r"LAYOUT from \[0.0, 0.0\] to \[1.0, 0.0\]"):
+        support.train(tmp_path / "first", *own, "Runner.num_iterations = 3")
+    support.train(tmp_path / "second", *own, RECORD_ONLY)
+    assert len({task for task, _ in cells(tmp_path)}) == 2
+
+
 SECRET = "hunter2"
 
 
@@ -73,6 +87,7 @@ def leaks(folder):
     [
         [f"{GYM}.api_key = '{SECRET}'"],
         [f"{GYM}.api_key = %K", f"K = '{SECRET}'"],
+        [f"{GYM}.url = {{'refreshToken': '{SECRET}', 'dbpassword': '{SECRET}'}}"],
         [f"{GYM}.url = %TOKEN", f"TOKEN = '{SECRET}'"],
         [f"eval/{GYM}.url = 'https://me:{SECRET}@localhost/a'"],
         [f"{GYM}.url = ['ws://localhost/a?level=2&access_token={SECRET}']"],
@@ -107,9 +122,17 @@ def test_a_trackers_password_reaches_no_file(tmp_path):
     assert "tracking_uri = 'http://localhost:1'" in (tmp_path / "config.gin").read_text()
 
 
-def test_a_credential_cannot_name_a_folder(tmp_path):
+@pytest.mark.parametrize(
+    "grid", [f"{GYM}.api_key=['a', 'b']", "K=['a']", f"{GYM}.url=[{{'password': 'a', 'n': 1}}]"]
+)
+def test_a_credential_cannot_name_a_folder(grid, tmp_path):
     with pytest.raises(InputError, match="holds a credential"):
-        sweep([], [*TINY_DQN, PAY], tmp_path, grid=[f"{GYM}.api_key=['a', 'b']"], dry_run=True)
+        sweep([], [*TINY_DQN, PAY, f"{GYM}.api_key = %K", "K = 'c'"], tmp_path, grid=[grid])
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_credential_is_known_by_its_position_in_a_partial(tmp_path):
+    assert leaks(dqn(tmp_path, functools.partial(Pay, 2, SECRET)).base_dir) == []
 
 
 @pytest.mark.parametrize(

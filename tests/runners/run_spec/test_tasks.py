@@ -16,7 +16,7 @@ from runners.train import load_run
 from tests import support
 from tests.release.store import STORED
 from tests.runners.reports.sweeps import write_baselines
-from tests.runners.run_spec.parts import PAY, RECORD_ONLY, cells, record_of
+from tests.runners.run_spec.parts import PAY, RECORD_ONLY, Pay, cells, record_of
 from tests.support import TINY_DQN
 
 GYM, QUANTILE = "create_gym_environment", "create_agent.agent_name = 'quantile'"
@@ -82,6 +82,33 @@ def test_runs_that_are_evaluated_alike_are_methods_on_one_task(tmp_path):
     pushed = "environment_parameters.force_mag = "
     found = recorded(tmp_path, [pushed + "10"], [pushed + "@Curriculum()", *lessons])
     assert [task for task, _ in found] == ["CartPole-v1"] * 2 and len(set(found)) == 2
+
+
+def test_the_evaluation_environment_names_the_task(tmp_path):
+    scored = f"eval/{GYM}.environment_name = 'Pay-v0'"
+    found = recorded(tmp_path, [scored], [PAY])
+    assert found == [("Pay-v0", "environment_name='CartPole-v1'"), ("Pay-v0", "DQNAgent")]
+
+
+def test_the_order_of_a_dict_makes_no_other_task(tmp_path):
+    options = f"{GYM}.url = {{'a': 1, 'b': 2}}", f"{GYM}.url = {{'b': 2, 'a': 1.0}}"
+    assert len(set(recorded(tmp_path, *([PAY, own] for own in options)))) == 1
+
+
+class Tipping(Pay):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda n: gymnasium.wrappers.ClipReward(Pay(), 0, n), lambda n: Tipping(pay=n)]
+)
+def test_what_a_lambda_gives_a_wrapper_or_a_parent_class_makes_a_task(make, tmp_path):
+    for number in 2, 3:
+        run_experiment.load_gin_configs([], [*TINY_DQN, RECORD_ONLY])
+        folder = tmp_path / str(number)
+        run_experiment.Runner(folder, None, lambda n=number: make(n)).run_experiment()
+    assert len({task for task, _ in cells(tmp_path)}) == 2
 
 
 def test_an_id_and_a_function_that_make_the_same_are_one_task(tmp_path):
