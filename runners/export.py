@@ -92,8 +92,7 @@ def _main() -> None:
     policy, imports = command.policy_flags()
     if given.output is None:
         raise InputError("Give --output, such as policy.onnx. See --help.")
-    for module in imports:
-        parsing.import_module(module.removesuffix(".py"))
+    parsing.import_all(imports)
     if given.gin_bindings:
         load_gin_configs([], given.gin_bindings)
         load_gin_configs([], [])

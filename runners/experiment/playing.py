@@ -58,8 +58,7 @@ def reopen(
     `factory` stands for the policy's own, if gin cannot name that, and `unstored` has its run's
     other bindings. Unless `importable` is None, only modules that the user names are imported.
     """
-    for module in [imports] if isinstance(imports, str) else imports:
-        parsing.import_module(module.removesuffix(".py"))
+    parsing.import_all(imports)
     tune_process()
     gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
     typed = re.findall(r"[\w.]+", "\n".join(gin_bindings))

@@ -222,6 +222,11 @@ def take_import(statement: Any) -> None:
     gin_internals.store().imports.add(statement)
 
 
+def import_all(names: str | Sequence[str]) -> None:
+    for name in [names] if isinstance(names, str) else names:
+        import_module(name.removesuffix(".py"))
+
+
 def import_module(name: str) -> None:
     """Imports a module that the user named. An exception from inside it keeps its traceback."""
     if name.startswith("__gin__"):

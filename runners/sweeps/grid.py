@@ -39,7 +39,7 @@ def points(grid: Sequence[str], seeds: int, listed: Sequence[Listed] | None = No
             f"The --grid flags are too long. The limit is {MOST_CHARACTERS:,} characters in all."
         )
     axes: dict[str, list[str]] = {}
-    for flag in grid:
+    for flag in [grid] if isinstance(grid, str) else grid:
         key, values = _axis(flag)
         if key in axes:
             raise InputError(f"--grid names {shorten(key)} twice. Put all its values in one list.")

@@ -14,7 +14,6 @@ from agents import BCAgent, PPOAgent, SPRAgent, load_policy
 from agents.agent import AGENTS
 from agents.settings import annotations
 from agents.spaces import zeros
-from runners import run_experiment
 from tests import support
 
 
@@ -171,8 +170,7 @@ def run(request, tmp_path_factory):
             shutil.copytree(root / "whole", root / "half")
 
     bindings.append("Runner.num_iterations = 2")
-    run_experiment.load_gin_configs([], bindings)
-    runner = run_experiment.Runner(root / "whole", callbacks=[copy_once])
+    runner = support.build(root / "whole", *bindings, callbacks=[copy_once])
     runner.run_experiment()
     space = runner.agent.observation_space
     space.seed(0)

@@ -53,8 +53,7 @@ def load_run(
     path = folder.local(os.fspath(base_dir))
     if not (path / folder.RECORD).is_file():
         raise InputError(f"{path} is not a run's folder. Give one that has {folder.RECORD}.")
-    for module in [imports] if isinstance(imports, str) else imports:
-        parsing.import_module(module.removesuffix(".py"))
+    parsing.import_all(imports)
     spec = _read_spec(path)
     if environment is not None:
         arguments.check_environment(environment)
