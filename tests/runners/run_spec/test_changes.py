@@ -168,7 +168,7 @@ def test_a_sweep_refuses_other_code_and_keeps_each_commit(tmp_path, monkeypatch)
         with pytest.raises(InputError, match=r"code of own_helper.*--allow_code_change"):
             sweep([], bindings, "runs")
         with pytest.raises(InputError, match="code of own_helper"):
-            sweep([], bindings, "runs", grid=["DQNAgent.gamma=[0.5]"])
+            sweep([], bindings, "runs", grid="DQNAgent.gamma=[0.5]")
         write(helper, "BONUS = 3")
         sweep([], [*bindings, LONGER], "runs", allow_code_change=True)
     finally:
