@@ -167,8 +167,14 @@ class StoredRun(Run):
     def _agent(self, functions: Mapping[str, Callable[..., Any]] | None = None) -> Agent:
         if self._given_agent and self.spec.agent == self._given.agent:
             return self._given_agent
+        described = copy.deepcopy(self.spec.agent)
+        for key, text in self.spec.config.secrets.items():
+            *_, owner, name = re.split("[./]", key)
+            for part in description.objects_in(described):
+                if part["class"] == owner:
+                    part["fields"][name] = frozen.parse(text)
         with gin_internals.using():
-            agent: Agent = description.rebuild(self.spec.agent, functions)
+            agent: Agent = description.rebuild(described, functions)
         return agent
 
     def _now(self) -> "_Moment":

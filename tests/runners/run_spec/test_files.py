@@ -114,6 +114,20 @@ def test_a_credential_from_python_reaches_the_environment_alone(environment, tmp
         assert again.evaluate(1)["returns"] == paid
 
 
+def test_a_loaded_run_gives_its_agent_a_credential_or_names_it(tmp_path, capsys):
+    @agents.register_agent("keyed")
+    class Keyed(agents.DQNAgent):
+        api_key: str = ""
+
+    del AGENTS["keyed"]
+    own = "create_agent.agent_name = @Keyed", f"Keyed.api_key = '{SECRET}'"
+    support.train(tmp_path, *TINY_DQN, RECORD_ONLY, *own)
+    assert load_run(tmp_path, credentials={"Keyed.api_key": SECRET}).agent.api_key == SECRET
+    assert "lack Keyed.api_key" not in capsys.readouterr().err and leaks(tmp_path) == []
+    load_run(tmp_path)
+    assert "lack Keyed.api_key" in capsys.readouterr().err
+
+
 def test_a_trackers_password_reaches_no_file(tmp_path):
     pytest.importorskip("mlflow")
     own = "Runner.hooks = [@MLflow()]", f"MLflow.tracking_uri = 'http://me:{SECRET}@localhost:1'"
