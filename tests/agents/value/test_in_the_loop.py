@@ -166,7 +166,7 @@ def test_the_clock_passes_the_limits_of_32_bits(tmp_path, monkeypatch, edge, dri
     runner = build(tmp_path, probe(), Walk(), driver, edge - 100 + steps, 1, num_envs)
     run = runner.driver.run
 
-    def jump_after_one_round(_, room):
+    def jump_after_one_round(_, **options):
         monkeypatch.setattr(runner.driver, "run", run)
         episodes = run(1)
         runner.driver.step = edge - 100

@@ -133,7 +133,7 @@ def test_the_page_works_offline_in_a_browser(chromium, tmp_path):
 
     page.click("#seeds")
     names = page.evaluate("document.querySelector('#returns .js-plotly-plot').data.map(t=>t.name)")
-    assert str(sweep / "a/seed_2") in names
+    assert "sweep/a/seed_2" in names
 
     page.click("#groups button:last-child")
     svg = page.download("#returns [name=SVG]")[1].decode()
@@ -300,10 +300,10 @@ def test_twelve_long_labels_stay_apart_in_a_saved_figure(chromium, long_labels, 
 
 def test_a_stale_score_and_a_tied_task_are_told(chromium, tmp_path):
     sweep = write_two_agents(tmp_path / "sweep")
-    stale = write_run(sweep / "stale", [1, 2, None, None, None], task="A-v0", seed=9)
+    write_run(sweep / "stale", [1, 2, None, None, None], task="A-v0", seed=9)
     write_seeds(sweep / "tied", [7, 7], task="Tied-v0")
     chromium.open(report(sweep, tmp_path / "page.html"))
-    assert f"{stale} has no finite eval_return" in chromium.text("#cautions")
+    assert "sweep/stale has no finite eval_return" in chromium.text("#cautions")
     assert "All runs tie on Tied-v0" in chromium.text("#cautions")
     assert chromium.text("#scope") == "A-v0, B-v0, C-v0."
     assert "1 with a stale score" in chromium.text("#summary")
