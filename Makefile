@@ -24,7 +24,7 @@ PURE_TESTS := \
 	tests/agents/value/test_updates.py \
 	tests/agents/value/test_worked_values.py \
 	tests/runners/environments/host/test_host.py \
-	tests/runners/environments/tasks/test_games.py \
+	tests/runners/environments/test_games.py \
 	tests/runners/environments/test_gym.py \
 	tests/runners/gin_config/test_input_limits.py \
 	tests/runners/gin_config/test_older_dopamine.py \

@@ -191,3 +191,8 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
         AGENTS.pop("watched_dqn", None)
     assert names["run"].env_steps == 2 * 1_024  # Each call takes one whole rollout.
     assert watched.metrics[-1]["largest_reward"] > 1
+
+
+def test_make_quick_names_tests_that_exist():
+    paths = re.findall(r"^\t(tests/\S+)", (support.ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert paths and [path for path in paths if not (support.ROOT / path).exists()] == []
