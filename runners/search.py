@@ -109,4 +109,6 @@ if __name__ == "__main__":
     flags.DEFINE_integer("finalists", 3, "Trials to train again on fresh seeds. Default: 3.")
     flags.DEFINE_integer("fresh_seeds", 6, "How many of those seeds. Default: 6.")
     places.define_flags()
-    command.run(lambda: train.call_with_flags(search), __doc__)
+    command.run(
+        lambda: command.call_with_flags(search, gin_bindings=train.bindings_in_flags()), __doc__
+    )

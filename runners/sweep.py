@@ -61,4 +61,7 @@ if __name__ == "__main__":
     flags.DEFINE_integer("seeds", 1, "How many seeds, counted from Runner.seed. Default: 1.")
     flags.DEFINE_multi_string("grid", [], "A name and its values, as above. Repeatable.")
     places.define_flags()
-    command.run(lambda: train.call_with_flags(sweep), __doc__)
+    command.run(
+        lambda: command.call_with_flags(sweep, gin_bindings=train.bindings_in_flags(), points=None),
+        __doc__,
+    )

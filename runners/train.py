@@ -41,13 +41,6 @@ def bindings_in_flags() -> list[str]:
     return [*_GIN_BINDINGS.value, *chosen]
 
 
-def call_with_flags(function: Callable[..., object]) -> None:
-    """Calls `sweep` or `search`. Its keyword arguments get the flags of their names."""
-    given = flags.FLAGS
-    options = {name: given[name].value for name in function.__kwdefaults__ or () if name in given}
-    function(_GIN_FILES.value, bindings_in_flags(), _BASE_DIR.value, **options)
-
-
 def launch_experiment(
     create_runner_fn: Callable[..., Any] = run_experiment.create_runner,
     create_agent_fn: Callable[..., Any] | None = None,

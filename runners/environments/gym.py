@@ -99,8 +99,7 @@ def create_gym_environment(
     if (limit := kwargs.get("max_episode_steps")) is not None:
         label = "create_gym_environment.max_episode_steps"
         kwargs["max_episode_steps"] = normalise(label, _Limit, limit)
-    if version and not re.search(r"-v\d+$", environment_name):
-        environment_name = f"{environment_name}-{version}"
+    environment_name = with_version(environment_name, version)
     # Gymnasium would import whatever stands before a colon, so no colon reaches it.
     module, _, name = environment_name.rpartition(":")
     if module:
@@ -123,6 +122,10 @@ def create_gym_environment(
     if reset_options is None and seed_range is None:
         return env
     return ResetWith(env, reset_options, seed_range)
+
+
+def with_version(name: str, version: str | None) -> str:
+    return f"{name}-{version}" if version and not re.search(r"-v\d+$", name) else name
 
 
 def _wrap(env: Any, wrapper: Callable[..., Any]) -> Any:

@@ -22,8 +22,11 @@ def read(path: str | os.PathLike[str], agent: Agent) -> Tree:
     contents = tensor_file.read(file, "policy")
     params = params_from(contents, agent, f"The layers of Runner.initial_policy, {file},")
     theirs = upgrade.with_later_fields(upgrade.agent(contents.header["agent"], contents.version))
-    for change, variant in _variants(description.describe(agent), theirs, agent):
-        if _program(description.describe(agent)) != _program(variant):
+    ours = description.describe(agent)
+    variants = list(_variants(ours, theirs, agent))
+    program = _program(ours) if variants else None
+    for change, variant in variants:
+        if _program(variant) != program:
             raise InputError(
                 f"The weights of Runner.initial_policy, {file}, would compute something else after "
                 f"a change of {change}. Bind the policy's value."

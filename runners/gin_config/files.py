@@ -9,6 +9,7 @@ from typing import Any
 
 from agents.errors import InputError, nearest, shorten
 from runners.gin_config import limits
+from runners.support.files import naming_the_file
 
 PRESETS = Path(__file__).parents[2] / "configs"
 # Each file's path and text, by its name and any file that includes it. Loads that share one of
@@ -80,10 +81,7 @@ class Reader:
 
 
 def _text_of(path: Path) -> str:
-    try:
-        # Stray bytes do no harm in a comment, and the parser refuses them anywhere else.
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            # One character past the limit is enough for the parser to refuse it.
-            return file.read(limits.MOST_CHARACTERS + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    # Stray bytes do no harm in a comment, and the parser refuses them anywhere else.
+    with naming_the_file("read", path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        # One character past the limit is enough for the parser to refuse it.
+        return file.read(limits.MOST_CHARACTERS + 1)

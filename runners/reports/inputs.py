@@ -12,6 +12,7 @@ from agents.errors import InputError, notice
 from runners.reports import atari
 from runners.reports.runs import LogColumns, LoggedRun, finite, read_run
 from runners.storage.folder import RECORD
+from runners.support.files import naming_the_file
 
 _ITERATION_STEPS = 250_000
 
@@ -79,10 +80,10 @@ def _read_baseline_folder(folder: Path) -> dict[Path, list[LoggedRun]]:
 
 
 def read_baselines(path: Path) -> list[LoggedRun]:
+    with naming_the_file("read", path, "Check its permissions."):
+        data = path.read_bytes()
     try:
-        curves = _curves(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+        curves = _curves(json.loads(data))
     except (ValueError, KeyError, TypeError):
         curves = {}
     if not curves:

@@ -8,7 +8,9 @@ from typing import Any
 
 import gymnasium
 
+from runners.environments.gym import with_version
 from runners.gin_config import frozen
+from runners.run_spec.changes import UNSET
 from runners.run_spec.spec import RunSpec
 
 ATARI_GAME = "create_atari_environment.game_name"
@@ -75,7 +77,7 @@ def training_arguments(spec: RunSpec) -> dict[str, str]:
     of_task, own = arguments(spec), _arguments(spec, spec.environment or spec.scored_environment)
     only_in_task = of_task.keys() - own.keys() - {"dataset"}
     found = {key: text for key, text in own.items() if of_task.get(key) != text}
-    return found | dict.fromkeys(sorted(only_in_task), "(unset)")
+    return found | dict.fromkeys(sorted(only_in_task), UNSET)
 
 
 def _owners_named_in(texts: Iterable[str]) -> set[str]:
@@ -85,9 +87,7 @@ def _owners_named_in(texts: Iterable[str]) -> set[str]:
 def _chosen(texts: Mapping[str, str]) -> str | None:
     names = (frozen.parse(text) for key, text in texts.items() if key.endswith(_CHOOSERS[:2]))
     name, version = next(filter(None, names), None), frozen.parse(texts.get(_VERSION, "None"))
-    return name and (
-        f"{name}-{version}" if version and not re.search(r"-v\d+$", str(name)) else str(name)
-    )
+    return name and with_version(str(name), version)
 
 
 def _arguments(spec: RunSpec, texts: Mapping[str, str]) -> dict[str, str]:

@@ -219,11 +219,7 @@ def _knows_its_environment(old: Described, texts: Texts) -> bool:
 
 
 def _with_constants(texts: Texts) -> list[str]:
-    def has_constant(text: str) -> bool:
-        found = frozen.references_in(frozen.parse(text))
-        return any(own.text.startswith("%") and own.name not in texts for own in found)
-
-    return [key for key, text in texts.items() if has_constant(text)]
+    return [key for key, text in texts.items() if frozen.macros_in(text) - texts.keys()]
 
 
 def _changes(changes: list[Described]) -> list[Described]:

@@ -37,7 +37,6 @@ LOGS = "logs"
 _SECONDS_FOR_A_LOCK = 30
 
 Failures = dict[str, str]  # The cause, by the run's name.
-# The user's modules that this process has imported, each with its checksum at that time.
 
 
 class Signature(NamedTuple):
