@@ -16,7 +16,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from agents import spaces
-from agents.errors import InputError, notice
+from agents.errors import InputError
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
@@ -131,7 +131,6 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         self._action_batch = batch_space(env.action_space, self.num_envs)
         has_reset_steps = env.mode is AutoresetMode.NEXT_STEP and not env.resets_singly
         self.took_step = np.ones(self.num_envs, bool) if has_reset_steps else None
-        self._has_told_of_cuts = False
 
     def check_parameters(self, names: Sequence[str]) -> None:
         raise InputError(
@@ -230,12 +229,11 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         self._return[ended], self._length[ended] = 0.0, 0
         if self._env.resets_singly:
             self._reset(ended)
-        elif is_cut.any() and not self._has_told_of_cuts:
-            self._has_told_of_cuts = True
-            notice(
-                f"an episode was cut after {self._max_steps:,} steps, but this vector cannot reset "
-                "one member, so the next episode goes on from there. Give the environment itself "
-                "a time limit, or use AutoresetMode.DISABLED."
+        elif is_cut.any():
+            raise InputError(
+                f"An episode must end after {self._max_steps:,} steps, but this vector cannot "
+                "reset one member. Give the environment itself a time limit, or use "
+                "AutoresetMode.DISABLED."
             )
 
     def _remember(self, actions: Tree) -> None:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from agents.errors import InputError, notice
+from agents.errors import InputError
 from agents.spaces import MASK
 from replay_memory.records import Tree
 from runners.environments.compiled.adapter import NO_TIME_LIMIT
@@ -119,7 +119,7 @@ class XMiniGrid(JaxEnvironment):
         self.name, (self.env, params) = name, suite.make(name)
         check_options(name, options, fields_of(params))
         if name.startswith("XLand") and "ruleset" not in options:
-            notice(f"{name} has no goal, and so no reward, until it is given a `ruleset`.")
+            raise InputError(f"{name} has no goal, and so no reward. Give it a `ruleset`.")
         self._params = params.replace(**options)
         self.max_episode_steps = self._params.max_steps
         codes = suite.core.constants.NUM_TILES, suite.core.constants.NUM_COLORS

@@ -219,3 +219,12 @@ def test_resets_get_their_options_and_seeds_in_range(tmp_path, monkeypatch):
     assert all(options == {"low": 0.1, "high": 0.15} for _, options in seen)
     with pytest.raises(InputError, match="low below high"):
         run_experiment.create_gym_environment("CartPole-v1", seed_range=(3, 3))
+
+
+def test_a_vector_that_cannot_reset_one_member_refuses_to_cut_an_episode(tmp_path):
+    def make():
+        return gymnasium.vector.VectorWrapper(gymnasium.make_vec("CartPole-v1", 2, "sync"))
+
+    bindings = *support.TINY_DQN, "Runner.max_steps_per_episode = 3"
+    with pytest.raises(InputError, match="after 3 steps, but this vector cannot reset one member"):
+        support.build(tmp_path, *bindings, create_environment_fn=make).run_experiment()

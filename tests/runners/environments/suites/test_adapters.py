@@ -13,7 +13,7 @@ from agents import spaces
 from agents.errors import InputError
 from runners import run_experiment
 from runners.environments import factories
-from runners.environments.suites import physics
+from runners.environments.suites import grid_games, physics
 from tests import support
 
 
@@ -269,3 +269,9 @@ def test_mujoco_draws_without_a_display_though_it_was_imported_first(monkeypatch
         monkeypatch.delenv(name, raising=False)
     result = support.run_python("-c", FILM_CARTPOLE_BALANCE)
     assert result.returncode == 0, result.stderr
+
+
+def test_an_xland_task_without_a_ruleset_is_refused():
+    pytest.importorskip("xminigrid")
+    with pytest.raises(InputError, match="Give it a `ruleset`"):
+        grid_games.XMiniGrid("XLand-MiniGrid-R1-9x9")
