@@ -181,6 +181,15 @@ def public_texts(texts: Texts) -> dict[str, str]:
     return public
 
 
+def comparable_texts(texts: Texts) -> dict[str, str]:
+    """Also leaves out a credential that is blank, so that giving one later is no change."""
+    return {
+        key: text
+        for key, text in public_texts(texts).items()
+        if text not in ("None", "''") or not credentials.is_credential(key, "any")
+    }
+
+
 def references_in(value: Any) -> Iterator[Reference]:
     if isinstance(value, Reference):
         yield value

@@ -111,7 +111,7 @@ def own_bindings(
     def owner_of(name: str) -> str:
         return name.rpartition("/")[2].rpartition(".")[2]
 
-    texts = frozen.with_macros_inlined(frozen.public_texts(config.texts))
+    texts = frozen.with_macros_inlined(frozen.comparable_texts(config.texts))
     owners = {key: owner_of(key.rpartition(".")[0]) for key in (*texts, *environment_keys)}
     covered = {own["class"] for own in description.objects_in(agent)}
     covered |= {owners[key] for key in environment_keys}

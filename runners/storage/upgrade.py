@@ -203,7 +203,7 @@ def _environment(texts: Texts) -> dict[str, str]:
         if key.endswith("create_gym_environment.backend")
         for name in _LATER_GYM_PARAMETERS
     }
-    return frozen.public_texts({**later, **texts})
+    return frozen.comparable_texts({**later, **texts})
 
 
 def _knows_its_environment(old: Described, texts: Texts) -> bool:

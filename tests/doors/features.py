@@ -115,6 +115,8 @@ FEATURES = {
     "two_devices": row(JAX, *PRIORITIZED, TWO_DEVICES, sweeps_refuse=REFUSAL),
     "offline_on_two_devices": row(*OFFLINE, TWO_DEVICES, sweeps_refuse=REFUSAL),
     "hooks": row("Runner.hooks = [@LogsASample()]", shows="sampled_reward"),
+    "task_name": row("Runner.task_name = 'Named'", like="several"),
+    "credentials": row("Strict.api_key = 'hunter2'", like="several"),
     "initial_policy": row("Runner.initial_policy = POLICY", unlike="several"),
     "redo": row(*SAC, "SACAgent.resets = @ReDo()", "ReDo.period = 20", unlike="actor_critic"),
     "resets": row(

@@ -75,7 +75,7 @@ class Strict(gymnasium.Env):
     observation_space, action_space = SEEN, Discrete(2)
     shortest = 2.0
 
-    def __init__(self):
+    def __init__(self, api_key=None):
         self.guard = Guard(self)
 
     def reset(self, *, seed=None, options=None):

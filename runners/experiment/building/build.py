@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import gin
-import jax
 
 from agents.agent import AGENTS, LEARNERS, Agent
 from agents.errors import InputError, shorten
@@ -84,7 +83,7 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
     runner = {name: _plain(getattr(own, name)) for name in names}
     config = spec.config if spec.is_resolved else _used_config(spec, parts)
     agent = upgrade.with_later_fields(description.describe(parts.agent))
-    environment, evaluation = map(frozen.public_texts, parts.made_with.values())
+    environment, evaluation = map(frozen.comparable_texts, parts.made_with.values())
     own_bindings = settings.own_bindings(config, agent, [*environment, *evaluation])
     # Gin has no text for these values, so a checksum must tell them apart.
     of_task, of_method = _constants_in({**environment, **evaluation}), _constants_in(own_bindings)
@@ -120,8 +119,9 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
 def _modules_of(function: Any) -> set[str]:
     """Includes those of a partial's arguments, such as wrappers."""
     if isinstance(function, functools.partial):
-        parts = jax.tree.leaves((function.func, function.args, function.keywords))
-        return {module for part in parts for module in _modules_of(part)}
+        function = function.func, *function.args, *function.keywords.values()
+    if isinstance(function, list | tuple):
+        return {module for part in function for module in _modules_of(part)}
     return {module} if (module := getattr(function, "__module__", None)) else set()
 
 
