@@ -28,6 +28,7 @@ class Experiment:
         modules: The user's own code in it, as its files were when it was built.
         packages: Those that define its environment.
         unsaved_wrappers: Those that keep statistics of the observations, which no file holds.
+        allows_code_change: Whether an edit of the user's code counts as no change of the method.
         lifts_stop: Whether it goes on even if a hook has stopped it.
         pauses_after: The number of iterations at which it stops for now, as in a search.
     """
@@ -44,6 +45,7 @@ class Experiment:
     modules: code.Modules
     packages: list[str]
     unsaved_wrappers: list[str]
+    allows_code_change: bool = False
     lifts_stop: bool = False
     pauses_after: int | None = None
 

@@ -20,6 +20,8 @@ from runners.storage.records import Record
 from runners.support.process_settings import cache_programs
 
 _INITIAL_POLICY = "Runner.initial_policy"
+# It is also edited to add seeds or steps, so its edits are recorded but are no change of method.
+_SCRIPT = "__main__"
 
 
 @contextlib.contextmanager
@@ -44,7 +46,8 @@ def opened(
             print(f"Resuming {experiment.folder} at step {run.step:,}.", flush=True)
         present = records.present_conditions(experiment.packages, batch_size)
         record = dataclasses.replace(stored or Record(spec), spec=spec)
-        edited = ", ".join(code.changed(record.modules, modules))
+        if is_resumed and _SCRIPT in code.changed(record.modules, modules):
+            notice("your script has changed. If that affects the results, use a new folder.")
         if not (is_resumed and run.reason_to_stop()):
             if is_resumed:
                 has_workers = settings.worker_processes
@@ -53,16 +56,10 @@ def opened(
                 )
             if changed:
                 notice(f"this run now changes {', '.join(map(str, changed))}.")
-            if edited and run.step:
-                notice(f"{edited} has changed, and this run goes on with the new code.")
             record = record.going_on(run.step, changed, {**checkout, "modules": modules})
             records.write(claim, dataclasses.replace(record, conditions=present))
         else:
             # Nothing trains, so the record goes on describing what made the checkpoint.
-            if edited:
-                notice(
-                    f"this run finished before {edited} changed. Use a new folder for that code."
-                )
             ends_here = (
                 {"num_iterations"} if run.progress.iteration == settings.num_iterations else ()
             )
@@ -119,6 +116,10 @@ def _changes_to_apply(
         # The run's score still comes from that environment.
         spec = dataclasses.replace(spec, evaluation=stored.spec.evaluation)
     found = changes_from(stored, spec, experiment)
+    if has_begun and not experiment.allows_code_change:
+        old, new = stored.modules, experiment.running_modules()
+        edited = (name for name in code.changed(old, new) if name != _SCRIPT)
+        found += [Change(f"the code of {name}", old[name], new[name]) for name in edited]
     problem = "cannot resume with a change of"
     cure = "Undo that, or train in a new --base_dir."
     refused = [change for change in found if not change.is_allowed]

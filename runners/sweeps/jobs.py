@@ -241,7 +241,10 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
 
 
 def _build_as_checked(checked: CheckedPoint, path: Path, traces: bool = True) -> Experiment:
-    """Modules, datasets and policy files may have changed since the check. The bindings cannot."""
+    """Modules, datasets and policy files may have changed since the check. The bindings cannot.
+
+    The planner has already compared the code with that of the stored runs.
+    """
     config = dataclasses.replace(checked.asked.config, imports=checked.spec.config.imports)
     built = build(dataclasses.replace(checked.asked, config=config), path, traces)
     with contextlib.ExitStack() as unless_it_is_alike:
@@ -250,7 +253,7 @@ def _build_as_checked(checked: CheckedPoint, path: Path, traces: bool = True) ->
         if edited := [*code.changed(checked.modules, built.running_modules()), *map(str, found)]:
             raise RunError(f"Since the runs were checked, there has been a change of {edited[0]}.")
         unless_it_is_alike.pop_all()
-    return dataclasses.replace(built, modules=checked.modules)
+    return dataclasses.replace(built, modules=checked.modules, allows_code_change=True)
 
 
 def _cause(error: BaseException) -> str:

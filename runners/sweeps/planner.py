@@ -254,7 +254,8 @@ class Planner:
                     self._renamed[file.parent] = renamed
         for seed, path in paths.items():
             if seed in new[:1] or path.exists():
-                opening.check(built.for_seed(seed, path))
+                own = built.for_seed(seed, path)
+                opening.check(dataclasses.replace(own, allows_code_change=True))
 
     def _compare(self, path: Path, changes: list[Change]) -> None:
         for change in changes:

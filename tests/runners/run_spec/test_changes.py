@@ -185,7 +185,7 @@ def test_a_run_records_the_code_that_ran_and_not_the_file(tmp_path, monkeypatch)
         return record_of(run.base_dir)["code"][-1]["modules"]["own_task"]
 
     monkeypatch.syspath_prepend(tmp_path)
-    source = "from tests.runners.run_spec.parts import Pay", "def make():", "    return Pay({})"
+    source = "from tests.runners.run_spec.parts import Pay", "B = {}", "def make(): return Pay()"
     write(tmp_path / "own_task.py", "\n".join(source).format(1))
     module = importlib.import_module("own_task")
     try:
@@ -196,8 +196,20 @@ def test_a_run_records_the_code_that_ran_and_not_the_file(tmp_path, monkeypatch)
             checksum("workers", worker_processes=True)
         importlib.reload(module)
         assert checksum("reloaded") != first
+        before = contents(tmp_path / "first")
+        with pytest.raises(InputError, match=r"has finished(.|\n)*the code of own_task"):
+            checksum("first")
+        assert contents(tmp_path / "first") == before
+        dqn(tmp_path / "first", module.make, steps=64)
+        mixed, new = (group for _, group in cells([tmp_path / "first", tmp_path / "reloaded"]))
+        assert f"the code of own_task from {first}" in mixed and new == "DQNAgent"
     finally:
         del sys.modules["own_task"]
+
+
+def test_a_factorys_argument_may_be_a_dict_of_any_keys(tmp_path):
+    run = dqn(tmp_path, functools.partial(Pay, url={1: 2, "a": 3}))
+    assert run.metrics[-1]["eval_return"] == 2
 
 
 def test_a_scripts_own_gin_config_reaches_no_worker(tmp_path):
