@@ -89,7 +89,9 @@ def _seeds_and_means(runs: list[LoggedRun], points: int) -> Row:
     for metric, axis, x, band, counts in curves.mean_curves(runs, points):
         means.setdefault(metric, {})[axis] = {**_line(x, band), "seeds": counts.tolist()}
     seeds = [{"name": run.name, "seed": run.seed, "parts": _parts(run, points)} for run in runs]
-    return {"seeds": seeds, "means": means}
+    evaluates = any(run.score_key == "eval_return" for run in runs)
+    name = "Evaluation return" if evaluates else "Training return"
+    return {"seeds": seeds, "means": means, "returnName": name}
 
 
 def _parts(run: LoggedRun, points: int) -> list[Row]:
@@ -117,12 +119,14 @@ def _comparison(comparison: Comparison) -> Row:
         "key": _key(comparison),
         "tasks": comparison.tasks,
         "unit": comparison.unit,
+        "basis": "A run's score is the mean of its last three returns.",
         "ranking": [
             {
                 "group": label,
                 "estimate": estimate,
                 "texts": estimate.texts(),
-                "runs": sum(map(len, comparison.scores[label])),
+                "rank": str(1 + places[label]),
+                "runs": str(sum(map(len, comparison.scores[label]))),
             }
             for label, estimate in ranking.items()
         ],
