@@ -6,7 +6,6 @@ cycles, so all its loops have a known length, and an accelerator runs it without
 
 import functools
 import itertools
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from agents.components import control
 from replay_memory.records import Tree
 from runners.core.clock import LEARNER_STEPS
 from runners.core.loop import Loop
+from runners.support.stopwatch import Stopwatch
 
 _SHORTEST, _LONGEST, _LONGEST_CYCLE = 64, 256, 2048
 # Each segment of a cycle is another copy of the loop's body to compile.
@@ -131,7 +131,7 @@ class Pacer:
 
     def begin(self, step: int, wanted: int) -> Plan:
         """Which program takes a step depends on where its iteration ends, and not on timing."""
-        self._began = time.monotonic()
+        self._stopwatch = Stopwatch()
         counters = self._loop.step_counters(step, self._longest)
         length = min(wanted, self._affordable, self._longest)
         if self._loop.learns and not self._has_learnt(step):
@@ -148,7 +148,7 @@ class Pacer:
         return Plan(counters, length, None)
 
     def end(self, length: int) -> None:
-        affordable = int(length * CHUNK_SECONDS / (time.monotonic() - self._began)) + 1
+        affordable = int(length * CHUNK_SECONDS / self._stopwatch.seconds) + 1
         self._affordable = min(affordable, 8 * self._affordable)
 
     def _has_learnt(self, step: int) -> bool:

@@ -62,7 +62,7 @@ class Rate:
         if compilations == Rate._compilations:
             self._steps += step - last_step
             self._seconds += time.monotonic() - last_time
-        return self._steps / self._seconds if self._steps else None
+        return self._steps / self._seconds if self._steps and self._seconds else None
 
 
 jax.monitoring.register_event_duration_secs_listener(Rate.note_event)
