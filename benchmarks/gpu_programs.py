@@ -138,12 +138,14 @@ def run_again_with_plugin() -> None:
         "XLA_FLAGS": "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false",
     }
     words = [sys.executable, "-m", "benchmarks.gpu_programs", *sys.argv[1:]]
-    sys.exit(subprocess.run(words, env=os.environ | variables).returncode)
+    if subprocess.run(words, env=os.environ | variables).returncode:
+        sys.exit("A preset could not be counted.")
 
 
 def main() -> None:
     if str(_PLUGIN) not in sys.path:
         run_again_with_plugin()
+        return
     jax.devices("cpu")
     topology = jax._src.xla_bridge._topology_factories["cuda"]
     (device,) = topology("", target_config=_H100, topology="1x1x1")._make_compile_only_devices()
