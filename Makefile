@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+NEWEST_PYTHON ?= python3.13
+NEWEST_PIP := .venv-newest/bin/pip install --quiet --no-compile --disable-pip-version-check
 # Pip compiles nothing here, so without bytecode files every command would compile JAX anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -33,7 +35,7 @@ PURE_TESTS := \
 	tests/runners/reports/test_statistics.py \
 	tests/runners/searches/test_choices.py
 
-.PHONY: train test quick lint pytest
+.PHONY: train test quick lint pytest newest
 
 train: .venv/base.installed
 	$(BIN)/python -m runners.train --gin_files=configs/classic/dqn_cartpole.gin
@@ -51,6 +53,17 @@ lint: .venv/test.installed
 
 pytest: .venv/test.installed
 	$(PYTEST) $(PYTEST_FLAGS)
+
+newest: .venv-newest/installed
+	.venv-newest/bin/pytest --numprocesses=2 --dist=loadfile $(PYTEST_FLAGS)
+
+# With no constraints. Gymnax and the ONNX exporter ask for an older JAX, so that is raised last.
+.venv-newest/installed: setup.py
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	$(NEWEST_PIP) --editable ".[all,test,envpool,playground]"
+	$(NEWEST_PIP) --no-deps craftax
+	$(NEWEST_PIP) --upgrade --no-warn-conflicts jax
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -27,6 +27,8 @@ Leaves = list[jax.Array]
 _LARGE_IMAGE_PIXELS = 36
 _MOST_DEFERRED_WORDS = 2048
 _MOST_DEFERRED_STEPS = 16
+_KERNELS_IN_TURN = "xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+_PRODUCTS_BY_EIGEN = "xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_REDUCE"
 
 
 class Packing:
@@ -164,17 +166,24 @@ def _compiler_options(observation_space: Space[Any], learns: bool) -> dict[str, 
     """Returns the compiler options under which the host driver's calls are fastest.
 
     On large images, updates leave products and convolutions to Eigen. On all else, kernels are too
-    small to hand to other threads, and this scheduler runs them in turn. Both options may change,
-    so only the JAX release that they were measured on gets them.
+    small to hand to other threads, and the scheduler runs them in turn.
     """
-    if jax.default_backend() != "cpu" or jax.__version__ != "0.10.2":
+    if jax.default_backend() != "cpu":
         return None
     sides = [spaces.image_size(leaf) or 0 for leaf in spaces.leaves(observation_space)]
     if max(sides) < _LARGE_IMAGE_PIXELS:
-        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return (
-        {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"} if learns else None
-    )
+        return _if_accepted(*_KERNELS_IN_TURN)
+    return _if_accepted(*_PRODUCTS_BY_EIGEN) if learns else None
+
+
+@functools.cache
+def _if_accepted(name: str, value: str) -> dict[str, Any] | None:
+    """XLA drops options from one release to the next, and then refuses to compile with them."""
+    try:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return {name: value}
 
 
 class Steps:

@@ -24,6 +24,10 @@ def require(module: str, extra: str, feature: str, deferred: Sequence[str] = ())
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise missing_extra(extra, feature) from None
+    except ImportError as error:
+        # Such as a package that was written for another JAX. The extra names versions that fit.
+        cure = missing_extra(extra, feature).message
+        raise InputError(f"{module} failed to import: {error}\n{cure}") from None
     finally:
         for name in deferred:
             _withdraw(name)

@@ -44,3 +44,9 @@ def test_a_failed_import_names_the_extra_and_leaves_nothing_behind(library):
     with pytest.raises(InputError, match=r"Drawing needs the 'some' extra"):
         require()
     assert "slow_plots" not in sys.modules
+
+
+def test_a_library_that_fails_to_import_is_named_with_the_cause(library):
+    library("from os import a_name_that_has_gone")
+    with pytest.raises(InputError, match=r"a_name_that_has_gone.*\n.*needs the 'some' extra"):
+        require()
