@@ -26,54 +26,54 @@ def find_searches(paths: Iterable[Path]) -> dict[Path, Search]:
 def collect(folder: Path, search: Search) -> Row:
     scale = search.scale()
     return {
-        "name": str(folder),
+        "name": folder.as_posix(),
         "unit": "return" if len(search.tasks) == 1 else "min-max normalised return",
         "space": list(search.space.items()),
         "rungs": search.rungs,
+        "rounds": list(_rounds(search)),
         "failures": len(search.having("failed")),
         "trials": [
             {
                 "name": trial.name,
+                "number": trial.number,
                 "values": [trial.values[name] for name in search.space],
-                "iterations": search.rungs[len(trial.results) - 1],
-                "score": scale.score(trial.results[-1].scores),
+                "results": [
+                    {"round": own.round, "iterations": rung, "score": scale.score(own.scores)}
+                    for rung, own in zip(search.rungs, trial.results, strict=False)
+                ],
             }
             for trial in search.trials
             if trial.results and trial.state != "failed"
         ],
-        "progress": list(best_so_far(search)),
+        "tasks": [],
+        "basis": "",
+        "verdict": f"{search.finalists[0].name} wins." if search.finalists else "",
         "finalists": list(_finalists(search)),
     }
 
 
-def best_so_far(search: Search) -> Iterator[tuple[int, float]]:
-    """Yields, after each round, the steps of all runs and the best score of any trial at any rung.
-
-    A trial that failed later counts for its steps, and not for its scores.
-    """
-    steps, scores, scale = collections.Counter[int](), dict[int, list[float]](), search.scale()
+def _rounds(search: Search) -> Iterator[Row]:
+    """Yields each round with the steps of all runs until its end, those of failed trials too."""
+    steps, total = collections.Counter[int](), 0
     for trial in search.trials:
         before = 0
         for result in trial.results:
             steps[result.round] += result.steps - before
             before = result.steps
-            if trial.state != "failed":
-                scores.setdefault(result.round, []).append(scale.score(result.scores))
-    total, seen = 0, list[float]()
     for number in sorted(steps):
         total += steps[number]
-        seen += scores.get(number, [])
-        if seen:
-            yield total, max(seen)
+        yield {"round": number, "steps": total}
 
 
 def _finalists(search: Search) -> Iterator[Row]:
     scale = search.scale()
-    for own in search.finalists:
-        trial = None if own.number is None else search.trials[own.number]
+    for place, own in enumerate(search.finalists):
         fresh = statistics.interquartile_mean(scale.normalised(own.scores)) if own.scores else None
         yield {
-            "name": trial.name if trial else "start",
+            "name": own.name,
+            "rank": str(place + 1),
+            "runs": str(sum(map(len, own.scores))),
             "texts": fresh.texts() if fresh else [],
-            "values": [trial.values[name] if trial else "as given" for name in search.space],
+            "onTasks": [],
+            "values": list(search.values_of(own).values()),
         }

@@ -1,5 +1,6 @@
 """search.json, which marks a search's folder and holds all that the search knows."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.stats
 
 from agents.errors import InputError
+from runners.gin_config import frozen
 from runners.storage import folder
 
 RECORD = "search.json"
@@ -44,7 +46,7 @@ class Trial:
 
     @property
     def name(self) -> str:
-        return f"trial_{self.number:03d}"
+        return _name(self.number)
 
 
 @dataclasses.dataclass
@@ -54,6 +56,14 @@ class Finalist:
     number: int | None
     scores: Scores
     cause: str = ""
+
+    @property
+    def name(self) -> str:
+        return _name(self.number)
+
+
+def _name(number: int | None) -> str:
+    return START if number is None else f"trial_{number:03d}"
 
 
 @dataclasses.dataclass
@@ -68,6 +78,7 @@ class Search:
         runs_in_batch: The places of each vmapped program, which decide how its runs round.
         rounds: How many are done. In a round, a batch of trials trains to its next rung.
         finalists: Best first. It is empty until the search has ended.
+        start: What the starting settings have for each name of the space, as `Trial.values`.
     """
 
     space: dict[str, str]
@@ -79,12 +90,17 @@ class Search:
     trials: list[Trial] = dataclasses.field(default_factory=list)
     fresh_seeds: list[int] = dataclasses.field(default_factory=list)
     finalists: list[Finalist] = dataclasses.field(default_factory=list)
+    start: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def winner(self) -> Trial | None:
         """The trial that did best on fresh seeds."""
         numbers = (own.number for own in self.finalists if own.scores)
         return next((self.trials[number] for number in numbers if number is not None), None)
+
+    def values_of(self, finalist: Finalist) -> dict[str, str]:
+        own = self.start if finalist.number is None else self.trials[finalist.number].values
+        return {name: own.get(name, "not set") for name in self.space}
 
     def having(self, state: State) -> list[Trial]:
         return [trial for trial in self.trials if trial.state == state]
@@ -128,7 +144,7 @@ def interquartile_mean(scores: Any) -> float:
 
 def read(base_dir: Path) -> Search | None:
     """Returns None if a new search may start there."""
-    names = {field.name for field in dataclasses.fields(Search)}
+    names = {field.name for field in dataclasses.fields(Search)} - {"start"}
     if (record := folder.read_marker(base_dir, RECORD, _KIND, names)) is None:
         return None
     try:
@@ -140,7 +156,36 @@ def read(base_dir: Path) -> Search | None:
         search.finalists = [Finalist(**own) for own in record["finalists"]]
     except (KeyError, TypeError):
         raise InputError(f"{base_dir / RECORD} is damaged. Restore it, or move it away.") from None
+    search.start = record.get("start") or starting_values(base_dir, search)
     return search
+
+
+def starting_values(base_dir: Path, search: Search) -> dict[str, str]:
+    """Reads them from the runs on fresh seeds, whose configs hold the defaults too.
+
+    A config may spell a setting otherwise than the space, as when a subclass inherits it. Then it
+    is the parameter of that name which has a finalist's value in the finalist's config.
+    """
+    start, found = _fresh_config(base_dir, START), {}
+    trials = [search.trials[own.number] for own in search.finalists if own.number is not None]
+    for trial in trials:
+        config = _fresh_config(base_dir, trial.name)
+        for name, text in trial.values.items():
+            parameter = f".{name.rpartition('.')[2]}"
+            alike = [key for key in config if key.endswith(parameter) and key in start]
+            alike = [key for key in alike if frozen.parse(config[key]) == frozen.parse(text)]
+            if name not in config and alike:
+                key = max(alike, key=lambda key: start[key] != config[key])
+                found[name] = start[key]
+    return found | {name: start[name] for name in search.space if name in start}
+
+
+def _fresh_config(base_dir: Path, name: str) -> dict[str, str]:
+    for file in sorted((base_dir / FRESH / name).rglob(folder.CONFIG)):
+        with contextlib.suppress(OSError, ValueError, SyntaxError):
+            texts = frozen.read_file(file.read_text("utf-8")).texts
+            return {**texts, **frozen.with_macros_inlined(texts)}
+    return {}
 
 
 def write(claim: folder.Claim, search: Search) -> None:

@@ -6,6 +6,13 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+// A button that shows or hides whatever has its colour.
+function chip({ label, index }, onclick) {
+  const swatch = element("span", { className: "swatch" });
+  swatch.style.background = colour(index);
+  return element("button", { value: label, title: "Show or hide", onclick }, swatch, label);
+}
+
 // Gives a card its note and buttons, and returns its elements for a plot and for a table.
 function fillCard(id, note, actions) {
   const card = byId(id);
@@ -14,7 +21,10 @@ function fillCard(id, note, actions) {
     const buttons = Object.entries(titles).map(([name, title]) => element("button", { name, title }, name));
     card.firstElementChild.append(element("span", { className: "downloads" }, ...buttons));
     const values = element("div", { className: "values", tabIndex: 0, role: "region", ariaLabel: `Table of ${id}` });
-    card.append(element("div", { className: "plot" }, element("div")), values, element("p", { className: "note" }));
+    const plot = element("div", { className: "plot" }, element("div"));
+    // Plotly would take a swipe for a zoom, and keep the page from scrolling.
+    plot.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
+    card.append(plot, values, element("p", { className: "note" }));
   }
   for (const button of card.querySelectorAll(".downloads button")) {
     Object.assign(button, { onclick: actions[button.name], hidden: !actions[button.name] });

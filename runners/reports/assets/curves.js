@@ -11,22 +11,23 @@ function sharedAxis() {
   const keys = [...new Set(cells.map(axisOf))].sort();
   const [unit, perUnit] = last > 7200 ? ["hours", 3600] : last > 600 ? ["minutes", 60] : ["seconds", 1];
   const steps = keys.map((key) => (key === "updates" ? key : "environment steps")).join(" or ");
-  const scale = STATE.axis === "wall_seconds" ? { title: `wall time (${unit})`, perUnit } : { title: steps, perUnit: 1 };
+  const inTime = { title: `wall time (${unit})`, column: `wall_${unit}`, perUnit };
+  const scale = STATE.axis === "wall_seconds" ? inTime : { title: steps, column: keys.join(" or "), perUnit: 1 };
   // A zoom from a longer task may lie past this one's end.
-  const zoom = STATE.zooms[STATE.axis], isIgnored = zoom?.[0] > last;
-  const isInView = (x) => !zoom || isIgnored || (x >= zoom[0] && x <= zoom[1]);
-  return { ...scale, column: keys.join(" or "), key: STATE.axis, isIgnored, isInView };
+  return { ...scale, key: STATE.axis, isIgnored: STATE.zooms[STATE.axis]?.[0] > last };
 }
 
-function curveOf(cell, metric, rescale) {
+function curveOf(cell, metric, perUnit, rescale) {
   const key = axisOf(cell), mean = cell.means[metric][key];
-  const ys = (values) => values.map((y) => (y === null ? null : rescale(y)));
+  const xs = (values) => values.map((x) => x / perUnit), ys = (values) => values.map((y) => (y === null ? null : rescale(y)));
   const runs = (STATE.seeds ? cell.seeds : []).flatMap(({ name, seed, parts }) => {
     // Every part has the axes, and one of them the metric.
     const part = parts.find((own) => own[key] && own[metric]);
-    return part ? [{ name, seed, x: part[key], y: ys(part[metric]) }] : [];
+    const placed = (values) => values.filter((_, i) => part[key][i] !== null);
+    return part ? [{ name, seed, x: xs(placed(part[key])), value: ys(placed(part[metric])) }] : [];
   });
-  return { group: GROUPS.get(cell.group), ...mean, value: ys(mean.value), low: ys(mean.low), high: ys(mean.high), runs };
+  const band = { low: ys(mean.low), high: ys(mean.high) };
+  return { group: GROUPS.get(cell.group), x: xs(mean.x), value: ys(mean.value), ...band, seeds: mean.seeds, runs };
 }
 
 const pointOf = (line, i) => estimateCells([line.value[i], line.low[i], line.high[i]]);
@@ -40,49 +41,53 @@ function meanTraces({ group, ...line }) {
   return [whole, lineTrace(group, line.x, complete, {}, { hoverinfo: "skip", hovertemplate: null })];
 }
 
-function curveTraces(curves, perUnit) {
-  const xs = (values) => values.map((x) => (x === null ? null : x / perUnit));
-  const scaled = curves.map((curve) => ({ ...curve, x: xs(curve.x) }));
-  const seedTraces = ({ group, runs }) => runs.map(({ name, x, y }) =>
-    lineTrace({ ...group, label: name }, xs(x), y, { width: 1, color: colour(group.index, 0.5) }, { connectgaps: true }));
-  const behind = scaled.flatMap((curve) => (STATE.seeds ? seedTraces(curve) : bandTraces(curve.group, curve)));
-  return [...behind, ...scaled.flatMap(meanTraces)];
+function curveTraces(curves) {
+  const seedTraces = ({ group, runs }) => runs.map(({ name, x, value }) =>
+    lineTrace({ ...group, label: name }, x, value, { width: 1, color: colour(group.index, 0.5) }));
+  const behind = curves.flatMap((curve) => (STATE.seeds ? seedTraces(curve) : bandTraces(curve.group, curve)));
+  return [...behind, ...curves.flatMap(meanTraces)];
 }
 
-function curveTable(curves, shared, title) {
-  const start = ["group", "task", shared.column, title];
-  const rowsOf = ({ group, runs, ...line }) => {
-    const row = (x, ...rest) => [group.label, STATE.task, x, ...rest];
-    if (!STATE.seeds) return line.x.map((x, i) => row(x, ...pointOf(line, i), line.seeds[i]));
-    const singles = runs.flatMap(({ name, seed, x, y }) => x.map((own, i) => row(own, y[i], seed, name)));
-    return [...line.x.map((x, i) => row(x, line.value[i], null, `mean of ${line.seeds[i]}`)), ...singles];
+function curveTable(curves, columns, kinds, view) {
+  const rowsOf = ({ group, runs, ...line }, place) => {
+    const kind = kinds.slice(place, place + 1);
+    const rows = (own, rest) => pointsInView(own, view).map((i) => [group.label, STATE.task, own.x[i], ...rest(i), ...kind]);
+    if (!STATE.seeds) return rows(line, (i) => [...pointOf(line, i), line.seeds[i]]);
+    return [
+      ...rows({ x: line.x, value: line.value }, (i) => [line.value[i], null, `mean of ${line.seeds[i]}`]),
+      ...runs.flatMap((run) => rows(run, (i) => [run.value[i], seedCell(run.seed), run.name])),
+    ];
   };
-  const header = [...start, ...(STATE.seeds ? ["seed", "run"] : ["low", "high", "seeds"])];
-  return { header, rows: curves.flatMap(rowsOf).filter((row) => shared.isInView(row[2])) };
+  const header = ["group", "task", ...columns, ...(STATE.seeds ? ["seed", "run"] : ["low", "high", "seeds"]), ...(kinds.length ? ["kind"] : [])];
+  return { header, rows: curves.flatMap(rowsOf), onlySaved: ["task"] };
 }
 
 function curveNote(curves) {
   const lacking = curves.filter((line) => line.low.every((low) => low === null)).length;
-  const behind = STATE.seeds ? "with a thin line for each seed" : lacking < curves.length && "with its 95% bootstrap interval";
+  const behind = STATE.seeds ? "with a thin line for each seed" : lacking < curves.length && "with its 95% interval";
   const isRagged = curves.some((line) => new Set(line.seeds).size > 1);
   const parts = ["Mean over seeds", behind, isRagged && "dotted where some seeds have no value"];
   return `${parts.filter(Boolean).join(", ")}.${STATE.seeds ? "" : intervalNote(lacking, curves.length)}`;
 }
 
-function drawCurves(id, metric, title, height, rescale = (y) => y) {
+// `nameOf` gives what a cell's values are called. If cells differ in that, each says its own.
+function drawCurves(id, metric, height, nameOf, rescale = (y) => y) {
   const cells = chosenCells().filter((cell) => cell.means[metric]?.[axisOf(cell)]);
   if (!cells.length) return showNothing(id, "No run that is shown has logged this.");
-  const shared = sharedAxis(), curves = cells.map((cell) => curveOf(cell, metric, rescale));
-  const thinned = DATA.points ? ` Long curves are thinned to ${DATA.points} points.` : "";
+  const names = [...new Set(cells.map(nameOf))].sort(), title = names.map((name, i) => (i ? name.toLowerCase() : name)).join(" or ");
+  const shared = sharedAxis(), curves = cells.map((cell) => curveOf(cell, metric, shared.perUnit, rescale));
+  const kinds = names.length > 1 ? cells.map((cell) => nameOf(cell).toLowerCase()) : [];
+  const others = names.slice(1).map((name) => `${name} is drawn for ${cells.filter((cell) => nameOf(cell) === name).map((cell) => cell.group).join("; ")}.`);
+  const dragging = matchMedia("(any-hover: hover)").matches && "Drag to zoom, double-click to go back.";
   showFigure(id, {
     title: `${title} on ${STATE.task}, ${STATE.seeds ? "single seeds " : ""}by ${shared.title}`,
-    note: curveNote(curves),
-    hint: id === "returns" && `Drag to zoom, double-click to go back.${thinned}`,
-    legend: cells.map((cell) => cell.group),
-    zooms: { xaxis: shared, yaxis: { key: `${title} on ${STATE.task}` } },
-    table: () => curveTable(curves, shared, title),
+    note: sentences(curveNote(curves), DATA.points && `Long curves are thinned to ${DATA.points} points.`),
+    hint: sentences(...others, id === "returns" && dragging),
+    legend: curves.map(({ group }, i) => (kinds[i] ? { ...group, label: `${group.label} (${kinds[i]})` } : group)),
+    zooms: { xaxis: shared, yaxis: { key: `${id} ${title} on ${STATE.task}` } },
+    table: (view) => curveTable(curves, [shared.column, title], kinds, view),
     draw: (width) => ({
-      traces: curveTraces(curves, shared.perUnit),
+      traces: curveTraces(curves),
       layout: { xaxis: axis(shared.title, width - 100, { rangemode: "tozero" }), yaxis: axis(title, height - 60), height },
     }),
   });
@@ -92,9 +97,9 @@ function drawReturns() {
   const { name, human } = chosenTask();
   byId("human").parentElement.hidden = !human;
   byId("returns").querySelector("h3").textContent = `Return on ${name}`;
-  if (!human || !STATE.human) return drawCurves("returns", "return", "return", 450);
-  const [random, expert] = human;
-  drawCurves("returns", "return", "human-normalised score", 450, (y) => (y - random) / (expert - random));
+  if (!human || !STATE.human) return drawCurves("returns", "return", 450, (cell) => cell.returnName);
+  const [random, expert] = human, nameOf = (cell) => `Human-normalised ${cell.returnName.toLowerCase()}`;
+  drawCurves("returns", "return", 450, nameOf, (y) => (y - random) / (expert - random));
 }
 
 function drawMetric() {
@@ -102,7 +107,7 @@ function drawMetric() {
   const names = [...logged].filter((name) => name !== "return" && name !== "steps_per_second").sort();
   const fallback = names.find((name) => name === "loss") ?? names.find((name) => name.includes("loss"));
   const metric = offer("metric", names, STATE.metric, fallback);
-  drawCurves("metrics", metric, metric, 178);
+  drawCurves("metrics", metric, 178, () => metric);
 }
 
 SECTIONS.push(() => {
@@ -112,7 +117,7 @@ SECTIONS.push(() => {
   byId("unzoom").hidden = !Object.values(STATE.zooms).some(Boolean);
   drawReturns();
   drawMetric();
-  drawCurves("throughput", "steps_per_second", "steps a second", 178);
+  drawCurves("throughput", "steps_per_second", 178, () => "steps a second");
 });
 
 Object.assign(CONTROLS, {

@@ -1,6 +1,11 @@
 // The settings that differ, and the runs with all of theirs.
 
-const settingsOf = (run) => DATA.settings[run].map(([name, value]) => `${name} = ${value}`);
+const MOST_WORDS_IN_A_VALUE = 12;
+
+function detailsOf(name) {
+  const settings = DATA.settings[name].map(([setting, value]) => `${setting} = ${value}`);
+  return settings.length ? [`Folder: ${name}`, ...settings] : [`File: ${name}`, "A published baseline has no settings."];
+}
 
 function drawSettings() {
   const { name, settings } = chosenTask(), title = `Settings that differ on ${name}`;
@@ -16,28 +21,57 @@ function drawSettings() {
   showTable("settings", title, { header: ["group", ...differing.map(({ setting }) => setting)], rows });
 }
 
-// A word matches part of a cell. NAME=VALUE matches a setting whose name ends so, with that value.
-function matches(run, word) {
-  const [, name, value] = word.match(/^(.*?)=(.+)$/) ?? [];
-  if (!value) return Object.values(run).some((cell) => String(cell ?? "").toLowerCase().includes(word));
-  const bare = (text) => text.toLowerCase().replace(/[\s'"]/g, "");
-  const isEqual = (own) => bare(own) === bare(value) || Number(own) === Number(value);
-  const hasIt = DATA.settings[run.run].some(([own, text]) => own.toLowerCase().endsWith(name) && isEqual(text));
-  return hasIt || run.group.toLowerCase().split(", ").includes(word);
+const bare = (value) => String(value ?? "").toLowerCase().replace(/[\s'"]/g, "").replaceAll("\\", "/");
+const isEqual = (a, b) => a === b || (a !== "" && b !== "" && Number(a) === Number(b));
+
+// Returns the tests of a run that bare text may stand for as a whole: a status, a column's or a
+// setting's value, or a folder, which may be given from further up, or by a file in it.
+function wholeReadings(text) {
+  const [, name, value] = text.match(/^(.+?)=(.+)$/) ?? [], path = `/${text.replace(/^(\.?\/)+|\/+$/g, "")}/`;
+  const ends = [...path.matchAll(/\/(?=.)/g)].map(({ index }) => path.slice(index));
+  const folderOf = (run) => `/${bare(run.run)}/`;
+  const hasCell = (run) => Object.hasOwn(run, name) && [run[name], textOf(run[name])].some((own) => isEqual(bare(own), value));
+  const hasSetting = (run) => DATA.settings[run.run].some(([own, held]) => own.toLowerCase().endsWith(name) && isEqual(bare(held), value));
+  const isUnder = (run) => ends.some((end) => folderOf(run).startsWith(end) || end.startsWith(folderOf(run)));
+  return [
+    (run) => bare(run.status) === text,
+    ...(name ? [hasCell, hasSetting] : []),
+    ...(text.includes("/") ? [(run) => folderOf(run).includes(path), isUnder] : []),
+  ];
+}
+
+// Any other word is part of a cell, or of the cell that it names. But gamma=0.9 is no part of gamma=0.99.
+function partReading(word) {
+  const [, name, value] = word.match(/^(.+?)=(.+)$/) ?? [];
+  if (typeof DATA.runs[0][name] === "string") return (run) => bare(run[name]).includes(value);
+  const has = (cell) => cell.split(word).slice(1).some((rest) => !name || !/^(\.?\d|e-?\d)/.test(rest));
+  return (run) => Object.values(run).some((cell) => has(String(cell ?? "").toLowerCase()));
+}
+
+// Values and paths may hold spaces, so each test takes as many words as name something together.
+function filterTests(filter) {
+  const words = filter.toLowerCase().replace(/\s*=\s*/g, "=").split(/\s+/).filter(Boolean), tests = [];
+  const phrase = (count) => bare(words.slice(0, count).join("")).replace(/,$/, "");
+  while (words.length) {
+    let count = Math.min(words.length, MOST_WORDS_IN_A_VALUE), test;
+    while (!(test = wholeReadings(phrase(count)).find((own) => DATA.runs.some(own))) && count > 1) count--;
+    tests.push(test ?? partReading(phrase(1)));
+    words.splice(0, count);
+  }
+  return tests;
 }
 
 function drawRuns() {
   const header = Object.keys(DATA.runs[0]).filter((key) => DATA.runs.some((run) => run[key] !== null));
-  const isOfOneTask = !STATE.everyRun && !pooledComparison();
-  const isChosen = (run) => STATE.everyRun || (isShown(run) && (!isOfOneTask || run.task === STATE.task));
-  const words = STATE.filter.toLowerCase().replace(/\s*=\s*/g, "=").replace(/,\s+(?=[\d.-])/g, ",").split(/,?\s+/).filter(Boolean);
-  const runs = DATA.runs.filter((run) => isChosen(run) && words.every((word) => matches(run, word)));
-  const cell = (run, key) => (key === "seed" && run.seed !== null ? { number: run.seed, text: String(run.seed) } : run[key]);
-  const key = (row) => row[header.indexOf("run")];
-  const details = { key, of: (row) => (DATA.settings[key(row)].length ? settingsOf(key(row)) : ["A published baseline has no settings."]) };
-  const table = { header, rows: runs.map((run) => header.map((column) => cell(run, column))), details };
-  const note = `${runs.length.toLocaleString("en-US")} of ${counted(DATA.runs.length, "run")}. A row opens its settings, and a heading sorts.`;
-  showTable("runs", isOfOneTask ? `Runs on ${STATE.task}` : "Runs", table, note);
+  const tests = filterTests(STATE.filter), isOfAll = STATE.everyRun || tests.length > 0;
+  const isOfOneTask = !isOfAll && !pooledComparison();
+  const isChosen = (run) => isOfAll || (isShown(run) && (!isOfOneTask || run.task === STATE.task));
+  const runs = DATA.runs.filter((run) => isChosen(run) && tests.every((test) => test(run)));
+  const rows = runs.map((run) => header.map((key) => (key === "seed" ? seedCell(run.seed) : run[key])));
+  const details = (row, name = row[header.indexOf("run")]) => ({ name, lines: () => detailsOf(name) });
+  const count = `${runs.length.toLocaleString("en-US")} of ${counted(DATA.runs.length, "run")}.`;
+  const note = sentences(count, tests.length && "A filter looks in all groups and tasks.", "A row opens its settings, and a heading sorts.");
+  showTable("runs", isOfOneTask ? `Runs on ${STATE.task}` : "Runs", { header, rows, details }, note);
 }
 
 SECTIONS.push(() => {

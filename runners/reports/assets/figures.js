@@ -3,7 +3,7 @@
 // The first six are Okabe and Ito's, which colour-blind readers can tell apart.
 const PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4bb8", "#7a7a7a", "#8c564b", "#9aa300"];
 const FONT = { family: "system-ui, Helvetica, Arial, sans-serif", size: 12, color: "#1d2433" };
-const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false, doubleClick: false };
+const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
 const LINE_HEIGHT = 1.3 * FONT.size;
 const SAVED_WIDTH = 900;
 const RULER = document.createElement("canvas").getContext("2d");
@@ -25,7 +25,7 @@ function linesOf(text, pixels, size = FONT.size) {
   const fits = (line) => RULER.measureText(line.trimEnd()).width <= pixels;
   const split = (pieces, pattern) => pieces.flatMap((piece) => (fits(piece) ? piece : piece.split(pattern)));
   const lines = [""];
-  for (const piece of [/(?<= )/, /(?<=[.=_/])/, /(?:)/u].reduce(split, [text])) {
+  for (const piece of [/(?<= )/, JOINTS, /(?:)/u].reduce(split, [text])) {
     if (lines.at(-1) && !fits(lines.at(-1) + piece)) lines.push("");
     lines[lines.length - 1] += piece;
   }
@@ -87,12 +87,36 @@ function intervalFigure(rows, title, width) {
   return { traces, layout: { xaxis: axis(title, 0.4 * width), yaxis, height, margin } };
 }
 
+// Returns the range of each axis that is zoomed, in the unit that it is drawn in.
+function viewOf({ zooms }) {
+  const rangeOf = ({ key, perUnit = 1, isIgnored }) => (isIgnored ? undefined : STATE.zooms[key]?.map((end) => end / perUnit));
+  return Object.fromEntries(Object.entries(zooms).map(([name, zoom]) => [name, rangeOf(zoom)]));
+}
+
+// Whether the span of some numbers meets a range. With no range, the whole axis is in view.
+function meets(range, ...numbers) {
+  const known = numbers.filter((number) => number !== null);
+  return known.length > 0 && (!range || (Math.max(...known) >= range[0] && Math.min(...known) <= range[1]));
+}
+
+// Returns the indices of a line's points that are in view, by their value or their band. A piece of
+// the line may cross the view between two points that are not, and then those two count.
+function pointsInView({ x, value, low = [], high = [] }, { xaxis, yaxis }, shape = "linear") {
+  const heights = (i) => [value[i], low[i] ?? value[i], high[i] ?? value[i]];
+  const isInView = (i) => meets(xaxis, x[i]) && meets(yaxis, ...heights(i));
+  const crosses = (i, next = i + 1) => {
+    if (i < 0 || next === x.length || value[i] === null || value[next] === null) return false;
+    if (isInView(i) || isInView(next) || !meets(xaxis, x[i], x[next])) return false;
+    const ends = xaxis ? [Math.max(x[i], xaxis[0]), Math.min(x[next], xaxis[1])] : [x[i], x[next]];
+    const shares = ends.map((end) => (end - x[i]) / (x[next] - x[i])).map((share) => (shape === "hv" ? Math.floor(share) : share));
+    return meets(yaxis, ...shares.flatMap((share) => heights(i).map((y, k) => y + share * (heights(next)[k] - y))));
+  };
+  return [...x.keys()].filter((i) => isInView(i) || crosses(i - 1) || crosses(i));
+}
+
 function figureAt(figure, width) {
   const { traces, layout } = figure.draw(width), margin = { l: 50, r: 14, t: 8, b: 40, ...layout.margin };
-  for (const [name, { key, perUnit = 1, isIgnored }] of Object.entries(figure.zooms)) {
-    const range = !isIgnored && STATE.zooms[key]?.map((end) => end / perUnit);
-    Object.assign(layout[name], range ? { range, autorange: false } : {});
-  }
+  for (const [name, range] of Object.entries(viewOf(figure))) Object.assign(layout[name], range && { range, autorange: false });
   return { data: traces, layout: { font: FONT, showlegend: false, hovermode: "closest", ...layout, width, margin } };
 }
 
@@ -102,7 +126,7 @@ function saveImage(figure, format) {
   const blocks = [
     { lines: linesOf(figure.title, room, 16), size: 16 },
     { lines: linesOf(figure.note, room), size: FONT.size },
-    ...(figure.legend ?? []).map((label) => ({ lines: linesOf(label, room), size: FONT.size, group: GROUPS.get(label) })),
+    ...(figure.legend ?? []).map((group) => ({ lines: linesOf(group.label, room), size: FONT.size, group })),
   ];
   const heightOf = ({ lines, size }) => 4 + 1.3 * size * lines.length;
   const top = blocks.reduce((sum, block) => sum + heightOf(block), 24);
@@ -125,37 +149,39 @@ function saveImage(figure, format) {
 }
 
 function followZoom(plot, zooms) {
-  const keep = (rangeOf) => {
-    const changed = Object.entries(zooms).map(([name, zoom]) => [zoom.key, rangeOf(name, zoom)]);
-    change({ zooms: { ...STATE.zooms, ...Object.fromEntries(changed) } });
-  };
   plot.removeAllListeners("plotly_relayout");
   plot.removeAllListeners("plotly_doubleclick");
-  plot.on("plotly_doubleclick", () => keep(() => undefined));
-  plot.on("plotly_relayout", (changes) => keep((name, { key, perUnit = 1 }) => {
-    const isZoomed = Object.keys(changes).some((changed) => changed.startsWith(`${name}.range`));
-    return isZoomed ? plot.layout[name].range.map((end) => end * perUnit) : STATE.zooms[key];
-  }));
+  plot.on("plotly_doubleclick", () => change({ zooms: {} }));
+  plot.on("plotly_relayout", (changes) => {
+    const ranges = Object.entries(zooms)
+      .filter(([name]) => Object.keys(changes).some((changed) => changed.startsWith(`${name}.range`)))
+      .map(([name, { key, perUnit = 1 }]) => [key, plot.layout[name].range.map((end) => end * perUnit)]);
+    change({ zooms: { ...STATE.zooms, ...Object.fromEntries(ranges) } });
+  });
 }
 
 // Shows a figure, or its values if the reader asks for them. `figure` has:
 //   title, note   what it shows, which a saved figure carries too
 //   hint          more for the note, on the page alone
 //   draw(width)   returns its traces and layout
-//   table()       returns its header and rows
-//   legend        the labels of its groups, unless it names them itself
+//   table(view)   returns the table of what lies in those ranges of its axes
+//   legend        the label and index of each colour, unless it names them itself
 //   zooms         a key in STATE.zooms for each axis; axes with one key zoom together
 function showFigure(id, figure) {
-  const isTable = STATE.tables[id] === true;
-  const { plot, values } = fillCard(id, [figure.note, !isTable && figure.hint].filter(Boolean).join(" "), {
-    Table: () => changeEntry("tables", id, !isTable),
+  const isTable = STATE.tables[id] === true, view = viewOf(figure);
+  const zoomed = Object.values(view).some(Boolean) && "The figure is zoomed, and these are the values in view.";
+  const { plot, values } = fillCard(id, sentences(figure.note, isTable ? zoomed : figure.hint), {
+    Table: () => {
+      changeEntry("tables", id, !isTable, [() => showFigure(id, figure)]);
+      byId(id).scrollIntoView({ block: "nearest" });
+    },
     SVG: () => saveImage(figure, "svg"),
     PNG: () => saveImage(figure, "png"),
-    CSV: () => saveCsv(figure.title, sorted(id, figure.table())),
+    CSV: () => saveCsv(figure.title, sorted(id, figure.table(view))),
   });
   byId(id).querySelector("[name=Table]").ariaPressed = String(isTable);
   [plot.hidden, values.hidden] = [isTable, !isTable];
-  if (isTable) return drawTable(id, values, figure.table());
+  if (isTable) return drawTable(id, values, figure.table(view));
   Object.assign(plot, { role: "img", ariaLabel: `${figure.title}. The Table button gives its values.` });
   Plotly.react(plot.firstChild, { ...figureAt(figure, plot.offsetWidth), config: CONFIG });
   followZoom(plot.firstChild, figure.zooms);

@@ -1,10 +1,8 @@
 // The page's header, and its start.
 
-function groupButton({ label, index }) {
-  const toggled = () => (STATE.shown.includes(label) ? STATE.shown.filter((own) => own !== label) : [...STATE.shown, label]);
-  const swatch = element("span", { className: "swatch" });
-  swatch.style.background = colour(index);
-  return element("button", { value: label, title: "Show or hide", onclick: () => change({ shown: toggled() }) }, swatch, label);
+function groupButton(group) {
+  const { label } = group;
+  return chip(group, () => change({ shown: STATE.shown.includes(label) ? STATE.shown.filter((own) => own !== label) : [...STATE.shown, label] }));
 }
 
 function drawGroups() {

@@ -10,23 +10,25 @@ function chosenComparison() {
   return pooledComparison() ?? DATA.comparisons.find(isOfTask);
 }
 
-// A score comes with the digits that its resampling supports, as in a paper's table.
-function shownRanking({ ranking }) {
-  const cells = (texts) => [0, 1, 2].map((i) => (texts[i] ? { number: Number(texts[i]), text: texts[i] } : null));
-  return ranking.map((row, place) => ({ ...row, rank: place + 1, cells: cells(row.texts) })).filter(isShown);
+const shownRanking = ({ ranking }) => ranking.filter(isShown).map((row) => ({ ...row, cells: roundedCells(row.texts) }));
+
+function scoreNote({ basis }, start, lacking, total) {
+  return `${start}${lacking < total ? ", with its 95% interval" : ""}.${intervalNote(lacking, total)} ${basis}`;
 }
 
-function scoreNote(start, lacking, total) {
-  return `${start}${lacking < total ? ", with its 95% bootstrap interval" : ""}.${intervalNote(lacking, total)}`;
+// A saved table says what its scores are.
+function scoreTable({ tasks, unit, basis }, header, rows) {
+  const about = { task: tasks.join(", "), unit, basis }, onlySaved = Object.keys(about);
+  return { header: [...header, ...onlySaved], rows: rows.map((row) => [...row, ...Object.values(about)]), onlySaved };
 }
 
 function intervalsOf(comparison, rows, { title, column, axisTitle, note }) {
-  const tasks = comparison.tasks.join(", ");
+  const inView = ({ xaxis }) => rows.filter((row) => meets(xaxis, ...row.estimate));
   return {
     title,
-    note: scoreNote(note, rows.filter((row) => row.estimate[1] === null).length, rows.length),
+    note: scoreNote(comparison, note, rows.filter((row) => row.estimate[1] === null).length, rows.length),
     zooms: { xaxis: { key: `${column} of ${comparison.key}` } },
-    table: () => ({ header: ["group", column, "low", "high", "task"], rows: rows.map((row) => [row.group, ...row.cells, tasks]) }),
+    table: (view) => scoreTable(comparison, ["group", column, "low", "high"], inView(view).map((row) => [row.group, ...row.cells])),
     draw: (width) => intervalFigure(rows, axisTitle, width),
   };
 }
@@ -66,19 +68,19 @@ function drawImprovement(comparison) {
 }
 
 function drawProfiles(comparison) {
-  const { profiles, unit, key, tasks } = comparison, shown = profiles.filter(isShown);
+  const { profiles, unit, key } = comparison, shown = profiles.filter(isShown);
   const height = Math.min(420, Math.max(260, 60 + 27 * shown.length));
   const traces = () => [
     ...shown.flatMap((line) => bandTraces(GROUPS.get(line.group), line, "hv")),
     ...shown.map((line) => lineTrace(GROUPS.get(line.group), line.x, line.value, { shape: "hv" })),
   ];
-  const rowsOf = (line) => line.x.map((x, i) => [line.group, x, ...pointOf(line, i), tasks.join(", ")]);
+  const rowsOf = (line, view) => pointsInView(line, view, "hv").map((i) => [line.group, line.x[i], ...pointOf(line, i)]);
   showFigure("profiles", {
     title: `Performance profile of the ${unit} on ${scopeOf(comparison)}`,
-    note: scoreNote("The share of runs above each score", shown.filter((line) => line.low[0] === null).length, shown.length),
-    legend: shown.map((line) => line.group),
+    note: scoreNote(comparison, "The share of runs above each score", shown.filter((line) => line.low[0] === null).length, shown.length),
+    legend: shown.map((line) => GROUPS.get(line.group)),
     zooms: { xaxis: { key: `threshold of ${key}` }, yaxis: { key: `share of ${key}` } },
-    table: () => ({ header: ["group", unit, "share_above", "low", "high", "task"], rows: shown.flatMap(rowsOf) }),
+    table: (view) => scoreTable(comparison, ["group", unit, "share_above", "low", "high"], shown.flatMap((line) => rowsOf(line, view))),
     draw: (width) => ({
       traces: traces(),
       layout: { xaxis: axis(unit, width - 100), yaxis: axis("share of runs above", height, { range: [-0.03, 1.03] }), height },
@@ -87,11 +89,11 @@ function drawProfiles(comparison) {
 }
 
 function drawRanking(comparison) {
-  const shown = shownRanking(comparison), scope = scopeOf(comparison);
-  const rows = shown.map((row) => [row.rank, row.group, ...row.cells, row.runs, scope]);
-  const note = shown.length < comparison.ranking.length ? "A rank counts the hidden groups too." : "";
-  const header = ["rank", "group", "IQM", "low", "high", "runs", "task"];
-  showTable("scores", `Ranking by the ${comparison.unit} on ${scope}`, { header, rows }, note);
+  const shown = shownRanking(comparison), rows = shown.map((row) => [countCell(row.rank), row.group, ...row.cells, countCell(row.runs)]);
+  const ties = shown.some((row) => row.rank.startsWith("=")) && "Ties are marked with =, and ordered by the mean.";
+  const note = sentences(comparison.basis, ties, shown.length < comparison.ranking.length && "A rank counts the hidden groups too.");
+  const table = scoreTable(comparison, ["rank", "group", "IQM", "low", "high", "runs"], rows);
+  showTable("scores", `Ranking by the ${comparison.unit} on ${scopeOf(comparison)}`, table, note);
 }
 
 function describeScope({ tasks, ranking }) {

@@ -4,7 +4,7 @@ const DATA = {};
 const GROUPS = new Map();
 const STATE = {
   task: null, axis: "env_steps", seeds: false, human: false, metric: null,
-  shown: [], pooled: null, champion: null, filter: "", everyRun: false,
+  shown: [], hiddenRungs: {}, pooled: null, champion: null, filter: "", everyRun: false,
   zooms: {}, tables: {}, sorts: {}, limits: {}, opened: {},
 };
 // Each section adds the function that draws it, and what its controls change in STATE.
@@ -14,6 +14,8 @@ const CONTROLS = {};
 const byId = (id) => document.getElementById(id);
 const isShown = (row) => GROUPS.get(row.group).isShown;
 const chosenTask = () => DATA.tasks.find((task) => task.name === STATE.task);
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+const sentences = (...parts) => parts.filter(Boolean).join(" ");
 const counted = (count, noun) => `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
 
 async function loadData() {

@@ -56,9 +56,10 @@ class Page:
         assert "error" not in reply, reply
         return reply["result"]
 
-    def open(self, file, width=1280, height=1000, scale=1):
-        size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
+    def open(self, file, width=1280, height=1000, scale=1, is_phone=False):
+        size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": is_phone}
         self.call("Emulation.setDeviceMetricsOverride", **size)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=is_phone)
         # From the page itself this would be a reload, which keeps the reader's choices.
         self.load("Page.navigate", url="about:blank")
         self.events.clear()
@@ -93,16 +94,44 @@ class Page:
                 "Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text
             )
 
-    def drag(self, selector, start, end, clicks=1):
-        """Drags the mouse between two shares of an element's width, at half its height."""
-        self.each(selector, "e.scrollIntoView({block: 'center'})")
-        (box,) = self.each(selector, "e.getBoundingClientRect().toJSON()")
-        moves = [("mousePressed", start), *[("mouseMoved", end)] * (end != start)]
+    def box(self, selector):
+        return self.each(selector, "e.getBoundingClientRect().toJSON()")[0]
+
+    def drag(self, selector, start, end, clicks=1, heights=(0.5, 0.5), block="center"):
+        """Drags the mouse between two shares of an element's width, and two of its height."""
+        first, last = self._points(selector, (start, end), heights, block)
+        moves = [("mousePressed", first), *[("mouseMoved", last)] * (last != first)]
         for count in range(1, clicks + 1):
-            for kind, share in (*moves, ("mouseReleased", end)):
-                x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
+            for kind, point in (*moves, ("mouseReleased", last)):
                 mouse = {"button": "left", "buttons": 1, "clickCount": count}
-                self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, **mouse)
+                self.call("Input.dispatchMouseEvent", type=kind, **point, **mouse)
+        self._settle()
+
+    def mouse_click(self, selector, clicks=1, block="center"):
+        self.drag(selector, 0.5, 0.5, clicks, block=block)
+
+    def swipe(self, selector, widths, heights):
+        """Moves a finger as `drag` moves the mouse. Returns how far the page has scrolled."""
+        first, last = self._points(selector, widths, heights, "center")
+        before = self.evaluate("scrollY")
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[first])
+        for share in (0.25, 0.5, 0.75, 1, 1, 1):
+            point = {axis: first[axis] + share * (last[axis] - first[axis]) for axis in "xy"}
+            self.call("Input.dispatchTouchEvent", type="touchMove", touchPoints=[point])
+            self._settle()
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        self._settle()
+        return self.evaluate("scrollY") - before
+
+    def _points(self, selector, widths, heights, block):
+        self.evaluate(f"document.querySelector({selector!r}).scrollIntoView({{block: {block!r}}})")
+        box = self.box(selector)
+        return [
+            {"x": box["x"] + across * box["width"], "y": box["y"] + down * box["height"]}
+            for across, down in zip(widths, heights, strict=True)
+        ]
+
+    def _settle(self):
         self.evaluate("new Promise(done => setTimeout(done, 50))")
 
     def text(self, selector):

@@ -1,12 +1,14 @@
 import csv
 import itertools
+import json
+import shutil
+from xml.etree import ElementTree
 
 import pytest
 
 from runners.report import report
 from runners.reports.statistics import Estimate
-from runners.storage import searches
-from runners.storage.folder import Claim
+from tests.release.searches import SEARCHES
 from tests.runners.reports import browser, firefox
 from tests.runners.reports.sweeps import (
     dqn,
@@ -52,22 +54,64 @@ def page(chromium, two_agents):
     assert chromium.errors() == []
 
 
+@pytest.fixture(scope="module")
+def search_page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("search")
+    return report(write_search(folder / "search"), folder / "page.html")
+
+
 def write_search(folder):
-    """Trial 0 stopped, 1 finished, and 2 failed after the best first score."""
+    """It has two tasks. Trial 0 stopped, 1 and 3 finished, and 2 failed after the best first score.
 
-    def results(*scores):
-        rounds = enumerate(scores)
-        return [searches.Result(i, 100 * (1 + 2 * i), [[own]], [[own]]) for i, own in rounds]
+    The search's scores run from 0 to 100 on A-v0, and are ten times those on B-v0.
+    """
+    tasks = {"A-v0": 1, "B-v0": 10}
 
-    trials = [
-        searches.Trial(0, {"rate": "1e-05", "name": MARKUP}, "stopped", results(10)),
-        searches.Trial(1, {"rate": "0.001", "name": "'b'"}, "finished", results(20, 50)),
-        searches.Trial(2, {"rate": "0.01", "name": "'b'"}, "failed", results(99)),
-    ]
-    space = {"rate": "log(1e-05, 0.01)", "name": f"[{MARKUP}, 'b']"}
-    finalists = [searches.Finalist(1, [[30, 40, 50]]), searches.Finalist(None, [], "NaN")]
-    record = searches.Search(space, ["as given"], [0], [1, 3], 1, 2, trials, [1, 2, 3], finalists)
-    searches.write(Claim(write_two_agents(folder)), record)
+    def write_runs(name, scores, first_seed, **settings):
+        for (task, factor), (seed, score) in itertools.product(tasks.items(), enumerate(scores)):
+            path, seed = folder / name / task, first_seed + seed
+            write_run(path / f"seed_{seed}", [factor * score] * 3, dqn(**settings), task, seed)
+            lines = f"Adam.learning_rate = {settings['learning_rate']}\nDQNAgent.name = 'a'\n"
+            (path / f"seed_{seed}/config.gin").write_text(lines)
+        return [[factor * score for score in scores] for factor in tasks.values()]
+
+    def trial(number, rate, name, state, *scores):
+        write_runs(f"trial_00{number}", scores[-1:], 0, learning_rate=rate)
+        by_rung = [[[factor * score] for factor in tasks.values()] for score in scores]
+        results = [
+            {"round": i, "steps": 100 * (1 + 2 * i), "scores": own, "training_returns": own}
+            for i, own in enumerate(by_rung)
+        ]
+        values = {"Adam.learning_rate": repr(rate), "DQNAgent.name": name}
+        return {"number": number, "values": values, "state": state, "results": results, "cause": ""}
+
+    def finalist(number, name, rate, scores):
+        scores = write_runs(f"fresh/{name}", scores, 1, learning_rate=rate)
+        return {"number": number, "scores": scores, "cause": ""}
+
+    record = {
+        "kind": "levodopa search",
+        "format_version": 3,
+        "space": {"Adam.learning_rate": "log(1e-05, 0.1)", "DQNAgent.name": f"[{MARKUP}, 'b']"},
+        "tasks": list(tasks),
+        "seeds": [0],
+        "rungs": [1, 3],
+        "runs_in_batch": 1,
+        "rounds": 2,
+        "trials": [
+            trial(0, 1e-5, MARKUP, "stopped", 0),
+            trial(1, 1e-3, "'b'", "finished", 20, 50),
+            trial(2, 0.1, "'b'", "failed", 100),
+            trial(3, 0.01, "'b'", "finished", 10, 40),
+        ],
+        "fresh_seeds": [1, 2, 3],
+        "finalists": [
+            finalist(3, "trial_003", 0.01, [80, 90, 100]),
+            finalist(1, "trial_001", 1e-3, [30, 40, 50]),
+            finalist(None, "start", 0.00025, [0, 10, 20]),
+        ],
+    }
+    (folder / "search.json").write_text(json.dumps(record))
     return folder
 
 
@@ -75,9 +119,28 @@ def column(page, card, number):
     return page.each(f"#{card} tbody td:nth-child({number})")
 
 
-def x_ranges(page):
+def ranges(page, axis="x"):
     plots = "#returns .js-plotly-plot, #metrics .js-plotly-plot, #throughput .js-plotly-plot"
-    return page.each(plots, "e.layout.xaxis.range")
+    return page.each(plots, f"e.layout.{axis}axis.range")
+
+
+def charts(page):
+    return page.each("figure:has(.nsewdrag)", "e.id")
+
+
+def plotted(page, card, expression="e.data.map(trace => [trace.x, trace.y])"):
+    (found,) = page.each(f"#{card} .js-plotly-plot", expression)
+    return found
+
+
+def zoom(page, card, x=None, y=None):
+    """Drags across these values of the axes. A drag along one axis leaves the other as it is."""
+
+    def shares(axis, ends):
+        low, high = plotted(page, card, f"e.layout.{axis}axis.range")
+        return [(end - low) / (high - low) for end in ends] if ends else [0.5, 0.5]
+
+    page.drag(f"#{card} .nsewdrag", *shares("x", x), heights=[1 - own for own in shares("y", y)])
 
 
 def overlap(a, b):
@@ -186,8 +249,8 @@ def test_the_menus_and_the_figures_agree_after_back(page):
 def test_what_is_saved_stands_alone_and_is_what_is_drawn(page):
     page.choose("#task", "B-v0")
     name, svg = page.download("#returns [name=SVG]")
-    assert name == "return-on-b-v0-by-environment-steps.svg"
-    assert all(text in svg for text in (b"on B-v0", b"95% bootstrap", b"DQNAgent", b"PPOAgent"))
+    assert name == "evaluation-return-on-b-v0-by-environment-steps.svg"
+    assert all(text in svg for text in (b"on B-v0", b"95% interval", b"DQNAgent", b"PPOAgent"))
     assert page.download("#iqm [name=CSV]")[0] == "iqm-of-the-return-on-b-v0.csv"
     for card in ("returns", "metrics", "throughput", "iqm", "profiles", "improvement", "scores"):
         header, *rows = saved_rows(page, card)
@@ -195,7 +258,7 @@ def test_what_is_saved_stands_alone_and_is_what_is_drawn(page):
 
     page.click("#seeds")
     header, *rows = saved_rows(page, "returns")
-    assert header == ["group", "task", "env_steps", "return", "seed", "run"]
+    assert header == ["group", "task", "env_steps", "Evaluation return", "seed", "run"]
     ends = {row[4]: row[3] for row in rows if row[0] == "DQNAgent" and row[2] == "500"}
     assert ends == {"": "-80.834", "0": "-100", "1": "-88.889", "2": "-77.778", "3": "-56.667"}
 
@@ -215,15 +278,15 @@ def test_a_runs_row_opens_its_settings_and_the_table_sorts_and_filters(page):
 
 
 def test_every_part_follows_a_zoom_a_hidden_group_and_a_task(page):
-    whole = x_ranges(page)
+    whole = ranges(page)
     page.drag("#metrics .nsewdrag", 0.5, 0.9)
-    zoomed = x_ranges(page)
+    zoomed = ranges(page)
     assert zoomed == [zoomed[0]] * 3 and 200 < zoomed[0][0] < zoomed[0][1] < 500
 
     page.choose("#metric", "train_return")
     page.click("#groups button:last-child")
     page.choose("#task", "B-v0")
-    assert x_ranges(page) == zoomed and page.text("#metrics .ytitle") == "train_return"
+    assert ranges(page) == zoomed and page.text("#metrics .ytitle") == "train_return"
     assert {row[2] for row in saved_rows(page, "returns")[1:]} == {"300", "400"}
     assert page.each("#iqm .ytick") == column(page, "scores", 2) == ["DQNAgent"]
     assert column(page, "scores", 3) == ["-83"]
@@ -234,7 +297,7 @@ def test_every_part_follows_a_zoom_a_hidden_group_and_a_task(page):
     assert page.text("#returns h3") == "Return on A-v0"
     page.choose("#metric", "loss")
     page.drag("#returns .nsewdrag", 0.5, 0.5, clicks=2)
-    assert x_ranges(page) == whole
+    assert ranges(page) == whole
 
 
 def test_four_seeds_get_a_caution_and_the_digits_of_a_papers_table(page, two_agents):
@@ -262,10 +325,10 @@ def test_the_keyboard_alone_reaches_every_value(page):
         pytest.fail(f"Tab does not reach {selector}.")
 
     tab_to("#returns [name=Table]")
-    assert page.each("#returns tbody tr:last-child td")[:4] == ["PPOAgent", "A-v0", "500", "419"]
-    tab_to("#returns th [name=return]")
+    assert page.each("#returns tbody tr:last-child td")[:3] == ["PPOAgent", "500", "419"]
+    tab_to("#returns th [name$=return]")
     page.press("Enter", 13)
-    assert column(page, "returns", 4)[0] == "419"
+    assert column(page, "returns", 3)[0] == "419"
     for card in ("metrics", "throughput", "iqm", "profiles", "improvement"):
         page.click(f"#{card} [name=Table]")
         assert "PPOAgent" in page.text(f"#{card} table")
@@ -351,20 +414,240 @@ def test_the_page_works_in_firefox(two_agents):
     assert found == ["B-v0", "B-v0: return", "Return on B-v0", "DQNAgent", 6]
 
 
-def test_a_search_has_panels_of_its_own(chromium, tmp_path):
-    def plotted(card, expression):
-        (found,) = chromium.each(f"#search0-{card} .js-plotly-plot", expression)
-        return found
+def test_a_swipe_over_any_chart_scrolls_the_page(chromium, search_page):
+    chromium.open(search_page, 400, 700, is_phone=True)
+    cards = charts(chromium)
+    assert len(cards) == 9
+    before = chromium.each(".js-plotly-plot", "[e.layout.xaxis.range, e.layout.yaxis.range]")
+    for card in cards:
+        assert chromium.swipe(f"#{card} .nsewdrag", (0.4, 0.6), (0.9, 0.1)) > 40
+    assert chromium.swipe("#returns .nsdrag", (0.5, 0.5), (0.9, 0.1)) > 40
+    chromium.swipe("#returns .nsewdrag", (0.2, 0.8), (0.5, 0.5))
+    after = chromium.each(".js-plotly-plot", "[e.layout.xaxis.range, e.layout.yaxis.range]")
+    assert after == before and chromium.errors() == []
 
-    chromium.open(report(write_search(tmp_path / "search"), tmp_path / "page.html"))
-    points = "e.data.map(trace => [trace.x, trace.y])"
-    assert plotted("progress", points) == [[[300, 500], [20, 50]]]
-    assert plotted(0, points) == [[[1e-5], [10]], [[1e-3], [50]]]
-    assert plotted(0, "e.layout.xaxis.type") == "log"
+
+def test_a_runs_text_can_be_selected_and_its_folder_is_among_its_settings(page):
+    def selected():
+        return page.evaluate("getSelection().toString()").strip()
+
+    folder, row = "sweep/A-v0/DQNAgent/0", "#runs tbody tr:first-child"
+    page.drag(f"{row} td:last-child", 0.02, 0.98)
+    assert selected() == folder and not page.each("#runs .details")
+    page.drag(f"{row} td:first-child", 0.4, 0.4, clicks=2)
+    assert selected() == "DQNAgent" and not page.each("#runs .details")
+
+    page.mouse_click(f"{row} td:nth-child(4)")
+    assert f"Folder: {folder}" in page.each("#runs .details li")
+    page.drag("#runs .details li", 0.001, 0.9)
+    assert selected() == f"Folder: {folder}"
+    page.mouse_click(f"{row} button")
+    assert not page.each("#runs .details")
+
+
+def test_a_zoomed_curve_saves_what_is_drawn(page):
+    """DQN's mean goes from 0 over 50 to 119, and PPO's from 0 over 200 to 419."""
+
+    def saved(x=None, y=None):
+        page.click("#unzoom")
+        zoom(page, "returns", x, y)
+        return [(row[0][:3], int(row[2])) for row in saved_rows(page, "returns")[1:]]
+
+    assert saved(x=(220, 280)) == [("DQN", 200), ("DQN", 300), ("PPO", 200), ("PPO", 300)]
+    assert saved(y=(300, 440)) == [("PPO", 300), ("PPO", 400), ("PPO", 500)]
+    assert saved(y=(260, 340)) == [("PPO", 200), ("PPO", 300)]
+    assert saved(x=(210, 290), y=(20, 150)) == [("DQN", 200), ("DQN", 300)]
+    assert saved(x=(320, 480), y=(200, 300)) == []
+
+    page.click("#seeds")
+    assert saved(y=(300, 440)).count(("PPO", 400)) == 1 + 3
+    page.click("#returns [name=Table]")
+    assert set(column(page, "returns", 1)) == {"PPOAgent"}
+    assert "values in view" in page.text("#returns .note")
+
+
+def test_every_other_zoomed_figure_saves_what_is_drawn(chromium, search_page):
+    def saved(card, number, **ends):
+        zoom(chromium, card, **ends)
+        return [row[number] for row in saved_rows(chromium, card)[1:]]
+
+    chromium.open(search_page)
+    assert saved("iqm", 0, x=(0.8, 0.95)) == ["trial_003"]
+    assert saved("improvement", 0, x=(0.05, 0.15)) == []
+    zoom(chromium, "profiles", x=(0.55, 0.75), y=(0.6, 1.02))
+    low, high = (float(row[1]) for row in saved_rows(chromium, "profiles") if row[0] == "trial_003")
+    assert low < 0.55 and high == 0.8
+    assert saved("search0-0", 0, x=(-3.5, -2.5)) == ["trial_001"]
+    assert saved("search0-1", 0, y=(0.3, 0.45)) == ["trial_003"]
+    assert saved("search0-progress", 0, x=(600, 810), y=(0.3, 0.51)) == ["800"]
+
+
+def test_minutes_on_the_axis_are_minutes_in_the_file(chromium, tmp_path):
+    run = write_run(tmp_path / "run", [1, 2, 3], seed=299)  # An iteration takes five minutes.
+    chromium.open(report(run, tmp_path / "page.html"))
+    chromium.choose("#axis", "wall_seconds")
+    assert chromium.text("#returns .xtitle") == "wall time (minutes)"
+    for card in ("returns", "throughput"):
+        assert [row[2] for row in saved_rows(chromium, card)] == ["wall_minutes", "5", "10", "15"]
+    zoom(chromium, "returns", x=(8, 12))
+    assert [row[2] for row in saved_rows(chromium, "returns")[1:]] == ["10"]
+
+
+def test_a_filter_finds_runs_by_whatever_the_page_shows(chromium, tmp_path):
+    sweep, page = tmp_path / "my sweep", chromium
+    for rate, seed in itertools.product((1, 10), (1, 10)):
+        write_run(sweep / f"rate={rate}/seed_{seed}", [1] * 3, dqn(learning_rate=rate), seed=seed)
+    write_run(sweep / "short", [1], dqn("PPOAgent"), "Acrobot-v1")
+    write_run(sweep / "empty", [], dqn("PPOAgent"), "Acrobot-v1", seed=2)
+    page.open(report(sweep, tmp_path / "page.html"))
+    page.choose("#task", "CartPole-v1")
+    page.click("#groups [value=PPOAgent]")
+    page.click(f"#groups [value={GROUP!r}]")
+
+    first, others = ["rate=1/seed_1", "rate=1/seed_10"], ["empty", "short"]
+    whole = [*first, "rate=10/seed_1", "rate=10/seed_10"]
+    for texts, folders in (
+        (["task=CartPole-v1", "Task = 'cartpole-v1'", "complete", "status=complete"], whole),
+        (["task=Acrobot-v1", "task=acro", "PPOAgent", "group=PPOAgent", "acrobot ppo"], others),
+        (["no score", "status=no score", "ppo no score", "seed=2"], ["empty"]),
+        (["incomplete", "status=incomplete", "env_steps=100"], ["short"]),
+        ([GROUP, f"group={GROUP}", "learning_rate=1.0", "rate=1/", f"{sweep}/rate=1"], first),
+        (["rate=1/seed_1", "./my sweep/rate=1/seed_1/", "run=my sweep/rate=1/seed_1"], first[:1]),
+        ([f"{sweep}/rate=1/seed_1/config.gin", "my sweep\\rate=1\\seed_1"], first[:1]),
+        (["gamma=0.9", "task=Pong", "elsewhere/seed_1", "constructor=1"], []),
+    ):
+        for text in texts:
+            page.choose("#filter", text)
+            found = page.each("#runs tbody td:last-child")
+            assert sorted(found) == [f"my sweep/{own}" for own in folders], text
+    assert page.errors() == []
+
+
+@pytest.mark.parametrize("width", [1280, 400])
+def test_a_table_opens_in_view(chromium, two_agents, width):
+    chromium.open(two_agents, width, 700)
+    for card in charts(chromium):
+        chromium.mouse_click(f"#{card} [name=Table]", block="end")
+        box = chromium.box(f"#{card} .values")
+        assert 0 <= box["top"] < box["bottom"] <= 700 and box["right"] <= width, card
+
+
+def test_a_double_click_on_any_curve_resets_them_all(page):
+    whole = ranges(page), ranges(page, "y")
+    for card in ("throughput", "metrics", "returns"):
+        for zoomed in ("returns", "throughput"):
+            page.drag(f"#{zoomed} .nsewdrag", 0.3, 0.8, heights=(0.2, 0.8))
+        assert ranges(page, "y")[0] != whole[1][0]
+        page.evaluate("new Promise(done => setTimeout(done, 350))")  # Or it is a third click.
+        page.mouse_click(f"#{card} .nsewdrag", clicks=2)
+        assert (ranges(page), ranges(page, "y")) == whole
+
+
+def test_no_table_cuts_a_number_on_a_phone(chromium, long_labels, search_page):
+    for file in (long_labels, search_page):
+        chromium.open(file, 400, is_phone=True)
+        for card in charts(chromium):
+            chromium.click(f"#{card} [name=Table]")
+        cut = """[...e.querySelectorAll("td")].filter((cell) => {
+            const text = document.createRange();
+            text.selectNodeContents(cell);
+            const isBroken = Number(cell.textContent) && text.getClientRects().length > 1;
+            return isBroken || text.getBoundingClientRect().right > e.getBoundingClientRect().right;
+        }).map((cell) => cell.textContent)"""
+        found = chromium.each(".values:has(td)", cut)
+        assert len(found) >= 8 and not any(found), found
+
+
+def test_an_atari_report_says_which_return_each_curve_is(chromium, tmp_path):
+    (baselines := tmp_path / "baselines").mkdir()
+    for game, unit in (("Pong", 1), ("Breakout", 10)):
+        write_seeds(tmp_path / "runs" / game, [unit, 2 * unit, 3 * unit], task=game)
+        curves = [[-unit, unit * seed] for seed in range(5)]
+        write_baselines(baselines / f"{game.lower()}.json", DQN=curves, Rainbow=curves[::-1])
+    page = chromium
+    page.open(report([tmp_path / "runs", baselines], tmp_path / "page.html"))
+    assert page.text("#summary").startswith("26 runs in 3 groups on 2 tasks")
+    assert "human-normalised" in page.text("#iqm .xtitle").lower()
+
+    page.choose("#task", "Pong")
+    assert page.text("#returns .ytitle") == "Evaluation return or training return"
+    assert "Training return is drawn for Dopamine DQN; Dopamine Rainbow" in page.text("#returns")
+    last = {row[0]: [*row[2:4], row[-1]] for row in saved_rows(page, "returns")[1:]}
+    assert last["DQNAgent"] == ["300", "2", "evaluation return"]
+    assert last["Dopamine Rainbow"] == ["500000", "2", "training return"]
+    assert b"Dopamine DQN (training return)" in page.download("#returns [name=SVG]")[1]
+
+    page.click("#groups [value=DQNAgent]")
+    assert page.text("#returns .ytitle") == "Training return"
+    page.click("#human")
+    header, *rows = saved_rows(page, "returns")
+    assert header[3] == page.text("#returns .ytitle") == "Human-normalised training return"
+    assert float(rows[-1][3]) == pytest.approx((2 + 20.7) / (14.6 + 20.7))
+    page.click("#runs tbody tr")
+    assert "A published baseline has no settings." in page.each("#runs .details li")
+    assert page.errors() == []
+
+
+def test_every_score_figure_and_file_says_what_its_scores_are(page):
+    page.choose("#task", "B-v0")
+    assert page.text("#returns .ytitle") == "Evaluation return"
+    header, *rows = saved_rows(page, "scores")
+    basis = rows[0][header.index("basis")]
+    assert "last three" in basis or "last 3" in basis
+    for card in ("iqm", "profiles", "improvement", "scores"):
+        header, *rows = saved_rows(page, card)
+        assert basis in page.text(f"#{card} .note") and rows[0][header.index("basis")] == basis
+    for card in ("iqm", "profiles", "improvement"):
+        svg = ElementTree.fromstring(page.download(f"#{card} [name=SVG]")[1])
+        assert basis.replace(" ", "") in "".join(svg.itertext()).replace(" ", "")
+
+
+def test_a_search_names_its_winner_and_its_start(chromium, search_page):
+    chromium.open(search_page)
+    assert "trial_003 wins" in chromium.text("#search0")
+    _, *rows = saved_rows(chromium, "search0-finalists")
+    assert [row[0] for row in rows] == ["trial_003", "trial_001", "start"]
+    assert rows[2][-3:-1] == ["0.00025", "'a'"]
+    assert plotted(chromium, "search0-progress") == [[[400, 800], [0.2, 0.5]]]
+    assert plotted(chromium, "search0-0") == [[[1e-5], [0]], [[1e-3, 0.01], [0.5, 0.4]]]
+    assert plotted(chromium, "search0-0", "e.layout.xaxis.type") == "log"
     assert "1 failed trial" in chromium.text("#search0-0 .note")
     ticks = "".join(chromium.each("#search0-1 .xtick text"))
     assert MARKUP.replace(" ", "") in ticks.replace(" ", "") and not chromium.each("#injected")
-    assert column(chromium, "search0-finalists", 1) == ["trial_001", "start"]
-    assert float(column(chromium, "search0-finalists", 2)[0]) == 40
-    assert "chosen by their scores" in chromium.text("#cautions")
     assert chromium.errors() == []
+
+
+def test_a_stored_search_has_its_starting_values_too(chromium, tmp_path):
+    chromium.open(report(shutil.copytree(SEARCHES / "v2", tmp_path / "v2"), tmp_path / "page.html"))
+    start = chromium.each("#search0-finalists tbody tr:last-child td")
+    assert [start[0], *start[-2:]] == ["start", "0.00025", "0.99"]
+
+
+def test_a_hidden_group_or_rung_leaves_a_searchs_figures_and_files(chromium, search_page):
+    def trials(card):
+        return [row[0] for row in saved_rows(chromium, f"search0-{card}")[1:]]
+
+    chromium.open(search_page)
+    chromium.mouse_click("#groups [value=trial_001]")
+    assert trials("finalists") == ["trial_003", "start"]
+    assert trials(0) == trials(1) == ["trial_000", "trial_003"]
+    assert plotted(chromium, "search0-0") == [[[1e-5], [0]], [[0.01], [0.4]]]
+    assert plotted(chromium, "search0-progress") == [[[400, 800], [0.1, 0.4]]]
+
+    chromium.mouse_click("#search0 [value='1 iteration']")
+    chromium.leave_and_go_back()
+    assert trials(0) == trials(1) == ["trial_003"]
+    assert plotted(chromium, "search0-0") == [[[0.01], [0.4]]]
+    assert saved_rows(chromium, "search0-progress")[1:] == [["800", "0.4"]]
+    svg = chromium.download("#search0-1 [name=SVG]")[1]
+    assert b"3 iterations" in svg and b"1 iteration" not in svg and b"1 hidden trial" in svg
+
+
+def test_nothing_overlaps_in_any_saved_figure_of_a_search(chromium, search_page, tmp_path):
+    chromium.open(search_page)
+    saved = {card: chromium.download(f"#{card} [name=SVG]")[1] for card in charts(chromium)}
+    assert b"1 iteration" in saved["search0-0"]
+    for card, svg in saved.items():
+        (file := tmp_path / f"{card}.svg").write_bytes(svg)
+        chromium.load("Page.navigate", url=file.as_uri())
+        assert_texts_are_whole_and_apart(chromium, ".main-svg", fewest=6)
