@@ -1,5 +1,6 @@
 """One copy of a JAX environment, which resets itself and keeps its episode's totals."""
 
+import contextlib
 import copy
 import dataclasses
 import numbers
@@ -88,7 +89,8 @@ class CompiledEnvironment:
         return self.env.render(state)
 
     def reset(self, key: jax.Array, parameters: Values | None = None) -> Start:
-        result = self._reset(key, parameters or {})
+        with full_precision():
+            result = self._reset(key, parameters or {})
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InputError("A JAX environment's reset must return (observation, state).")
         observation, state = result
@@ -114,8 +116,9 @@ class CompiledEnvironment:
         parameters = state.parameters
         if jax.config.jax_enable_x64:  # type: ignore[attr-defined]
             action = jax.tree.map(_widened, action)
-        observation, env, reward, terminated, truncated, info = self._step(key, state, action)
-        _check_state(state.env, env)
+        with full_precision():
+            observation, env, reward, terminated, truncated, info = self._step(key, state, action)
+        check_state(state.env, env)
         if spaces.MASK in info and not spaces.has_mask(self.observation_space):
             raise InputError(
                 "A JAX environment cannot give its action_mask in info, since its reset returns "
@@ -197,6 +200,11 @@ class CompiledEnvironment:
             raise misfit(self.observation_space, error) from None
 
 
+def full_precision() -> contextlib.AbstractContextManager[object]:
+    """For a simulator's products. By default a recent GPU keeps 10 of float32's 23 bits in them."""
+    return jax.default_matmul_precision("highest")
+
+
 def with_fields(params: Any, **fields: Any) -> Any:
     """Parameters may be a dataclass, a named tuple or a plain object."""
     if not fields:
@@ -222,7 +230,7 @@ def _widened(action: jax.Array) -> jax.Array:
     return jax.lax.convert_element_type(action, float) if is_float else action
 
 
-def _check_state(before: Tree, after: Tree) -> None:
+def check_state(before: Tree, after: Tree) -> None:
     # A state's own `==` may compare by identity, or fail on a static field that is an array.
     layouts = [
         (jax.tree.structure(state), [jnp.shape(leaf) for leaf in jax.tree.leaves(state)])

@@ -18,15 +18,17 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from agents.errors import notice
+from agents.errors import InputError
 from agents.settings import Multiplier, normalise
 from replay_memory.records import Tree, cast_like
+from runners.environments.compiled.adapter import full_precision
 from runners.environments.compiled.protocol import JaxEnvironment, StepResult
 from runners.environments.suites.arguments import check_name, check_options, parameters_of
 from runners.support import extras
 
 _PRIVILEGED = "privileged_state"
 _BRAX_EPISODE_STEPS = 1_000
+_DIVERGED = "simulator_diverged"
 
 
 class PhysicsState(NamedTuple):
@@ -44,9 +46,10 @@ class Physics(JaxEnvironment):
         self.name, self.env = name, env
         self._repeat = normalise("create_gym_environment.action_repeat", Multiplier, action_repeat)
         self.max_episode_steps = -(-episode_length // self._repeat)
-        # Tracing takes seconds, and `jit` keeps the trace.
+        # Tracing takes seconds, and `jit` keeps the trace for later calls at the same precision.
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
-        observation = jax.eval_shape(self._reset, jax.random.key(0)).obs
+        with full_precision():
+            observation = jax.eval_shape(self._reset, jax.random.key(0)).obs
         boxes = jax.tree.map(lambda leaf: Box(-np.inf, np.inf, leaf.shape), observation)
         self.observation_space = Dict(dict(boxes)) if isinstance(boxes, Mapping) else boxes
         self.action_space = Box(-1.0, 1.0, (env.action_size,))
@@ -65,10 +68,20 @@ class Physics(JaxEnvironment):
             return cast_like(before, PhysicsState(own, sums)), (own.reward, own.done)
 
         if self._repeat == 1:
-            state, (rewards, done) = once(state, None)
+            after, (rewards, done) = once(state, None)
         else:
-            state, (rewards, done) = jax.lax.scan(once, state, length=self._repeat)
-        return state.own.obs, state, jnp.sum(rewards), jnp.any(done), False, state.metric_sums
+            after, (rewards, done) = jax.lax.scan(once, state, length=self._repeat)
+        result, done = (after.own.obs, jnp.sum(rewards), after.metric_sums), jnp.any(done)
+        # Many tasks end an episode whose physics has reached NaN. Such a step shows nothing new,
+        # and pays nothing.
+        are_finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(result[:2])]
+        has_diverged = done & ~jnp.stack(are_finite).all()
+        observation, reward, sums = jax.tree.map(
+            functools.partial(jnp.where, has_diverged),
+            (state.own.obs, 0.0, state.metric_sums),
+            result,
+        )
+        return observation, after, reward, done, False, {**sums, _DIVERGED: has_diverged}
 
 
 class Brax(Physics):
@@ -84,7 +97,7 @@ class Brax(Physics):
         # Brax checks that this field is the same for all geoms, and MuJoCo 4.1 has removed it.
         model = extras.require("mujoco", "brax", "Brax").MjModel
         model.geom_solmix = getattr(model, "geom_solmix", np.ones(1))
-        with warnings.catch_warnings():
+        with full_precision(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Brax System, piplines and environments")
             env = envs.get_environment(name, **options)
         super().__init__(name, env, _BRAX_EPISODE_STEPS, repeat)
@@ -106,8 +119,13 @@ class Playground(Physics):
         config.update({"impl": "jax", **options})
         models = suite._src.mjx_env.MENAGERIE_PATH
         if name not in suite.dm_control_suite.ALL_ENVS and not models.exists():
-            notice(f"{name} needs MuJoCo Menagerie, which Playground now downloads to {models}.")
-        env = suite.registry.load(name, config)
+            raise InputError(
+                f"{name} needs MuJoCo Menagerie in {models}, and a name alone must not cause a "
+                "download. To fetch it from GitHub, run this once:\n  python -c 'from "
+                "mujoco_playground._src import mjx_env; mjx_env.ensure_menagerie_exists()'"
+            )
+        with full_precision():
+            env = suite.registry.load(name, config)
         super().__init__(name, env, config.episode_length, config.action_repeat)
 
     def render(self, state: PhysicsState) -> Any:

@@ -90,16 +90,18 @@ def test_playground_has_its_time_limit_and_sums_its_metrics():
 
 
 @needs("mujoco_playground")
-def test_a_task_that_downloads_says_so_first(monkeypatch, capsys, tmp_path):
+def test_a_task_that_would_download_is_refused_with_the_command(monkeypatch, tmp_path):
     import mujoco_playground
 
-    def load(*_):
-        raise LookupError(capsys.readouterr().err)
-
-    monkeypatch.setattr(mujoco_playground._src.mjx_env, "MENAGERIE_PATH", tmp_path / "absent")
-    monkeypatch.setattr(mujoco_playground.registry, "load", load)
-    with pytest.raises(LookupError, match="Go1Getup needs MuJoCo Menagerie"):
+    suite, downloads = mujoco_playground._src.mjx_env, []
+    monkeypatch.setattr(suite, "MENAGERIE_PATH", tmp_path / "absent")
+    monkeypatch.setattr(suite, "ensure_menagerie_exists", lambda: downloads.append("asked for"))
+    monkeypatch.setattr(mujoco_playground.registry, "load", lambda *_: pytest.fail("It loads."))
+    with pytest.raises(InputError, match="Go1Getup needs MuJoCo Menagerie") as refused:
         create("playground", "Go1Getup")
+
+    exec(refused.value.message.split("'")[-2])
+    assert downloads == ["asked for"]
 
 
 def test_a_privileged_observation_is_the_critics_alone_and_actions_repeat(tmp_path):
