@@ -14,17 +14,18 @@ import numpy as np
 from agents.errors import InputError
 from agents.policy import tensor_file
 from replay_memory.records import Tree
+from runners.environments.compiled import step_counters
 from runners.environments.compiled.adapter import (
     FINAL_OBSERVATION,
     NO_TIME_LIMIT,
     CompiledEnvironment,
     EpisodeState,
+    check_state,
     scalar,
     with_fields,
 )
 from runners.environments.conversions import ends_in_info
 from runners.environments.curricula import Values, check_parameter_names
-from runners.environments.spec import EnvironmentSpec
 from runners.environments.suites.arguments import check_name, check_options, fields_of
 from runners.support import extras
 
@@ -51,11 +52,6 @@ class GymnaxEnvironment(CompiledEnvironment):
         self.time_limit = int(limit) if limit < NO_TIME_LIMIT else None
         # One with a single `done` flag may not reset itself. That shows once a step is traced.
         self.resets_itself = True
-
-    @property
-    def spec(self) -> EnvironmentSpec:
-        notices = () if self.resets_itself else (self._one_flag_notice(),)
-        return super().spec._replace(notices=notices)
 
     def check_parameters(self, names: Sequence[str]) -> None:
         """Only the leaves of `params` can change inside a compiled program."""
@@ -97,28 +93,26 @@ class GymnaxEnvironment(CompiledEnvironment):
         observation, env, reward, done, info = result
         done = scalar("done flag", done, bool)
         truncated, final = jnp.zeros((), bool), info.get(FINAL_OBSERVATION, observation)
-        if self.time_limit is not None:
-            # Under a later limit, the same step shows whether the episode would have gone on, and
-            # the observation that a reset replaces. The compiler shares the work of the two.
-            later = with_fields(params, max_steps_in_episode=params.max_steps_in_episode + 1)
-            successor, _, _, has_ended, _ = self.env.step(key, state, action, later)
+        check_state(state, env)
+        if with_more_time := self._with_more_time(state, params):
+            # With more time, the same step shows whether the episode would have gone on, and the
+            # observation that a reset replaces. The compiler shares the work of the two.
+            state, params = with_more_time
+            successor, _, _, has_ended, _ = self.env.step(key, state, action, params)
             truncated = done & ~scalar("done flag", has_ended, bool)
             final = jax.tree.map(functools.partial(jnp.where, truncated), successor, final)
         info = {**info, FINAL_OBSERVATION: final}
         return observation, env, reward, done & ~truncated, truncated, info
 
-    def _one_flag_notice(self) -> str:
+    def _with_more_time(self, state: Tree, params: Any) -> tuple[Tree, Any] | None:
+        """Returns a state and parameters that allow one more step, if there may be a time limit."""
         if self.time_limit is not None:
-            return (
-                "the environment's step returns one `done` flag. An ending that a larger "
-                f"max_steps_in_episode than {self.time_limit:,} would put off counts as a time "
-                "limit (truncated), and any other as a termination."
-            )
-        return (
-            "the environment's step returns one `done` flag and its parameters have no "
-            "max_steps_in_episode, so every ending counts as a termination. For a time limit "
-            "(truncated), bind Runner.max_steps_per_episode in place of the environment's own."
-        )
+            return state, with_fields(params, max_steps_in_episode=params.max_steps_in_episode + 1)
+        return (step_counters.wound_back(state, self._ticks), params) if self._ticks else None
+
+    @functools.cached_property
+    def _ticks(self) -> step_counters.Ticks:
+        return step_counters.find_hidden(self.env, self.params, self.action_space)
 
 
 def without_wrappers(state: Tree) -> Tree:

@@ -176,18 +176,16 @@ class EndingInInfo(OneFlag):
 
 
 @pytest.mark.parametrize(
-    ("env", "params", "outcome", "said"),
+    ("env", "params", "outcome"),
     [
-        (OneFlag(), Limit(3), TRUNCATED, "max_steps_in_episode than 3 would put off"),
-        (OneFlag(resets=False), SimpleNamespace(max_steps_in_episode=3), TRUNCATED, "one `done`"),
-        (OneFlag(goal=3), Limit(3), TERMINATED, "one `done`"),
-        (OneFlag(goal=3), None, TERMINATED, "every ending counts as a termination"),
-        (EndingInInfo(goal=3), None, TRUNCATED, None),
+        (OneFlag(), Limit(3), TRUNCATED),
+        (OneFlag(resets=False), SimpleNamespace(max_steps_in_episode=3), TRUNCATED),
+        (OneFlag(goal=3), Limit(3), TERMINATED),
+        (OneFlag(goal=3), None, TERMINATED),
+        (EndingInInfo(goal=3), None, TRUNCATED),
     ],
 )
-def test_one_done_flag_trains_and_tells_time_limits_apart(
-    tmp_path, capsys, env, params, outcome, said
-):
+def test_one_done_flag_trains_and_tells_time_limits_apart(tmp_path, capsys, env, params, outcome):
     runner = toys.train(
         tmp_path, lambda: (env, params), "Runner.num_iterations = 1", evaluates=False
     )
@@ -196,8 +194,53 @@ def test_one_done_flag_trains_and_tells_time_limits_apart(
     assert np.array(ring.steps.data.outcome)[:6, 0].tolist() == [CONTINUED, CONTINUED, outcome] * 2
     seen = np.array(ring.observations.data)[:6, 0, 0].tolist()
     assert seen[:3] + seen[4:] == [0, 1, 2, 0, 1] and (seen[3] == 3 or outcome == TERMINATED)
-    assert told.count(said) == 1 if said else not told
+    assert not told
     assert support.read_log(tmp_path)[0]["train_return"] == 3
+
+
+class UnnamedLimit(OneFlag):
+    """Walks on by 1 or 2, and ends after three steps or at 5. Only the position is observed."""
+
+    def reset(self, key, params):
+        return jnp.zeros(4), self.pack(0.0, 0, key)
+
+    def step(self, key, state, action, params):
+        position, time = self.unpack(state)
+        position, time = position + 1 + action, time + 1
+        done = (position >= 5) | (time == 3)
+        position, time = position * ~done, time * ~done
+        return jnp.full(4, position), self.pack(position, time, key), 1.0, done, {}
+
+    def pack(self, position, time, key):
+        return {"position": position, "time": time, "left": 3 - time, "key": key}
+
+    def unpack(self, state):
+        return state["position"], state["time"]
+
+
+class CountdownInAnArray(UnnamedLimit):
+    def pack(self, position, time, key):
+        return jnp.array([position, 1.5 - time / 2])
+
+    def unpack(self, state):
+        return state[0], 3 - 2 * state[1]
+
+
+@pytest.mark.parametrize(("cls", "devices"), [(UnnamedLimit, 1), (CountdownInAnArray, 2)])
+def test_a_time_limit_that_no_parameter_names_is_a_truncation(tmp_path, cls, devices):
+    own = "Runner.num_iterations = 1", "Runner.num_envs = 2", f"Runner.num_devices = {devices}"
+    runner = toys.train(tmp_path, cls, *own, evaluates=False)
+
+    ring = jax.device_get(runner.driver.state.buffer_state)
+    steps = jax.tree.map(lambda leaf: leaf[: ring.size[0]], ring.steps.data)
+    before, after = (
+        np.take_along_axis(ring.observations.data[..., 0], steps.slot + later, 0)
+        for later in (0, 1)
+    )
+    reached = before + 1 + steps.action
+    is_cut = steps.outcome == TRUNCATED
+    np.testing.assert_array_equal(steps.outcome == TERMINATED, reached >= 5)
+    assert is_cut.any() and (after[is_cut] == reached[is_cut]).all()
 
 
 def test_spaces_of_any_class_with_gymnaxs_fields_are_read():
