@@ -13,8 +13,9 @@ from absl import flags
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from runners.reports.inputs import read_baselines
-from runners.reports.runs import LoggedRun, read_run
+from runners.reports.baselines import read_baselines
+from runners.reports.logged_run import LoggedRun
+from runners.reports.runs import read_run
 from runners.support import command
 
 _MOST_COLUMNS = 4
@@ -30,7 +31,7 @@ def draw_preset(panel: Any, folder: Path) -> None:
     runs = [read_run(path) for path in sorted(folder.iterdir())]
     for run in runs:
         draw(panel, run, zorder=3)
-    for run in read_baselines(Path(flags.FLAGS.baselines)) if flags.FLAGS.baselines else ():
+    for run in read_baselines(Path(flags.FLAGS.baselines)).runs if flags.FLAGS.baselines else ():
         if run.agent == f"Dopamine {flags.FLAGS.baseline_agent}":
             draw(panel, run, runs[0].metrics[-1]["env_steps"], color="silver")
     panel.set(title=folder.name, xlabel="env_steps", ylabel=runs[0].score_key)

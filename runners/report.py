@@ -7,6 +7,7 @@ Give any number of folders that hold runs, at any depth, or Dopamine's baseline 
 output's suffix chooses a page (.html), a figure (.pdf, .svg, .png) or a table (.tex, .md, .csv).
 """
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,9 +16,10 @@ from typing import Any
 from absl import flags
 
 import runners.run_experiment  # noqa: F401 (It registers what an old run's bindings name.)
-from agents.errors import InputError, suggest
+from agents.errors import InputError, notice, shorten, suggest
 from runners.reports.inputs import find_runs
 from runners.reports.outputs import Outputs
+from runners.reports.scoring import Step
 from runners.reports.search_data import find_searches
 from runners.reports.study import Study
 from runners.reports.tables import TABLES
@@ -28,16 +30,24 @@ __all__ = ["report", "table"]
 Location = str | os.PathLike[str]
 
 
-def table(inputs: Location | Sequence[Location], name: str = "runs") -> list[dict[str, Any]]:
+def table(
+    inputs: Location | Sequence[Location],
+    name: str = "runs",
+    *,
+    step: int | str | None = None,
+    allow_code_change: bool = False,
+) -> list[dict[str, Any]]:
     """Returns a report's numbers as rows that `pandas.DataFrame` accepts. It needs no plotly.
 
     Args:
         inputs: Folders that hold runs, or Dopamine's baseline files.
         name: 'runs', 'metrics', 'curves', 'scores', 'improvement', 'profiles' or 'settings'.
+        step: As for `report`.
+        allow_code_change: As for `report`.
     """
     if name not in TABLES:
         raise InputError(f"A report has no table {name!r}. {suggest(name, TABLES)}")
-    return list(TABLES[name](Study.of(find_runs(_paths(inputs)))))
+    return list(TABLES[name](_study(_paths(inputs), step, allow_code_change)))
 
 
 def report(
@@ -49,6 +59,8 @@ def report(
     axis: str | None = None,
     width: float | None = None,
     rename: Mapping[str, str] | Sequence[str] = (),
+    step: int | str | None = None,
+    allow_code_change: bool = False,
 ) -> Path:
     """Writes each output, and returns the path of the first.
 
@@ -60,13 +72,32 @@ def report(
         axis: The curves' 'env_steps' (the default), 'updates' or 'wall_seconds'.
         width: A figure's, in inches. By default 3.25 for one panel, and 6.75 for several.
         rename: New names for groups by their labels, or strings of the form 'OLD=NEW'.
+        step: Where runs are scored: by default at the last step that all of a task's runs have
+            reached, and with 'end' each at its own end.
+        allow_code_change: Whether runs that differ in your own modules are seeds of one group.
     """
     kinds = [figure] if isinstance(figure, str) else figure
     paths, outputs = _paths(inputs), Outputs(_paths(output), kinds, metric, axis, width)
     title = ", ".join(dict.fromkeys(path.resolve().name for path in paths))
-    study = Study.of(find_runs(paths)).with_searches(find_searches(paths))
+    study = _study(paths, step, allow_code_change).with_searches(find_searches(paths))
     outputs.write(study.with_relative_paths(paths).renamed(rename), title)
     return outputs.files[0]
+
+
+def _study(paths: list[Path], step: int | str | None, allow_code_change: bool) -> Study:
+    checked_step, inputs = _checked_step(step), find_runs(paths)
+    for flaw in inputs.flaws:
+        notice(f"this is counted as missing. {flaw}")
+    return Study.of(inputs, checked_step, allow_code_change)
+
+
+def _checked_step(step: int | str | None) -> Step:
+    if step is None or step == "end":
+        return "end" if step else None
+    with contextlib.suppress(ValueError, OverflowError):
+        if (number := float(str(step).replace(",", ""))) == int(number) > 0:
+            return int(number)
+    raise InputError(f"--step must be a whole number above 0, or 'end', not {shorten(str(step))}.")
 
 
 def _paths(locations: Location | Sequence[Location]) -> list[Path]:
@@ -88,4 +119,6 @@ if __name__ == "__main__":
     flags.DEFINE_multi_string(
         "rename", [], "A group's label and its new name: OLD=NEW. Repeatable."
     )
+    flags.DEFINE_string("step", None, "A step, or end. Default: the last that all have reached.")
+    flags.DEFINE_bool("allow_code_change", False, "Pools runs that differ in your own modules.")
     command.run(_main, __doc__, takes_arguments=True)

@@ -14,6 +14,7 @@ from absl import flags
 
 from agents.settings import Count, normalise
 from runners.run_spec.spec import STOPPING
+from runners.storage import sweeps
 from runners.support import command, output
 from runners.sweeps import grid as grids
 from runners.sweeps import places, sweeping
@@ -46,7 +47,7 @@ def sweep(
     where = places.Placement(processes, ray_address, ray_cpus, ray_gpus)
     all_points = grids.points(grid, seeds, points)
     planner = Planner(gin_files, gin_bindings, base_dir, "sweep", STOPPING, allow_code_change)
-    sweeping.read_batches(planner.base_dir)
+    sweeps.read_batches(planner.base_dir)
     runs = sweeping.check(planner, all_points, seeds)
     with output.forgiving(), contextlib.ExitStack() as closing:
         sweeping.carry_out(planner, runs, where.open(planner, closing), dry_run)

@@ -22,6 +22,10 @@ _POSITION = 0
 _KEPT = "The last good checkpoint stays."
 
 
+class Diverged(RunError):
+    """A number has turned NaN or infinite. Unlike other failures, that is a result of the run."""
+
+
 def none() -> jax.Array:
     return jnp.zeros(3, jnp.uint32)
 
@@ -65,8 +69,8 @@ def report(flag: jax.Array, names: Sequence[str], phase: str) -> None:
             f"legal, or end the episode. {_KEPT}"
         )
     if position <= names.index(spaces.MASK):
-        raise RunError(f"The environment's {name} is NaN or infinite {when}. {_KEPT}")
-    raise RunError(
+        raise Diverged(f"The environment's {name} is NaN or infinite {when}. {_KEPT}")
+    raise Diverged(
         f"The agent's {name} is NaN or infinite {when}: learning has diverged. Try a lower "
         f"learning_rate, a max_gradient_norm or smaller rewards. {_KEPT}"
     )
@@ -76,7 +80,7 @@ def check_params(params: Tree, step: int) -> None:
     errors = np.array(_flag_leaves(params))
     if errors.any():
         name = list(tensor_file.flatten(params))[errors.argmax()]
-        raise RunError(f"The parameter {name} is NaN or infinite by training step {step}. {_KEPT}")
+        raise Diverged(f"The parameter {name} is NaN or infinite by training step {step}. {_KEPT}")
 
 
 @jax.jit

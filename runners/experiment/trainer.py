@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 
@@ -16,9 +15,11 @@ from runners.experiment.experiment import Experiment
 from runners.experiment.open_run import OpenRun
 from runners.experiment.progress import Progress
 from runners.run_spec import code
+from runners.storage import failures, folder
 from runners.support import output
 from runners.support.errors import Aborted, Interrupted, RunError, failing_on_exit
 from runners.support.signals import Signalled, Signals
+from runners.support.stopwatch import Stopwatch
 
 OnFailure = Callable[[int, BaseException], object]
 _Chunk = tuple[list[ChunkResult], float]  # What it gave each run, and its seconds.
@@ -58,7 +59,7 @@ class _Trainer:
         with contextlib.ExitStack() as opened:
             checkout = code.checkout()
             for index, experiment in enumerate(self._experiments):
-                with self._contained(index):
+                with self._contained(index), _recording_a_diverged_start(experiment):
                     before_opening()
                     if run := opened.enter_context(
                         opening.opened(experiment, checkout, len(self._batch))
@@ -73,18 +74,27 @@ class _Trainer:
             steps = min(run.step for run in runs), max(run.last_step for run in runs)
             self._display = opened.enter_context(Display(*steps, runs[0].unit))
             try:
-                self._iterate()
-            except Signalled:
-                self._stop()
+                self._iterate_until_stopped()
+            except (Exception, SystemExit) as error:
+                for run in (*self._running.values(), *self._waiting.values()):
+                    failures.record(run.claim, error, run.progress.iteration)
+                raise
         if self._signals.received:
             raise Interrupted(self._signals.received, self._batch.step)
         for run in self._runs.values():
             print(f"{run.reason_to_stop()} The run is in {run.experiment.folder}", flush=True)
 
+    def _iterate_until_stopped(self) -> None:
+        try:
+            self._iterate()
+        except Signalled:
+            self._stop()
+
     def _iterate(self) -> None:
         self._batch.expect_iterations_of(self._experiments[0].iteration_steps)
         for index, run in list(self._runs.items()):
             with self._contained(index):
+                failures.clear(run.claim, run.progress.iteration)
                 run.begin()
                 if run.reason_to_stop():
                     run.end("finished")
@@ -129,9 +139,9 @@ class _Trainer:
                 )
 
     def _run_chunk(self, end: int, rooms: dict[int, int]) -> _Chunk:
-        batch, began = self._batch, time.monotonic()
+        batch, stopwatch = self._batch, Stopwatch()
         outcomes = batch.run(end - batch.step, [rooms.get(index) for index in range(len(batch))])
-        return outcomes, time.monotonic() - began
+        return outcomes, stopwatch.seconds
 
     def _take_in(self, chunk: _Chunk) -> None:
         outcomes, seconds = chunk
@@ -162,6 +172,7 @@ class _Trainer:
             for index, run in due.items():
                 with self._with_own_state(index):
                     run.finish_iteration(evaluated[index], self._display.iteration)
+                    failures.clear(run.claim, run.progress.iteration)
                     if run.reason_to_stop():
                         del self._running[index]
                         run.end("finished")
@@ -230,4 +241,16 @@ class _Trainer:
                 self._on_failure(index, error)
                 self._running.pop(index, None)
                 if run := self._runs.pop(index, None):
+                    failures.record(run.claim, error, run.progress.iteration)
                     run.fail()
+
+
+@contextlib.contextmanager
+def _recording_a_diverged_start(experiment: Experiment) -> Iterator[None]:
+    """Such a run never opens, so it has let go of its folder."""
+    try:
+        yield
+    except error_flags.Diverged as error:
+        with folder.claim(experiment.folder) as claim:
+            failures.record(claim, error, 0)
+        raise

@@ -26,8 +26,13 @@ def human_scales() -> dict[str, Scale]:
     return {row["game"]: Scale(float(row["random"]), float(row["human"])) for row in rows}
 
 
+@functools.cache
+def games() -> tuple[str, ...]:
+    """Returns those with a human's score, and the others that Dopamine has curves for."""
+    return *human_scales(), "AirRaid", "Carnival", "ElevatorAction", "JourneyEscape", "Pooyan"
+
+
 def game_name(spelling: str) -> str:
     """Returns one name for 'SpaceInvaders', 'space_invaders' and 'spaceinvaders'."""
     letters = spelling.replace("_", "").lower()
-    names = (*human_scales(), "AirRaid", "ElevatorAction", "JourneyEscape")
-    return next((name for name in names if name.lower() == letters), letters.capitalize())
+    return next((name for name in games() if name.lower() == letters), letters.capitalize())

@@ -1,32 +1,92 @@
-"""Compares the groups' final scores, on each task and across tasks."""
+"""Compares the groups' scores, on each task and across tasks."""
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+import statistics as plain_statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from runners.reports import statistics
+from runners.reports import scoring, statistics
 from runners.reports.atari import Scale, human_scales
-from runners.reports.groups import Group
+from runners.reports.scoring import Count, Scoring
 from runners.reports.statistics import Band, Estimate, Floats
 
 HUMAN, MIN_MAX = "human-normalised score", "min-max normalised score"
 _MAX_SUITES = 4
+_MOST_LISTED_BASES = 3
+
+
+class Standing(NamedTuple):
+    """`rank` is such as '2', or '=1' for each of the groups that tie."""
+
+    rank: str
+    estimate: Estimate
+    mean: float
+    runs: Count
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
     """`scores` holds a list for each task, by the label of each group that has them all."""
 
-    tasks: tuple[str, ...]
+    scorings: Sequence[Scoring]
     unit: str
     scores: dict[str, list[list[float]]]
 
-    def ranking(self) -> dict[str, Estimate]:
-        means = {label: statistics.interquartile_mean(own) for label, own in self.scores.items()}
-        return dict(sorted(means.items(), key=lambda item: -item[1].value))
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(own.task for own in self.scorings)
+
+    @functools.cached_property
+    def basis(self) -> str:
+        """A sentence with the kind of return, the step and the window."""
+        bases = {own.task: own.basis for own in self.scorings if own.basis}
+        if len(distinct := set(bases.values())) < 2:
+            return str(distinct.pop()) if distinct else "Every run diverged."
+        name = scoring.name_of(self.scorings[0].key)
+        if len(bases) > _MOST_LISTED_BASES:
+            first, last = min(own.first for own in distinct), max(own.last for own in distinct)
+            return f"{name}, over each task's own window between steps {first:,} and {last:,}."
+        parts = (f"on {task}{str(own).removeprefix(name)[:-1]}" for task, own in bases.items())
+        return f"{name} {'; '.join(parts)}."
+
+    def count(self, label: str) -> Count:
+        return scoring.total(own.count(label) for own in self.scorings)
+
+    @functools.cached_property
+    def ranking(self) -> dict[str, Standing]:
+        """Best first. Equal IQMs go by the mean, and then by fewer divergences."""
+        sign = scoring.direction(self.scorings[0].key) or 1
+        estimates = {k: statistics.interquartile_mean(own) for k, own in self.scores.items()}
+        means = {k: plain_statistics.fmean(np.concatenate(own)) for k, own in self.scores.items()}
+        ties: list[list[str]] = []
+        for label in sorted(estimates, key=lambda own: -sign * estimates[own].value):
+            if not ties or not math.isclose(estimates[ties[-1][0]].value, estimates[label].value):
+                ties.append([])
+            ties[-1].append(label)
+        ranking: dict[str, Standing] = {}
+        for tie in ties:
+            rank = f"{'=' if len(tie) > 1 else ''}{len(ranking) + 1}"
+            for label in sorted(tie, key=lambda own: (-sign * means[own], self._diverged(own))):
+                ranking[label] = Standing(rank, estimates[label], means[label], self.count(label))
+        return ranking
+
+    def _diverged(self, label: str) -> int:
+        return sum(own.has_diverged(run) for own in self.scorings for run in own.runs[label])
+
+    def clear_best(self) -> str | None:
+        """Returns the first group, if it and the next have intervals, and its own is above all."""
+        (label, best), *others = ((k, own.estimate) for k, own in self.ranking.items())
+        if scoring.direction(self.scorings[0].key) <= 0:
+            return None
+        if best.low is None or not others or others[0][1].high is None:
+            return None
+        highest = max(own.value if own.high is None else own.high for _, own in others)
+        return label if best.low > highest else None
 
     def improvements(
         self, leaders: Collection[str] | None = None
@@ -47,49 +107,55 @@ class Comparison:
             yield label, thresholds, statistics.performance_profile(own, thresholds)
 
 
-def compare(groups: Sequence[Group], tasks: Sequence[str], metric: str) -> Iterator[Comparison]:
-    """Returns differ in scale between tasks, so only normalised scores are pooled."""
-    ranges = _score_ranges(groups, tasks)
-    humans = human_scales_of(groups) if metric.endswith("return") else {}
-    games = {task: humans[task] for task in ranges if task in humans}
-    spreads = {task: scale for task, scale in ranges.items() if not math.isclose(*scale)}
-    for unit, scales in ((HUMAN, games), (MIN_MAX, spreads)):
-        for suite in _suites(groups, list(scales)):
-            yield _comparison(groups, unit, {task: scales[task] for task in suite})
-    for task in ranges:
-        yield _comparison(groups, metric, {task: Scale()})
-        if task in games:
-            yield _comparison(groups, HUMAN, {task: games[task]})
-
-
-def human_scales_of(groups: Sequence[Group]) -> dict[str, Scale]:
-    """Returns that of each task which is an Atari game with a human's score."""
-    games = {task: runs[0].game for group in groups for task, runs in group.runs_by_task.items()}
-    return {task: human_scales()[game] for task, game in games.items() if game in human_scales()}
-
-
-def tied_tasks(groups: Sequence[Group], tasks: Sequence[str]) -> list[str]:
-    """Returns the tasks whose scores are all equal, so that they have no min-max scale."""
-    return [task for task, scale in _score_ranges(groups, tasks).items() if math.isclose(*scale)]
-
-
-def _comparison(groups: Sequence[Group], unit: str, scales: dict[str, Scale]) -> Comparison:
-    scores = {
-        group.label: [list(map(scale.normalise, group.scores(t))) for t, scale in scales.items()]
-        for group in groups
-        if all(map(group.scores, scales))
+def compare(scorings: Mapping[str, Scoring], labels: Sequence[str]) -> Iterator[Comparison]:
+    """Returns differ in scale between tasks, so only normalised scores of one kind are pooled."""
+    ranges = _score_ranges(scorings)
+    games = {
+        task: scale
+        for task in ranges
+        if (scale := human_scale(scorings[task])) and scorings[task].key.endswith("return")
     }
-    return Comparison(tuple(scales), unit, scores)
+    spreads = {task: scale for task, scale in ranges.items() if not math.isclose(*scale)}
+
+    def comparison(unit: str, scales: dict[str, Scale]) -> Comparison:
+        scores = {
+            label: [
+                list(map(own.normalise, scorings[t].scores[label])) for t, own in scales.items()
+            ]
+            for label in labels
+            if all(label in scorings[task].scores for task in scales)
+        }
+        return Comparison([scorings[task] for task in scales], unit, scores)
+
+    for unit, scales in ((HUMAN, games), (MIN_MAX, spreads)):
+        for key in dict.fromkeys(scorings[task].key for task in scales):
+            for suite in _suites([scorings[t] for t in scales if scorings[t].key == key], labels):
+                yield comparison(unit, {task: scales[task] for task in suite})
+    for task in ranges:
+        yield comparison(scorings[task].metric, {task: Scale()})
+        if task in games:
+            yield comparison(HUMAN, {task: games[task]})
 
 
-def _score_ranges(groups: Sequence[Group], tasks: Sequence[str]) -> dict[str, Scale]:
-    scores = {task: [score for group in groups for score in group.scores(task)] for task in tasks}
+def human_scale(task: Scoring) -> Scale | None:
+    """Returns that of an Atari game with a human's score."""
+    return human_scales().get(task.game or "")
+
+
+def tied_tasks(scorings: Mapping[str, Scoring]) -> list[str]:
+    """Returns the tasks whose scores are all equal, so that they have no min-max scale."""
+    return [task for task, scale in _score_ranges(scorings).items() if math.isclose(*scale)]
+
+
+def _score_ranges(scorings: Mapping[str, Scoring]) -> dict[str, Scale]:
+    scores = {task: list(itertools.chain(*own.scores.values())) for task, own in scorings.items()}
     return {task: Scale(min(own), max(own)) for task, own in scores.items() if own}
 
 
-def _suites(groups: Sequence[Group], tasks: list[str]) -> list[tuple[str, ...]]:
+def _suites(scorings: Sequence[Scoring], labels: Sequence[str]) -> list[tuple[str, ...]]:
     """Returns the sets of tasks to pool: those that all groups share, then each group's own."""
-    covered = [own for group in groups if len(own := tuple(filter(group.scores, tasks))) > 1]
-    shared = tuple(task for task in tasks if all(task in own for own in covered))
+    of_each = (tuple(own.task for own in scorings if label in own.scores) for label in labels)
+    covered = [own for own in of_each if len(own) > 1]
+    shared = tuple(own.task for own in scorings if all(own.task in tasks for tasks in covered))
     suites = dict.fromkeys([shared, *sorted(covered, key=len, reverse=True)] if covered else [])
     return [suite for suite in suites if len(suite) > 1][:_MAX_SUITES]

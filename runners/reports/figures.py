@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agents.errors import InputError, notice
-from runners.reports import curves
-from runners.reports.comparisons import Comparison
+from runners.reports import notes, scoring
+from runners.reports.comparisons import Comparison, Standing
 from runners.reports.curves import Curve
+from runners.reports.logged_run import DIVERGED
 from runners.reports.statistics import MIN_SEEDS, Band, Floats
 from runners.reports.study import Study
 from runners.support import extras
@@ -32,6 +33,7 @@ FORMATS: dict[str, dict[str, None]] = {
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("solid", (0, (3.5, 1.3)), (0, (5, 1, 1, 1)))
 _MOST_GROUPS = len(_COLOURS) * len(_DASHES)
+_MOST_LISTED_CELLS = 6
 _NARROWEST_PANEL = 1.6
 _CHARACTERS_PER_INCH, _LINE_HEIGHT = 16, 0.125
 _TICK_STEPS = (1, 2, 2.5, 5, 10)
@@ -80,6 +82,11 @@ def styled() -> contextlib.AbstractContextManager[None]:
 def render(study: Study, request: Request, suffix: str) -> bytes:
     with styled():
         figure = FIGURES[request.figure](study, request)
+        # The layout's last bits vary between processes, and an SVG's ids are hashes of them.
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+        for panel in figure.axes:
+            panel.set_position(np.round(panel.get_position().bounds, 6))
         figure.savefig(file := io.BytesIO(), format=suffix[1:], metadata=FORMATS[suffix])
     return file.getvalue()
 
@@ -87,28 +94,30 @@ def render(study: Study, request: Request, suffix: str) -> bytes:
 def draw_curves(study: Study, request: Request) -> Any:
     styles = _styles(study)
     by_task: dict[str, dict[str, Curve]] = {task: {} for task in study.tasks}
-    for cell, runs in study.cells():
-        axis = curves.axes_of(runs)[0] if request.axis == "env_steps" else request.axis
-        seeds = [curves.columns(run) for run in runs]
-        if cell["group"] in styles and (curve := curves.mean_curve(seeds, study.metric, axis)):
-            by_task[cell["task"]][cell["group"]] = curve
+    for cell in study.cells():
+        axis = cell.axes[0] if request.axis == "env_steps" else request.axis
+        if cell.group in styles and (curve := cell.mean_curve(study.metric, axis)):
+            by_task[cell.scoring.task][cell.group] = curve
     if not (by_task := {task: own for task, own in by_task.items() if own}):
         raise InputError(
-            f"No run has logged {study.metric} against {request.axis}. Choose another --axis."
+            f"No run has logged {study.metric} against {request.axis}. Choose another --axis or "
+            "--metric."
         )
     figure, panels = _panels(by_task, request.width)
-    for panel, own in zip(panels, by_task.values(), strict=True):
+    names = {task: scoring.name_of(study.scorings[task].key) for task in by_task}
+    for panel, (task, own) in zip(panels, by_task.items(), strict=True):
         title, per_unit = _x_unit(own.values())
         for label, curve in own.items():
             _draw_mean(panel, curve._replace(x=curve.x / per_unit), styles[label])
-        _title_axes(panel, title, _capitalised(study.metric))
+        _title_axes(panel, title, names[task], is_shared=len({*names.values()}) == 1)
         panel.set_xlim(left=0)
         if request.axis != "wall_seconds":
             panel.xaxis.set_major_formatter(require().ticker.EngFormatter(sep=""))
     drawn = [curve for own in by_task.values() for curve in own.values()]
     note = _interval_note("Mean over seeds", [np.isnan(c.band.low).all() for c in drawn])
-    if any(np.ptp(curve.seeds) for curve in drawn):
+    if any(curve.seeds.min() < curve.total for curve in drawn):
         note += " Dotted where some seeds have no value."
+    note += _shortfalls(study.scorings[task] for task in by_task)
     return _finish(figure, note, _only(styles, by_task.values()))
 
 
@@ -116,26 +125,29 @@ def draw_scores(study: Study, request: Request) -> Any:
     styles, comparisons = _styles(study), _comparisons(study)
     width = request.width or COLUMN_WIDTH
     rankings = [
-        {label: estimate for label, estimate in own.ranking().items() if label in styles}
+        {label: standing for label, standing in own.ranking.items() if label in styles}
         for own in comparisons.values()
     ]
-    names = {label: _wrapped(label, 0.55 * width) for label in _only(styles, rankings)}
-    row_height = 0.06 + _LINE_HEIGHT * max(1 + name.count("\n") for name in names.values())
+    names = [[_wrapped(_with_count(*row), 0.55 * width) for row in own.items()] for own in rankings]
+    row_height = 0.06 + _LINE_HEIGHT * max(1 + name.count("\n") for own in names for name in own)
     height = 0.6 + row_height * max(map(len, rankings))
     figure, panels = _panels(comparisons, width, 1, height, title_share=0.45)
-    for panel, comparison, ranking in zip(panels, comparisons.values(), rankings, strict=True):
-        for place, (label, (value, low, high)) in enumerate(ranking.items()):
-            colour = styles[label]["color"]
+    for panel, comparison, ranking, own_names in zip(
+        panels, comparisons.values(), rankings, names, strict=True
+    ):
+        for place, (label, standing) in enumerate(ranking.items()):
+            (value, low, high), colour = standing.estimate, styles[label]["color"]
             if low is not None:
                 panel.hlines(place, low, high, colour, linewidth=6, alpha=0.35)
             panel.plot(value, place, "o", color=colour, markersize=3.5)
-        panel.set_yticks(range(len(ranking)), [names[label] for label in ranking])
+        panel.set_yticks(range(len(ranking)), own_names)
         panel.set_ylim(max(len(ranking), 1) - 0.5, -0.5)
         panel.set_xlabel(_wrapped(_capitalised(comparison.unit), 0.45 * width))
         panel.tick_params(axis="y", length=0)
         panel.locator_params(axis="x", nbins=3)
-    lacking = [estimate.low is None for own in rankings for estimate in own.values()]
-    return _finish(figure, _interval_note("Interquartile mean", lacking), {})
+    lacking = [row.estimate.low is None for own in rankings for row in own.values()]
+    note = _interval_note("Interquartile mean", lacking) + _about(study, comparisons)
+    return _finish(figure, note, {})
 
 
 def draw_profile(study: Study, request: Request) -> Any:
@@ -151,7 +163,8 @@ def draw_profile(study: Study, request: Request) -> Any:
         _title_axes(panel, _capitalised(comparison.unit), "Share of runs above")
         panel.set_ylim(-0.03, 1.03)
     shown = _only(styles, [own.scores for own in comparisons.values()])
-    return _finish(figure, _interval_note("Performance profile", lacking), shown)
+    note = _interval_note("Performance profile", lacking) + _about(study, comparisons)
+    return _finish(figure, note, shown)
 
 
 FIGURES: dict[str, Callable[[Study, Request], Any]] = {
@@ -181,9 +194,36 @@ def _comparisons(study: Study) -> dict[str, Comparison]:
     """Returns the comparison across tasks or else one for each task, by their panels' titles."""
     if not (pooled := study.across_tasks()):
         return {own.tasks[0]: own for own in study.on_each_task()}
-    if absent := [group.label for group in study.groups if group.label not in pooled.scores]:
+    scored = dict.fromkeys(label for own in study.scorings.values() for label in own.scores)
+    if absent := [label for label in scored if label not in pooled.scores]:
         notice(f"the figure leaves out those that lack a score on some task: {'; '.join(absent)}.")
     return {f"{len(pooled.tasks)} tasks": pooled}
+
+
+def _with_count(label: str, standing: Standing) -> str:
+    return f"{label} ({standing.runs})" if standing.runs.is_short else label
+
+
+def _about(study: Study, comparisons: dict[str, Comparison]) -> str:
+    """Returns the sentences that say what the scores are."""
+    pooled = study.across_tasks()
+    bases = " ".join([pooled.basis] if pooled else notes.bases(study))
+    return f" {bases}{_shortfalls(task for own in comparisons.values() for task in own.scorings)}"
+
+
+def _shortfalls(tasks: Iterable[scoring.Scoring]) -> str:
+    cells = [(task, label) for task in tasks for label in task.runs if notes.shortfall(task, label)]
+    listed = [f"{label} on {task.task}, {task.count(label)}" for task, label in cells]
+    if len(listed) > _MOST_LISTED_CELLS:
+        count = scoring.total(task.count(label) for task, label in cells)
+        listed = [f"{count} in {len(cells)} pairs of a group and a task"]
+    text = f" Runs with a score: {'; '.join(listed)}." if listed else ""
+    if any(
+        task.shortfall(label)[DIVERGED] and task.worst(task.key) is not None
+        for task, label in cells
+    ):
+        text += " A diverged run counts as the worst value logged on its task."
+    return text
 
 
 def _panels(
@@ -207,11 +247,11 @@ def _panels(
     return figure, panels
 
 
-def _title_axes(panel: Any, x_title: str, y_title: str) -> None:
+def _title_axes(panel: Any, x_title: str, y_title: str, is_shared: bool = True) -> None:
     place, (width, height) = panel.get_subplotspec(), panel.figure.get_size_inches()
     rows, columns = place.get_gridspec().get_geometry()
     panel.set_xlabel(_wrapped(x_title, width / columns))
-    if place.is_first_col():
+    if place.is_first_col() or not is_shared:
         panel.set_ylabel(_wrapped(y_title, 0.95 * height / rows))
 
 
@@ -225,7 +265,7 @@ def _x_unit(drawn: Iterable[Curve]) -> tuple[str, float]:
 
 
 def _draw_mean(panel: Any, curve: Curve, style: dict[str, Any]) -> None:
-    x, mean, is_whole = curve.x, curve.band.value, curve.seeds == curve.seeds.max()
+    x, mean, is_whole = curve.x, curve.band.value, curve.seeds == curve.total
     _draw_band(panel, x, curve.band, style)
     marker = "o" if is_whole.sum() == 1 else ""
     panel.plot(x, np.where(is_whole, mean, np.nan), marker=marker, markersize=2.5, **style)
@@ -234,6 +274,7 @@ def _draw_mean(panel: Any, curve: Curve, style: dict[str, Any]) -> None:
         is_dotted = np.convolve(~is_whole, [1, 1, 1])[1:-1] > 0
         panel.plot(x, np.where(is_dotted, mean, np.nan), ":", color=style["color"])
     if len(x) == 1:
+        panel.plot(x, np.where(is_whole, np.nan, mean), "o", mfc="none", ms=2.5, c=style["color"])
         panel.vlines(x, curve.band.low, curve.band.high, style["color"], alpha=0.35)
 
 
@@ -245,7 +286,7 @@ def _interval_note(estimate: str, lacking: Sequence[Any]) -> str:
     if all(lacking):
         return f"{estimate}. An interval needs {MIN_SEEDS} seeds."
     where = f" where there are {MIN_SEEDS} seeds" if any(lacking) else ""
-    return f"{estimate}, with 95% bootstrap intervals{where}."
+    return f"{estimate}, with 95% intervals{where}."
 
 
 def _finish(figure: Any, note: str, styles: Styles) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from runners.reports.runs import LoggedRun
+from runners.reports.logged_run import REPEAT, SCRIPT, TRIAL, LoggedRun
 from runners.run_spec.settings import Place, Setting
 
 _QUOTED = re.compile(r"(?<=')[^']+(?=')")
@@ -34,6 +34,18 @@ def with_labels(runs: Sequence[LoggedRun]) -> list[LoggedRun]:
         return f"{run.task} ({', '.join(differing)})" if differing else run.task
 
     return [dataclasses.replace(run, task=label(run)) for run in runs]
+
+
+def with_code_versions(runs: Sequence[LoggedRun]) -> list[LoggedRun]:
+    """Sets apart the runs of each version of a module that differs among some task's runs."""
+    versions = {(run.task, name, own) for run in runs for name, own in run.code.items()}
+    counts = collections.Counter((task, name) for task, name, _ in versions)
+    edited = {name for (_, name), count in counts.items() if count > 1 and name != SCRIPT}
+
+    def marks(run: LoggedRun) -> list[str]:
+        return [f"{name} #{own[:6]}" for name, own in run.code.items() if name in edited]
+
+    return [dataclasses.replace(run, changes=(*run.changes, *marks(run))) for run in runs]
 
 
 def short_paths(paths: Collection[PurePath]) -> dict[PurePath, PurePath]:
@@ -88,14 +100,16 @@ class Group:
     label: str
     runs_by_task: dict[str, list[LoggedRun]]
 
-    def scores(self, task: str) -> list[float]:
-        return [run.score for run in self.runs_by_task.get(task, []) if run.score is not None]
-
 
 def group_runs(runs: Sequence[LoggedRun]) -> list[Group]:
     """Settings that vary only between tasks split no group, so presets compare across tasks."""
-    by_agent = _split(runs, lambda run: run.agent)
-    return [group for own in by_agent.values() for group in _group_agent(own, len(by_agent) > 1)]
+    named = _split((r for r in runs if r.label), lambda r: ", ".join([str(r.label), *r.changes]))
+    by_agent = _split((run for run in runs if not run.label), lambda run: run.agent)
+    has_rivals = len(by_agent) > 1 or bool(named)
+    return [
+        *(_group(label, own) for label, own in named.items()),
+        *(group for own in by_agent.values() for group in _group_agent(own, has_rivals)),
+    ]
 
 
 def differing_settings(groups: Sequence[Group], task: str) -> list[dict[str, Any]]:
@@ -115,10 +129,17 @@ def _group_agent(runs: list[LoggedRun], has_rivals: bool) -> list[Group]:
     places = _distinguishing(runs)
     groups = _split(runs, lambda run: (run.changes, *(_value(run, place) for place in places)))
     labels = [_label(own[0], places, has_rivals) for own in groups.values()]
-    return [
-        Group(label, _split(own, lambda run: run.task))
-        for label, own in zip(_numbered(labels), groups.values(), strict=True)
-    ]
+    return list(map(_group, _numbered(labels), groups.values()))
+
+
+def _group(label: str, runs: list[LoggedRun]) -> Group:
+    """Of the runs on one task with one seed, only the one that got furthest counts."""
+    seeded = (run for run in runs if run.seed is not None and run.left_out != TRIAL)
+    repeats = set[LoggedRun]()
+    for alike in _split(seeded, lambda run: (run.task, run.seed)).values():
+        repeats |= set(alike) - {max(alike, key=lambda run: run.steps.max(initial=0))}
+    marked = (dataclasses.replace(run, left_out=REPEAT) if run in repeats else run for run in runs)
+    return Group(label, _split(marked, lambda run: run.task))
 
 
 def _distinguishing(runs: list[LoggedRun]) -> list[Place]:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from agents.errors import InputError, notice, shorten, suggest
 from agents.policy import tensor_file
-from runners.reports import cautions, curves, figures, page, score_table
+from runners.reports import figures, notes, page, score_table
+from runners.reports.scoring import RETURN
 from runners.reports.study import Study
 from runners.support.files import naming_the_file
 
@@ -49,25 +50,22 @@ class Outputs:
         tables = self._with_suffix(score_table.FORMATS)
         if not pictures and not tables:
             return {}
-        study = study.scored_by(self.metric or curves.RETURN)
-        if not study.on_each_task():
-            raise InputError(
-                "No run has logged a return yet, so there is no figure or table to make. Wait for "
-                "an iteration to end, or choose another --metric."
-            )
-        doubts, contents = list(cautions.of_study(study)), {}
-        kinds = self.kinds or ["curves"]
+        study = study.scored_by(self.metric or RETURN)
+        if not study.on_each_task() and (tables or {*self.kinds} - {"curves"}):
+            raise InputError(_why_no_score(study))
+        kinds, contents = self.kinds or ["curves"], {}
         for index, file in enumerate(pictures):
             kind = kinds[index % len(kinds)]
             request = figures.Request(kind, self.axis or "env_steps", self.width)
             contents[file] = figures.render(study, request, file.suffix.lower())
         if tables:
-            table = score_table.ScoreTable.of(study, doubts)
+            table = score_table.ScoreTable.of(study)
             for file in tables:
                 text = score_table.FORMATS[file.suffix.lower()](table)
                 contents[file] = text.encode(errors="replace")
-        for caution in cautions.first_few(doubts):
-            notice(caution)
+        for note in notes.first_few(notes.of_study(study)):
+            if note not in study.flaws:
+                notice(note)
         return contents
 
     def _with_suffix(self, suffixes: Collection[str]) -> list[Path]:
@@ -119,3 +117,15 @@ class Outputs:
                 f"--width must be {_NARROWEST} to {_WIDEST} inches, not {self.width:g}. A paper's "
                 f"column has about {figures.COLUMN_WIDTH}."
             )
+
+
+def _why_no_score(study: Study) -> str:
+    if told := list(notes.of_study(study)):
+        return " ".join(
+            ["No run has a score, so there is nothing to rank.", *notes.first_few(told)]
+        )
+    return (
+        "No run has logged a return yet, so there is nothing to rank. Wait for an iteration to "
+        "end. A zero-sum game has none, so evaluate against a fixed opponent, or choose a "
+        "player's return with --metric."
+    )

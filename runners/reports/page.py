@@ -10,10 +10,11 @@ from importlib import resources
 
 import numpy as np
 
-from runners.reports import cautions, curves, search_data, statistics, tables
-from runners.reports.comparisons import Comparison, human_scales_of
+from runners.reports import curves, notes, scoring, search_data, statistics, tables
+from runners.reports.comparisons import Comparison, human_scale
+from runners.reports.curves import Cell
 from runners.reports.groups import differing_settings
-from runners.reports.runs import LoggedRun
+from runners.reports.logged_run import LoggedRun
 from runners.reports.statistics import Band, Floats
 from runners.reports.study import Row, Study
 from runners.support import extras
@@ -57,19 +58,19 @@ def collect(study: Study) -> Row:
         "leaders": study.best_first()[:LEADERS],
         "pooled": pooled and _key(pooled),
         "tasks": [_task(study, task) for task in study.tasks],
-        "cells": [{**cell, **_seeds_and_means(own, points)} for cell, own in study.cells()],
-        "comparisons": [_comparison(comparison) for comparison in study.comparisons()],
+        "cells": [_cell(cell, points) for cell in study.cells()],
+        "comparisons": [_comparison(comparison) for comparison in study.comparisons],
         "runs": list(tables.run_rows(study)),
         "settings": {run.name: sorted({*run.bindings.values(), *run.incidental}) for run in runs},
         "searches": [search_data.collect(*own) for own in study.searches.items()],
-        "cautions": list(cautions.of_study(study)),
+        "cautions": list(notes.of_study(study)),
     }
 
 
 def _points_per_curve(study: Study) -> int:
     """Returns as many as keep the page small. A short log leaves its share to the longer ones."""
     series, lengths = [], []
-    for _, runs in study.cells():
+    for runs in (cell.drawn for cell in study.cells()):
         metrics = max(len(run.log.columns) for run in runs)
         per_mean = 3 if len(runs) >= statistics.MIN_SEEDS else 1
         series.append(metrics * (len(runs) + per_mean * len(curves.AXES)))
@@ -81,24 +82,31 @@ def _points_per_curve(study: Study) -> int:
 
 def _task(study: Study, name: str) -> Row:
     settings = differing_settings(study.groups, name)
-    return {"name": name, "human": human_scales_of(study.groups).get(name), "settings": settings}
+    return {"name": name, "human": human_scale(study.scorings[name]), "settings": settings}
 
 
-def _seeds_and_means(runs: list[LoggedRun], points: int) -> Row:
+def _cell(cell: Cell, points: int) -> Row:
     means: dict[str, Row] = {}
-    for metric, axis, x, band, counts in curves.mean_curves(runs, points):
-        means.setdefault(metric, {})[axis] = {**_line(x, band), "seeds": counts.tolist()}
-    seeds = [{"name": run.name, "seed": run.seed, "parts": _parts(run, points)} for run in runs]
-    evaluates = any(run.score_key == "eval_return" for run in runs)
-    name = "Evaluation return" if evaluates else "Training return"
-    return {"seeds": seeds, "means": means, "returnName": name}
+    for metric, axis, x, band, counts, total in cell.mean_curves(points):
+        line = {**_line(x, band), "seeds": counts.tolist(), "total": total}
+        means.setdefault(metric, {})[axis] = line
+    return {
+        **cell.names,
+        "seeds": [
+            {"name": run.name, "seed": run.seed, "parts": _parts(cell, run, points)}
+            for run in cell.drawn
+        ],
+        "means": means,
+        "returnName": scoring.name_of(cell.scoring.key),
+        "note": notes.shortfall(cell.scoring, cell.group),
+    }
 
 
-def _parts(run: LoggedRun, points: int) -> list[Row]:
+def _parts(cell: Cell, run: LoggedRun, points: int) -> list[Row]:
     """Thins together the metrics that have values on the same lines, so a rare one keeps its."""
-    if not (columns := curves.columns(run)):
+    if not (columns := cell.columns(run)):
         return []
-    keys, axes = list(columns), [axis for axis in curves.axes_of([run]) if axis in columns]
+    keys, axes = list(columns), [axis for axis in cell.axes if axis in columns]
     parts = []
     for has_value, indices in statistics.alike_columns(~np.isnan(list(columns.values())).T):
         lines = curves.thin(np.flatnonzero(has_value), points)
@@ -112,23 +120,23 @@ def _key(comparison: Comparison) -> str:
 
 
 def _comparison(comparison: Comparison) -> Row:
-    ranking = comparison.ranking()
+    ranking = comparison.ranking
     places = {label: place for place, label in enumerate(ranking)}
     leaders = set(list(ranking)[:LEADERS]) if len(ranking) > _MOST_GROUPS_FOR_ALL_PAIRS else None
     return {
         "key": _key(comparison),
         "tasks": comparison.tasks,
         "unit": comparison.unit,
-        "basis": "A run's score is the mean of its last three returns.",
+        "basis": comparison.basis,
         "ranking": [
             {
                 "group": label,
-                "estimate": estimate,
-                "texts": estimate.texts(),
-                "rank": str(1 + places[label]),
-                "runs": str(sum(map(len, comparison.scores[label]))),
+                "estimate": own.estimate,
+                "texts": own.estimate.texts(),
+                "rank": own.rank,
+                "runs": str(own.runs),
             }
-            for label, estimate in ranking.items()
+            for label, own in ranking.items()
         ],
         "improvements": [
             (places[label], places[rival], [p and round(p, 5) for p in estimate])

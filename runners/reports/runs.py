@@ -1,152 +1,29 @@
 """Reads a run's folder, at any stage of its training."""
 
+import contextlib
 import dataclasses
-import functools
 import json
-import math
-import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from agents.errors import InputError
+from agents.errors import InputError, notices_to, shorten
 from agents.policy import tensor_file
-from runners.reports import atari
-from runners.reports.statistics import Floats
+from runners.reports import atari, logged_run
+from runners.reports.logged_run import EVALUATION, TRAINING, LogColumns, LoggedRun, finite
 from runners.run_spec import settings, tasks
-from runners.storage import records
+from runners.run_spec.spec import RunSpec
+from runners.storage import failures, records
+from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
 from runners.storage.folder import RECORD
 from runners.storage.logs import METRICS, read_lines
 
-_LAST_SCORES = 3
-
-
-class LogColumns(NamedTuple):
-    """A log by columns, which take a tenth of its lines' memory. NaN stands for no value."""
-
-    columns: dict[str, Floats]
-    counts: frozenset[str]  # The keys whose values are integers.
-
-    @classmethod
-    def of(cls, lines: Sequence[dict[str, Any]]) -> "LogColumns":
-        columns, counts = {}, set()
-        for key in dict.fromkeys(key for line in lines for key in line):
-            values = [line.get(key) for line in lines]
-            kinds = set(map(type, values)) - {type(None)}
-            if not kinds <= {int, float}:
-                values = list(map(finite, values))
-            column = np.array(values, float)
-            columns[key] = np.where(np.isfinite(column), column, np.nan)
-            if kinds == {int}:
-                counts.add(key)
-        return cls(columns, frozenset(counts))
-
-    def column(self, key: str) -> Floats:
-        return self.columns[key] if key in self.columns else np.full(self.length, np.nan)
-
-    @property
-    def length(self) -> int:
-        return len(self.columns.get("env_steps", ()))
-
-    def lines(self) -> list[dict[str, Any]]:
-        def plain(key: str, value: float) -> float | None:
-            return None if math.isnan(value) else int(value) if key in self.counts else value
-
-        rows = zip(*(column.tolist() for column in self.columns.values()), strict=True)
-        return [{k: plain(k, v) for k, v in zip(self.columns, row, strict=True)} for row in rows]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class LoggedRun:
-    """One seed of one agent on one task. A published baseline has no settings and no seed.
-
-    `bindings` can change what is learnt, and `incidental` are its other settings. `scored_by` names
-    a metric to score in place of the return.
-
-    Attributes:
-        task: Its `task_name` or its environment's name, until `with_labels` adds `task_arguments`.
-        game: The Atari game, if it is one.
-        changes: Of its method, on resuming.
-        paths: Of the files that it learnt from, by their checksums.
-        evaluated_since: The step up to which its evaluations were of another task.
-        code: A checksum of each of the user's modules that trained it.
-    """
-
-    name: str
-    task: str
-    agent: str
-    log: LogColumns
-    bindings: dict[settings.Place, settings.Setting] = dataclasses.field(default_factory=dict)
-    incidental: Sequence[settings.Setting] = ()
-    seed: int | None = None
-    planned_iterations: int = 0
-    scored_by: str | None = None
-    task_arguments: Mapping[str, str] | None = None
-    game: str | None = None
-    changes: tuple[str, ...] = ()
-    paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    evaluated_since: int = 0
-    code: Mapping[str, str] = dataclasses.field(default_factory=dict)
-
-    @property
-    def metrics(self) -> list[dict[str, Any]]:
-        """The log's lines, which are built anew each time."""
-        return self.log.lines()
-
-    @functools.cached_property
-    def score_key(self) -> str:
-        evaluates = not np.isnan(self.log.column("eval_return")).all()
-        return self.scored_by or ("eval_return" if evaluates else "train_return")
-
-    @functools.cached_property
-    def score(self) -> float | None:
-        """The mean of the last three evaluations, or of training returns if there is none."""
-        last = self.log.column(self.score_key)[self._scored_lines[-_LAST_SCORES:]]
-        return statistics.fmean(last) if last.size else None
-
-    @property
-    def scored_at(self) -> int:
-        """The step of the last value that the score holds."""
-        return int(self.steps[self._scored_lines[-1]]) if self._scored_lines.size else 0
-
-    @property
-    def has_stale_score(self) -> bool:
-        """Whether the scored metric stopped having values while the run went on."""
-        if not (lines := self._scored_lines).size:
-            return False
-        # An iteration in which no training episode ends has no return, and that is no fault.
-        is_of_training = self.score_key.startswith("train_")
-        usual = max(_LAST_SCORES, *np.diff(lines, prepend=-1)) if is_of_training else 0
-        return bool(self.log.length - 1 - lines[-1] > usual)
-
-    @property
-    def status(self) -> str:
-        if self.score is None:
-            return "no score"
-        if self.has_stale_score:
-            return "stale score"
-        return "incomplete" if self.log.length < self.planned_iterations else "complete"
-
-    @property
-    def is_offline(self) -> bool:
-        return "updates" in self.log.columns and not self.env_steps
-
-    @property
-    def env_steps(self) -> int:
-        return int(self.log.columns["env_steps"][-1]) if self.log.length else 0
-
-    @property
-    def steps(self) -> Floats:
-        """Each line's environment steps or, since an offline run takes none, its updates."""
-        return np.nan_to_num(self.log.column("updates" if self.is_offline else "env_steps"))
-
-    @property
-    def _scored_lines(self) -> Any:
-        is_of_task = self.steps > self.evaluated_since if self.evaluated_since else True
-        is_of_task |= not self.score_key.startswith("eval_")
-        return np.flatnonzero(is_of_task & ~np.isnan(self.log.column(self.score_key)))
+Line = dict[str, Any]
+# A report's own columns. Hooks of earlier releases could log under these names.
+_RESERVED = ("return", "seed", "task", "group", "run")
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, SyntaxError)
 
 
 def read_run(folder: Path) -> LoggedRun:
@@ -154,44 +31,125 @@ def read_run(folder: Path) -> LoggedRun:
     try:
         data = json.loads(path.read_bytes())
         tensor_file.check_version(path, data["format_version"])
-        spec = (record := records.parse(data, folder)).spec
-        name, arguments = tasks.environment_name(spec), tasks.arguments(spec)
-        game = atari.game_name(name) if tasks.ATARI_GAME in tasks.chosen_by(spec) else None
-        if spec.factory_arguments is None:
-            arguments["unrecorded arguments of"] = repr(str(folder))
-        own_name = spec.runner["task_name"]
-        return LoggedRun(
-            name=str(folder),
-            task=own_name or game or name,
-            agent=settings.agent_name(spec.agent),
-            log=_read_log(folder / METRICS),
-            bindings=settings.of_method(spec),
-            incidental=settings.incidental(spec),
-            seed=spec.runner["seed"],
-            planned_iterations=spec.runner["num_iterations"],
-            task_arguments={} if own_name else arguments,
-            game=game,
-            changes=tuple(record.changes_of_method),
-            paths=dict(settings.contents(spec).values()),
-            evaluated_since=record.evaluated_since,
-            code=record.modules,
-        )
+        record = records.parse(data, folder)
+        run = _described(folder, record)
+        lines = _read_log(path := folder / METRICS)
+        run = dataclasses.replace(run, log=_without_zero_sums(LogColumns.of(lines)))
+        path = folder / failures.FAILURE
+        return dataclasses.replace(run, ending=_ending(run, lines, folder, record.spec.runner))
     except InputError:
         raise
     except OSError as error:
         raise InputError(
-            f"Cannot read {error.filename}: {error.strerror}. Give the folder of a run."
+            f"Cannot read {error.filename}: {error.strerror}. Restore it, or move its folder away."
         ) from None
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, SyntaxError):
+    except _DAMAGE:
         raise InputError(
             f"{path} is damaged or was not written by Levodopa. Restore it, or move it away."
         ) from None
 
 
-def finite(value: Any) -> float | None:
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
+def _described(folder: Path, record: records.Record) -> LoggedRun:
+    spec = record.spec
+    name, arguments = tasks.environment_name(spec), tasks.arguments(spec)
+    game = atari.game_name(name) if tasks.ATARI_GAME in tasks.chosen_by(spec) else None
+    if spec.factory_arguments is None:
+        arguments["unrecorded arguments of"] = repr(str(folder))
+    own_name = spec.runner["task_name"]
+    return LoggedRun(
+        name=str(folder),
+        task=own_name or game or name,
+        agent=settings.agent_name(spec.agent),
+        log=LogColumns.of([]),
+        bindings=settings.of_method(spec),
+        incidental=settings.incidental(spec),
+        seed=spec.runner["seed"],
+        planned_iterations=spec.runner["num_iterations"],
+        task_arguments={} if own_name else arguments,
+        game=game,
+        changes=tuple(record.changes_of_method),
+        paths=dict(settings.contents(spec).values()),
+        evaluated_since=record.evaluated_since,
+        trains_on_task=_trains_on_task(spec),
+        code=record.modules,
+    )
 
 
-def _read_log(path: Path) -> LogColumns:
-    records = (line for line in read_lines(path) if isinstance(line, dict))
-    return LogColumns.of([line for line in records if finite(line.get("env_steps")) is not None])
+def _trains_on_task(spec: RunSpec) -> bool:
+    both = spec, dataclasses.replace(spec, evaluation={})
+    scored, trained = ((tasks.environment_name(own), tasks.arguments(own)) for own in both)
+    return scored == trained
+
+
+def _read_log(path: Path) -> list[Line]:
+    lines = [line for line in read_lines(path) if isinstance(line, dict)]
+    for line in lines:
+        for key in ("env_steps", EVALUATION, TRAINING):
+            if type(value := line.get(key)) not in (int, float, type(None)):
+                raise InputError(
+                    f"{path} has {shorten(json.dumps(value))} as its {key}, which is no number. "
+                    "Restore the file, or write numbers without quotes."
+                )
+        for key in _RESERVED:
+            if key in line:
+                line[f"hook/{key}"] = line.pop(key)
+    return [line for line in lines if finite(line.get("env_steps")) is not None]
+
+
+def _without_zero_sums(log: LogColumns) -> LogColumns:
+    """Earlier releases logged the mean over a zero-sum game's players, which is always 0."""
+    players = [own for key, own in log.columns.items() if key.startswith(f"{TRAINING}/")]
+    players += [own for key, own in log.columns.items() if key.startswith(f"{EVALUATION}/")]
+    if not (stake := np.nan_to_num(np.abs(players)).max(initial=0)):
+        return log
+    cancelled = {
+        key: np.full(log.length, np.nan)
+        for key in (TRAINING, EVALUATION)
+        if log.has(key) and np.nanmax(np.abs(log.column(key))) <= 1e-6 * stake
+    }
+    return log._replace(columns=log.columns | cancelled)
+
+
+def _ending(
+    run: LoggedRun, lines: Sequence[Line], folder: Path, runner: Mapping[str, Any]
+) -> str | None:
+    if lines and _has_lost_its_return(run, lines[-1]):
+        return logged_run.DIVERGED
+    if lines and len(lines) >= run.planned_iterations:
+        return None
+    failure = failures.read(folder)
+    # An earlier release would train past a failure, and leave its file.
+    if failure and failure.kind == "diverged" and failure.iteration >= len(lines):
+        return logged_run.DIVERGED
+    if (scores := run.values(run.score_key)[~np.isnan(run.values(run.score_key))]).size:
+        target, patience = runner.get("target_return"), runner.get("patience")
+        if target is not None and scores[-1] >= target:
+            return logged_run.AT_TARGET
+        if patience is not None and len(scores) - 1 - scores.argmax() >= patience:
+            return logged_run.STOPPED
+    if runner.get("hooks") and _stopped_by_a_hook(folder, run.planned_iterations):
+        return logged_run.STOPPED
+    return logged_run.FAILED if failure else None
+
+
+def _has_lost_its_return(run: LoggedRun, last: Line) -> bool:
+    """A null is no loss where no episode ended, or in a game whose players have their returns."""
+    if any(
+        last.get(key) is not None and finite(last[key]) is None for key in (EVALUATION, TRAINING)
+    ):
+        return True
+    key = run.score_key
+    phase = key.removesuffix("return")
+    if last.get(key) is not None or not run.log.has(key):
+        return False
+    if any(name.startswith(f"{key}/") and value is not None for name, value in last.items()):
+        return False
+    episodes = last.get(f"{phase}episodes", key == EVALUATION)
+    return bool(episodes or last.get(f"{phase}length"))
+
+
+def _stopped_by_a_hook(folder: Path, planned_iterations: int) -> bool:
+    with contextlib.suppress(InputError), notices_to(lambda message: None):
+        progress = Checkpoints(folder / CHECKPOINTS).resume(lambda saved: saved.header["progress"])
+        return bool(progress.get("stopped_under") == planned_iterations)
+    return False

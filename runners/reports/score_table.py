@@ -5,12 +5,14 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from agents.errors import notice
+from runners.reports import notes
 from runners.reports.comparisons import Comparison
-from runners.reports.statistics import MIN_SEEDS, Estimate
+from runners.reports.scoring import Basis, Count, Scoring, direction
+from runners.reports.statistics import MIN_SEEDS
 from runners.reports.study import Study
 
 # About what fits across and down a page of two columns, at ten points.
@@ -33,10 +35,24 @@ _GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
 _GREEK = f"alpha beta epsilon zeta eta iota kappa mu nu rho tau chi {_GREEK_CAPITALS.lower()}"
 
 
+class Entry(NamedTuple):
+    """`texts` are the IQM and its interval's ends, as far as there are any."""
+
+    texts: list[str]
+    rank: str = ""
+    runs: Count | None = None
+    is_best: bool = False
+
+    @property
+    def shortfall(self) -> str:
+        return f"({self.runs})" if self.runs and self.runs.is_short else ""
+
+
 class Column(NamedTuple):
     title: str
-    estimates: dict[str, Estimate]
-    best: str | None
+    entries: dict[str, Entry]
+    basis: str = ""
+    window: Basis | None = None  # Only a single task has one.
 
 
 class ScoreTable(NamedTuple):
@@ -45,37 +61,50 @@ class ScoreTable(NamedTuple):
     notes: list[str]
 
     @classmethod
-    def of(cls, study: Study, cautions: Sequence[str]) -> "ScoreTable":
-        # Of any other metric, such as a loss, it is not known whether more is better.
-        marks = bool(re.search("return|score|success", study.metric))
-        columns = [_column(own.tasks[0], own, marks) for own in study.on_each_task()]
-        notes = [
-            f"Interquartile mean of the final {study.metric}, with its 95% bootstrap interval "
-            f"where there are at least {MIN_SEEDS} seeds."
+    def of(cls, study: Study) -> "ScoreTable":
+        on_task = {own.tasks[0]: own for own in study.on_each_task()}
+        columns = [_task_column(own, on_task.get(task)) for task, own in study.scorings.items()]
+        counts = {e.runs.total for column in columns for e in column.entries.values() if e.runs}
+        seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
+        lines = [
+            f"Interquartile mean over seeds ({seeds} a cell), with its 95% interval where there "
+            f"are at least {MIN_SEEDS}.",
+            *notes.bases(study),
         ]
         if pooled := study.across_tasks():
             count = len(pooled.tasks)
             title = "All tasks" if count == len(columns) else f"{count} tasks"
-            columns.append(_column(title, pooled, marks))
-            notes.append(f"{title}: the {pooled.unit} on {', '.join(pooled.tasks)}.")
-        if marks:
-            notes.append("The best is bold only where its interval is clear of the others.")
-        return cls([group.label for group in study.groups], columns, [*notes, *cautions])
+            columns.append(Column(title, _entries(pooled), pooled.basis))
+            lines.append(f"{title}: the {pooled.unit} on {', '.join(pooled.tasks)}.")
+        if direction(study.metric) > 0:
+            lines.append("The best is bold only where it is clear of the others.")
+        labels = [g.label for g in study.groups if any(g.label in own.entries for own in columns)]
+        return cls(labels, columns, [*lines, *notes.of_study(study)])
 
 
-def clear_best(ranking: dict[str, Estimate]) -> str | None:
-    """Returns the first group, if it and the next have intervals, and its own is above all."""
-    (label, best), *others = ranking.items()
-    if best.low is None or not others or others[0][1].high is None:
-        return None
-    highest = max(own.value if own.high is None else own.high for _, own in others)
-    return label if best.low > highest else None
+def _task_column(task: Scoring, comparison: Comparison | None) -> Column:
+    unscored = {
+        label: Entry([], runs=task.count(label) if notes.shortfall(task, label) else None)
+        for label in task.runs
+        if task.count(label).total
+    }
+    if comparison is None:
+        return Column(task.task, unscored)
+    return Column(task.task, unscored | _entries(comparison), comparison.basis, task.basis)
+
+
+def _entries(comparison: Comparison) -> dict[str, Entry]:
+    best = comparison.clear_best()
+    return {
+        label: Entry(own.estimate.texts(), own.rank, own.runs, label == best)
+        for label, own in comparison.ranking.items()
+    }
 
 
 def as_latex(table: ScoreTable) -> str:
     """Returns a tabular. Tasks that do not fit across a page go on in further blocks of rows."""
     blocks = _blocks(table)
-    if (rows := len(blocks) * (1 + len(table.labels))) > _PAGE_ROWS:
+    if (rows := len(blocks) * (2 + len(table.labels))) > _PAGE_ROWS:
         notice(
             f"the LaTeX table has {rows} rows, more than a page holds. Shorten the groups' names "
             "with --rename, or give fewer runs."
@@ -89,6 +118,7 @@ def as_latex(table: ScoreTable) -> str:
         for label in table.labels:
             cells = (_latex_cell(column, label) for column in block)
             lines.append(_latex_row([_latex_text(label), *cells]))
+        lines += _latex_windows(block)
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
@@ -109,14 +139,17 @@ def as_csv(table: ScoreTable) -> str:
     # Excel needs the byte-order mark to read UTF-8.
     writer = csv.writer(file := io.StringIO())
     file.write("\ufeff")
-    parts = "", " low", " high", " best"
+    parts = "", " low", " high", " best", " rank", " runs", " basis"
     titles = (csv_text(column.title + part) for column in table.columns for part in parts)
     writer.writerow(["group", *titles])
     for label in table.labels:
         row = [csv_text(label)]
         for column in table.columns:
-            texts = column.estimates[label].texts() if label in column.estimates else []
-            row += [*texts, *[""] * (3 - len(texts)), "yes" if label == column.best else ""]
+            texts, rank, runs, is_best = column.entries.get(label, Entry([]))
+            row += [*texts, *[""] * (3 - len(texts)), "yes" if is_best else ""]
+            # A spreadsheet would run '=1' as a formula.
+            row += [f"{rank[1:]}=" if "=" in rank else rank, str(runs or "")]
+            row.append(csv_text(column.basis) if texts else "")
         writer.writerow(row)
     return file.getvalue()
 
@@ -128,13 +161,9 @@ FORMATS: dict[str, Callable[[ScoreTable], str]] = {
 }
 
 
-def _column(title: str, comparison: Comparison, marks_best: bool) -> Column:
-    ranking = comparison.ranking()
-    return Column(title, ranking, clear_best(ranking) if marks_best else None)
-
-
 def _blocks(table: ScoreTable) -> list[list[Column]]:
-    cells = (" ".join(e.texts()) for column in table.columns for e in column.estimates.values())
+    entries = (entry for column in table.columns for entry in column.entries.values())
+    cells = (" ".join([*own.texts, own.shortfall]).strip() for own in entries)
     widest = 2 + max(map(len, [*cells, *(column.title for column in table.columns)]))
     fitting = max(1, (_LINE_CHARACTERS - max(map(len, table.labels))) // widest)
     size = math.ceil(len(table.columns) / math.ceil(len(table.columns) / fitting))
@@ -146,11 +175,32 @@ def _latex_row(cells: Sequence[str]) -> str:
 
 
 def _latex_cell(column: Column, label: str) -> str:
-    if label not in column.estimates:
-        return "--"
-    value, *ends = column.estimates[label].texts()
-    text = rf"$\mathbf{{{value}}}$" if label == column.best else f"${value}$"
-    return rf"{text} {{\scriptsize $[{', '.join(ends)}]$}}" if ends else text
+    entry = column.entries.get(label, Entry([]))
+    text, small = "--", [entry.shortfall] if entry.shortfall else []
+    if entry.texts:
+        value, *ends = entry.texts
+        text = rf"$\mathbf{{{value}}}$" if entry.is_best else f"${value}$"
+        small = [f"$[{', '.join(ends)}]$", *small] if ends else small
+    return rf"{text} {{\scriptsize {' '.join(small)}}}" if small else text
+
+
+def _latex_windows(block: Sequence[Column]) -> Iterator[str]:
+    """Comments are not printed, so a row for each kind of score gives its steps."""
+    kinds: dict[str, dict[int, str]] = {}
+    for index, window in enumerate(column.window for column in block):
+        if window:
+            span = "--".join(dict.fromkeys(map(_latex_steps, (window.first, window.last))))
+            kind = (
+                f"{window.name}, {window.unit}s" if window.step else f"Last {window.name.lower()}"
+            )
+            kinds.setdefault(_latex_text(kind), {})[index] = span
+    for kind, spans in kinds.items():
+        cells = kind, *(spans.get(index, "") for index in range(len(block)))
+        yield _latex_row([rf"{{\scriptsize {text}}}" if text else "" for text in cells])
+
+
+def _latex_steps(steps: int) -> str:
+    return f"{steps / 1e6:g}M" if steps >= 1e6 and not steps % 10_000 else f"{steps:,}"
 
 
 def _latex_text(text: str) -> str:
@@ -169,11 +219,10 @@ def _latex_character(character: str) -> str:
 
 
 def _markdown_cell(column: Column, label: str) -> str:
-    if label not in column.estimates:
-        return "-"
-    value, *ends = column.estimates[label].texts()
-    text = f"**{value}**" if label == column.best else value
-    return f"{text} [{', '.join(ends)}]" if ends else text
+    entry = column.entries.get(label, Entry([]))
+    value, *ends = entry.texts or ["-"]
+    parts = f"**{value}**" if entry.is_best else value, ends and f"[{', '.join(ends)}]"
+    return " ".join(str(part) for part in (*parts, entry.shortfall) if part)
 
 
 def _markdown_text(text: str) -> str:

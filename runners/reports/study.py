@@ -2,86 +2,98 @@
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from agents.errors import InputError, shorten, suggest
-from runners.reports import comparisons, curves, groups
+from runners.reports import comparisons, groups
 from runners.reports.comparisons import Comparison
+from runners.reports.curves import Cell
 from runners.reports.groups import Group, group_runs
-from runners.reports.runs import LoggedRun
-from runners.storage.searches import FRESH, Search
+from runners.reports.inputs import Inputs
+from runners.reports.logged_run import LoggedRun
+from runners.reports.scoring import RETURN, Scoring, Step
+from runners.storage.searches import Search
 
 Row = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """`metric` is what the runs are scored by."""
+    """The runs are scored by `metric` at `step`. `flaws` name what could not be read."""
 
     groups: list[Group]
     tasks: list[str]
-    metric: str = curves.RETURN
+    metric: str = RETURN
+    step: Step = None
+    flaws: Sequence[str] = ()
     searches: Mapping[Path, Search] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, runs: Sequence[LoggedRun]) -> "Study":
-        runs = groups.with_labels(runs)
-        return cls(group_runs(runs), list(dict.fromkeys(run.task for run in runs)))
+    def of(cls, inputs: Inputs, step: Step = None, allow_code_change: bool = False) -> "Study":
+        runs = groups.with_labels(inputs.runs)
+        runs = runs if allow_code_change else groups.with_code_versions(runs)
+        tasks = list(dict.fromkeys(run.task for run in runs))
+        return cls(group_runs(runs), tasks, step=step, flaws=inputs.flaws)
 
     def with_searches(self, searches: Mapping[Path, Search]) -> "Study":
-        """Calls groups by their trials, where that tells them apart.
-
-        One drawn number would tell them apart too, and would hide the other settings.
-        """
-        trials = {}
-        for folder, group in itertools.product(searches, self.groups):
-            first = Path(next(iter(group.runs_by_task.values()))[0].name)
-            if first.is_relative_to(folder):
-                trials[group.label] = next(p for p in first.relative_to(folder).parts if p != FRESH)
-        labels = {trials.get(group.label, group.label) for group in self.groups}
-        study = self.renamed(trials) if len(labels) == len(self.groups) else self
-        return dataclasses.replace(study, searches=searches)
+        return dataclasses.replace(self, searches=searches)
 
     def with_relative_paths(self, inputs: Sequence[Path]) -> "Study":
         """Names its runs and searches from the inputs that they lie under, for a file to show."""
         short = groups.short_paths(inputs)
 
-        def relative(name: str | Path) -> Path:
-            roots = (own for own in inputs if own.is_absolute() and str(name).startswith(str(own)))
-            root = max(roots, default=None)
-            return Path(str(name).replace(str(root), str(short[root]), 1) if root else name)
+        def relative(text: str) -> str:
+            root = max(
+                (own for own in inputs if own.is_absolute() and str(own) in text), default=None
+            )
+            return text.replace(str(root), str(short[root])) if root else text
 
-        study = self._with_runs(lambda run: dataclasses.replace(run, name=str(relative(run.name))))
-        searches = {relative(folder): search for folder, search in self.searches.items()}
-        return dataclasses.replace(study, searches=searches)
+        def renamed(runs: list[LoggedRun]) -> list[LoggedRun]:
+            return [dataclasses.replace(run, name=relative(run.name)) for run in runs]
 
-    def cells(self) -> Iterator[tuple[Row, list[LoggedRun]]]:
-        """Yields the names of each group and task, with its seeds."""
+        return dataclasses.replace(
+            self,
+            groups=[
+                Group(own.label, {task: renamed(runs) for task, runs in own.runs_by_task.items()})
+                for own in self.groups
+            ],
+            flaws=list(map(relative, self.flaws)),
+            searches={Path(relative(str(folder))): own for folder, own in self.searches.items()},
+        )
+
+    @functools.cached_property
+    def scorings(self) -> dict[str, Scoring]:
+        def on(task: str) -> dict[str, list[LoggedRun]]:
+            return {g.label: g.runs_by_task[task] for g in self.groups if task in g.runs_by_task}
+
+        return {task: Scoring(task, on(task), self.metric, self.step) for task in self.tasks}
+
+    def cells(self) -> Iterator[Cell]:
         for group in self.groups:
-            for task, runs in group.runs_by_task.items():
-                yield {"group": group.label, "task": task}, runs
+            yield from (Cell(group.label, self.scorings[task]) for task in group.runs_by_task)
 
     def runs(self) -> list[LoggedRun]:
-        return [run for _, runs in self.cells() for run in runs]
+        return [run for cell in self.cells() for run in cell.runs]
 
-    def comparisons(self) -> Iterator[Comparison]:
-        return comparisons.compare(self.groups, self.tasks, self.metric)
+    @functools.cached_property
+    def comparisons(self) -> list[Comparison]:
+        return list(comparisons.compare(self.scorings, [group.label for group in self.groups]))
 
     def on_each_task(self) -> list[Comparison]:
-        return [own for own in self.comparisons() if own.unit == self.metric]
+        return [own for own in self.comparisons if own.unit == self.metric]
 
     def across_tasks(self) -> Comparison | None:
         """Returns the pooled comparison with the most groups, and then the most tasks."""
-        pooled = [own for own in self.comparisons() if len(own.tasks) > 1]
+        pooled = [own for own in self.comparisons if len(own.tasks) > 1]
         return max(pooled, key=lambda own: (len(own.scores), len(own.tasks)), default=None)
 
     def best_first(self) -> list[str]:
         """Returns every group's label, the leaders across tasks or on each task first."""
         pooled = self.across_tasks()
-        rankings = [own.ranking() for own in ([pooled] if pooled else self.on_each_task())]
+        rankings = [own.ranking for own in ([pooled] if pooled else self.on_each_task())]
         places = sorted((place, label) for own in rankings for place, label in enumerate(own))
         labels = [*(label for _, label in places), *(group.label for group in self.groups)]
         return list(dict.fromkeys(labels))
@@ -89,20 +101,10 @@ class Study:
     def scored_by(self, metric: str) -> "Study":
         if metric == self.metric:
             return self
-        logged = {key for run in self.runs() for key in curves.columns(run)}
+        logged = {key for cell in self.cells() for run in cell.runs for key in cell.columns(run)}
         if metric not in logged:
             raise InputError(f"No run has logged {shorten(metric)!r}. {suggest(metric, logged)}")
-        study = self._with_runs(lambda run: dataclasses.replace(run, scored_by=metric))
-        return dataclasses.replace(study, metric=metric)
-
-    def _with_runs(self, new: Callable[[LoggedRun], LoggedRun]) -> "Study":
-        groups = [
-            Group(
-                group.label, {task: list(map(new, own)) for task, own in group.runs_by_task.items()}
-            )
-            for group in self.groups
-        ]
-        return dataclasses.replace(self, groups=groups)
+        return dataclasses.replace(self, metric=metric)
 
     def renamed(self, names: Mapping[str, str] | Sequence[str]) -> "Study":
         """Takes the new names by the old, or flags of the form 'OLD=NEW'."""

@@ -3,57 +3,65 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from runners.reports import curves
-from runners.reports.atari import human_scales
-from runners.reports.comparisons import Comparison
+from runners.reports.comparisons import Comparison, human_scale
 from runners.reports.groups import differing_settings
 from runners.reports.statistics import Estimate
 from runners.reports.study import Row, Study
 
 
 def run_rows(study: Study) -> Iterator[Row]:
-    for cell, runs in study.cells():
-        scale = human_scales().get(runs[0].game or "")
-        for run in runs:
-            score = run.score
+    for cell in study.cells():
+        scoring = cell.scoring
+        scale = human_scale(scoring)
+        for run in cell.runs:
+            score, steps = scoring.score(run), scoring.scored_steps(run)
             yield {
-                **cell,
+                **cell.names,
                 "seed": run.seed,
                 "score": score,
                 "human_normalised": scale.normalise(score) if scale and score is not None else None,
-                "scored_by": None if score is None else run.score_key,
+                "scored_by": None if score is None else scoring.key,
+                "scored_from": steps[0] if steps else None,
+                "scored_to": steps[-1] if steps else None,
                 "env_steps": run.env_steps,
                 "iterations": run.log.length,
                 "planned_iterations": run.planned_iterations or None,
-                "status": run.status,
+                "status": scoring.status(run),
                 "run": run.name,
             }
 
 
 def metric_rows(study: Study) -> Iterator[Row]:
-    for cell, runs in study.cells():
-        for run in runs:
+    for cell in study.cells():
+        for run in cell.runs:
             for line in run.metrics:
-                yield {**cell, "seed": run.seed, "run": run.name, **line}
+                yield {**cell.names, "seed": run.seed, "run": run.name, **line}
 
 
 def curve_rows(study: Study) -> Iterator[Row]:
-    for cell, runs in study.cells():
-        for metric, axis, x, band, seeds in curves.mean_curves(runs):
+    for cell in study.cells():
+        for metric, axis, x, band, seeds, total in cell.mean_curves():
+            key = cell.scoring.key if metric == study.metric else metric
             for position, count, *point in zip(x.tolist(), seeds.tolist(), *band, strict=True):
-                where = {"metric": metric, "axis": axis, "x": position}
-                yield {**cell, **where, **_point("mean", point), "seeds": count}
+                where = {"metric": metric, "key": key, "axis": axis, "x": position}
+                yield {**cell.names, **where, **_point("mean", point), "seeds": count, "of": total}
 
 
 def score_rows(study: Study) -> Iterator[Row]:
-    for comparison in study.comparisons():
-        for label, estimate in comparison.ranking().items():
-            runs = sum(map(len, comparison.scores[label]))
-            yield {**_scope(comparison), "group": label, **_point("iqm", estimate), "runs": runs}
+    for comparison in study.comparisons:
+        scope = _scope(comparison)
+        for label, (rank, estimate, mean, runs) in comparison.ranking.items():
+            numbers = {
+                **_point("iqm", estimate),
+                "mean": mean,
+                "runs": runs.scored,
+                "of": runs.total,
+            }
+            yield {**scope, "group": label, "rank": rank, **numbers}
 
 
 def improvement_rows(study: Study) -> Iterator[Row]:
-    for comparison in study.comparisons():
+    for comparison in study.comparisons:
         for label, rival, estimate in comparison.improvements():
             reverse = Estimate(1 - estimate.value)
             if estimate.low is not None and estimate.high is not None:
@@ -64,7 +72,7 @@ def improvement_rows(study: Study) -> Iterator[Row]:
 
 
 def profile_rows(study: Study) -> Iterator[Row]:
-    for comparison in study.comparisons():
+    for comparison in study.comparisons:
         for label, thresholds, band in comparison.profiles():
             for threshold, *point in zip(thresholds.tolist(), *band, strict=True):
                 where = {"group": label, "threshold": threshold}
@@ -90,7 +98,11 @@ TABLES = {
 
 
 def _scope(comparison: Comparison) -> Row:
-    return {"tasks": ", ".join(comparison.tasks), "unit": comparison.unit}
+    return {
+        "tasks": ", ".join(comparison.tasks),
+        "unit": comparison.unit,
+        "basis": comparison.basis,
+    }
 
 
 def _point(name: str, numbers: Sequence[float | None]) -> Row:

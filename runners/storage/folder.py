@@ -21,6 +21,10 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _OPEN_FILES = "/proc/self/fd"
 
 
+class WriteError(RunError):
+    """A file of the folder could not be written, as on a full disk."""
+
+
 def new_folder(label: str) -> Path:
     """Returns a name under runs/ that is not taken."""
     stem = f"{label}_{datetime.datetime.now():%Y%m%d_%H%M%S_%f}"
@@ -142,7 +146,7 @@ class Claim:
             self.check()
             cure = "Free some space" if error.errno in _DISK_ERRORS else "Mend that"
             path = type(self.path)(error.filename2 or error.filename or self.path / name)
-            raise RunError(
+            raise WriteError(
                 f"Cannot write to {path}: {error.strerror or error}. The last good checkpoint "
                 f"stays. {cure}, and the same command resumes from it."
             ) from None

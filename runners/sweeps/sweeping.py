@@ -1,21 +1,20 @@
 """Carries out a sweep, with one progress display and a closing table."""
 
 import contextlib
-import json
+import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from agents.errors import InputError
 from runners.experiment.display import Display
 from runners.experiment.hooks.live_run import has_unfinished_hooks
-from runners.reports import cautions, groups, statistics
-from runners.reports.runs import LoggedRun, read_run
-from runners.storage import folder
+from runners.reports import summary
+from runners.reports.inputs import Inputs
+from runners.reports.logged_run import LogColumns, LoggedRun
+from runners.reports.runs import read_run
+from runners.reports.study import Study
+from runners.storage import folder, sweeps
 from runners.storage.logs import METRICS
 from runners.support.errors import Interrupted, RunError
 from runners.support.signals import Signals
@@ -24,15 +23,7 @@ from runners.sweeps.jobs import LOGS, Failures, Job, PlannedRun
 from runners.sweeps.places import Place
 from runners.sweeps.planner import Planner
 
-_RECORD, _KIND = "sweep.json", "levodopa sweep"
 _SECONDS_BETWEEN_COUNTS = 1
-Points = dict[str, list[LoggedRun]]  # The seeds of each point, by its label.
-
-
-def read_batches(base_dir: Path) -> list[list[str]]:
-    """Returns the names of the runs that have shared each batch."""
-    record = folder.read_marker(base_dir, _RECORD, _KIND, {"batches"})
-    return record["batches"] if record else []
 
 
 def check(planner: Planner, points: Sequence[Point], seeds: int) -> list[PlannedRun]:
@@ -48,7 +39,7 @@ def check(planner: Planner, points: Sequence[Point], seeds: int) -> list[Planned
 
 
 def carry_out(planner: Planner, runs: Sequence[PlannedRun], place: Place, dry_run: bool) -> None:
-    stored = read_batches(planner.base_dir)
+    stored = sweeps.read_batches(planner.base_dir)
     jobs = planner.jobs_by_room(runs, stored, place.workers, place.memory)
     share, points = min(place.workers, len(jobs)), dict.fromkeys(run.point for run in runs)
     print(describe_plan(planner.base_dir, runs, jobs, share), flush=True)
@@ -61,11 +52,9 @@ def carry_out(planner: Planner, runs: Sequence[PlannedRun], place: Place, dry_ru
         # The stored batches stay, since a later command may name all their runs again.
         known = {name for batch in stored for name in batch}
         new = [[run.name for run in job.runs] for job in jobs if job.runs[0].name not in known]
-        record = folder.marked(_KIND, batches=stored + new)
-        claim.write_text(_RECORD, json.dumps(record, indent=2))
-        claim.marker = _RECORD
+        sweeps.write_batches(claim, stored + new)
         failures = planner.failures(runs) | train(planner, place, jobs, share, claim)
-    print_table(planner.base_dir, runs, failures)
+    print_table(planner.base_dir, runs)
     if failures:
         raise RunError(describe_failures(runs, jobs, failures))
 
@@ -149,56 +138,25 @@ def describe_plan(
     return f"{counts}, {workers} at a time{batches}. The sweep is in {base_dir}"
 
 
-def print_table(base_dir: Path, runs: Sequence[PlannedRun], failures: Failures) -> None:
-    """Ranks each task's points by the interquartile mean of where their runs end."""
-    scored, by_task = _scored_runs(base_dir, runs, failures), dict[str, Points]()
-    for planned, run in scored.items():
-        label = ", ".join([planned.point.label, *run.changes])
-        by_task.setdefault(run.task, {}).setdefault(label, []).append(run)
-    table = Table("Task", "Point", "Seeds", "Score (IQM)", "95% interval", box=None)
-    for task, points in by_task.items():
-        for row in _ranked_rows(points):
-            table.add_row(*map(Text, (task, *row)))
-    with_scores = {planned.point for planned in scored}
-    for point in dict.fromkeys(run.point for run in runs):
-        if point not in with_scores:
-            table.add_row("-", Text(point.label), "0", "-", "-")
-    if len(by_task) < 2:
-        del table.columns[0]
-    console = Console()
-    console.width = console.width if console.is_terminal else 400
-    console.print(table)
-    for caution in cautions.first_few(_cautions(by_task)):
-        console.print(Text(f"Caution: {caution}"))
-
-
-def _scored_runs(
-    base_dir: Path, runs: Sequence[PlannedRun], failures: Failures
-) -> dict[PlannedRun, LoggedRun]:
-    found = {}
+def print_table(base_dir: Path, runs: Sequence[PlannedRun]) -> None:
+    """Ranks the points as a report would. It leaves out the folder's runs from other commands."""
+    found, flaws = dict[PlannedRun, LoggedRun](), list[str]()
     for planned in runs:
-        with contextlib.suppress(InputError):
-            run = read_run(base_dir / planned.name)
-            if run.score is not None and planned.name not in failures:
-                found[planned] = run
-    return dict(zip(found, groups.with_labels(list(found.values())), strict=True))
+        try:
+            found[planned] = read_run(base_dir / planned.name)
+        except InputError as error:
+            flaws += [error.message] if (base_dir / planned.name / folder.RECORD).exists() else []
+    siblings = {planned.point: run for planned, run in found.items()}
+    unknown = LoggedRun("", "-", "", LogColumns.of([]))
 
+    def labelled(planned: PlannedRun) -> LoggedRun:
+        sibling = siblings.get(planned.point, unknown)
+        run = found.get(planned) or sibling.missing_sibling(planned.name, seed=planned.seed)
+        return dataclasses.replace(run, label=planned.point.label)
 
-def _ranked_rows(points: Points) -> Iterator[tuple[str, str, str, str]]:
-    estimates = {
-        label: statistics.interquartile_mean([[run.score for run in own if run.score is not None]])
-        for label, own in points.items()
-    }
-    for label, estimate in sorted(estimates.items(), key=lambda item: -item[1].value):
-        value, *ends = estimate.texts()
-        yield label, str(len(points[label])), value, " to ".join(ends) or "too few seeds"
-
-
-def _cautions(by_task: dict[str, Points]) -> Iterator[str]:
-    seeds = (len(own) for points in by_task.values() for own in points.values())
-    yield from cautions.of_seed_counts(seeds)
-    for task, points in by_task.items():
-        yield from cautions.of_task(task, (run for own in points.values() for run in own))
+    # The planner has refused any change of code that the user did not allow.
+    study = Study.of(Inputs(list(map(labelled, runs)), flaws), allow_code_change=True)
+    summary.print_ranking(study, "Point")
 
 
 def describe_failures(runs: Sequence[PlannedRun], jobs: Sequence[Job], failures: Failures) -> str:

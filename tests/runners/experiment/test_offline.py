@@ -14,8 +14,7 @@ from benchmarks.imitation import record_script
 from runners.formats import datasets, minari_files
 from runners.hooks import Hook
 from runners.record import record
-from runners.reports import curves
-from runners.reports.runs import read_run
+from runners.report import table
 from runners.support import machine
 from runners.sweeps import jobs
 from runners.train import load_run, train
@@ -107,9 +106,9 @@ def test_python_evaluates_scores_and_goes_on_offline_and_then_online(tmp_path, r
     assert "on Pendulum-v1: seed 0, 20 updates" in repr(load_run(run.base_dir))
     assert run.plot().axes[0].lines[0].get_xdata().tolist() == [10, 20]
     assert run.evaluate(episodes=1)["lengths"] == [5]
-    report = read_run(run.base_dir)
-    found = {(c.metric, c.axis): c.x.tolist() for c in curves.mean_curves([report])}
-    assert (report.task, found["return", "updates"]) == ("Pendulum-v1", [10, 20])
+    points = [row for row in table(run.base_dir, "curves") if row["metric"] == "return"]
+    found = [(row["task"], row["x"]) for row in points if row["axis"] == "updates"]
+    assert found == [("Pendulum-v1", 10), ("Pendulum-v1", 20)]
 
     # Actions are in [-1, 1], a time limit is no termination, and the statistics are the dataset's.
     batch, episodes = run.sample(256), minari_files.read(root / "swing/a-v0/data", "").episodes

@@ -21,7 +21,16 @@ def run_command(monkeypatch, *arguments):
         with pytest.raises(SystemExit) as ending:
             runpy.run_module("runners.report", run_name="__main__")
     finally:
-        for name in ("output", "figure", "metric", "axis", "width", "rename"):
+        for name in (
+            "output",
+            "figure",
+            "metric",
+            "axis",
+            "width",
+            "rename",
+            "step",
+            "allow_code_change",
+        ):
             delattr(flags.FLAGS, name)
     return ending.value.code
 
@@ -59,6 +68,8 @@ def test_the_command_takes_several_folders_and_repeats_itself(tmp_path, monkeypa
         (["run", "--rename=DQNAgent"], "has no new name"),
         (["run", "--rename=DQNAgent="], "an empty name"),
         (["run", "new", "--rename=DQNAgent=PPOAgent"], "2 groups called 'PPOAgent'"),
+        (["run", "--step=1.5"], "--step must be a whole number"),
+        (["run", "--output=a.tex", "--step=900"], "1 no value at that step"),
         (["new", "--output=a.tex"], "No run has logged a return yet"),
     ],
 )
@@ -83,13 +94,12 @@ def test_a_missing_extra_is_named_and_a_table_needs_none(module, output, tmp_pat
     assert "DQNAgent" in report(tmp_path / "run", tmp_path / "a.md").read_text()
 
 
-def test_one_command_makes_a_papers_figures_and_table(tmp_path, monkeypatch, capsys):
+def test_one_command_makes_a_papers_figures_and_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_two_agents(tmp_path / "sweep")
     outputs = [f"--output={name}" for name in ("curves.pdf", "scores.tex", "profile.PNG")]
     options = "--figure=curves", "--figure=profile", "--rename=PPOAgent=PPO, clip=0.2"
     assert run_command(monkeypatch, "sweep", *outputs, *options) == 0
-    assert "Notice: With 4 seeds" in capsys.readouterr().err
     assert "PPO, clip=0.2 & " in Path("scores.tex").read_text()
     assert struct.unpack(">I", Path("profile.PNG").read_bytes()[16:20]) == (3.25 * 300,)
     pdf = Path("curves.pdf").read_bytes()

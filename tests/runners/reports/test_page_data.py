@@ -2,7 +2,7 @@ import numpy as np
 
 from runners.reports import page
 from runners.reports.groups import Group
-from runners.reports.runs import LogColumns, LoggedRun
+from runners.reports.logged_run import LogColumns, LoggedRun
 from runners.reports.study import Study
 
 

@@ -1,20 +1,13 @@
-import json
-
-import numpy as np
 import pytest
 
 from agents import InputError
-from runners.report import table
-from runners.reports import cautions, statistics
-from runners.reports.inputs import find_runs
-from runners.reports.runs import LogColumns, LoggedRun, read_run
-from runners.reports.study import Study
+from runners.report import report, table
+from runners.reports.logged_run import LogColumns
+from runners.reports.runs import read_run
 from tests import support
 from tests.runners.reports.sweeps import (
     described,
     dqn,
-    published_baselines,
-    write_baselines,
     write_run,
     write_seeds,
 )
@@ -28,7 +21,7 @@ def labels(base, *agents):
 
 @pytest.mark.parametrize(
     ("returns", "score"),
-    [([90, 1, None, 2, 6, None], 3), ([4], 4), ([None, None], -1), ([], None)],
+    [([90, 1, None, 2, 6], 3), ([4], 4), ([None, None], -1), ([], None)],
 )
 def test_a_run_ends_at_its_last_three_evaluations_or_else_training_returns(
     returns, score, tmp_path
@@ -170,69 +163,13 @@ def test_the_other_tables(tmp_path):
         table(tmp_path, "score")
 
 
-def test_dopamines_rows_split_into_seeds_of_our_game(tmp_path):
-    write_baselines(tmp_path / "spaceinvaders.json", DQN=[[9, 1, 2, 3], [5, float("nan")]])
-    rows = table(tmp_path)
-    assert {(row["group"], row["task"]) for row in rows} == {("Dopamine DQN", "SpaceInvaders")}
-    assert [(row["score"], row["env_steps"]) for row in rows] == [(2, 1_000_000), (5, 500_000)]
-
-
-def test_dopamines_published_files():
-    folder = published_baselines()
-    rows = table(folder)
-    assert len(rows) == 2 * 6 * 5
-    assert {row["env_steps"] for row in rows} == {199 * 250_000}
-    assert {row["status"] for row in rows} == {"complete"}
-    pong = [row for row in rows if row["task"] == "Pong"]
-    assert pong[0]["human_normalised"] == pytest.approx((17.33 + 20.7) / (14.6 + 20.7), abs=1e-3)
-    for game in ("Pong", "Breakout"):
-        published = json.loads((folder / f"{game.lower()}.json").read_text())
-        ends = [row["Value"] for row in published if row["Iteration"] >= 196]
-        scores = [row["score"] for row in rows if row["task"] == game]
-        assert sorted(scores) == pytest.approx(sorted(np.reshape(ends, (-1, 3)).mean(1)))
-
-
-def cautions_of(folder):
-    return list(cautions.of_study(Study.of(find_runs([folder]))))
-
-
-@pytest.mark.parametrize("gone", [None, float("nan"), float("inf")])
-def test_a_run_whose_evaluations_stop_having_values_is_named(gone, tmp_path):
-    stale = write_run(tmp_path / "a", [1, 3, gone, gone])
-    write_run(tmp_path / "b", [1, gone, 3, 5], seed=1)
-    assert [(row["score"], row["status"]) for row in table(tmp_path)] == [
-        (2, "stale score"),
-        (3, "complete"),
-    ]
-    (caution,) = cautions_of(tmp_path)
-    assert caution.startswith(f"{stale} has no finite eval_return after step 200 of 400")
-
-
-@pytest.mark.parametrize(
-    ("returns", "is_stale"),
-    [([1, 1, None], False), ([1, 1, *[None] * 4], True), ([*[None] * 5, 1, *[None] * 5], False)],
-)
-def test_training_returns_may_have_the_gaps_of_long_episodes(returns, is_stale):
-    log = LogColumns.of([{"env_steps": 1, "train_return": value} for value in returns])
-    assert LoggedRun("run", "task", "agent", log).has_stale_score == is_stale
-
-
 def test_a_task_on_which_all_runs_tie_is_left_out_of_the_min_max_scores(tmp_path):
     for task, scores in (("A-v0", (1, 2)), ("B-v0", (5, 9)), ("Tied-v0", (0.1 + 0.2, 0.3))):
         for name, score in zip(("DQNAgent", "PPOAgent"), scores, strict=True):
             write_seeds(tmp_path / task / name, [score], task=task, agent=dqn(name))
     pooled = [row for row in table(tmp_path, "scores") if row["unit"] != "return"]
     assert [(row["tasks"], row["iqm"]) for row in pooled] == [("A-v0, B-v0", 1), ("A-v0, B-v0", 0)]
-    (caution,) = cautions_of(tmp_path)
-    assert caution.startswith("All runs tie on Tied-v0")
-
-
-@pytest.mark.parametrize(("seeds", "flaw"), [(3, "range"), (4, "range"), (5, "too narrow")])
-def test_few_seeds_get_a_caution_that_is_true(seeds, flaw):
-    (caution,) = cautions.of_seed_counts([2, seeds, 10])
-    _, low, high = statistics.interquartile_mean([range(seeds)])
-    assert flaw in caution and ((low, high) == (0, seeds - 1)) == (flaw == "range")
-    assert not list(cautions.of_seed_counts([2, 6]))
+    assert "All runs tie on Tied-v0" in report(tmp_path, tmp_path / "a.md").read_text()
 
 
 def test_a_log_keeps_its_integers_and_drops_what_is_no_number():

@@ -6,8 +6,6 @@ import subprocess
 import pytest
 
 from runners.report import report
-from runners.reports.score_table import clear_best
-from runners.reports.statistics import Estimate
 from tests.runners.reports.sweeps import dqn, write_run, write_seeds, write_two_agents
 
 NAMES = ["=a_b 5% $x$ \\input{y}", "[1] & #2 | <b> ~^ *c* --d", "*Q(λ), 'é' \"`e`\""]
@@ -41,26 +39,10 @@ def test_each_format_has_groups_by_tasks_with_the_clear_best_marked(sweep, tmp_p
     ]
     latex = text_of(sweep, tmp_path / "a.tex")
     assert r"PPOAgent & $\mathbf{417}$ {\scriptsize $[400, 443]$} & $-283$ {" in latex
-    assert latex.count("mathbf") == 2 and "% With 4 seeds" in latex
+    assert latex.count("mathbf") == 2
     _, ppo = csv.DictReader(text_of(sweep, tmp_path / "a.csv").splitlines())
     cells = [ppo[f"A-v0{part}"] for part in ("", " low", " high", " best")]
     assert cells == ["417", "400", "443", "yes"] and not ppo["C-v0 best"]
-
-
-@pytest.mark.parametrize(
-    ("estimates", "is_clear"),
-    [
-        ([(5, 4, 6), (2, 1, 3), (0,)], True),
-        ([(5, 4, 6), (2, 1, 4)], False),
-        ([(5, 4, 6), (2, 1, 3), (1, 0, 9)], False),
-        ([(5, 4, 6), (2,)], False),
-        ([(5,), (2, 1, 3)], False),
-        ([(5, 4, 6)], False),
-    ],
-)
-def test_the_best_must_be_clear(estimates, is_clear):
-    ranking = {str(place): Estimate(*own) for place, own in enumerate(estimates)}
-    assert clear_best(ranking) == ("0" if is_clear else None)
 
 
 def test_another_metric_is_scored_and_a_loss_has_no_best(tmp_path):
@@ -69,7 +51,7 @@ def test_another_metric_is_scored_and_a_loss_has_no_best(tmp_path):
         for log in (tmp_path / name).rglob("metrics.jsonl"):
             log.write_text(log.read_text().replace('"loss": 0.5', f'"loss": {loss}'))
     text = text_of(tmp_path, tmp_path / "a.md", metric="loss")
-    assert "| A | 0.25 [0.25, 0.25] |\n| B | 8 [8, 8] |" in text and "final loss" in text
+    assert "| A | 0.25 [0.25, 0.25] |\n| B | 8 [8, 8] |" in text and "loss at step 300" in text
 
 
 def test_a_flag_renames_the_group_whose_whole_label_it_starts_with(tmp_path):
@@ -101,7 +83,7 @@ def test_a_table_taller_than_a_page_is_told_and_shorter_names_mend_it(tmp_path, 
     for name, task in itertools.product(names, range(5)):
         write_run(tmp_path / name / str(task), agent=dqn(name), task=f"Task{task}-v0")
     report(tmp_path, tmp_path / "a.tex")
-    assert "the LaTeX table has 65 rows" in capsys.readouterr().err
+    assert "the LaTeX table has 70 rows" in capsys.readouterr().err
     report(tmp_path, tmp_path / "a.tex", rename=names)
     assert "the LaTeX table" not in capsys.readouterr().err
 

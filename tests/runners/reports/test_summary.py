@@ -2,6 +2,7 @@
 
 import re
 
+from runners.report import report
 from runners.sweeps import sweeping
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import PlannedRun
@@ -14,23 +15,26 @@ def closing_lines(folder, capsys, cells):
     for run in runs:
         if cell := cells[run.point.name]:
             write_run(folder / run.name, [cell[1] + 11.11 * run.seed], task=cell[0], seed=run.seed)
-    sweeping.print_table(folder, runs, {})
+    sweeping.print_table(folder, runs)
     return [re.split(r"\s\s+", line.strip()) for line in capsys.readouterr().out.splitlines()]
 
 
 def test_points_are_ranked_within_each_task(tmp_path, capsys):
     cells = {"a": ("A-v0", -300), "b": ("B-v0", 20), "c": ("A-v0", 100), "d": ("B-v0", 50)}
-    _, *rows, caution = closing_lines(tmp_path, capsys, {**cells, "failed": None})
-    assert rows == [
-        ["A-v0", "c", "3", "111", "100 to 122"],
-        ["A-v0", "a", "3", "-289", "-300 to -278"],
-        ["B-v0", "d", "3", "61", "50 to 72"],
-        ["B-v0", "b", "3", "31", "20 to 42"],
-        ["-", "failed", "0", "-", "-"],
+    _, *rows, basis, note = closing_lines(tmp_path, capsys, {**cells, "failed": None})
+    assert [row[:5] for row in rows] == [
+        ["A-v0", "1", "c", "3", "111"],
+        ["A-v0", "2", "a", "3", "-289"],
+        ["B-v0", "1", "d", "3", "61"],
+        ["B-v0", "2", "b", "3", "31"],
+        ["-", "-", "failed", "0 of 3", "no score"],
     ]
-    assert caution[0].startswith("Caution: With 3 seeds")
+    assert basis == ["Evaluation return at step 100, from one value of each run."]
+    assert "3 missing" in note[0]
 
 
-def test_one_task_needs_no_column(tmp_path, capsys):
+def test_one_task_needs_no_column_and_has_the_reports_numbers(tmp_path, capsys):
     header, row, _ = closing_lines(tmp_path, capsys, {"a": ("A-v0", 0)})
-    assert (header[0], row) == ("Point", ["a", "3", "11", "0 to 22"])
+    assert header[:2] == ["Rank", "Point"]
+    cell = f"| {row[3]} [{row[4].replace(' to ', ', ')}] |"
+    assert cell in report(tmp_path, tmp_path / "a.md").read_text()
