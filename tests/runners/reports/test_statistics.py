@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from benchmarks import coverage
 from runners.reports import statistics
 
 NAN = np.nan
@@ -21,15 +22,68 @@ def test_the_interquartile_mean_pools_tasks_and_trims_quarters(scores, value):
     assert statistics.interquartile_mean(scores).value == pytest.approx(value)
 
 
-def test_the_interval_of_three_seeds_is_their_range():
-    # A resample is all 0 or all 9 with a chance of 1/27 each, which is more than 2.5%.
-    assert statistics.interquartile_mean([[0, 3, 9]]) == (4, 0, 9)
+def share_with_both_peaks(scores, tasks, seeds):
+    chances = coverage.SCORES[scores][0].chances_to_solve[:tasks]
+    return 1 - np.mean(chances**seeds + (1 - chances) ** seeds)
 
 
-def test_resampling_keeps_each_tasks_share():
-    assert statistics.interquartile_mean([[0] * 4, [10] * 4]) == (5, 5, 5)
-    band = statistics.performance_profile([[0] * 3, [10] * 9], np.array([5.0]))
-    np.testing.assert_array_equal(band, [[0.5]] * 3)
+@pytest.mark.parametrize("tasks", [1, 5])
+@pytest.mark.parametrize("scores", coverage.SCORES)
+@pytest.mark.parametrize(
+    ("kind", "experiments"),
+    [("IQM", 200), ("Curve", 2_000), ("Improvement", 200), ("Profile", 500)],
+)
+def test_a_95_percent_interval_covers_92(kind, experiments, scores, tasks):
+    for seeds in range(statistics.MIN_SEEDS, 13):
+        least = 0.92
+        if scores == "two-peaked" and (kind == "Curve" or (kind, tasks) == ("IQM", 1)):
+            # Seeds that all land in one peak look normal, and show nothing of the other.
+            least = min(least, 0.95 * share_with_both_peaks(scores, tasks, seeds))
+        assert coverage.measure(kind, scores, tasks, seeds, experiments).share >= least, seeds
+
+
+@pytest.mark.parametrize("seeds", range(statistics.MIN_SEEDS, 13))
+def test_a_profile_of_one_task_covers_92_percent_at_every_threshold(seeds):
+    _, low, high = statistics.performance_profile([range(seeds)], np.arange(seeds, -1, -1) - 0.5)
+    truth = np.linspace(0.001, 0.999, 999)[:, None]
+    chances = scipy.stats.binom.pmf(np.arange(seeds + 1), seeds, truth)
+    assert (chances * ((low <= truth) & (truth <= high))).sum(1).min() > 0.92
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 10, 50])
+@pytest.mark.parametrize(("kind", "most"), [("IQM", 1.45), ("Curve", 1.1)])
+def test_an_interval_of_normal_scores_is_little_wider_than_students(kind, most, seeds):
+    students = 2 * scipy.stats.t.ppf(0.975, seeds - 1) * 0.2 / seeds**0.5
+    assert coverage.measure(kind, "normal", 1, seeds, 200).width < most * students
+
+
+def test_differences_between_tasks_do_not_widen_an_interval():
+    assert statistics.interquartile_mean([[0] * 4, [10] * 4]) == pytest.approx((5, 5, 5))
+    apart, mixed = [[0] * 6, [10] * 6] * 10, [[0, 10] * 3] * 20
+    widths = [np.ptp(statistics.performance_profile(own, np.ones(1))) for own in (apart, mixed)]
+    assert widths[0] < widths[1] / 3
+
+
+def test_an_outlier_does_not_widen_the_iqm_of_many_seeds():
+    scores = np.linspace(0, 1, 30)
+    wild = statistics.interquartile_mean([[-1e9, *scores[1:]]])
+    assert wild == pytest.approx(statistics.interquartile_mean([scores]), abs=1e-3)
+
+
+def test_the_iqm_of_many_seeds_stays_within_their_scores():
+    assert statistics.interquartile_mean([[500] * 7 + [245, 9]]).high == 500
+
+
+@pytest.mark.parametrize("tasks", [1, 5])
+def test_shares_keep_a_width_within_0_and_1_when_all_seeds_agree(tasks):
+    ones, zeros = [[1] * 3] * tasks, [[0] * 3] * tasks
+    value, low, high = statistics.performance_profile(ones, np.array([0.0, 2.0]))
+    assert 0 < low[0] < 0.9 and high[0] == value[0] == 1
+    assert 0.1 < high[1] < 1 and low[1] == value[1] == 0
+    assert statistics.probability_of_improvement(ones, zeros) == (1, low[0], 1)
+    assert statistics.probability_of_improvement(zeros, ones) == (0, 0, high[1])
+    _, low, high = statistics.probability_of_improvement(ones, ones)
+    assert 0 < low < 0.45 and 0.55 < high < 1
 
 
 def test_a_task_with_two_seeds_gives_no_interval():
@@ -50,11 +104,9 @@ def test_the_probability_of_improvement_counts_a_tie_as_half():
     assert estimate.value == pytest.approx(4.5 / 6 / 2)
 
 
-def test_the_interval_of_an_improvement_resamples_both_sides():
-    # Only our 1s win, against their 0s, and each side draws Binomial(4, 1/2) of those. So we win
-    # all 16 pairs with a chance of 1/256, and 12 or more with 9/256, which is above 2.5%.
-    estimate = statistics.probability_of_improvement([[-9, -9, 1, 1]], [[0, 0, 9, 9]])
-    assert estimate == (0.25, 0, 0.75)
+def test_three_wins_of_three_do_not_prove_an_improvement():
+    # Two equal groups are ordered so in one experiment of 20.
+    assert statistics.probability_of_improvement([[4, 5, 6]], [[1, 2, 3]]).low < 0.5
 
 
 def test_a_profile_weighs_tasks_equally_and_counts_scores_strictly_above():
@@ -63,15 +115,16 @@ def test_a_profile_weighs_tasks_equally_and_counts_scores_strictly_above():
 
 
 def test_a_curve_averages_the_seeds_that_have_a_value():
-    band = statistics.mean_curve(np.array([[0, 1, 7, NAN], [3, 3, NAN, NAN], [9, NAN, NAN, NAN]]))
-    np.testing.assert_allclose(band, [[4, 2, 7, NAN], [0, NAN, NAN, NAN], [9, NAN, NAN, NAN]])
+    band = statistics.mean_curve(np.array([[0, 1, 7, NAN], [3, 3, NAN, NAN], [6, NAN, NAN, NAN]]))
+    low, high = scipy.stats.ttest_1samp([0, 3, 6], 0).confidence_interval()
+    np.testing.assert_allclose(band, [[3, 2, 7, NAN], [low, *[NAN] * 3], [high, *[NAN] * 3]])
 
 
-def test_a_curves_band_agrees_with_scipy_far_from_zero():
-    curves = np.random.default_rng(0).normal(1e9, 1, size=(25, 3))
-    wanted = scipy.stats.bootstrap([curves], np.mean, method="percentile", rng=1)
-    band = statistics.mean_curve(curves)
-    np.testing.assert_allclose(band[1:], wanted.confidence_interval, rtol=0, atol=0.05)
+def test_a_curves_band_reaches_further_towards_a_failed_seed_far_from_zero():
+    curves = 1e9 + np.array([[0.0], *[[1.0]] * 11])
+    wanted = scipy.stats.ttest_1samp(curves, 0).confidence_interval()
+    _, low, high = statistics.mean_curve(curves)
+    assert high == pytest.approx(wanted.high, abs=1e-6) and low < wanted.low - 0.1
 
 
 @pytest.mark.parametrize(
