@@ -72,7 +72,7 @@ class DatasetBuilder:
         The arrays move there one by one, so that no more than one is held twice.
         """
         ends = self._ends_of_shares(devices.count)
-        slots = np.append(self._entries.slot[ends[:-1], 0], self._slots)
+        slots = np.append(self._entries.slot[ends[:-1], 0], np.int64(self._slots))
         starts = np.append(0, slots[:-1])
         self._entries.slot[: self.num_steps, 0] -= starts.repeat(np.diff(ends, prepend=0))
         tracks = self._entries, self._observations

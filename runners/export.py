@@ -42,7 +42,7 @@ def export(
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--output must name an .onnx file, not {str(output)!r}.")
     chosen = (policy if isinstance(policy, Policy) else load_policy(policy)).of_player(player)
-    for module in ("onnxruntime", "jax2onnx"):
+    for module in ("onnxruntime", "jax2onnx", "flax.nnx"):
         onnx_model.require(module)
     # The check runs on a copy, which leaves the hidden state of the caller's policy alone.
     in_float32 = with_numbers(chosen.agent, {"compute_dtype": "float32"})

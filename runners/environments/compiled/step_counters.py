@@ -6,6 +6,7 @@ One that comes from a count in the observation is a part of the task.
 
 import contextvars
 import copy
+import functools
 from concurrent import futures
 from typing import Any
 
@@ -30,8 +31,8 @@ def find_hidden(env: Any, params: Any, action_space: Space[Any]) -> Ticks:
     """
     # A loop is being traced, and another thread is outside that trace.
     with futures.ThreadPoolExecutor(1) as thread:
-        arguments = _find_hidden, env, params, copy.deepcopy(action_space)
-        return thread.submit(contextvars.copy_context().run, *arguments).result()
+        find = functools.partial(_find_hidden, env, params, copy.deepcopy(action_space))
+        return thread.submit(contextvars.copy_context().run, find).result()
 
 
 def wound_back(state: Tree, ticks: Ticks) -> Tree:
