@@ -74,7 +74,7 @@ class _TerminalBar:
             BarColumn(bar_width=10),
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
-            console=Console(force_terminal=True, soft_wrap=True),
+            console=Console(file=sys.stdout, force_terminal=True, soft_wrap=True),
             transient=True,
             redirect_stderr=sys.stderr.isatty(),
             refresh_per_second=2,

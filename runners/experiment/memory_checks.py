@@ -9,6 +9,9 @@ from agents.errors import InputError
 from agents.off_policy import OffPolicyAgent
 from replay_memory.track import shapes_on_host
 from runners.core.loop import Loop
+from runners.core.offline import OfflineLoop
+from runners.drivers import Driver
+from runners.drivers.compiled import CompiledDriver
 from runners.support import machine
 
 # The rest is for evaluation, checkpoints' blocks and the gaps between allocations.
@@ -23,12 +26,12 @@ def describe_memory(loop: Loop) -> str:
         total, replay = total + size_on_host(loop), replay + size_on_host(loop)
     elif size_on_host(loop):
         apart = (
-            f" Another {_size(size_on_host(loop))} of observations lie on the host, which has "
-            f"{_size(machine.host_memory())}."
+            f" Another {format_size(size_on_host(loop))} of observations lie on the host, which "
+            f"has {format_size(machine.host_memory())}."
         )
     return (
-        f"Memory: {_size(total)} in all, {_size(replay)} of it replay, of "
-        f"{_size(machine.available())} on this machine.{apart} The agent has {parameters:,} "
+        f"Memory: {format_size(total)} in all, {format_size(replay)} of it replay, of "
+        f"{format_size(machine.available())} on this machine.{apart} The agent has {parameters:,} "
         "parameters."
     )
 
@@ -52,9 +55,9 @@ def temporaries(loop: Loop) -> int:
 
 def host_replay_notice(loop: Loop) -> str:
     return (
-        f"this run's {_size(machine.size_of(loop.shapes))} and its updates do not fit in the "
-        f"{_size(machine.available())} that JAX takes of the device, so the replay's observations "
-        "lie on the host, which is slower. To keep them on the device, lower "
+        f"this run's {format_size(machine.size_of(loop.shapes))} and its updates do not fit in the "
+        f"{format_size(machine.available())} that JAX takes of the device, so the replay's "
+        "observations lie on the host, which is slower. To keep them on the device, lower "
         "ReplayBuffer.replay_capacity, or set XLA_PYTHON_CLIENT_MEM_FRACTION=0.95."
     )
 
@@ -63,13 +66,30 @@ def size_on_host(loop: Loop) -> int:
     return machine.size_of(shapes_on_host(loop.shapes))
 
 
+def size_of_dataset(loop: Loop) -> int:
+    return machine.size_of(loop.rows) if isinstance(loop, OfflineLoop) else 0
+
+
+def size_of_environments(driver: Driver) -> int:
+    """Only those written in JAX tell their size."""
+    if not isinstance(driver, CompiledDriver):
+        return 0
+    _, state = driver.loop.shapes
+    return machine.size_of(jax.eval_shape(driver.environments.reset, state.keys)[0])
+
+
 def check_memory(loop: Loop) -> None:
-    on_host = size_on_host(loop) + (machine.size_of(loop.shapes) if machine.shares_memory() else 0)
-    on_device = machine.size_of(loop.shapes) / loop.devices.count
-    if on_device > machine.available() or on_host > machine.host_memory():
+    if size_on_host(loop):
+        cure = "Or keep the replay on the device, with a lower ReplayBuffer.replay_capacity."
+        machine.check_callbacks("A replay whose observations lie on the host", cure)
+    size = machine.size_of(loop.shapes) + (dataset := size_of_dataset(loop))
+    on_host = size_on_host(loop) + (size if machine.shares_memory() else 0)
+    if size / loop.devices.count > machine.available() or on_host > machine.host_memory():
+        cure = "Lower ReplayBuffer.replay_capacity or Runner.num_envs"
+        cure = f"The dataset takes another {format_size(dataset)}. Use less" if dataset else cure
         raise InputError(
             f"This run does not fit in memory. {describe_memory(loop)}\n"
-            "Lower ReplayBuffer.replay_capacity or Runner.num_envs, or use a smaller network."
+            f"{cure}, or use a smaller network."
         )
     agent = loop.agent.unwrapped
     if isinstance(agent, OffPolicyAgent):
@@ -78,10 +98,10 @@ def check_memory(loop: Loop) -> None:
         batch = agent.replay.batch_size * 2 * 4 * inputs * agent.stack_size
         if batch > machine.available():
             raise InputError(
-                f"One batch takes {_size(batch)}, which does not fit in this machine's "
-                f"{_size(machine.available())} of memory. Lower ReplayBuffer.batch_size."
+                f"One batch takes {format_size(batch)}, which does not fit in this machine's "
+                f"{format_size(machine.available())} of memory. Lower ReplayBuffer.batch_size."
             )
 
 
-def _size(count: float) -> str:
+def format_size(count: float) -> str:
     return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

@@ -9,12 +9,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any
 
-from runners.support import output
+from runners.support import machine, output
 from runners.support.errors import Aborted
 from runners.support.signals import stop_signals
 
@@ -23,6 +23,7 @@ Answer = Callable[[Any], Any]
 Setup = Callable[[contextlib.ExitStack], Answer]
 
 _SECONDS_TO_CLOSE, _SECONDS_WHEN_ABANDONED = 10, 3
+_STARTING = threading.Lock()
 
 
 class Child:
@@ -32,14 +33,16 @@ class Child:
     child then breaks off its call, and has three seconds to close what it opened.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, variables: Mapping[str, str]) -> None:
+        """The child has these `variables` from its start, before it imports the user's script."""
+        machine.open_file_limit()  # Each child takes a few of this process's files.
         # Forking a process that runs JAX can deadlock. A daemon could not start a simulator.
         context = multiprocessing.get_context("spawn")
         self.pipe, their_pipe = context.Pipe()
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
         self.process = context.Process(target=_serve, args=(setup, their_pipe, their_lifeline))
         self._is_called = False
-        with _signals_blocked():
+        with _environment_with(variables), _signals_blocked():
             self.process.start()
         their_pipe.close()
         their_lifeline.close()
@@ -83,6 +86,19 @@ class Child:
             self.process.kill()
             self.process.join()
             self._lifeline.close()
+
+
+@contextlib.contextmanager
+def _environment_with(variables: Mapping[str, str]) -> Iterator[None]:
+    with _STARTING:
+        before = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)
+        try:
+            yield
+        finally:
+            for name in variables.keys() - before.keys():
+                del os.environ[name]
+            os.environ.update(before)
 
 
 @contextlib.contextmanager

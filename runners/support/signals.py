@@ -32,9 +32,16 @@ class Signals:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        """Only the main thread can handle signals, so in another this does nothing."""
+        """Only the main thread can handle signals, so in another this does nothing.
+
+        A signal also counts for the block around this one, as when a sweep trains in its process.
+        """
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
+                outer = getattr(signal.getsignal(signal.SIGINT), "__self__", None)
+                if isinstance(outer, Signals):
+                    self._adopt(outer)
+                    stack.callback(outer._adopt, self)
                 for number in stop_signals():
                     stack.callback(signal.signal, number, signal.signal(number, self._note))
             yield
@@ -42,6 +49,9 @@ class Signals:
     def raise_if_received(self) -> None:
         if self.received is not None:
             raise Signalled
+
+    def _adopt(self, other: "Signals") -> None:
+        self.received, self._since = other.received, other._since
 
     def _note(self, number: int, frame: object) -> None:
         if self.received is None:

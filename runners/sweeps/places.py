@@ -1,4 +1,4 @@
-"""Where jobs run: in a pool of processes on this machine, or on a Ray cluster."""
+"""Where jobs run: in a pool of processes on this machine, in this process, or on a Ray cluster."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from multiprocessing import connection
 from typing import Any
 
@@ -15,11 +15,13 @@ from absl import flags
 
 from agents.errors import InputError
 from agents.settings import Count, NonNegative, Positive, normalise
+from runners.experiment.memory_checks import format_size
 from runners.support import extras, machine
 from runners.support.children import Answer, Child
 from runners.support.signals import Signals
-from runners.sweeps.jobs import Failures, Job, Signature, run_job
-from runners.sweeps.planner import Needs, Planner
+from runners.sweeps.jobs import Failures, Job, Signature, forget_programs, run_job
+from runners.sweeps.needs import PROCESS_BYTES, Needs
+from runners.sweeps.planner import Planner
 
 Tell = Callable[[Job, str], object]  # Gets a job's notice.
 
@@ -27,6 +29,8 @@ _POLL_SECONDS = 0.1
 _CUDA_CONTEXT_BYTES = 400_000_000
 # Processes take turns on a GPU, so more of them only wait.
 _MOST_PROCESSES_ON_A_GPU = 8
+# This process keeps pipes to each of its children, and some files of its own.
+_FILES_OF_A_CHILD, _OWN_FILES = 7, 64
 _KILLED = -9  # The exit code after SIGKILL.
 _RETRIES = 10
 
@@ -49,12 +53,23 @@ class Pool:
         elif self._gpus:
             workers = min(workers, _MOST_PROCESSES_ON_A_GPU * self._gpus)
         on_host = max(own.in_host_memory(machine.shares_memory()) for own in needs)
-        context = _CUDA_CONTEXT_BYTES if self._gpus else 0
-        on_device = max(own.size + own.temporaries for own in needs) + context
-        fit_devices = devices * (machine.available() // on_device)
-        fit_host = machine.host_memory() // max(on_host, 1)
-        self.workers = processes or max(int(min(workers, fit_devices, fit_host)), 1)
-        self.memory = machine.available() * devices / self.workers - context
+        context = _CUDA_CONTEXT_BYTES if self._gpus else PROCESS_BYTES
+        on_device, free = (
+            max(own.on_device for own in needs) + context,
+            machine.free_device_memory(),
+        )
+        if self._gpus and free < on_device <= machine.available():
+            raise InputError(
+                f"A run takes {format_size(on_device)} of the GPU, but this process holds "
+                f"{format_size(machine.held_on_device())} of it, and leaves {format_size(free)}. "
+                "Start from a new process, or set XLA_PYTHON_CLIENT_PREALLOCATE=false before this "
+                "one first uses JAX."
+            )
+        fit_devices = devices * (free // on_device) if self._gpus else math.inf
+        fit_host = machine.free_host_memory() / on_host
+        fit_files = (machine.open_file_limit() - _OWN_FILES) / _FILES_OF_A_CHILD
+        self.workers = processes or max(int(min(workers, fit_devices, fit_host, fit_files)), 1)
+        self.memory = free * devices / self.workers - context
         self.has_gpus, self._slots = bool(self._gpus), list[_Slot]()
 
     def run(self, jobs: Sequence[Job], share: int, tell: Tell) -> Generator[Failures, None, None]:
@@ -118,6 +133,7 @@ class Pool:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
             device = index % self._gpus
             variables["CUDA_VISIBLE_DEVICES"] = visible[device] if visible[0] else str(device)
+            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         return cores, variables
 
 
@@ -134,9 +150,8 @@ class _Slot:
         if self.child is not None and not self.child.process.is_alive():
             self._close()
         if self.child is None:
-            # The process's libraries read these when they are imported.
-            with _environment_with(self._variables):
-                self.child = Child(functools.partial(_settle, self._cores, self._their_notices))
+            setup = functools.partial(_settle, self._cores, self._their_notices)
+            self.child = Child(setup, self._variables)
         self.child.send(job)
         if job.signature:
             self.programs.add(job.signature)
@@ -163,18 +178,6 @@ class _Slot:
         return child.process.exitcode
 
 
-@contextlib.contextmanager
-def _environment_with(variables: dict[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
-
-
 def _settle(
     cores: list[int], notices: connection.Connection, closing: contextlib.ExitStack
 ) -> Answer:
@@ -184,6 +187,32 @@ def _settle(
     signal.signal(signal.SIGINT, lambda *_: None)
     Signals.second_aborts = False
     return functools.partial(run_job, tell=notices.send)
+
+
+class ThisProcess:
+    """Has the members of a `Pool`. A TPU serves one process, and this one has opened it."""
+
+    workers, has_gpus = 1, True  # Like a GPU, it is filled by large batches.
+
+    def __init__(self, processes: int | None) -> None:
+        if (processes or 1) > 1:
+            raise InputError(
+                f"--processes={processes}, but a {jax.default_backend().upper()} serves only one "
+                "process. Leave it out, or set JAX_PLATFORMS=cpu."
+            )
+        self.memory = machine.available() - machine.held_on_device()
+
+    def run(self, jobs: Sequence[Job], share: int, tell: Tell) -> Generator[Failures, None, None]:
+        """Yields after each job."""
+        for job in jobs:
+            notices: list[str] = []
+            failures = run_job(job, notices.append)
+            for message in notices:
+                tell(job, message)
+            yield failures
+
+    def close(self) -> None:
+        forget_programs()
 
 
 class Cluster:
@@ -215,8 +244,8 @@ class Cluster:
             ray.init(address=address, logging_level="ERROR", ignore_reinit_error=True)
         except (ConnectionError, ValueError) as error:
             raise InputError(f"No Ray cluster answers at {address}: {error}") from None
-        self.has_gpus = bool(gpus)
-        self._needs = {"num_cpus": cpus, "num_gpus": gpus}
+        self.has_gpus, self._needs = bool(gpus), needs
+        self._resources = {"num_cpus": cpus, "num_gpus": gpus}
         wanted = {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         room = [
@@ -228,22 +257,26 @@ class Cluster:
                 "--ray_gpus, or add a node."
             )
         # Ray would wait for ever with a job that asks for more than any node offers.
-        offered = max(own["memory"] for own, count in zip(nodes, room, strict=True) if count)
-        needed = max(own.in_host_memory(is_on_cpu=not gpus) for own in needs)
-        self._needs["memory"] = memory = max(int(min(needed, offered)), 1)
+        self._offered = max(own["memory"] for own, n in zip(nodes, room, strict=True) if n)
+        memory = self._memory_for(1)
         room = [min(n, own.get("memory", 0) // memory) for own, n in zip(nodes, room, strict=True)]
         self.workers = int(sum(room))
         shares = [own["memory"] / count for own, count in zip(nodes, room, strict=True) if count]
         # Ray does not know a GPU's memory, so this machine's stands for it.
-        self.memory = min(*shares, machine.available() * min(gpus or 1, 1))
+        self.memory = min(min(shares) - PROCESS_BYTES, machine.available() * min(gpus or 1, 1))
+
+    def _memory_for(self, num_runs: int) -> int:
+        needed = max(own.in_host_memory(not self.has_gpus, num_runs) for own in self._needs)
+        return int(min(needed, self._offered))
 
     def run(self, jobs: Sequence[Job], share: int, tell: Tell) -> Generator[Failures, None, None]:
         """Ray sends a lost worker's job elsewhere, where it resumes from its checkpoints."""
-        ray, cores = self._ray, math.ceil(self._needs["num_cpus"])
-        task = ray.remote(max_retries=_RETRIES, **self._needs)(_run_there)
-        busy: dict[Any, Job] = {
-            task.remote(job._replace(claim=None), cores, self.has_gpus): job for job in jobs
-        }
+        ray, cores = self._ray, math.ceil(self._resources["num_cpus"])
+        task = ray.remote(max_retries=_RETRIES, **self._resources)(_run_there)
+        busy: dict[Any, Job] = {}
+        for job in jobs:
+            sized = task.options(memory=self._memory_for(len(job.runs)))
+            busy[sized.remote(job._replace(claim=None), cores, self.has_gpus)] = job
         try:
             while busy:
                 failures: Failures = {}
@@ -271,6 +304,7 @@ class Cluster:
 def _run_there(job: Job, cores: int, has_gpu: bool) -> tuple[Failures, list[str]]:
     os.environ.update(thread_limits(cores), XLA_PYTHON_CLIENT_PREALLOCATE="false")
     Signals.second_aborts = False
+    machine.open_file_limit()
     if not has_gpu:
         # Ray hides no GPU from a task that asks for none.
         jax.config.update("jax_platforms", "cpu")
@@ -278,7 +312,7 @@ def _run_there(job: Job, cores: int, has_gpu: bool) -> tuple[Failures, list[str]
     return run_job(job, notices.append), notices
 
 
-Place = Pool | Cluster
+Place = Pool | ThisProcess | Cluster
 
 
 class Placement:
@@ -294,7 +328,12 @@ class Placement:
     def open(self, planner: Planner, closing: contextlib.ExitStack) -> Place:
         if self._address:
             return Cluster(planner.needs, self._address, self._cpus, self._gpus, closing)
-        return closing.enter_context(contextlib.closing(Pool(planner.needs, self._processes)))
+        can_be_shared = jax.default_backend() in ("cpu", "gpu")
+        place = (
+            Pool(planner.needs, self._processes) if can_be_shared else ThisProcess(self._processes)
+        )
+        closing.callback(place.close)
+        return place
 
 
 def define_flags() -> None:

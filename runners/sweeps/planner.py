@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gin
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from agents.errors import InputError, notice, notices_to, shorten
 from agents.settings import gin_internals, traced
 from runners.drivers.batches import VmappedRuns
-from runners.experiment import memory_checks, opening
+from runners.experiment import opening
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.run_settings import Location, TrainSettings
@@ -25,33 +25,14 @@ from runners.run_spec import code
 from runners.run_spec.changes import Change
 from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
 from runners.storage import folder, records
-from runners.support import machine
 from runners.support.errors import RunError
 from runners.sweeps import jobs
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import CheckedPoint, Failures, Job, PlannedRun
+from runners.sweeps.needs import Needs, check_open_files, needs_of
 
-# Each run keeps three files open. Below the least, another program costs more than it saves.
-_LARGEST_BATCH, _SMALLEST_BATCH = 256, 4
-# Runs are opened apart before they move into their batch, and updates need room too.
-_COPIES = 2.5
-
-
-class Needs(NamedTuple):
-    """What one run takes."""
-
-    size: int = 1  # In the device's memory.
-    processes: int = 1
-    is_vmapped: bool = False
-    host_size: int = 0  # Of the observations that lie apart from that, in the host's.
-    temporaries: int = 0  # Of an update, on an accelerator.
-
-    def in_host_memory(self, is_on_cpu: bool) -> int:
-        return self.host_size + (self.size if is_on_cpu else 0)
-
-    def largest_batch(self, memory: float) -> int:
-        fitting = int(memory / (_COPIES * self.size + self.temporaries))
-        return int(np.clip(fitting, 1, _LARGEST_BATCH))
+# For fewer runs, another program costs more than it saves.
+_SMALLEST_BATCH = 4
 
 
 class Planner:
@@ -198,6 +179,7 @@ class Planner:
         self, runs: Sequence[PlannedRun], pauses_after: int | None = None, size: int = 0
     ) -> Job:
         """With a `size`, the process keeps the program of a batch of that many runs."""
+        check_open_files(len(runs))
         points = {run.point: self.checked[run.point] for run in runs}
         program = points[runs[0].point].program_for(self.paths)
         signature = jobs.Signature(program, size, self.paths) if size and program else None
@@ -231,7 +213,7 @@ class Planner:
             with contextlib.ExitStack() as unless_it_fits:
                 unless_it_fits.callback(built.close)
                 program = jobs.program_of(built)
-                self._needs[program or point] = _needs_of(built, bool(program))
+                self._needs[program or point] = needs_of(built, bool(program))
                 unless_it_fits.pop_all()
             self._traced |= {program: built} if program else {}
         return built
@@ -291,19 +273,3 @@ def _refuse_credentials(point: Point, config: frozen.FrozenConfig) -> None:
         value = repr(frozen.parse(text))
         if value in "\n".join(config.secrets.values()) and value not in config.as_file():
             raise InputError(f"{shorten(key)} holds a credential, so it cannot vary. Bind it.")
-
-
-def _needs_of(built: Experiment, is_vmapped: bool) -> Needs:
-    settings, loop = built.settings, built.driver.loop
-    if settings.num_devices > 1:
-        raise InputError(
-            "A sweep or a search gives each run one device, and uses all that there are. Unbind "
-            "Runner.num_devices."
-        )
-    processes = (
-        -(-settings.num_envs // settings.envs_per_worker) if settings.worker_processes else 1
-    )
-    with built.own_gin_config():
-        temporaries = 0 if machine.shares_memory() else memory_checks.temporaries(loop)
-    size, host_size = machine.size_of(loop.shapes), memory_checks.size_on_host(loop)
-    return Needs(size, processes, is_vmapped, host_size, temporaries)

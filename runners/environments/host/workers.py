@@ -125,7 +125,8 @@ class Worker:
     spec: EnvironmentSpec
 
     def __init__(self, config: WorkerConfig) -> None:
-        self._child = Child(_set_up)
+        # An environment or a script that uses JAX must not claim the learner's device.
+        self._child = Child(_set_up, {"JAX_PLATFORMS": "cpu"})
         self.send("open", config)
 
     def wait_until_open(self) -> None:

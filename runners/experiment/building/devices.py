@@ -9,8 +9,10 @@ import jax
 
 from agents.agent import Agent
 from agents.errors import InputError, notice
+from agents.off_policy import OffPolicyAgent
 from replay_memory.devices import Devices, UnevenShareError
 from runners.experiment.run_settings import RunSettings
+from runners.support import machine
 
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
 
@@ -30,7 +32,11 @@ def obtain(count: int) -> Devices:
 
 
 def check_settings(settings: RunSettings, agent: Agent) -> None:
-    count = settings.num_devices
+    count, learner = settings.num_devices, agent.unwrapped
+    hindsight = learner.replay.hindsight if isinstance(learner, OffPolicyAgent) else None
+    if hindsight and hindsight.reward_fn is None:
+        cure = "Or bind Hindsight.reward_fn."
+        machine.check_callbacks("Hindsight with the environment's compute_reward", cure)
     if count == 1:
         return
     if agent.player_names:

@@ -14,6 +14,10 @@ from replay_memory import Step
 from replay_memory.dataset import fill
 from runners.formats.datasets import read_demonstrations
 from runners.formats.recordings import Trajectory, count_outside, fitter
+from runners.support import machine
+
+# As read and as fitted, and then on both sides of each step, in order and as dealt to a ring.
+_COPIES_WHILE_READ = 6
 
 
 def summary(wanted: Demonstrations, agent: Agent) -> dict[str, Any]:
@@ -41,6 +45,14 @@ def check_room(agent: Agent, num_envs: int) -> None:
             f"The demonstrations do not fit in the replay. Raise ReplayBuffer.replay_capacity to "
             f"{needed + ring.columns:,} or more, or bind Demonstrations.max_episodes."
         )
+
+
+def size_while_read(agent: Agent) -> int:
+    """Returns the bytes of the host's memory that the demonstrations take as a run starts."""
+    if not isinstance(agent, Wrapper):
+        return 0
+    observation = machine.size_of(jax.eval_shape(lambda: spaces.zeros(agent.observation_space, 1)))
+    return _COPIES_WHILE_READ * agent.expert_steps * observation
 
 
 def supply(agent: Agent, state: Any, clip_rewards: bool) -> tuple[AgentState, Step | None]:

@@ -1,4 +1,4 @@
-"""How many runs fit in the memory and on the cores that the process may use."""
+"""How many runs fit in the memory, the cores and the files that the process may use."""
 
 import os
 from pathlib import Path
@@ -22,7 +22,7 @@ def cgroup(monkeypatch):
     files, read_text = {}, Path.read_text
 
     def read(path, *arguments, **keywords):
-        if not str(path).startswith(("/sys/fs/cgroup", "/proc/self/cgroup")):
+        if not str(path).startswith(("/sys/fs/cgroup", "/proc/")):
             return read_text(path, *arguments, **keywords)
         if (name := str(path).removeprefix("/sys/fs/cgroup/")) not in files:
             raise FileNotFoundError(path)
@@ -48,8 +48,9 @@ def large(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize(("memory", "workers"), [(25 * GB, 1), (29 * GB, 2)])
-def test_a_replay_on_the_host_counts_against_the_host(large, monkeypatch, backend, memory, workers):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+def test_a_replay_on_the_host_counts_against_the_host(
+    large, cgroup, monkeypatch, backend, memory, workers
+):
     monkeypatch.setattr(machine, "host_memory", lambda: memory)
     if backend == "gpu":
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
