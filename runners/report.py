@@ -17,6 +17,7 @@ from absl import flags
 
 import runners.run_experiment  # noqa: F401 (It registers what an old run's bindings name.)
 from agents.errors import InputError, notice, shorten, suggest
+from runners.reports import notes
 from runners.reports.inputs import find_runs
 from runners.reports.outputs import Outputs
 from runners.reports.scoring import Step
@@ -86,8 +87,8 @@ def report(
 
 def _study(paths: list[Path], step: int | str | None, allow_code_change: bool) -> Study:
     checked_step, inputs = _checked_step(step), find_runs(paths)
-    for flaw in inputs.flaws:
-        notice(f"this is counted as missing. {flaw}")
+    for flaw in notes.first_few(inputs.flaws):
+        notice(f"not everything could be read. {flaw}")
     return Study.of(inputs, checked_step, allow_code_change)
 
 

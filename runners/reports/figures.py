@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents.errors import InputError, notice
+from agents.errors import InputError, shorten
 from runners.reports import notes, scoring
 from runners.reports.comparisons import Comparison, Standing
 from runners.reports.curves import Curve
@@ -117,7 +117,9 @@ def draw_curves(study: Study, request: Request) -> Any:
     note = _interval_note("Mean over seeds", [np.isnan(c.band.low).all() for c in drawn])
     if any(curve.seeds.min() < curve.total for curve in drawn):
         note += " Dotted where some seeds have no value."
-    note += _shortfalls(study.scorings[task] for task in by_task)
+    if any(run.has_stopped_early for run in study.runs()):
+        note += " A run that stopped early keeps its last return."
+    note += _shortfalls(study.scorings[task] for task in by_task) + _selection(study)
     return _finish(figure, note, _only(styles, by_task.values()))
 
 
@@ -177,7 +179,6 @@ FIGURES: dict[str, Callable[[Study, Request], Any]] = {
 def _styles(study: Study) -> Styles:
     labels = [group.label for group in study.groups]
     if len(labels) > _MOST_GROUPS:
-        notice(f"the figure shows the best {_MOST_GROUPS} of {len(labels)} groups.")
         labels = study.best_first()[:_MOST_GROUPS]
     return {
         label: {"color": _COLOURS[i % len(_COLOURS)], "linestyle": _DASHES[i // len(_COLOURS)]}
@@ -194,9 +195,6 @@ def _comparisons(study: Study) -> dict[str, Comparison]:
     """Returns the comparison across tasks or else one for each task, by their panels' titles."""
     if not (pooled := study.across_tasks()):
         return {own.tasks[0]: own for own in study.on_each_task()}
-    scored = dict.fromkeys(label for own in study.scorings.values() for label in own.scores)
-    if absent := [label for label in scored if label not in pooled.scores]:
-        notice(f"the figure leaves out those that lack a score on some task: {'; '.join(absent)}.")
     return {f"{len(pooled.tasks)} tasks": pooled}
 
 
@@ -207,8 +205,17 @@ def _with_count(label: str, standing: Standing) -> str:
 def _about(study: Study, comparisons: dict[str, Comparison]) -> str:
     """Returns the sentences that say what the scores are."""
     pooled = study.across_tasks()
-    bases = " ".join([pooled.basis] if pooled else notes.bases(study))
-    return f" {bases}{_shortfalls(task for own in comparisons.values() for task in own.scorings)}"
+    text = " ".join([pooled.basis] if pooled else notes.bases(study))
+    scored = dict.fromkeys(label for own in study.scorings.values() for label in own.scores)
+    if pooled and (absent := [label for label in scored if label not in pooled.scores]):
+        text += f" Left out for lack of a score on some task: {shorten('; '.join(absent))}."
+    tasks = (task for own in comparisons.values() for task in own.scorings)
+    return f" {text}{_shortfalls(tasks)}{_selection(study)}"
+
+
+def _selection(study: Study) -> str:
+    count = len(study.groups)
+    return f" Shown are the best {_MOST_GROUPS} of {count} groups." if count > _MOST_GROUPS else ""
 
 
 def _shortfalls(tasks: Iterable[scoring.Scoring]) -> str:

@@ -1,23 +1,22 @@
 """Finds the runs and the published baselines under the user's paths, and those that are missing."""
 
+import collections
 import contextlib
 import dataclasses
-import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agents.errors import InputError
-from runners.reports import baselines
-from runners.reports.logged_run import MISSING, REPEAT, TRIAL, LoggedRun
+from runners.reports import baselines, trials
+from runners.reports.logged_run import MISSING, REPEAT, LoggedRun
 from runners.reports.runs import read_run
-from runners.storage import searches, sweeps
+from runners.storage import sweeps
 from runners.storage.checkpoints import CHECKPOINTS
 from runners.storage.folder import CONFIG, RECORD
 from runners.storage.logs import METRICS
 
-_MARKERS = sweeps.RECORD, searches.RECORD
 _SEED_FOLDER = re.compile(r"seed_?(\d+)")
 
 
@@ -38,10 +37,16 @@ def find_runs(paths: Iterable[Path]) -> Inputs:
     if not found:
         raise InputError("Give at least one folder of runs, such as runs/first. See --help.")
     sources = dict(found.values())
+    whole = collections.defaultdict[Path, dict[Path, list[LoggedRun]]](dict)
     for source, own in sources.items():
-        own.runs = own.runs or list(_stand_ins(source, sources))
-    runs = [run for own in sources.values() for run in own.runs]
-    runs = _with_trials_named(_with_one_code_a_point(runs))
+        if not own.flaws:
+            whole[source.parent][source] = own.runs
+    runs = [
+        run
+        for source, own in sources.items()
+        for run in own.runs or _stand_ins(source, whole[source.parent])
+    ]
+    runs = trials.named(_with_one_code_a_sweep(runs))
     return Inputs(_without_copies(runs), [flaw for own in sources.values() for flaw in own.flaws])
 
 
@@ -103,63 +108,32 @@ def _natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
 
 
-def _stand_ins(source: Path, sources: dict[Path, Inputs]) -> Iterator[LoggedRun]:
+def _stand_ins(source: Path, beside: dict[Path, list[LoggedRun]]) -> Iterator[LoggedRun]:
     """A seed's folder belongs with those beside it. A game's file has the agents of the others."""
-    beside = (
-        (other, own.runs)
-        for other, own in sources.items()
-        if other.parent == source.parent and own.runs and not own.flaws
-    )
-    if source.is_file():
+    if seed := _SEED_FOLDER.fullmatch(source.name):
+        for run in next((beside[own] for own in beside if _SEED_FOLDER.fullmatch(own.name)), []):
+            yield run.missing_sibling(str(source), seed=int(seed[1]))
+    elif source.is_file():
         game, variant = baselines.game_and_variant(source)
-        alike = (
-            r for p, r in beside if p.is_file() and baselines.game_and_variant(p)[1] == variant
-        )
+        files = (own for own in beside if own.is_file())
+        alike = (beside[own] for own in files if baselines.game_and_variant(own)[1] == variant)
         for run in next(alike, []) if game else []:
             name = f"{source}: {run.name.rpartition(': ')[2]}"
             yield run.missing_sibling(name, task=game, game=game)
-    elif seed := _SEED_FOLDER.fullmatch(source.name):
-        for run in next((own for other, own in beside if _SEED_FOLDER.fullmatch(other.name)), []):
-            yield run.missing_sibling(str(source), seed=int(seed[1]))
 
 
-def _with_one_code_a_point(runs: list[LoggedRun]) -> list[LoggedRun]:
-    """The seeds of a sweep's point differ in their code only by --allow_code_change."""
-    firsts: dict[Path, LoggedRun] = {}
+def _with_one_code_a_sweep(runs: list[LoggedRun]) -> list[LoggedRun]:
+    """A sweep's runs differ in their code only by --allow_code_change."""
+    firsts: dict[tuple[Path, str], str] = {}
 
     def alike(run: LoggedRun) -> LoggedRun:
-        point = Path(run.name).resolve().parent
-        if not any((own / name).is_file() for own in point.parents for name in _MARKERS):
+        sweep = Path(run.name).resolve().parent.parent
+        if not (sweep / sweeps.RECORD).is_file():
             return run
-        return dataclasses.replace(run, code=firsts.setdefault(point, run).code)
+        code = {name: firsts.setdefault((sweep, name), own) for name, own in run.code.items()}
+        return dataclasses.replace(run, code=code)
 
     return [alike(run) if run.code else run for run in runs]
-
-
-def _with_trials_named(runs: list[LoggedRun]) -> list[LoggedRun]:
-    """One drawn number would tell a search's trials apart too, and would hide the others.
-
-    Trials were chosen by their scores, so only their fresh seeds are scored.
-    """
-
-    @functools.cache
-    def search_of(folder: Path) -> Path | None:
-        if (folder / searches.RECORD).is_file():
-            return folder
-        return None if folder == folder.parent else search_of(folder.parent)
-
-    paths = {run: Path(run.name).resolve() for run in runs if run.task_arguments is not None}
-    owners = {run: search for run, path in paths.items() if (search := search_of(path.parent))}
-    folders = list(dict.fromkeys(owners.values()))
-    top = Path(os.path.commonpath(folders)) if folders else Path()
-
-    def named(run: LoggedRun) -> LoggedRun:
-        first, *rest = paths[run].relative_to(owners[run]).parts
-        is_fresh = first == searches.FRESH and rest
-        label = (owners[run].relative_to(top) / (rest[0] if is_fresh else first)).as_posix()
-        return dataclasses.replace(run, label=label, left_out=run.left_out if is_fresh else TRIAL)
-
-    return [named(run) if run in owners else run for run in runs]
 
 
 def _without_copies(runs: list[LoggedRun]) -> list[LoggedRun]:

@@ -20,6 +20,10 @@ def bases(study: Study) -> Iterator[str]:
 
 def of_study(study: Study) -> Iterator[str]:
     yield from study.flaws
+    yield from of_scores(study)
+
+
+def of_scores(study: Study) -> Iterator[str]:
     if any(run.left_out == TRIAL for run in study.runs()):
         yield "A search's trials were chosen by their scores, so only its fresh seeds are scored."
     for own in study.scorings.values():
@@ -45,15 +49,24 @@ def shortfall(task: Scoring, label: str) -> str | None:
     return text
 
 
+def early_stops(task: Scoring, label: str) -> str | None:
+    runs = [run for run in task.runs[label] if not run.left_out]
+    if not (stopped := sum(run.has_stopped_early for run in runs)):
+        return None
+    return (
+        f"{stopped} of the {len(runs)} runs of {label} on {task.task} stopped early. Such a run "
+        "keeps its last score, or the return that reached its target."
+    )
+
+
 def _of_task(task: Scoring) -> Iterator[str]:
     for label in task.runs:
         yield from filter(None, [shortfall(task, label)])
+        yield from filter(None, [early_stops(task, label)])
         if repeats := task.shortfall(label)[REPEAT]:
             yield f"{label} on {task.task} counts each seed once. Repeats left out: {repeats}."
     if run := task.holding_back():
         yield f"On {task.task}, all runs are scored where the shortest ends: {run.name}."
-    if task.basis and task.basis.step and (stopped := task.stopped_before()):
-        yield f"On {task.task}, runs that stopped early keep their last score: {len(stopped)}."
     runs = [run for own in task.runs.values() for run in own if not run.left_out]
     if (
         task.metric == scoring.RETURN

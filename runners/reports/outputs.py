@@ -63,9 +63,8 @@ class Outputs:
             for file in tables:
                 text = score_table.FORMATS[file.suffix.lower()](table)
                 contents[file] = text.encode(errors="replace")
-        for note in notes.first_few(notes.of_study(study)):
-            if note not in study.flaws:
-                notice(note)
+        for note in notes.first_few(notes.of_scores(study)):
+            notice(note)
         return contents
 
     def _with_suffix(self, suffixes: Collection[str]) -> list[Path]:

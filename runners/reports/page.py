@@ -90,6 +90,7 @@ def _cell(cell: Cell, points: int) -> Row:
     for metric, axis, x, band, counts, total in cell.mean_curves(points):
         line = {**_line(x, band), "seeds": counts.tolist(), "total": total}
         means.setdefault(metric, {})[axis] = line
+    told = (note(cell.scoring, cell.group) for note in (notes.shortfall, notes.early_stops))
     return {
         **cell.names,
         "seeds": [
@@ -98,7 +99,7 @@ def _cell(cell: Cell, points: int) -> Row:
         ],
         "means": means,
         "returnName": scoring.name_of(cell.scoring.key),
-        "note": notes.shortfall(cell.scoring, cell.group),
+        "note": " ".join(filter(None, told)) or None,
     }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, Synta
 
 def read_run(folder: Path) -> LoggedRun:
     path = folder / RECORD
+    if not os.path.lexists(path):
+        raise InputError(f"{folder} has no {RECORD}. It has not begun, or has lost that file.")
     try:
         data = json.loads(path.read_bytes())
         tensor_file.check_version(path, data["format_version"])

@@ -62,13 +62,12 @@ class Basis(NamedTuple):
         return name_of(self.key)
 
     def __str__(self) -> str:
-        where = f"at {self.unit} {self.step:,}" if self.step else "at each run's own end"
-        if self.first == self.last == self.step:
-            return f"{self.name} {where}, from one value of each run."
         window = f"from {self.unit} {self.first:,} to {self.last:,}"
         if not self.step:
-            return f"{self.name} {where}, averaged over its last {LAST_VALUES} values, {window}."
-        return f"{self.name} {where}, averaged {window}."
+            return f"{self.name} at each run's own end, from its last values, which lie {window}."
+        if self.first == self.last == self.step:
+            return f"{self.name} at {self.unit} {self.step:,}, from one value of each run."
+        return f"{self.name} at {self.unit} {self.step:,}, averaged {window}."
 
 
 def name_of(key: str) -> str:
@@ -164,10 +163,6 @@ class Scoring:
         step = int(self._step) if math.isfinite(self._step) else None
         steps = np.concatenate(used)
         return Basis(self.key, unit, step, int(steps.min()), int(steps.max()))
-
-    def stopped_before(self) -> list[LoggedRun]:
-        """Returns the runs that stopped early, and keep their last score at the task's step."""
-        return [run for run in self._lines if self._has_stopped_before(run)]
 
     def holding_back(self) -> LoggedRun | None:
         """Returns the shortest run, if it keeps the step from the others' ends."""

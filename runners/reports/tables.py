@@ -98,9 +98,12 @@ TABLES = {
 
 
 def _scope(comparison: Comparison) -> Row:
+    steps = {own.basis and own.basis.step for own in comparison.scorings}
     return {
         "tasks": ", ".join(comparison.tasks),
         "unit": comparison.unit,
+        "scored_by": comparison.scorings[0].key,
+        "step": steps.pop() if len(steps) == 1 else None,
         "basis": comparison.basis,
     }
 

@@ -61,10 +61,10 @@ def write_baselines(path, **curves_by_agent):
     return path
 
 
-def published_baselines():
-    folder = Path(os.environ.get("LEVODOPA_DATA", ""), "dopamine_baselines")
+def published_baselines(name="dopamine_baselines"):
+    folder = Path(os.environ.get("LEVODOPA_DATA", ""), name)
     if not folder.is_dir():
-        pytest.skip("LEVODOPA_DATA holds no dopamine_baselines.")
+        pytest.skip(f"LEVODOPA_DATA holds no {name}.")
     return folder
 
 

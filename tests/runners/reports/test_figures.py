@@ -72,12 +72,13 @@ def test_twelve_long_labels_fit_a_column(kind, tmp_path):
         assert len({(line.get_color(), line.get_linestyle()) for line in lines}) == 12
 
 
-def test_of_too_many_groups_the_best_are_drawn(tmp_path, capsys):
+def test_of_too_many_groups_the_best_are_drawn(tmp_path):
     for index in range(22):
         write_run(tmp_path / str(index), [index], dqn(f"Agent{index}"))
-    names = [text.get_text() for text in drawn(tmp_path).legends[0].texts]
+    figure = drawn(tmp_path)
+    names = [text.get_text() for text in figure.legends[0].texts]
     assert names == [f"Agent{index}" for index in range(21, 0, -1)]
-    assert "the best 21 of 22 groups" in capsys.readouterr().err
+    assert "the best 21 of 22 groups" in " ".join(figure.texts[0].get_text().split())
 
 
 def test_names_stay_text_and_the_same_runs_give_the_same_file(tmp_path):
