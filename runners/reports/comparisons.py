@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import itertools
 import math
-import statistics as plain_statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.stats
 
 from runners.reports import scoring, statistics
 from runners.reports.atari import Scale, human_scales
@@ -62,7 +62,7 @@ class Comparison:
         """Best first. Equal IQMs go by the mean, and then by fewer divergences."""
         sign = scoring.direction(self.scorings[0].key) or 1
         estimates = {k: statistics.interquartile_mean(own) for k, own in self.scores.items()}
-        means = {k: plain_statistics.fmean(np.concatenate(own)) for k, own in self.scores.items()}
+        means = {k: float(np.concatenate(own).mean()) for k, own in self.scores.items()}
         ties: list[list[str]] = []
         for label in sorted(estimates, key=lambda own: -sign * estimates[own].value):
             if not ties or not math.isclose(estimates[ties[-1][0]].value, estimates[label].value):
@@ -85,8 +85,11 @@ class Comparison:
             return None
         if best.low is None or not others or others[0][1].high is None:
             return None
-        highest = max(own.value if own.high is None else own.high for _, own in others)
-        return label if best.low > highest else None
+        if best.low <= max(own.value if own.high is None else own.high for _, own in others):
+            return None
+        ours, *on_other_tasks = self.scores[label]
+        rivals = (self.scores[rival][0] for rival, _ in others)
+        return label if on_other_tasks or all(_outranks(ours, own) for own in rivals) else None
 
     def improvements(
         self, leaders: Collection[str] | None = None
@@ -105,6 +108,11 @@ class Comparison:
         for label, own in self.scores.items():
             thresholds = np.union1d(pooled[label], ends)
             yield label, thresholds, statistics.performance_profile(own, thresholds)
+
+
+def _outranks(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """Three seeds can all land on one of two peaks, and their narrow interval then misleads."""
+    return min(ours) > max(theirs) or scipy.stats.mannwhitneyu(ours, theirs).pvalue <= 0.05
 
 
 def compare(scorings: Mapping[str, Scoring], labels: Sequence[str]) -> Iterator[Comparison]:

@@ -9,6 +9,7 @@ import pytest
 
 from agents.policy import tensor_file
 from runners.errors import RunError
+from runners.hooks import Hook
 from runners.report import table
 from runners.sweep import sweep
 from tests import support
@@ -76,8 +77,8 @@ def test_a_full_disk_is_no_divergence(tmp_path, runner, monkeypatch):
     assert table(tmp_path)[0]["score"] == support.read_log(tmp_path)[0]["eval_return"]
 
 
-class Stop:
-    def on_iteration(self, run, metrics):
+class Stop(Hook):
+    def on_iteration(self, run):
         run.stop()
 
 

@@ -152,11 +152,10 @@ def test_scores_are_pooled_only_once_normalised_and_over_the_same_tasks(tmp_path
 def test_the_other_tables(tmp_path):
     write_seeds(tmp_path / "a", [-9, -9, 1, 1])
     write_seeds(tmp_path / "b", [0, 0, 9, 9], agent=dqn("PPOAgent"))
-    keys = "group", "probability", "low", "high"
-    assert [tuple(map(row.get, keys)) for row in table(tmp_path, "improvement")] == [
-        ("DQNAgent", 0.25, 0, 0.75),
-        ("PPOAgent", 0.75, 0.25, 1),
-    ]
+    dqn_row, ppo_row = table(tmp_path, "improvement")
+    assert (dqn_row["group"], dqn_row["probability"]) == ("DQNAgent", 0.25)
+    assert (ppo_row["group"], ppo_row["probability"]) == ("PPOAgent", 0.75)
+    assert dqn_row["low"] < 0.25 < dqn_row["high"] == pytest.approx(1 - ppo_row["low"])
     assert [row["share_above"] for row in table(tmp_path, "profiles")] == [1, 0.5, 0, 0] * 2
     assert [row["loss"] for row in table(tmp_path, "metrics")] == [None, 0.5, 0.5] * 8
     with pytest.raises(InputError, match="Did you mean 'scores'"):

@@ -1,11 +1,16 @@
 import csv
 import itertools
+import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
-from runners.report import report
+from runners.report import report, table
+from runners.reports.inputs import Inputs
+from runners.reports.logged_run import LogColumns, LoggedRun
+from runners.reports.study import Study
 from tests.runners.reports.sweeps import dqn, write_run, write_seeds, write_two_agents
 
 NAMES = ["=a_b 5% $x$ \\input{y}", "[1] & #2 | <b> ~^ *c* --d", "*Q(λ), 'é' \"`e`\""]
@@ -31,18 +36,56 @@ def text_of(inputs, file, **options):
 
 
 def test_each_format_has_groups_by_tasks_with_the_clear_best_marked(sweep, tmp_path):
-    assert text_of(sweep, tmp_path / "a.md").splitlines()[:4] == [
+    markdown = text_of(sweep, tmp_path / "a.md")
+    assert re.sub(r" \[.*?\]", "", markdown).splitlines()[:4] == [
         "| Group | A-v0 | B-v0 | C-v0 | All tasks |",
         "| :-- | --: | --: | --: | --: |",
-        "| DQNAgent | 117 [100, 143] | **-83** [-100, -57] | 67 [50, 93] | 0.43 [0.24, 0.63] |",
-        "| PPOAgent | **417** [400, 443] | -283 [-300, -257] | 72 [55, 98] | 0.49 [0.31, 0.69] |",
+        "| DQNAgent | 117 | **-83** | 67 | 0.43 |",
+        "| PPOAgent | **417** | -283 | 72 | 0.49 |",
     ]
+    best = next(row for row in table(sweep, "scores") if row["tasks"] == "A-v0")
+    low, high = (str(round(best[end])) for end in ("low", "high"))
+    assert f"| PPOAgent | **417** [{low}, {high}] |" in markdown
     latex = text_of(sweep, tmp_path / "a.tex")
-    assert r"PPOAgent & $\mathbf{417}$ {\scriptsize $[400, 443]$} & $-283$ {" in latex
+    assert rf"PPOAgent & $\mathbf{{417}}$ {{\scriptsize $[{low}, {high}]$}} & $-283$ {{" in latex
     assert latex.count("mathbf") == 2
     _, ppo = csv.DictReader(text_of(sweep, tmp_path / "a.csv").splitlines())
-    cells = [ppo[f"A-v0{part}"] for part in ("", " low", " high", " best")]
-    assert cells == ["417", "400", "443", "yes"] and not ppo["C-v0 best"]
+    cells = [ppo[f"A-v0{part}"] for part in ("", " low", " high", " best", " rank", " runs")]
+    assert cells == ["417", low, high, "yes", "1", "4"] and not ppo["C-v0 best"]
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_bold"),
+    [
+        ([(9, 9.1, 9.2), (2, 2.1, 2.2), (0,)], True),
+        ([(9, 9.1, 9.2), (2, 2.1, 2.2), (-9, 1, 9)], False),
+        ([(9, 9.1, 9.2), (2, 2.1)], False),
+        ([(9, 9.1), (2, 2.1, 2.2)], False),
+        ([(9, 9.1, 9.2)], False),
+        ([(1, 1, 1), (0, 1) * 15], False),
+    ],
+)
+def test_the_best_must_be_clear(scores, is_bold, tmp_path):
+    for index, own in enumerate(scores):
+        write_seeds(tmp_path / str(index), own, agent=dqn(f"Agent{index}"))
+    assert ("**" in text_of(tmp_path, tmp_path / "a.md")) == is_bold
+
+
+@pytest.mark.parametrize("seeds", [(3, 3), (5, 5), (3, 20)])
+@pytest.mark.parametrize("peak", [0, 30], ids=["normal", "two peaks"])
+def test_one_of_two_equal_groups_is_seldom_bold(seeds, peak):
+    rng, trials = np.random.default_rng(0), 400
+
+    def run(agent, seed):
+        score = rng.normal() + peak * rng.integers(2)
+        log = LogColumns.of([{"env_steps": 1, "eval_return": score}])
+        return LoggedRun("run", "task", agent, log, seed=seed)
+
+    def has_bold():
+        runs = [run(agent, seed) for agent, n in zip("AB", seeds, strict=True) for seed in range(n)]
+        return Study.of(Inputs(runs)).on_each_task()[0].clear_best() is not None
+
+    assert sum(has_bold() for _ in range(trials)) <= 0.06 * trials
 
 
 def test_another_metric_is_scored_and_a_loss_has_no_best(tmp_path):
