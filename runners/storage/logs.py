@@ -45,8 +45,12 @@ class Log:
     def restore(self, saved: Arrays) -> None:
         self._waiting = bytearray(saved["waiting"].tobytes())
         self.mark_saved()
+        # If earlier lines were deleted, this one has moved up, and must not be written twice.
+        first_waiting = self._waiting.partition(b"\n")[0]
         with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
             for line in itertools.islice(file, int(saved["lines"])):
+                if first_waiting and line.rstrip() == first_waiting:
+                    break
                 if line.endswith(b"\n"):
                     self._lines, self._length = self._lines + 1, self._length + len(line)
         if self._lines < saved["lines"]:
