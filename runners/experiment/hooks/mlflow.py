@@ -1,10 +1,11 @@
 """Sends runs to MLflow."""
 
-import contextlib
 import dataclasses
+import functools
 import os
 import re
 import uuid
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ import gin
 import numpy as np
 
 from runners.experiment.hooks.live_run import Outcome
-from runners.experiment.hooks.tracker import Connection, Tracker
+from runners.experiment.hooks.tracker import Connection, Films, Line, Tracker
 from runners.experiment.run import Run
 from runners.storage.logs import position
 from runners.support import extras
 
-_ID_TAG = "levodopa_id"
+_ID_TAG, _FILMS = "levodopa_id", "videos"
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 _PERCENTILES = (5, 50, 95)
 
@@ -36,7 +37,7 @@ class MLflow(Tracker):
 
     def _library(self) -> Any:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        # By default, a server that is down would hold up training for minutes.
+        # By default, a server that is down would hold up each call for minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
         return extras.require("mlflow", "mlflow", "The MLflow hook")
@@ -57,37 +58,86 @@ class MLflow(Tracker):
             for key, value in settings.items()
             if first.get(key, value) != value or f"now.{key}" in own.data.tags
         ]
-        client.log_batch(own.info.run_id, params=params, tags=tags)
-        return _MLflowRun(mlflow, client, own)
+        send_settings = functools.partial(client.log_batch, own.info.run_id, (), params, tags)
+        return _MLflowRun(mlflow, client, own, send_settings)
 
     def _experiment_id(self, mlflow: Any, client: Any) -> str:
-        if client.get_experiment_by_name(self.experiment_name) is None:
-            # Another process of the same sweep may be creating it too.
-            with contextlib.suppress(mlflow.exceptions.MlflowException):
+        if (found := client.get_experiment_by_name(self.experiment_name)) is None:
+            try:
                 return str(client.create_experiment(self.experiment_name))
-        return str(client.get_experiment_by_name(self.experiment_name).experiment_id)
+            except mlflow.exceptions.MlflowException:
+                # Another process of the same sweep may have created it meanwhile.
+                if (found := client.get_experiment_by_name(self.experiment_name)) is None:
+                    raise
+        return str(found.experiment_id)
 
 
 class _MLflowRun(Connection):
-    def __init__(self, mlflow: Any, client: Any, run: Any) -> None:
-        self._metric, self._client, self._run = mlflow.entities.Metric, client, run.info
-        self.next_iteration = int(run.data.metrics.get("iteration", -1)) + 1
+    """The settings and each film follow the lines. Those that fail get another try at the end."""
 
-    def send(self, line: dict[str, Any], films: list[Path]) -> None:
-        for film in films:
-            self._client.log_artifact(self._run.run_id, str(film), "videos")
+    def __init__(
+        self, mlflow: Any, client: Any, run: Any, send_settings: Callable[[], Any]
+    ) -> None:
+        super().__init__(int(run.data.metrics.get("iteration", -1)) + 1)
+        self._mlflow, self._client, self._run = mlflow, client, run.info
+        self._parts: dict[str, Callable[[], Any]] = {}
+        self._send_settings = send_settings
+
+    def send(self, lines: Sequence[Line], films: Films) -> None:
+        if lines:
+            self._log([metric for line in lines for metric in self._metrics(line)])
+            self.next_iteration = lines[-1]["iteration"] + 1
+        parts = {"the settings": self._send_settings}
+        for film in (film for own in films.values() for film in own):
+            parts[f"the film {film.name}"] = functools.partial(self._send_film, film)
+        new = [name for name in parts if name not in self._parts]
+        self._parts = parts
+        self._send_parts(new)
+
+    def close(self, outcome: Outcome) -> None:
+        self._client.set_terminated(self._run.run_id, _STATUS[outcome])
+        self._send_parts([name for name in self._parts if name in self.left_out])
+
+    def _metrics(self, line: Line) -> list[Any]:
         numbers: dict[str, float] = {}
         for name, value in line.items():
             numbers |= _percentiles(name, value) if isinstance(value, dict) else {name: value}
         # It marks the line as whole, so it goes last.
         numbers["iteration"] = numbers.pop("iteration")
         # A row that is sent twice with the same time is stored once.
-        when = self._run.start_time + int(1000 * line["wall_seconds"])
-        metrics = [self._metric(_key(k), v, when, position(line)) for k, v in numbers.items()]
-        self._client.log_batch(self._run.run_id, metrics=metrics)
+        when, metric = (
+            self._run.start_time + int(1000 * line["wall_seconds"]),
+            self._mlflow.entities.Metric,
+        )
+        return [metric(_key(name), value, when, position(line)) for name, value in numbers.items()]
 
-    def close(self, outcome: Outcome) -> None:
-        self._client.set_terminated(self._run.run_id, _STATUS[outcome])
+    def _log(self, metrics: list[Any]) -> None:
+        """One metric that the server refuses fails its whole request, so that is then halved."""
+        try:
+            self._client.log_batch(self._run.run_id, metrics=metrics)
+        except self._mlflow.exceptions.MlflowException as error:
+            names = list(dict.fromkeys(metric.key for metric in metrics))
+            if error.error_code != "INVALID_PARAMETER_VALUE" or names == ["iteration"]:
+                raise
+            if len(names) == 1:
+                self.left_out[f"the metric {names[0]!r}"] = error
+                return
+            names.sort(key=lambda name: name == "iteration")
+            for half in set(names[: len(names) // 2]), set(names[len(names) // 2 :]):
+                self._log([metric for metric in metrics if metric.key in half])
+
+    def _send_parts(self, names: Sequence[str]) -> None:
+        for name in names:
+            with self._optional(name):
+                self._parts[name]()
+
+    def _send_film(self, film: Path) -> None:
+        if f"{_FILMS}/{film.name}" not in self._stored_films:
+            self._client.log_artifact(self._run.run_id, str(film), _FILMS)
+
+    @functools.cached_property
+    def _stored_films(self) -> set[str]:
+        return {own.path for own in self._client.list_artifacts(self._run.run_id, _FILMS)}
 
 
 def _key(name: str) -> str:

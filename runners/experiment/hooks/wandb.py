@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import shutil
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import gin
 
 from runners.experiment.hooks.live_run import Outcome
-from runners.experiment.hooks.tracker import Connection, Tracker
+from runners.experiment.hooks.tracker import Connection, Films, Line, Tracker
 from runners.experiment.run import Run
 from runners.support import extras
 
@@ -36,6 +36,8 @@ class WandB(Tracker):
 
     def _library(self) -> Any:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        # Otherwise it would ask for a missing key at the terminal, from under the progress bar.
+        os.environ.setdefault("WANDB_SILENT", "true")
         return extras.require("wandb", "wandb", "The WandB hook")
 
     def connect(self, run: Run, run_id: str, name: str) -> Connection:
@@ -46,6 +48,10 @@ class WandB(Tracker):
         for folder in earlier if is_offline else ():
             shutil.rmtree(folder)
         settings = wandb.Settings(
+            # As the process exits, wandb waits for these itself.
+            init_timeout=self.seconds_at_end,
+            finish_timeout=self.seconds_at_end,
+            finish_timeout_raises=True,
             silent=True,
             console="off",
             disable_git=True,
@@ -76,13 +82,21 @@ class WandB(Tracker):
 
 class _WandBRun(Connection):
     def __init__(self, wandb: Any, run: Any) -> None:
-        self._wandb, self._run, self.next_iteration = wandb, run, run.step
+        super().__init__(run.step)
+        self._wandb, self._run = wandb, run
 
-    def send(self, line: dict[str, Any], films: list[Path]) -> None:
-        row = {name: self._value(value) for name, value in line.items()}
-        for film in films:
-            row["video"] = self._wandb.Video(str(film), format=film.suffix.removeprefix("."))
-        self._run.log(row, step=line["iteration"], commit=True)
+    def send(self, lines: Sequence[Line], films: Films) -> None:
+        for line in lines:
+            row, iteration = {}, line["iteration"]
+            for name, value in line.items():
+                with self._optional(f"the metric {name!r}"):
+                    row[name] = self._value(value)
+            for film in films[iteration]:
+                with self._optional(f"the film {film.name}"):
+                    own = self._wandb.Video(str(film), format=film.suffix.removeprefix("."))
+                    self._run.log({"video": own}, step=iteration, commit=False)
+            self._run.log(row, step=iteration, commit=True)
+            self.next_iteration = iteration + 1
 
     def close(self, outcome: Outcome) -> None:
         self._run.finish(exit_code=int(outcome == "failed"))
