@@ -30,6 +30,7 @@ class MLflow(Tracker):
 
     Attributes:
         tracking_uri: Such as 'sqlite:///mlflow.db'. By default, MLflow's own choice.
+        seconds_at_end: The longest that a run's end waits for MLflow to take what it lacks.
     """
 
     tracking_uri: str | None = None

@@ -66,11 +66,7 @@ class Connection(abc.ABC):
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Tracker(Hook, Settings, abc.ABC):
-    """One instance may serve several runs.
-
-    Attributes:
-        seconds_at_end: The longest that a run's end waits for the tracker to take what it lacks.
-    """
+    """One instance may serve several runs."""
 
     seconds_at_end: Positive = 30.0
 

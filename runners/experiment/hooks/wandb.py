@@ -26,6 +26,7 @@ class WandB(Tracker):
         entity: The user or team. By default, wandb's own.
         mode: 'offline' only writes the run's wandb/ folder, for `wandb sync`. By default,
             WANDB_MODE decides.
+        seconds_at_end: The longest that a run's end waits for wandb to take what it lacks.
     """
 
     project: str = "levodopa"
