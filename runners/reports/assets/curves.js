@@ -27,17 +27,16 @@ function curveOf(cell, metric, perUnit, rescale) {
     return part ? [{ name, seed, x: xs(placed(part[key])), value: ys(placed(part[metric])) }] : [];
   });
   const band = { low: ys(mean.low), high: ys(mean.high) };
-  return { group: GROUPS.get(cell.group), x: xs(mean.x), value: ys(mean.value), ...band, seeds: mean.seeds, runs };
+  return { group: GROUPS.get(cell.group), x: xs(mean.x), value: ys(mean.value), ...band, seeds: mean.seeds, total: mean.total, runs };
 }
 
 const pointOf = (line, i) => estimateCells([line.value[i], line.low[i], line.high[i]]);
 
 // The mean is dotted where some of the seeds have no value.
 function meanTraces({ group, ...line }) {
-  const most = Math.max(...line.seeds);
-  const text = line.seeds.map((count, i) => `${estimateText(pointOf(line, i))}<br>${count} of ${most} seeds`);
+  const text = line.seeds.map((count, i) => `${estimateText(pointOf(line, i))}<br>${count} of ${line.total} seeds`);
   const whole = lineTrace(group, line.x, line.value, { dash: "dot", width: 1.5 }, { text });
-  const complete = line.value.map((value, i) => (line.seeds[i] === most ? value : null));
+  const complete = line.value.map((value, i) => (line.seeds[i] === line.total ? value : null));
   return [whole, lineTrace(group, line.x, complete, {}, { hoverinfo: "skip", hovertemplate: null })];
 }
 
@@ -48,44 +47,40 @@ function curveTraces(curves) {
   return [...behind, ...curves.flatMap(meanTraces)];
 }
 
-function curveTable(curves, columns, kinds, view) {
-  const rowsOf = ({ group, runs, ...line }, place) => {
-    const kind = kinds.slice(place, place + 1);
-    const rows = (own, rest) => pointsInView(own, view).map((i) => [group.label, STATE.task, own.x[i], ...rest(i), ...kind]);
-    if (!STATE.seeds) return rows(line, (i) => [...pointOf(line, i), line.seeds[i]]);
+function curveTable(curves, columns, view) {
+  const rowsOf = ({ group, runs, ...line }) => {
+    const rows = (own, rest) => pointsInView(own, view).map((i) => [group.label, STATE.task, own.x[i], ...rest(i)]);
+    if (!STATE.seeds) return rows(line, (i) => [...pointOf(line, i), line.seeds[i], line.total]);
     return [
       ...rows({ x: line.x, value: line.value }, (i) => [line.value[i], null, `mean of ${line.seeds[i]}`]),
       ...runs.flatMap((run) => rows(run, (i) => [run.value[i], seedCell(run.seed), run.name])),
     ];
   };
-  const header = ["group", "task", ...columns, ...(STATE.seeds ? ["seed", "run"] : ["low", "high", "seeds"]), ...(kinds.length ? ["kind"] : [])];
+  const header = ["group", "task", ...columns, ...(STATE.seeds ? ["seed", "run"] : ["low", "high", "seeds", "of"])];
   return { header, rows: curves.flatMap(rowsOf), onlySaved: ["task"] };
 }
 
 function curveNote(curves) {
   const lacking = curves.filter((line) => line.low.every((low) => low === null)).length;
   const behind = STATE.seeds ? "with a thin line for each seed" : lacking < curves.length && "with its 95% interval";
-  const isRagged = curves.some((line) => new Set(line.seeds).size > 1);
+  const isRagged = curves.some((line) => line.seeds.some((count) => count < line.total));
   const parts = ["Mean over seeds", behind, isRagged && "dotted where some seeds have no value"];
   return `${parts.filter(Boolean).join(", ")}.${STATE.seeds ? "" : intervalNote(lacking, curves.length)}`;
 }
 
-// `nameOf` gives what a cell's values are called. If cells differ in that, each says its own.
-function drawCurves(id, metric, height, nameOf, rescale = (y) => y) {
+function drawCurves(id, metric, title, height, rescale = (y) => y) {
   const cells = chosenCells().filter((cell) => cell.means[metric]?.[axisOf(cell)]);
   if (!cells.length) return showNothing(id, "No run that is shown has logged this.");
-  const names = [...new Set(cells.map(nameOf))].sort(), title = names.map((name, i) => (i ? name.toLowerCase() : name)).join(" or ");
   const shared = sharedAxis(), curves = cells.map((cell) => curveOf(cell, metric, shared.perUnit, rescale));
-  const kinds = names.length > 1 ? cells.map((cell) => nameOf(cell).toLowerCase()) : [];
-  const others = names.slice(1).map((name) => `${name} is drawn for ${cells.filter((cell) => nameOf(cell) === name).map((cell) => cell.group).join("; ")}.`);
+  const shortfalls = id === "returns" ? cells.map((cell) => cell.note) : [];
   const dragging = matchMedia("(any-hover: hover)").matches && "Drag to zoom, double-click to go back.";
   showFigure(id, {
     title: `${title} on ${STATE.task}, ${STATE.seeds ? "single seeds " : ""}by ${shared.title}`,
-    note: sentences(curveNote(curves), DATA.points && `Long curves are thinned to ${DATA.points} points.`),
-    hint: sentences(...others, id === "returns" && dragging),
-    legend: curves.map(({ group }, i) => (kinds[i] ? { ...group, label: `${group.label} (${kinds[i]})` } : group)),
+    note: sentences(curveNote(curves), ...shortfalls, DATA.points && `Long curves are thinned to ${DATA.points} points.`),
+    hint: id === "returns" && dragging,
+    legend: curves.map((curve) => curve.group),
     zooms: { xaxis: shared, yaxis: { key: `${id} ${title} on ${STATE.task}` } },
-    table: (view) => curveTable(curves, [shared.column, title], kinds, view),
+    table: (view) => curveTable(curves, [shared.column, title], view),
     draw: (width) => ({
       traces: curveTraces(curves),
       layout: { xaxis: axis(shared.title, width - 100, { rangemode: "tozero" }), yaxis: axis(title, height - 60), height },
@@ -94,12 +89,12 @@ function drawCurves(id, metric, height, nameOf, rescale = (y) => y) {
 }
 
 function drawReturns() {
-  const { name, human } = chosenTask();
+  const { name, human } = chosenTask(), title = returnName(name);
   byId("human").parentElement.hidden = !human;
-  byId("returns").querySelector("h3").textContent = `Return on ${name}`;
-  if (!human || !STATE.human) return drawCurves("returns", "return", 450, (cell) => cell.returnName);
-  const [random, expert] = human, nameOf = (cell) => `Human-normalised ${cell.returnName.toLowerCase()}`;
-  drawCurves("returns", "return", 450, nameOf, (y) => (y - random) / (expert - random));
+  byId("returns").querySelector("h3").textContent = `${title} on ${name}`;
+  if (!human || !STATE.human) return drawCurves("returns", "return", title, 450);
+  const [random, expert] = human;
+  drawCurves("returns", "return", `Human-normalised ${title.toLowerCase()}`, 450, (y) => (y - random) / (expert - random));
 }
 
 function drawMetric() {
@@ -107,7 +102,7 @@ function drawMetric() {
   const names = [...logged].filter((name) => name !== "return" && name !== "steps_per_second").sort();
   const fallback = names.find((name) => name === "loss") ?? names.find((name) => name.includes("loss"));
   const metric = offer("metric", names, STATE.metric, fallback);
-  drawCurves("metrics", metric, 178, () => metric);
+  drawCurves("metrics", metric, metric, 178);
 }
 
 SECTIONS.push(() => {
@@ -117,7 +112,7 @@ SECTIONS.push(() => {
   byId("unzoom").hidden = !Object.values(STATE.zooms).some(Boolean);
   drawReturns();
   drawMetric();
-  drawCurves("throughput", "steps_per_second", 178, () => "steps a second");
+  drawCurves("throughput", "steps_per_second", "steps a second", 178);
 });
 
 Object.assign(CONTROLS, {

@@ -1,33 +1,28 @@
 // The page's header, and its start.
 
-function groupButton(group) {
-  const { label } = group;
-  return chip(group, () => change({ shown: STATE.shown.includes(label) ? STATE.shown.filter((own) => own !== label) : [...STATE.shown, label] }));
-}
+const groupButton = (group) => chip(group, () => showGroups([group.label], !group.isShown));
 
 function drawGroups() {
   for (const button of byId("groups").querySelectorAll("[value]")) button.ariaPressed = String(isShown({ group: button.value }));
 }
 
 function describeRuns(isCrowded) {
-  const count = (isCounted) => DATA.runs.filter(isCounted).length;
-  const short = count((run) => run.iterations < run.planned_iterations);
-  const stale = count((run) => run.status === "stale score"), unscored = count((run) => run.score === null);
+  const statuses = new Map();
+  for (const { status } of DATA.runs) statuses.set(status, 1 + (statuses.get(status) ?? 0));
+  statuses.delete("complete");
   return [
     `${counted(DATA.runs.length, "run")} in ${counted(GROUPS.size, "group")} on ${counted(DATA.tasks.length, "task")}`,
-    short && `${short} unfinished or stopped early`,
-    stale && `${stale} with a stale score`,
-    unscored && `${unscored} with no score yet`,
+    ...[...statuses].map(([status, count]) => `${status}: ${count.toLocaleString("en-US")}`),
     isCrowded && `the best ${DATA.leaders.length} groups are shown at first`,
   ].filter(Boolean).join(" · ");
 }
 
 function fillHeader() {
   const isCrowded = GROUPS.size > DATA.leaders.length;
-  const showing = (name, shown) => element("button", { onclick: () => change({ shown }) }, name);
+  const showing = (name, isOn) => element("button", { onclick: () => showGroups(DATA.groups, isOn) }, name);
   byId("summary").textContent = describeRuns(isCrowded);
   byId("groups").classList.toggle("crowded", isCrowded);
-  byId("groups").append(...(isCrowded ? [showing("All", DATA.groups), showing("None", [])] : []));
+  byId("groups").append(...(isCrowded ? [showing("All", true), showing("None", false)] : []));
   byId("groups").append(...[...GROUPS.values()].map(groupButton));
   byId("cautions").append(...DATA.cautions.map((text) => element("li", {}, text)));
 }

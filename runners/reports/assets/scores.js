@@ -2,6 +2,7 @@
 
 const isHuman = (comparison) => comparison.unit.startsWith("human");
 const scopeOf = ({ tasks }) => (tasks.length > 1 ? counted(tasks.length, "task") : tasks[0]);
+const unitOf = ({ unit, tasks }) => (unit === "return" ? returnName(tasks[0]) : unit);
 const pooledComparison = () => DATA.comparisons.find((own) => own.key === STATE.pooled);
 
 function chosenComparison() {
@@ -12,14 +13,18 @@ function chosenComparison() {
 
 const shownRanking = ({ ranking }) => ranking.filter(isShown).map((row) => ({ ...row, cells: roundedCells(row.texts) }));
 
-function scoreNote({ basis }, start, lacking, total) {
-  return `${start}${lacking < total ? ", with its 95% interval" : ""}.${intervalNote(lacking, total)} ${basis}`;
+function scoreNote(comparison, start, lacking, total) {
+  const short = shownRanking(comparison).filter((row) => row.runs.includes("of")).map((row) => `${row.group}: ${row.runs}`);
+  const runs = short.length && `Runs with a score of their own: ${short.join("; ")}. One that diverged counts as the worst.`;
+  return sentences(`${start}${lacking < total ? ", with its 95% interval" : ""}.${intervalNote(lacking, total)}`, comparison.basis, runs);
 }
 
-// A saved table says what its scores are.
-function scoreTable({ tasks, unit, basis }, header, rows) {
-  const about = { task: tasks.join(", "), unit, basis }, onlySaved = Object.keys(about);
-  return { header: [...header, ...onlySaved], rows: rows.map((row) => [...row, ...Object.values(about)]), onlySaved };
+// A saved table says what its scores are. Each of its rows has a group in the column of that name.
+function scoreTable({ tasks, unit, basis, ranking }, header, rows) {
+  const runs = new Map(ranking.map((row) => [row.group, row.runs])), group = header.indexOf("group");
+  const about = (row) => ({ runs: runs.get(row[group]), task: tasks.join(", "), unit, basis });
+  const onlySaved = ["runs", "task", "unit", "basis"].filter((name) => !header.includes(name));
+  return { header: [...header, ...onlySaved], rows: rows.map((row) => [...row, ...onlySaved.map((name) => about(row)[name])]), onlySaved };
 }
 
 function intervalsOf(comparison, rows, { title, column, axisTitle, note }) {
@@ -34,7 +39,7 @@ function intervalsOf(comparison, rows, { title, column, axisTitle, note }) {
 }
 
 function drawMeans(comparison) {
-  const { unit } = comparison, title = `IQM of the ${unit} on ${scopeOf(comparison)}`;
+  const unit = unitOf(comparison), title = `IQM of the ${unit.toLowerCase()} on ${scopeOf(comparison)}`;
   const words = { title, column: "iqm", axisTitle: unit, note: "The mean of the middle half of the runs" };
   showFigure("iqm", intervalsOf(comparison, shownRanking(comparison), words));
 }
@@ -68,7 +73,7 @@ function drawImprovement(comparison) {
 }
 
 function drawProfiles(comparison) {
-  const { profiles, unit, key } = comparison, shown = profiles.filter(isShown);
+  const { profiles, key } = comparison, unit = unitOf(comparison), shown = profiles.filter(isShown);
   const height = Math.min(420, Math.max(260, 60 + 27 * shown.length));
   const traces = () => [
     ...shown.flatMap((line) => bandTraces(GROUPS.get(line.group), line, "hv")),
@@ -76,7 +81,7 @@ function drawProfiles(comparison) {
   ];
   const rowsOf = (line, view) => pointsInView(line, view, "hv").map((i) => [line.group, line.x[i], ...pointOf(line, i)]);
   showFigure("profiles", {
-    title: `Performance profile of the ${unit} on ${scopeOf(comparison)}`,
+    title: `Performance profile of the ${unit.toLowerCase()} on ${scopeOf(comparison)}`,
     note: scoreNote(comparison, "The share of runs above each score", shown.filter((line) => line.low[0] === null).length, shown.length),
     legend: shown.map((line) => GROUPS.get(line.group)),
     zooms: { xaxis: { key: `threshold of ${key}` }, yaxis: { key: `share of ${key}` } },
@@ -91,9 +96,10 @@ function drawProfiles(comparison) {
 function drawRanking(comparison) {
   const shown = shownRanking(comparison), rows = shown.map((row) => [countCell(row.rank), row.group, ...row.cells, countCell(row.runs)]);
   const ties = shown.some((row) => row.rank.startsWith("=")) && "Ties are marked with =, and ordered by the mean.";
-  const note = sentences(comparison.basis, ties, shown.length < comparison.ranking.length && "A rank counts the hidden groups too.");
+  const short = shown.some((row) => row.runs.includes("of")) && "A run that diverged counts as the worst.";
+  const note = sentences(comparison.basis, ties, short, shown.length < comparison.ranking.length && "A rank counts the hidden groups too.");
   const table = scoreTable(comparison, ["rank", "group", "IQM", "low", "high", "runs"], rows);
-  showTable("scores", `Ranking by the ${comparison.unit} on ${scopeOf(comparison)}`, table, note);
+  showTable("scores", `Ranking by the ${unitOf(comparison).toLowerCase()} on ${scopeOf(comparison)}`, table, note);
 }
 
 function describeScope({ tasks, ranking }) {

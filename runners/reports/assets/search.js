@@ -3,12 +3,13 @@
 const rungsOf = ({ rungs }) => rungs.map((iterations, rung) => ({ iterations, label: counted(iterations, "iteration"), index: rungs.length - 1 - rung }));
 const isRungShown = (search, iterations) => !STATE.hiddenRungs[`${iterations} of ${search.name}`];
 
-// Returns the names of the trials whose runs are all in hidden groups.
+// Returns the names of the trials whose groups the reader has turned off. Those that a crowded report
+// hides at first stay, since its best 12 would give a false picture of the search.
 function hiddenTrials({ name }) {
   const start = name === "." ? "" : `${name}/`, shown = new Map();
   for (const run of DATA.runs) {
     const path = run.run.replaceAll("\\", "/"), trial = path.slice(start.length).replace(/^fresh\//, "").split("/")[0];
-    if (path.startsWith(start)) shown.set(trial, shown.get(trial) || isShown(run));
+    if (path.startsWith(start)) shown.set(trial, shown.get(trial) || !STATE.turnedOff.includes(run.group));
   }
   return new Set([...shown.keys()].filter((trial) => !shown.get(trial)));
 }
@@ -29,10 +30,10 @@ function drawFinalists({ name, finalists, space, tasks, basis }, hidden, id) {
   if (!finalists.length) return showNothing(id, "The search has not reached its fresh seeds yet.");
   const rows = finalists
     .filter((own) => !hidden.has(own.name))
-    .map((own) => [own.name, ...roundedCells(own.texts), countCell(own.rank), countCell(own.runs), ...own.onTasks, ...own.values, basis]);
+    .map((own) => [own.name, ...roundedCells(own.texts), countCell(own.rank), countCell(own.runs), ...own.onTasks.map(roundedCell), ...own.values, basis]);
   if (!rows.length) return showNothing(id, "Every finalist is hidden.");
   const header = ["trial", "IQM", "low", "high", "rank", "runs", ...tasks, ...space.map(([setting]) => setting), "basis"];
-  const note = `These seeds played no part in the search. ${basis}`;
+  const note = sentences("The interquartile mean on seeds that played no part in the search, with its 95% interval.", basis);
   showTable(id, `Finalists of ${name}`, { header, rows, onlySaved: ["basis"] }, note);
 }
 

@@ -4,7 +4,7 @@ const DATA = {};
 const GROUPS = new Map();
 const STATE = {
   task: null, axis: "env_steps", seeds: false, human: false, metric: null,
-  shown: [], hiddenRungs: {}, pooled: null, champion: null, filter: "", everyRun: false,
+  shown: [], turnedOff: [], hiddenRungs: {}, pooled: null, champion: null, filter: "", everyRun: false,
   zooms: {}, tables: {}, sorts: {}, limits: {}, opened: {},
 };
 // Each section adds the function that draws it, and what its controls change in STATE.
@@ -14,7 +14,7 @@ const CONTROLS = {};
 const byId = (id) => document.getElementById(id);
 const isShown = (row) => GROUPS.get(row.group).isShown;
 const chosenTask = () => DATA.tasks.find((task) => task.name === STATE.task);
-const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+const returnName = (task) => DATA.cells.find((cell) => cell.task === task).returnName;
 const sentences = (...parts) => parts.filter(Boolean).join(" ");
 const counted = (count, noun) => `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -30,7 +30,7 @@ function restoreState() {
   const first = { task: DATA.tasks[0].name, shown: DATA.leaders, pooled: DATA.pooled };
   const { groups, choices } = history.state ?? {};
   Object.assign(STATE, first, choices);
-  if (groups?.join() !== DATA.groups.join()) STATE.shown = first.shown;
+  if (groups?.join() !== DATA.groups.join()) Object.assign(STATE, { shown: first.shown, turnedOff: [] });
   if (!chosenTask()) STATE.task = first.task;
 }
 
@@ -40,6 +40,12 @@ function change(choices, sections = SECTIONS) {
   GROUPS.forEach((group) => { group.isShown = shown.has(group.label); });
   sections.forEach((draw) => draw());
   history.replaceState({ groups: DATA.groups, choices: STATE }, "");
+}
+
+// In a crowded report, more groups are hidden than the reader has turned off.
+function showGroups(labels, isOn) {
+  const withThem = (list, has) => [...list.filter((label) => !labels.includes(label)), ...(has ? labels : [])];
+  change({ shown: withThem(STATE.shown, isOn), turnedOff: withThem(STATE.turnedOff, !isOn) });
 }
 
 // Changes one entry of a choice that has several, such as the zoom of one axis.

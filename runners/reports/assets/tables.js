@@ -9,8 +9,8 @@ const JOINTS = /(?<=[=_/])|(?<=\.)(?!\d)/;
 
 const valueOf = (cell) => cell?.number ?? cell;
 const textOf = (cell) => cell?.text ?? (typeof cell === "number" ? formatNumber(cell) : cell ?? "–");
-// Takes a text such as "=1" or "8 of 10".
-const countCell = (text) => ({ number: Number(text.match(/\d+/)), text, saved: text });
+// Takes a text such as "8 of 10", or a tied rank's "=1", which a spreadsheet would run as a formula.
+const countCell = (text) => (text ? { number: Number(text.match(/\d+/)), text, saved: text.replace(/^=(.*)/, "$1=") } : null);
 const seedCell = (seed) => (seed === null ? null : { number: seed, text: String(seed) });
 
 function formatNumber(number) {
@@ -30,9 +30,8 @@ function estimateCells([value, low, high]) {
 }
 
 // An estimate that Python has rounded comes as up to three texts: its value and its interval's ends.
-function roundedCells(texts) {
-  return [0, 1, 2].map((i) => (texts[i] && Number.isFinite(Number(texts[i])) ? { number: Number(texts[i]), text: texts[i] } : texts[i] ?? null));
-}
+const roundedCell = (text) => (text ? { number: Number(text), text } : null);
+const roundedCells = (texts) => [0, 1, 2].map((i) => roundedCell(texts[i]));
 
 function estimateText([value, low, high]) {
   return low === null ? textOf(value) : `${textOf(value)} (${textOf(low)} to ${textOf(high)})`;
@@ -65,7 +64,7 @@ function sorted(id, table) {
 }
 
 const isLong = (text) => text?.length > 20;
-const breakable = (text) => (isLong(text) ? text.split(JOINTS).flatMap((piece) => [piece, element("wbr")]) : [text]);
+const breakable = (text) => text.split(JOINTS).flatMap((piece) => [piece, element("wbr")]);
 
 // A row opens in place, so that text which the reader has selected stays selected.
 function openingRow(line, { name, lines }) {
@@ -108,7 +107,7 @@ function drawTable(id, holder, table) {
     const line = body.insertRow();
     for (const { name, i, className } of columns) {
       const text = textOf(row[i]), kind = isLong(text) ? "long" : className.replace("long", "");
-      line.appendChild(element("td", { className: kind }, ...breakable(text))).dataset.column = name;
+      line.appendChild(element("td", { className: kind }, ...(isLong(text) ? breakable(text) : [text]))).dataset.column = name;
     }
     if (details) openingRow(line, details(row));
   }

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -169,26 +170,23 @@ def test_the_page_works_offline_in_a_browser(chromium, tmp_path):
     write_seeds(sweep / "a", [0, 3, 9], task="Pong", agent=dqn(learning_rate=1))
     write_seeds(sweep / "b", [-5, -5], task="Pong", agent=dqn(learning_rate=2))
     write_seeds(sweep / "c", [14.6], task="Pong", agent=dqn(MARKUP))
-    write_run(sweep / "d", [], task="Pong", agent=dqn(learning_rate=2))
-    baselines = write_baselines(tmp_path / "pong.json", C51=[[-20, -18]])
-    file = report([sweep, baselines], tmp_path / "page.html")
+    write_run(sweep / "d", [], task="Pong", agent=dqn(learning_rate=2), seed=2)
+    file = report(sweep, tmp_path / "page.html")
     page.open(file)
 
-    assert "8 runs in 4 groups on 1 task · 1 unfinished" in page.text("#summary")
-    for caution in ("repeats a seed", "some training returns", "300 to 500,000 steps"):
-        assert caution in page.text("#cautions")
-    assert "3 of 4 have too few seeds" in page.text("#iqm .note")
+    assert page.text("#summary") == "7 runs in 3 groups on 1 task · no score: 1"
+    assert "2 of 3 have too few seeds" in page.text("#iqm .note")
     assert MARKUP in page.text("#groups")
     assert page.text("#iqm .ytick").replace(" ", "") == MARKUP.replace(" ", "")
     assert page.evaluate("document.querySelector('#injected, .modebar-btn')") is None
-    assert [row[:6] for row in saved_rows(page, "scores")[1:4]] == [
-        ["1", f"'{MARKUP}", "14.6", "", "", "1"],
-        ["2", GROUP, "4", "0", "9", "3"],
-        ["3", "DQNAgent, Adam.learning_rate=2", "-5", "", "", "2"],
+    assert [[*row[:3], row[5]] for row in saved_rows(page, "scores")[1:]] == [
+        ["1", f"'{MARKUP}", "14.6", "1"],
+        ["2", GROUP, "4", "3"],
+        ["3", "DQNAgent, Adam.learning_rate=2", "-5", "2 of 3"],
     ]
 
     page.choose("#champion", GROUP)
-    assert [row[1] for row in saved_rows(page, "improvement")[1:]] == ["0", "1", "1"]
+    assert [row[1] for row in saved_rows(page, "improvement")[1:]] == ["0", "1"]
 
     page.click("#human")
     means = [float(row[3]) for row in saved_rows(page, "returns") if row[0] == GROUP]
@@ -200,7 +198,7 @@ def test_the_page_works_offline_in_a_browser(chromium, tmp_path):
 
     page.click("#groups button:last-child")
     svg = page.download("#returns [name=SVG]")[1].decode()
-    assert GROUP in svg and "Dopamine" not in svg
+    assert GROUP in svg and "injected" not in svg
     assert page.download("#iqm [name=PNG]")[1].startswith(b"\x89PNG")
 
     page.choose("#axis", "wall_seconds")
@@ -211,7 +209,7 @@ def test_the_page_works_offline_in_a_browser(chromium, tmp_path):
 
 def test_a_run_that_has_logged_nothing_has_a_page(chromium, tmp_path):
     chromium.open(report(write_run(tmp_path / "run", []), tmp_path / "page.html"))
-    assert "1 with no score yet" in chromium.text("#summary")
+    assert "no score: 1" in chromium.text("#summary")
     assert "has logged this" in chromium.text("#returns")
     assert chromium.errors() == []
 
@@ -240,7 +238,7 @@ def test_the_menus_and_the_figures_agree_after_back(page):
     assert menus == ["B-v0", "wall_seconds", "train_return", "B-v0: return"]
     assert page.each("#seeds", "e.checked") == [True]
     assert page.each("#groups button", "e.ariaPressed") == ["false", "true"]
-    assert page.text("#returns h3") == "Return on B-v0"
+    assert page.text("#returns h3") == "Evaluation return on B-v0"
     assert page.each("#metrics .xtitle, #metrics .ytitle") == ["wall time (seconds)", menus[2]]
     assert page.each("#returns .js-plotly-plot", "e.data.length") == [4 + 2]
     assert column(page, "scores", 2) == ["PPOAgent"]
@@ -251,7 +249,7 @@ def test_what_is_saved_stands_alone_and_is_what_is_drawn(page):
     name, svg = page.download("#returns [name=SVG]")
     assert name == "evaluation-return-on-b-v0-by-environment-steps.svg"
     assert all(text in svg for text in (b"on B-v0", b"95% interval", b"DQNAgent", b"PPOAgent"))
-    assert page.download("#iqm [name=CSV]")[0] == "iqm-of-the-return-on-b-v0.csv"
+    assert page.download("#iqm [name=CSV]")[0] == "iqm-of-the-evaluation-return-on-b-v0.csv"
     for card in ("returns", "metrics", "throughput", "iqm", "profiles", "improvement", "scores"):
         header, *rows = saved_rows(page, card)
         assert {row[header.index("task")] for row in rows} == {"B-v0"}
@@ -294,21 +292,21 @@ def test_every_part_follows_a_zoom_a_hidden_group_and_a_task(page):
 
     page.click("#groups button:last-child")
     page.choose("#comparison", "A-v0: return")
-    assert page.text("#returns h3") == "Return on A-v0"
+    assert page.text("#returns h3") == "Evaluation return on A-v0"
     page.choose("#metric", "loss")
     page.drag("#returns .nsewdrag", 0.5, 0.5, clicks=2)
     assert ranges(page) == whole
 
 
-def test_four_seeds_get_a_caution_and_the_digits_of_a_papers_table(page, two_agents):
-    assert "With 4 seeds, the interval of a task's score is just the" in page.text("#cautions")
-    _, *rows = csv.reader(two_agents.with_name("scores.csv").read_text("utf-8-sig").splitlines())
-    assert sorted(page.each("#scores tbody tr", "e.innerText.split('\\t').slice(1, 5)")) == [
-        [row[0], *row[-4:-1]] for row in rows
-    ]
-    page.choose("#task", "A-v0")
-    assert page.each("#scores tbody tr:first-child td")[2:5] == ["417", "400", "443"]
-    assert rows[1][1:4] == ["417", "400", "443"]
+def test_the_page_has_the_digits_of_a_papers_table(page, two_agents):
+    text = two_agents.with_name("scores.csv").read_text("utf-8-sig")
+    rows = list(csv.DictReader(text.splitlines()))
+    for task in ("All tasks", "A-v0"):
+        assert sorted(page.each("#scores tbody tr", "e.innerText.split('\\t').slice(1, 5)")) == [
+            [row["group"], *(row[task + part] for part in ("", " low", " high"))] for row in rows
+        ]
+        page.choose("#task", "A-v0")
+    assert page.each("#scores tbody tr:first-child td")[2] == "417"
 
     for estimate in ([456.789, 412.345, 498.765], [51234, 48123, 60012], [-0.001, -0.25, 0.3]):
         assert (
@@ -361,16 +359,30 @@ def test_twelve_long_labels_stay_apart_in_a_saved_figure(chromium, long_labels, 
         assert_texts_are_whole_and_apart(chromium, ".main-svg", fewest=12)
 
 
-def test_a_stale_score_and_a_tied_task_are_told(chromium, tmp_path):
+def test_a_diverged_run_and_a_tie_reach_every_figure_and_file(chromium, tmp_path):
     sweep = write_two_agents(tmp_path / "sweep")
     write_run(sweep / "stale", [1, 2, None, None, None], task="A-v0", seed=9)
-    write_seeds(sweep / "tied", [7, 7], task="Tied-v0")
+    for name in ("DQNAgent", "PPOAgent"):
+        write_seeds(sweep / name, [7, 7], task="Tied-v0", agent=dqn(name))
     chromium.open(report(sweep, tmp_path / "page.html"))
-    assert "sweep/stale has no finite eval_return" in chromium.text("#cautions")
     assert "All runs tie on Tied-v0" in chromium.text("#cautions")
     assert chromium.text("#scope") == "A-v0, B-v0, C-v0."
-    assert "1 with a stale score" in chromium.text("#summary")
-    assert column(chromium, "runs", 9).count("stale score") == 1
+    assert "diverged: 1" in chromium.text("#summary")
+
+    chromium.choose("#task", "A-v0")
+    for card in ("returns", "iqm", "profiles", "improvement"):
+        assert b"4 of 5" in chromium.download(f"#{card} [name=SVG]")[1]
+    for card in ("iqm", "profiles", "improvement", "scores"):
+        header, *rows = saved_rows(chromium, card)
+        assert {row[header.index("runs")] for row in rows if "DQNAgent" in row} == {"4 of 5"}
+    assert [row[-2:] for row in saved_rows(chromium, "returns") if "DQNAgent" in row][-1] == [
+        "4",
+        "5",
+    ]
+
+    chromium.choose("#task", "Tied-v0")
+    assert column(chromium, "scores", 1) == ["=1", "=1"]
+    assert [row[0] for row in saved_rows(chromium, "scores")[1:]] == ["1=", "1="]
 
 
 def test_of_many_groups_any_is_compared_with_the_leaders(chromium, tmp_path):
@@ -411,7 +423,7 @@ def test_the_page_works_in_firefox(two_agents):
         call("WebDriver:Back")
         wait_for("body[aria-busy=false]")
         found = call("WebDriver:ExecuteScript", script=shown, args=[])
-    assert found == ["B-v0", "B-v0: return", "Return on B-v0", "DQNAgent", 6]
+    assert found == ["B-v0", "B-v0: return", "Evaluation return on B-v0", "DQNAgent", 6]
 
 
 def test_a_swipe_over_any_chart_scrolls_the_page(chromium, search_page):
@@ -558,27 +570,31 @@ def test_no_table_cuts_a_number_on_a_phone(chromium, long_labels, search_page):
         assert len(found) >= 8 and not any(found), found
 
 
-def test_an_atari_report_says_which_return_each_curve_is(chromium, tmp_path):
+def test_an_atari_report_compares_training_returns_with_the_baselines(chromium, tmp_path):
     (baselines := tmp_path / "baselines").mkdir()
     for game, unit in (("Pong", 1), ("Breakout", 10)):
         write_seeds(tmp_path / "runs" / game, [unit, 2 * unit, 3 * unit], task=game)
         curves = [[-unit, unit * seed] for seed in range(5)]
         write_baselines(baselines / f"{game.lower()}.json", DQN=curves, Rainbow=curves[::-1])
+    for log in tmp_path.rglob("metrics.jsonl"):
+        log.write_text(
+            re.sub(r'(?<="env_steps": )(\d)00', lambda n: f"{int(n[1]) * 250_000}", log.read_text())
+        )
     page = chromium
     page.open(report([tmp_path / "runs", baselines], tmp_path / "page.html"))
-    assert page.text("#summary").startswith("26 runs in 3 groups on 2 tasks")
-    assert "human-normalised" in page.text("#iqm .xtitle").lower()
+    assert page.text("#summary") == "26 runs in 3 groups on 2 tasks"
+    assert page.text("#iqm .xtitle") == "human-normalised score"
+    assert "Training return at step 500,000" in page.text("#iqm .note")
 
     page.choose("#task", "Pong")
-    assert page.text("#returns .ytitle") == "Evaluation return or training return"
-    assert "Training return is drawn for Dopamine DQN; Dopamine Rainbow" in page.text("#returns")
-    last = {row[0]: [*row[2:4], row[-1]] for row in saved_rows(page, "returns")[1:]}
-    assert last["DQNAgent"] == ["300", "2", "evaluation return"]
-    assert last["Dopamine Rainbow"] == ["500000", "2", "training return"]
-    assert b"Dopamine DQN (training return)" in page.download("#returns [name=SVG]")[1]
+    assert page.text("#returns .ytitle") == page.text("#iqm .xtitle") == "Training return"
+    last = {row[0]: row[2:4] for row in saved_rows(page, "returns")[1:]}
+    assert last["DQNAgent"] == ["750000", "-1"] and last["Dopamine Rainbow"] == ["500000", "2"]
+    assert column(page, "scores", 1) == ["=1", "=1", "3"]
+    page.choose("#metric", "eval_return")
+    assert {row[0] for row in saved_rows(page, "metrics")[1:]} == {"DQNAgent"}
 
     page.click("#groups [value=DQNAgent]")
-    assert page.text("#returns .ytitle") == "Training return"
     page.click("#human")
     header, *rows = saved_rows(page, "returns")
     assert header[3] == page.text("#returns .ytitle") == "Human-normalised training return"
@@ -593,7 +609,7 @@ def test_every_score_figure_and_file_says_what_its_scores_are(page):
     assert page.text("#returns .ytitle") == "Evaluation return"
     header, *rows = saved_rows(page, "scores")
     basis = rows[0][header.index("basis")]
-    assert "last three" in basis or "last 3" in basis
+    assert basis == "Evaluation return at step 500, averaged from step 300 to 500."
     for card in ("iqm", "profiles", "improvement", "scores"):
         header, *rows = saved_rows(page, card)
         assert basis in page.text(f"#{card} .note") and rows[0][header.index("basis")] == basis
@@ -607,6 +623,7 @@ def test_a_search_names_its_winner_and_its_start(chromium, search_page):
     assert "trial_003 wins" in chromium.text("#search0")
     _, *rows = saved_rows(chromium, "search0-finalists")
     assert [row[0] for row in rows] == ["trial_003", "trial_001", "start"]
+    assert rows[0][1:2] + rows[0][4:8] == ["0.9", "1", "6", "90", "900"]
     assert rows[2][-3:-1] == ["0.00025", "'a'"]
     assert plotted(chromium, "search0-progress") == [[[400, 800], [0.2, 0.5]]]
     assert plotted(chromium, "search0-0") == [[[1e-5], [0]], [[1e-3, 0.01], [0.5, 0.4]]]
@@ -619,7 +636,8 @@ def test_a_search_names_its_winner_and_its_start(chromium, search_page):
 
 def test_a_stored_search_has_its_starting_values_too(chromium, tmp_path):
     chromium.open(report(shutil.copytree(SEARCHES / "v2", tmp_path / "v2"), tmp_path / "page.html"))
-    start = chromium.each("#search0-finalists tbody tr:last-child td")
+    assert "start wins on fresh seeds, in a tie with trial_000" in chromium.text("#search0")
+    start = chromium.each("#search0-finalists tbody tr:first-child td")
     assert [start[0], *start[-2:]] == ["start", "0.00025", "0.99"]
 
 
@@ -641,6 +659,18 @@ def test_a_hidden_group_or_rung_leaves_a_searchs_figures_and_files(chromium, sea
     assert saved_rows(chromium, "search0-progress")[1:] == [["800", "0.4"]]
     svg = chromium.download("#search0-1 [name=SVG]")[1]
     assert b"3 iterations" in svg and b"1 iteration" not in svg and b"1 hidden trial" in svg
+
+
+def test_a_crowded_search_shows_all_its_trials_until_they_are_hidden(chromium, tmp_path):
+    folder = write_search(tmp_path / "search")
+    for number in range(12):
+        for task in ("A-v0", "B-v0"):
+            write_run(tmp_path / f"rivals/{task}/{number}", [1] * 3, dqn(gamma=number), task)
+    chromium.open(report([folder, tmp_path / "rivals"], tmp_path / "page.html"))
+    assert chromium.each("#groups [value=trial_000]", "e.ariaPressed") == ["false"]
+    assert len(saved_rows(chromium, "search0-0")) == 1 + 3
+    chromium.click("#groups button:nth-child(2)")
+    assert "No trial that is shown" in chromium.text("#search0-0")
 
 
 def test_nothing_overlaps_in_any_saved_figure_of_a_search(chromium, search_page, tmp_path):
