@@ -17,6 +17,7 @@ from agents.errors import InputError, format_number, notice
 from agents.settings import Count, normalise
 from runners.searches import checking, choosing, outputs, spaces
 from runners.searches.searching import Budget, Searching
+from runners.searches.training import Training
 from runners.storage import folder, searches
 from runners.support import command, output
 from runners.sweeps import grid as grids
@@ -39,6 +40,7 @@ def search(
     min_iterations: int | None = None,
     finalists: int = 3,
     fresh_seeds: int = 6,
+    drop_trials: Sequence[int] = (),
     processes: int | None = None,
     ray_address: str | None = None,
     ray_cpus: float = 1,
@@ -55,7 +57,7 @@ def search(
     budget = Budget(trials, batch_size, finalists, fresh_seeds)
     budget = _checked(budget, dimensions, seeds, len(tasks))
     planner = Planner(gin_files, gin_bindings, base_dir, "search", (), allow_code_change)
-    searches.read(planner.base_dir)
+    _check_dropped(drop_trials, searches.read(planner.base_dir))
     iterations, num_programs = checking.check_space(planner, dimensions, tasks)
     with output.forgiving(), contextlib.ExitStack() as closing:
         place, at_once = where.open(planner, closing), min(budget.batch_size, budget.trials)
@@ -75,8 +77,18 @@ def search(
         plan = outputs.describe_plan(record, budget.trials, share, planner.is_vmapped)
         print(f"{plan} The search is in {planner.base_dir}", flush=True)
         if claim:
-            Searching(record, dimensions, tasks, budget, planner, place, share, claim).run()
+            training = Training(record, tasks, planner, place, share, claim)
+            Searching(dimensions, budget, training).run(drop_trials)
     return planner.base_dir
+
+
+def _check_dropped(numbers: Sequence[int], stored: searches.Search | None) -> None:
+    count = len(stored.trials) if stored else 0
+    for number in normalise("--drop_trials", tuple[int, ...], numbers):
+        if not 0 <= number < count:
+            raise InputError(
+                f"--drop_trials={number} names no trial: the search has {count}, numbered from 0."
+            )
 
 
 def _checked(budget: Budget, space: spaces.Space, seeds: int, tasks: int) -> Budget:
@@ -108,6 +120,7 @@ if __name__ == "__main__":
     flags.DEFINE_integer("min_iterations", None, "Before a trial may stop. Default: a ninth.")
     flags.DEFINE_integer("finalists", 3, "Trials to train again on fresh seeds. Default: 3.")
     flags.DEFINE_integer("fresh_seeds", 6, "How many of those seeds. Default: 6.")
+    flags.DEFINE_multi_integer("drop_trials", [], "A trial's number, to fail it. Repeatable.")
     places.define_flags()
     command.run(
         lambda: command.call_with_flags(search, gin_bindings=train.bindings_in_flags()), __doc__

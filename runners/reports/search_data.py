@@ -1,11 +1,13 @@
 """A search's trials and progress, as the page holds them."""
 
 import collections
+import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agents.errors import InputError, notice
-from runners.reports import statistics
+from runners.reports import finalists, scoring
+from runners.reports.statistics import Estimate
 from runners.reports.study import Row
 from runners.storage import searches
 from runners.storage.searches import Search
@@ -17,17 +19,25 @@ def find_searches(paths: Iterable[Path]) -> dict[Path, Search]:
     for path in {path.resolve(): path for path in paths}.values():
         try:
             if (path / searches.RECORD).is_file() and (search := searches.read(path)):
-                found[path] = search
+                found[path] = _judged_anew(path, search)
         except InputError as error:
             notice(f"a search's panels are left out. {error.message}")
     return found
 
 
+def _judged_anew(folder: Path, search: Search) -> Search:
+    """An earlier release stored less, and estimated otherwise."""
+    with contextlib.suppress(InputError):  # Without its fresh runs, it keeps what is stored.
+        finalists.judge(folder, search)
+    return search
+
+
 def collect(folder: Path, search: Search) -> Row:
-    scale = search.scale()
+    scale, name = search.scale(), scoring.name_of(search.scored_by)
+    tasks = list(dict.fromkeys(task for own in search.finalists for task in own.on_tasks))
     return {
         "name": folder.as_posix(),
-        "unit": "return" if len(search.tasks) == 1 else "min-max normalised return",
+        "unit": name if len(search.tasks) == 1 else f"Min-max normalised {name.lower()}",
         "space": list(search.space.items()),
         "rungs": search.rungs,
         "rounds": list(_rounds(search)),
@@ -45,10 +55,20 @@ def collect(folder: Path, search: Search) -> Row:
             for trial in search.trials
             if trial.results and trial.state != "failed"
         ],
-        "tasks": [],
-        "basis": "",
-        "verdict": f"{search.finalists[0].name} wins." if search.finalists else "",
-        "finalists": list(_finalists(search)),
+        "tasks": tasks,
+        "basis": search.basis,
+        "verdict": finalists.verdict(search),
+        "finalists": [
+            {
+                "name": own.name,
+                "rank": own.rank,
+                "runs": own.runs,
+                "texts": Estimate(*own.estimate).texts() if own.estimate else [],
+                "onTasks": [own.on_tasks.get(task) for task in tasks],
+                "values": [own.values[name] for name in search.space],
+            }
+            for own in search.finalists
+        ],
     }
 
 
@@ -63,17 +83,3 @@ def _rounds(search: Search) -> Iterator[Row]:
     for number in sorted(steps):
         total += steps[number]
         yield {"round": number, "steps": total}
-
-
-def _finalists(search: Search) -> Iterator[Row]:
-    scale = search.scale()
-    for place, own in enumerate(search.finalists):
-        fresh = statistics.interquartile_mean(scale.normalised(own.scores)) if own.scores else None
-        yield {
-            "name": own.name,
-            "rank": str(place + 1),
-            "runs": str(sum(map(len, own.scores))),
-            "texts": fresh.texts() if fresh else [],
-            "onTasks": [],
-            "values": list(search.values_of(own).values()),
-        }

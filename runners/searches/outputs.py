@@ -6,13 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from runners.reports import statistics
+from runners.reports import summary
 from runners.reports.score_table import csv_text
-from runners.storage.searches import Scores, Search, Trial, interquartile_mean
+from runners.reports.study import Study
+from runners.storage.searches import Finalist, Search, Trial, interquartile_mean
 
 BEST, TRIALS = "best.gin", "trials.csv"
 
@@ -45,44 +42,25 @@ def describe_confirmation(search: Search, best: Sequence[Trial]) -> str:
     )
 
 
-def print_finalists(search: Search) -> None:
-    scale, several = search.scale(), search.tasks if len(search.tasks) > 1 else []
-    headings = "On fresh seeds (IQM)", "95% interval", "In the search", *several, "Settings"
-    table = Table("Trial", *(Column(Text(own)) for own in headings), box=None)
-    for finalist in search.finalists:
-        trial = None if finalist.number is None else search.trials[finalist.number]
-        fresh = _estimate(scale.normalised(finalist.scores)) if finalist.scores else ("failed", "-")
-        on_tasks = ["{} ({})".format(*_estimate([own])) for own in finalist.scores]
-        cells = (
-            trial.name if trial else "start",
-            *fresh,
-            f"{scale.score(trial.results[-1].scores):.5g}" if trial else "-",
-            *((on_tasks or ["-"] * len(several)) if several else ()),
-            ", ".join(f"{k} = {v}" for k, v in trial.values.items()) if trial else "as given",
-        )
-        table.add_row(*map(Text, cells))
-    console = Console()
-    console.width = console.width if console.is_terminal else 400
-    console.print(table)
-    if search.finalists[0].number is None and search.finalists[0].scores:
-        print("On fresh seeds, no trial did as well as the starting settings.")
+def print_finalists(search: Search, study: Study) -> None:
+    scale, in_search, settings = search.scale(), {}, {}
+    for own in search.finalists:
+        settings[own.name] = ", ".join(f"{k} = {v}" for k, v in own.values.items())
+        if own.number is not None:
+            in_search[own.name] = f"{scale.score(search.trials[own.number].results[-1].scores):.5g}"
+    summary.print_ranking(study, "Trial", {"In the search": in_search, "Settings": settings})
 
 
-def _estimate(scores: Scores) -> tuple[str, str]:
-    value, low, high = statistics.interquartile_mean(scores)
-    return f"{value:.5g}", "too few seeds" if low is None else f"{low:.5g} to {high:.5g}"
-
-
-def best_config(search: Search, winner: Trial, config: str) -> str:
+def best_config(search: Search, winner: Finalist, config: str) -> str:
     task = f", on the first of {len(search.tasks)} tasks" if len(search.tasks) > 1 else ""
     return f"# The winner of a search: {winner.name}{task}.\n{config}"
 
 
 def trials_csv(search: Search) -> str:
     scale, several = search.scale(), search.tasks if len(search.tasks) > 1 else []
-    fresh = {own.number: own.scores for own in search.finalists if own.scores}
+    fresh = {own.number: own for own in search.finalists if own.estimate}
     columns = ["trial", "state", "iterations", "steps", "score"]
-    columns += ["fresh_score", "fresh_low", "fresh_high", *search.space]
+    columns += ["fresh_score", "fresh_low", "fresh_high", "fresh_runs", *search.space]
     columns += [*(f"score on {task}" for task in several), "cause"]
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
@@ -100,9 +78,9 @@ def trials_csv(search: Search) -> str:
             row["score"] = scale.score(last.scores)
             for task, scores in zip(several, last.scores, strict=False):
                 row[f"score on {task}"] = interquartile_mean(scores)
-        if trial.number in fresh:
-            estimate = statistics.interquartile_mean(scale.normalised(fresh[trial.number]))
-            row["fresh_score"], row["fresh_low"], row["fresh_high"] = estimate
+        if finalist := fresh.get(trial.number):
+            row["fresh_score"], row["fresh_low"], row["fresh_high"] = finalist.estimate
+            row["fresh_runs"] = finalist.runs
         writer.writerow(row | {name: _cell(text) for name, text in trial.values.items()})
     return text.getvalue()
 

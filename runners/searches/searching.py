@@ -5,23 +5,16 @@ that is killed repeats its last round, whose runs resume from their checkpoints.
 """
 
 import dataclasses
-import statistics
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
-from agents.errors import InputError
-from runners.reports.runs import read_run
+from runners.reports import finalists
 from runners.searches import checking, choosing, outputs
-from runners.searches.checking import Values
 from runners.searches.spaces import Space
-from runners.storage import folder, logs, searches
-from runners.storage.searches import FRESH, START, Finalist, Result, Search, Trial
+from runners.searches.training import Training
+from runners.storage import folder, searches
+from runners.storage.searches import FRESH, START, Finalist, Search
 from runners.support.errors import RunError
-from runners.sweeps import sweeping
-from runners.sweeps.grid import Point
-from runners.sweeps.jobs import LOGS, Failures, PlannedRun
-from runners.sweeps.places import Place
-from runners.sweeps.planner import Planner
 
 # When this many trials have failed and none has scored, the mistake is not in their values.
 _MOST_FAILURES_AT_FIRST = 10
@@ -38,16 +31,23 @@ class Budget(NamedTuple):
 
 @dataclasses.dataclass
 class Searching:
-    search: Search
     space: Space
-    tasks: list[Point]
     budget: Budget
-    planner: Planner
-    place: Place
-    jobs_at_a_time: int
-    claim: folder.Claim
+    training: Training
 
-    def run(self) -> None:
+    @property
+    def search(self) -> Search:
+        return self.training.search
+
+    @property
+    def claim(self) -> folder.Claim:
+        return self.training.claim
+
+    def run(self, dropped: Collection[int]) -> None:
+        for trial in self.search.trials:
+            if trial.number in dropped and trial.state != "failed":
+                trial.state, trial.cause = "failed", "It was given to --drop_trials."
+                self.search.finalists = []
         self._save()
         while self.search.having("running") or self._choose_round():
             self._save()
@@ -69,10 +69,12 @@ class Searching:
         search, trials = self.search, self.search.having("running")
         iterations = search.rungs[len(trials[0].results)]
         print(outputs.describe_round(search, trials, iterations), flush=True)
-        outcomes = self._train({own.name: own.values for own in trials}, search.seeds, iterations)
+        values = {trial.name: trial.values for trial in trials}
+        outcomes = self.training.train(values, search.seeds, iterations)
         for trial in trials:
             if isinstance(outcome := outcomes[trial.name], str):
                 trial.state, trial.cause = "failed", outcome
+                print(f"{trial.name} has failed: {outcome}", flush=True)
             else:
                 trial.results.append(outcome)
                 trial.state = "finished" if iterations == search.rungs[-1] else "waiting"
@@ -96,76 +98,28 @@ class Searching:
         first = search.seeds[-1] + 1
         search.fresh_seeds = list(range(first, first + budget.fresh_seeds))
         print(outputs.describe_confirmation(search, best), flush=True)
-        numbers = {f"{FRESH}/{own.name}": own.number for own in best}
-        values = {name: search.trials[number].values for name, number in numbers.items()}
-        values[f"{FRESH}/{START}"] = {}
-        finalists = [
-            Finalist(numbers.get(name), [], own)
-            if isinstance(own, str)
-            else Finalist(numbers.get(name), own.scores)
-            for name, own in self._train(values, search.fresh_seeds, search.rungs[-1]).items()
+        values = {**{trial.name: trial.values for trial in best}, START: {}}
+        fresh = {f"{FRESH}/{name}": own for name, own in values.items()}
+        outcomes = self.training.train(fresh, search.fresh_seeds, search.rungs[-1])
+        search.finalists = [
+            Finalist(number, [], outcome if isinstance(outcome, str) else "")
+            for number, outcome in zip(
+                [*(trial.number for trial in best), None], outcomes.values(), strict=True
+            )
         ]
-        scale = search.scale()
-        scored = [own for own in finalists if own.scores]
-        scored.sort(key=lambda own: -scale.score(own.scores))
-        search.finalists = [*scored, *(own for own in finalists if not own.scores)]
+        for own in search.finalists:
+            own.values = searches.values_of(self.claim.folder, search, own)
+        study = finalists.judge(self.claim.folder, search)
         self._save()
-        outputs.print_finalists(search)
+        outputs.print_finalists(search, study)
         if (winner := search.winner) is None:
             raise RunError("Every finalist failed on fresh seeds. Raise --finalists or --trials.")
-        self._write_best(winner)
-
-    def _write_best(self, winner: Trial) -> None:
-        point = checking.points(self.tasks, winner.name, winner.values)[0]
-        text = outputs.best_config(
-            self.search, winner, self.planner.check(point, traces=False).spec.as_gin()
-        )
-        self.claim.write_text(outputs.BEST, text)
-        print(f"{winner.name} wins, and {self.claim.folder / outputs.BEST} trains it.")
-
-    def _train(
-        self, values: Mapping[str, Values], seeds: list[int], iterations: int
-    ) -> dict[str, Result | str]:
-        """Trains each set of values in the folder of its name. Returns a result, or why not."""
-        runs = {
-            name: [
-                [PlannedRun(point, seed) for seed in seeds]
-                for point in checking.points(self.tasks, name, own)
-            ]
-            for name, own in values.items()
-        }
-        every = [run for by_task in runs.values() for own in by_task for run in own]
-        failures = self._run_jobs(every, iterations)
-        return {name: self._outcome(by_task, failures) for name, by_task in runs.items()}
-
-    def _run_jobs(self, runs: list[PlannedRun], iterations: int) -> Failures:
-        planner, share = self.planner, self.jobs_at_a_time
-        for point in dict.fromkeys(run.point for run in runs):
-            planner.try_to_check(point, (InputError, RunError), traces=False)
-        planner.tell_notices()
-        jobs = planner.jobs_of_one_size(runs, self.search.runs_in_batch, iterations)
-        failures = sweeping.train(planner, self.place, jobs, share, self.claim, is_quiet=True)
-        # A run whose process was killed goes on as if undisturbed. A divergence happens again.
-        if again := [job for job in jobs if any(run.name in failures for run in job.runs)]:
-            failures = sweeping.train(planner, self.place, again, share, self.claim)
-        files = {run.name: job.log.name for job in again for run in job.runs}
-        with_logs = {name: f"{cause} See {LOGS}/{files[name]}" for name, cause in failures.items()}
-        return planner.failures(runs) | with_logs
-
-    def _outcome(self, runs: list[list[PlannedRun]], failures: Failures) -> Result | str:
-        result = Result(self.search.rounds, 0, [[] for _ in runs], [[] for _ in runs])
-        for task, run in ((task, run) for task, own in enumerate(runs) for run in own):
-            if run.name in failures:
-                return failures[run.name]
-            path = self.planner.base_dir / run.name
-            if (score := read_run(path).score) is None:
-                return f"No episode of {run.name} has ended. Evaluate, or raise --min_iterations."
-            lines = logs.read_lines(path / logs.METRICS)
-            returns = [line["train_return"] for line in lines if line["train_return"] is not None]
-            result.scores[task].append(score)
-            result.training_returns[task].append(statistics.fmean(returns or [score]))
-            result.steps += logs.position(lines[-1])
-        return result
+        point = checking.points(self.training.tasks, f"{FRESH}/{winner.name}", values[winner.name])[
+            0
+        ]
+        config = self.training.planner.check(point, traces=False).spec.as_gin()
+        self.claim.write_text(outputs.BEST, outputs.best_config(search, winner, config))
+        print(f"{finalists.verdict(search)} {self.claim.folder / outputs.BEST} trains it.")
 
     def _save(self) -> None:
         searches.write(self.claim, self.search)

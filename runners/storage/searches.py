@@ -18,6 +18,7 @@ RECORD = "search.json"
 FRESH = "fresh"  # The folder of the runs on fresh seeds.
 START = "start"  # The name of the settings that the search began from.
 _KIND = "levodopa search"
+_OPTIONAL = {"scored_by", "basis"}
 
 Scores = list[list[float]]  # By task, and then by seed.
 # A running trial is in the present round. A waiting one is yet to be compared with others.
@@ -51,11 +52,26 @@ class Trial:
 
 @dataclasses.dataclass
 class Finalist:
-    """A trial on fresh seeds, or with no number the starting settings. A failure has no scores."""
+    """A trial on fresh seeds, or with no number the starting settings.
+
+    Attributes:
+        scores: With the worst for each run that failed. Empty if all of a task's runs did.
+        cause: Of its first failure.
+        values: As a trial's. The start's are what it has for each name of the space.
+        rank: Such as '2' or '=1'. This and the rest are as a report has them.
+        runs: Such as '6' or '5 of 6'.
+        estimate: The IQM and its interval's ends.
+        on_tasks: The IQM on each task, if there are several.
+    """
 
     number: int | None
     scores: Scores
     cause: str = ""
+    values: dict[str, str] = dataclasses.field(default_factory=dict)
+    rank: str = ""
+    runs: str = ""
+    estimate: list[Any] = dataclasses.field(default_factory=list)
+    on_tasks: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -78,7 +94,8 @@ class Search:
         runs_in_batch: The places of each vmapped program, which decide how its runs round.
         rounds: How many are done. In a round, a batch of trials trains to its next rung.
         finalists: Best first. It is empty until the search has ended.
-        start: What the starting settings have for each name of the space, as `Trial.values`.
+        scored_by: The metric of the scores.
+        basis: What the finalists' scores are, in words.
     """
 
     space: dict[str, str]
@@ -90,17 +107,12 @@ class Search:
     trials: list[Trial] = dataclasses.field(default_factory=list)
     fresh_seeds: list[int] = dataclasses.field(default_factory=list)
     finalists: list[Finalist] = dataclasses.field(default_factory=list)
-    start: dict[str, str] = dataclasses.field(default_factory=dict)
+    scored_by: str = "return"
+    basis: str = ""
 
     @property
-    def winner(self) -> Trial | None:
-        """The trial that did best on fresh seeds."""
-        numbers = (own.number for own in self.finalists if own.scores)
-        return next((self.trials[number] for number in numbers if number is not None), None)
-
-    def values_of(self, finalist: Finalist) -> dict[str, str]:
-        own = self.start if finalist.number is None else self.trials[finalist.number].values
-        return {name: own.get(name, "not set") for name in self.space}
+    def winner(self) -> Finalist | None:
+        return next((own for own in self.finalists if own.scores), None)
 
     def having(self, state: State) -> list[Trial]:
         return [trial for trial in self.trials if trial.state == state]
@@ -144,23 +156,31 @@ def interquartile_mean(scores: Any) -> float:
 
 def read(base_dir: Path) -> Search | None:
     """Returns None if a new search may start there."""
-    names = {field.name for field in dataclasses.fields(Search)} - {"start"}
-    if (record := folder.read_marker(base_dir, RECORD, _KIND, names)) is None:
+    names = {field.name for field in dataclasses.fields(Search)}
+    if (record := folder.read_marker(base_dir, RECORD, _KIND, names - _OPTIONAL)) is None:
         return None
     try:
-        search = Search(**{name: record[name] for name in names})
+        search = Search(**{name: record[name] for name in names & record.keys()})
         search.trials = [
             Trial(**{**own, "results": [Result(**result) for result in own["results"]]})
             for own in record["trials"]
         ]
         search.finalists = [Finalist(**own) for own in record["finalists"]]
-    except (KeyError, TypeError):
+        for own in search.finalists:
+            own.values = own.values or values_of(base_dir, search, own)
+    except (KeyError, TypeError, IndexError):
         raise InputError(f"{base_dir / RECORD} is damaged. Restore it, or move it away.") from None
-    search.start = record.get("start") or starting_values(base_dir, search)
     return search
 
 
-def starting_values(base_dir: Path, search: Search) -> dict[str, str]:
+def values_of(base_dir: Path, search: Search, finalist: Finalist) -> dict[str, str]:
+    if finalist.number is not None:
+        return search.trials[finalist.number].values
+    found = _starting_values(base_dir, search)
+    return {name: found.get(name, "not set") for name in search.space}
+
+
+def _starting_values(base_dir: Path, search: Search) -> dict[str, str]:
     """Reads them from the runs on fresh seeds, whose configs hold the defaults too.
 
     A config may spell a setting otherwise than the space, as when a subclass inherits it. Then it
@@ -177,7 +197,7 @@ def starting_values(base_dir: Path, search: Search) -> dict[str, str]:
             if name not in config and alike:
                 key = max(alike, key=lambda key: start[key] != config[key])
                 found[name] = start[key]
-    return found | {name: start[name] for name in search.space if name in start}
+    return found | start
 
 
 def _fresh_config(base_dir: Path, name: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ import jax
 
 from agents.errors import InputError, notice, notices_to
 from agents.policy import description
-from agents.settings import traced
+from agents.settings import credentials, traced
 from runners.drivers.batches import VmappedRuns
 from runners.drivers.compiled import ChunkDriver
 from runners.experiment import memory_checks, runner, trainer  # noqa: F401 (Gin must know runner.)
@@ -37,6 +37,12 @@ LOGS = "logs"
 _SECONDS_FOR_A_LOCK = 30
 
 Failures = dict[str, str]  # The cause, by the run's name.
+# The machine's disk, memory, network or device has failed, or another process has.
+_OF_THE_MACHINE = (OSError, MemoryError, EOFError, KeyboardInterrupt, jax.errors.JaxRuntimeError)
+
+
+class CodeFailure(str):
+    """A cause that the run's own code raised, with no sign of the machine in it."""
 
 
 class Signature(NamedTuple):
@@ -193,7 +199,7 @@ def run_job(job: Job, tell: Callable[[str], object] = lambda message: None) -> F
             failures = job.failed(str(stop))
         except BaseException as error:
             traceback.print_exc()
-            failures = job.failed(_cause(error))
+            failures = job.failed(cause_of(error))
         finally:
             log.flush()
             # The process goes on to other jobs, and compiled programs would pile up.
@@ -213,7 +219,7 @@ def _train(job: Job) -> Failures:
 
     def on_failure(index: int, error: BaseException) -> None:
         traceback.print_exception(error)
-        failures[job.runs[index].name] = _cause(error)
+        failures[job.runs[index].name] = cause_of(error)
 
     with contextlib.ExitStack() as built:
         experiments, batch = _build(job, built)
@@ -256,9 +262,18 @@ def _build_as_checked(checked: CheckedPoint, path: Path, traces: bool = True) ->
     return dataclasses.replace(built, modules=checked.modules, allows_code_change=True)
 
 
-def _cause(error: BaseException) -> str:
-    if isinstance(error, SystemExit):
-        error = exit_as_failure(error)
-    if isinstance(error, InputError | RunError):
-        return error.message
-    return f"{type(error).__name__}: {error}".partition("\n")[0]
+def cause_of(error: BaseException) -> str:
+    shown = exit_as_failure(error) if isinstance(error, SystemExit) else error
+    if isinstance(shown, InputError | RunError):
+        text = shown.message
+    else:
+        text = f"{type(error).__name__}: {error}".partition("\n")[0]
+    text = credentials.removed_from(text)
+    return text if _is_of_the_machine(error) else CodeFailure(text)
+
+
+def _is_of_the_machine(error: BaseException | None) -> bool:
+    """Libraries, and this one too, put their own errors around those of the system."""
+    if error is None or isinstance(error, _OF_THE_MACHINE):
+        return error is not None
+    return _is_of_the_machine(error.__cause__ or error.__context__)

@@ -1,6 +1,9 @@
 """Whole searches, on tiny runs."""
 
+import contextlib
 import csv
+import errno
+import json
 import os
 import shutil
 import subprocess
@@ -15,9 +18,12 @@ from agents import InputError, load_policy
 from runners.drivers import compiled
 from runners.drivers.batches import VmappedRuns
 from runners.errors import RunError
+from runners.report import table
 from runners.reports.runs import read_run
 from runners.search import search
 from runners.storage import searches
+from runners.storage.checkpoints import Checkpoints
+from runners.sweeps import jobs
 from tests import support
 from tests.runners.searches.in_process import jobs_in_process
 
@@ -98,13 +104,12 @@ def test_poor_trials_stop_and_the_best_meets_the_start_on_fresh_seeds(undisturbe
 
 def test_a_trial_in_a_kept_program_is_an_ordinary_run(undisturbed, tmp_path):
     record = searches.read(undisturbed)
-    support.train(tmp_path / "best", files=[undisturbed / "best.gin"])
-    same = [
-        np.allclose(weights(undisturbed / own.name / "seed_0"), weights(tmp_path / "best"), 0, 1e-5)
-        for own in record.trials
-    ]
-    assert same == [own is record.winner for own in record.trials]
-    winner = undisturbed / record.winner.name / "seed_0"
+    support.train(tmp_path / "best", "Runner.seed = 2", files=[undisturbed / "best.gin"])
+    fresh = {own.name: undisturbed / "fresh" / own.name / "seed_2" for own in record.finalists}
+    best = weights(tmp_path / "best")
+    same = [name for name, own in fresh.items() if np.allclose(weights(own), best, 0, 1e-5)]
+    assert same == [record.winner.name]
+    winner = fresh[record.winner.name]
     assert support.read_log(winner, "episodes") == support.read_log(tmp_path / "best", "episodes")
 
 
@@ -179,12 +184,177 @@ def test_a_trial_that_diverges_fails_alone(tmp_path):
     failed = record.having("failed")
     assert [own.values[RATE] for own in failed] == ["1e38"] * 2
     assert all("NaN or infinite" in own.cause for own in failed)
-    assert record.winner.values[RATE] == "0.01"
+    assert {own.values[RATE] for own in record.finalists} == {"0.01", "0.00025"}
 
 
 def test_a_search_in_which_all_fail_says_why(tmp_path):
     with pytest.raises(RunError, match=r"All 2 trials so far have failed.*NaN or infinite"):
         run(tmp_path, space=[f"{RATE}=[1e38]", "DQNAgent.gamma=[0.5, 0.9]"])
+
+
+def test_the_start_wins_if_it_does_best(tmp_path, capsys):
+    """An episode of CartPole lasts at least eight steps, unless it is cut."""
+    space = ["Runner.max_steps_per_episode=[3]"]
+    record = run(tmp_path / "search", space=space, trials=1)
+    assert record.finalists[1].scores == [[3] * 3] and min(record.finalists[0].scores[0]) >= 8
+    assert "max_steps_per_episode = None" in (tmp_path / "search/best.gin").read_text()
+    assert record.winner.values == {"Runner.max_steps_per_episode": "None"}
+    assert "start wins" in capsys.readouterr().out
+
+
+def break_saving(monkeypatch, error, is_broken):
+    """`is_broken` takes a run's folder, and the iterations that it has done."""
+    save = Checkpoints.save
+
+    def breaking(self, states, header, *more):
+        if is_broken(self._folder.resolve().parent, header["progress"]["iteration"]):
+            raise error
+        return save(self, states, header, *more)
+
+    monkeypatch.setattr(Checkpoints, "save", breaking)
+
+
+def assert_is_undisturbed(folder, undisturbed):
+    for name in ("search.json", "trials.csv", "best.gin"):
+        assert (folder / name).read_text() == (undisturbed / name).read_text()
+    assert sorted(os.listdir(folder)) == sorted(os.listdir(undisturbed))
+
+
+def best_trial(folder):
+    record = searches.read(folder)
+    return record.ranked(record.having("finished"), -1)[0].name
+
+
+def wrapped(error):
+    outer = ValueError("The simulator could not start.")
+    outer.__context__ = error
+    return outer
+
+
+FULL_DISK = OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize(
+    ("error", "where", "iteration"),
+    [
+        (FULL_DISK, "search/{best}", 0),
+        (FULL_DISK, "fresh/{best}", 2),
+        (MemoryError(), "search/{best}", 2),
+        (wrapped(ConnectionResetError()), "search/{best}", 1),
+        (RuntimeError("The licence server is down."), "search", 1),
+    ],
+)
+def test_a_failure_of_the_machine_decides_nothing(undisturbed, tmp_path, error, where, iteration):
+    folder, where = tmp_path / "search", where.format(best=best_trial(undisturbed))
+    with pytest.MonkeyPatch.context() as patch:
+        break_saving(patch, error, lambda path, done: where in str(path) and done == iteration)
+        with pytest.raises(RunError, match="goes on as if undisturbed") as stop:
+            run(folder)
+    assert (getattr(error, "strerror", None) or type(error).__name__) in str(stop.value)
+    assert not searches.read(folder).having("failed")
+    run(folder)
+    assert_is_undisturbed(folder, undisturbed)
+
+
+def test_a_trial_whose_process_is_lost_fails_only_if_it_is_dropped(undisturbed, tmp_path):
+    """A pool says this of a killed process, and a cluster likewise of a lost node."""
+    folder, run_job = tmp_path / "search", jobs.run_job
+
+    def losing(job, *more):
+        is_lost = any(own.name.startswith("trial_002") for own in job.runs)
+        return job.failed("Its process was killed.") if is_lost else run_job(job, *more)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "run_job", losing)
+        with pytest.raises(RunError, match="Its process was killed"):
+            run(folder)
+        with pytest.raises(InputError, match="--drop_trials=4 names no trial"):
+            run(folder, drop_trials=[4])
+        dropped = run(shutil.copytree(folder, tmp_path / "copy"), drop_trials=[2])
+    assert [own.number for own in dropped.having("failed")] == [2] and dropped.winner
+    run(folder)
+    assert_is_undisturbed(folder, undisturbed)
+
+
+@pytest.fixture(scope="module")
+def before_the_last_round(undisturbed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stopped") / "search"
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(RunError):
+        break_saving(patch, FULL_DISK, lambda path, done: done == 2)
+        run(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("lost", "refusal"),
+    [
+        ("", None),
+        ("*", None),
+        ("checkpoints", "no checkpoint"),
+        ("run.json", "not a run's folder"),
+        ("checkpoints/replay/*", "may not lie in its settings"),
+        ("metrics.jsonl", None),
+    ],
+)
+def test_a_partial_copy_ends_as_the_whole_or_is_refused(
+    undisturbed, before_the_last_round, tmp_path, lost, refusal
+):
+    folder = shutil.copytree(before_the_last_round, tmp_path / "moved")
+    damaged = folder / best_trial(undisturbed) / "seed_1"
+    for path in list(damaged.glob(lost)) if lost else [damaged.parent]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if refusal:
+        with pytest.raises(RunError, match=refusal):
+            run(folder)
+        shutil.rmtree(damaged)
+    run(folder)
+    assert_is_undisturbed(folder, undisturbed)
+
+
+def test_a_copy_whose_runs_are_ahead_of_its_record_ends_as_the_whole(undisturbed, copied):
+    record = json.loads((copied / "search.json").read_text())
+    (copied / "search.json").write_text(
+        json.dumps(record | {"rounds": 0, "trials": [], "finalists": []})
+    )
+    run(copied)
+    assert_is_undisturbed(copied, undisturbed)
+
+
+def test_a_log_that_has_lost_a_line_is_not_scored(undisturbed, copied):
+    log = copied / "fresh/start/seed_2/metrics.jsonl"
+    log.write_text(log.read_text().splitlines(keepends=True)[1] * 2)
+    with pytest.raises(RunError, match="has lost lines"):
+        run(copied)
+
+
+def test_an_error_that_only_some_settings_meet_is_final(undisturbed, tmp_path, monkeypatch, capsys):
+    """Trial 3 fails as a whole. Another fails on one fresh seed, which counts as the worst."""
+
+    def is_broken(path, done):
+        is_fresh_seed = path.match("fresh/trial_*/seed_3") and done == 2
+        return is_fresh_seed or (path.parent.name == "trial_003" and done == 1)
+
+    break_saving(monkeypatch, ValueError("These values do not go together."), is_broken)
+    record = run(tmp_path)
+    (failed,) = record.having("failed")
+    assert failed.number == 3 and "do not go together" in failed.cause
+    assert not (tmp_path / "control").exists()
+
+    (finalist,) = (own for own in record.finalists if own.number is not None)
+    logs = [support.read_log(own) for own in tmp_path.glob("fresh/*/seed_*")]
+    assert finalist.scores[0][1] == min(line["eval_return"] for log in logs for line in log)
+    printed, rows = capsys.readouterr().out, table(tmp_path, "scores")
+    assert "2 of 3" in printed and "Evaluation return at step 96" in printed
+    assert [(own.name, own.rank, own.estimate) for own in record.finalists] == [
+        (row["group"], row["rank"], [row["iqm"], row["low"], row["high"]]) for row in rows
+    ]
+    assert run(tmp_path) == record
+
+
+def test_values_that_are_wrong_only_together_fail_their_trial(tmp_path):
+    space = ["DQNAgent.update_horizon=[1, 30]", "ReplayBuffer.replay_capacity=[64, 32]"]
+    (failed,) = run(tmp_path, space=space, batch_size=4, fresh_seeds=1).having("failed")
+    assert list(failed.values.values()) == ["30", "32"] and "replay_capacity" in failed.cause
 
 
 def test_tasks_on_the_host(tmp_path):
@@ -199,6 +369,9 @@ def test_tasks_on_the_host(tmp_path):
     assert [(own.task, len(own.metrics)) for own in runs] == [(task, 1) for task in tasks]
     assert stopped.results[0].scores == [[own.score] for own in runs]
     assert (tmp_path / "trials.csv").read_text().count("score on ") == 2
+    # No run reaches MountainCar's flag, so CartPole decides.
+    assert [list(own.on_tasks) for own in record.finalists] == [tasks] * 2
+    assert record.finalists[0].scores[0] >= record.finalists[1].scores[0]
 
 
 @pytest.mark.parametrize(
