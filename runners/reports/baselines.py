@@ -51,10 +51,10 @@ def read_baselines(path: Path) -> Baselines:
             "If it is one, name it as pong.json or pong_CNN.json."
         )
     found = Baselines([], [])
+    longest = max(len({point.iteration for point in own}) for own in by_agent.values())
     for agent, points in by_agent.items():
         seeds = _seeds(points, f"{path}: {agent}", found.flaws)
         group = f"Dopamine {agent} ({variant})" if variant else f"Dopamine {agent}"
-        longest = max(map(len, seeds))
         for number, seed in enumerate(seeds, 1):
             name, left_out = f"{path}: {agent} #{number}", None
             if odd := [own for own in seed if type(own.value) not in (int, float, type(None))]:
@@ -123,7 +123,7 @@ def _seeds_side_by_side(points: list[Point], name: str, flaws: list[str]) -> lis
     usual, _ = collections.Counter(counts.values()).most_common(1)[0]
     if uneven := [iteration for iteration, count in counts.items() if count != usual]:
         flaws.append(
-            f"{name} has {usual} seeds, but {counts[uneven[0]]} rows for iteration {uneven[0]}. "
+            f"{name} has {usual} seeds, but iteration {uneven[0]} has {counts[uneven[0]]}. "
             f"Rows name no seed, so such iterations are left out: {len(uneven)} of {len(counts)}."
         )
     even = [point for point in points if counts[point.iteration] == usual]

@@ -82,7 +82,7 @@ def styled() -> contextlib.AbstractContextManager[None]:
 def render(study: Study, request: Request, suffix: str) -> bytes:
     with styled():
         figure = FIGURES[request.figure](study, request)
-        # The layout's last bits vary between processes, and an SVG's ids are hashes of them.
+        # An SVG's ids are hashes of the panels' positions, whose last bits the solver may vary.
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
         for panel in figure.axes:

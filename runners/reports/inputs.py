@@ -140,7 +140,7 @@ def _without_copies(runs: list[LoggedRun]) -> list[LoggedRun]:
     """A published run has no seed, so a copy of its file is known by its values."""
     seen, kept = set(), []
     for run in runs:
-        if run.task_arguments is None and run.left_out != MISSING:
+        if run.is_published and run.left_out != MISSING:
             values = run.log.column(run.score_key).tobytes()
             identity = run.agent, run.task, run.name.rpartition("#")[2], values
             run = dataclasses.replace(run, left_out=REPEAT) if identity in seen else run

@@ -139,6 +139,10 @@ class LoggedRun:
         return lines[-max(LAST_VALUES, int(np.sum(self.steps[lines] >= since))) :]
 
     @property
+    def is_published(self) -> bool:
+        return self.task_arguments is None
+
+    @property
     def has_stopped_early(self) -> bool:
         return self.ending in (AT_TARGET, STOPPED)
 

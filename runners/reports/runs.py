@@ -137,11 +137,9 @@ def _ending(
 
 def _has_lost_its_return(run: LoggedRun, last: Line) -> bool:
     """A null is no loss where no episode ended, or in a game whose players have their returns."""
-    if any(
-        last.get(key) is not None and finite(last[key]) is None for key in (EVALUATION, TRAINING)
-    ):
-        return True
     key = run.score_key
+    if any(last.get(own) is not None and finite(last[own]) is None for own in (EVALUATION, key)):
+        return True
     phase = key.removesuffix("return")
     if last.get(key) is not None or not run.log.has(key):
         return False

@@ -17,6 +17,7 @@ from runners.reports.study import Study
 
 # About what fits across and down a page of two columns, at ten points.
 _LINE_CHARACTERS, _PAGE_ROWS = 100, 52
+_WINDOW_CHARACTERS = 18  # Of the small heading of the row that gives the steps.
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     # After a row's end, these would be read as its arguments.
@@ -78,6 +79,9 @@ class ScoreTable(NamedTuple):
             lines.append(f"{title}: the {pooled.unit} on {', '.join(pooled.tasks)}.")
         if direction(study.metric) > 0:
             lines.append("The best is bold only where it is clear of the others.")
+        for column in columns:
+            if tied := [label for label, own in column.entries.items() if own.rank == "=1"]:
+                lines.append(f"{column.title}: a tie for first place of {'; '.join(tied)}.")
         labels = [g.label for g in study.groups if any(g.label in own.entries for own in columns)]
         return cls(labels, columns, [*lines, *notes.of_study(study)])
 
@@ -90,7 +94,9 @@ def _task_column(task: Scoring, comparison: Comparison | None) -> Column:
     }
     if comparison is None:
         return Column(task.task, unscored)
-    return Column(task.task, unscored | _entries(comparison), comparison.basis, task.basis)
+    entries = _entries(comparison)
+    entries |= {label: own for label, own in unscored.items() if label not in entries}
+    return Column(task.task, entries, comparison.basis, task.basis)
 
 
 def _entries(comparison: Comparison) -> dict[str, Entry]:
@@ -165,7 +171,9 @@ def _blocks(table: ScoreTable) -> list[list[Column]]:
     entries = (entry for column in table.columns for entry in column.entries.values())
     cells = (" ".join([*own.texts, own.shortfall]).strip() for own in entries)
     widest = 2 + max(map(len, [*cells, *(column.title for column in table.columns)]))
-    fitting = max(1, (_LINE_CHARACTERS - max(map(len, table.labels))) // widest)
+    fitting = max(
+        1, (_LINE_CHARACTERS - max(_WINDOW_CHARACTERS, *map(len, table.labels))) // widest
+    )
     size = math.ceil(len(table.columns) / math.ceil(len(table.columns) / fitting))
     return [table.columns[start : start + size] for start in range(0, len(table.columns), size)]
 

@@ -205,11 +205,15 @@ class Scoring:
 
     @functools.cached_property
     def _just_begun(self) -> set[LoggedRun]:
-        ours = [run for run in self._candidates if run.task_arguments is not None]
-        ends = [self._reach(r) for r in ours if not (r.is_unfinished or r.has_stopped_early)]
-        others = min(ends) if ends else max(map(self._reach, ours), default=0)
-        least = 0 if self.asked_step is not None else _SHARE_OF_A_BEGINNING * others
-        return {run for run in ours if run.is_unfinished and self._reach(run) < least}
+        """Our runs are not measured against published ones, which are most often far longer."""
+        found = set[LoggedRun]()
+        for is_published in (False, True) if self.asked_step is None else ():
+            runs = [run for run in self._candidates if run.is_published == is_published]
+            ends = [self._reach(r) for r in runs if not (r.is_unfinished or r.has_stopped_early)]
+            others = min(ends) if ends else max(map(self._reach, runs), default=0)
+            short = (run for run in runs if self._reach(run) < _SHARE_OF_A_BEGINNING * others)
+            found.update(run for run in short if run.is_unfinished)
+        return found
 
     @functools.cached_property
     def _pacing(self) -> list[LoggedRun]:

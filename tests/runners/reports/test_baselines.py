@@ -47,7 +47,12 @@ def test_an_iteration_that_lacks_a_row_mixes_up_no_seeds(tmp_path, capsys):
     file = write_baselines(tmp_path / "pong.json", DQN=[[1] * 5, [7] * 5])
     rewritten(file, lambda rows: by_iteration(rows[:2] + rows[3:]))
     assert [score for *_, score in scores(file)] == [1, 7]
-    assert "1 rows for iteration 2" in capsys.readouterr().err
+    assert "2 seeds, but iteration 2 has 1" in capsys.readouterr().err
+
+
+def test_a_stray_row_holds_no_agent_back(tmp_path):
+    file = write_baselines(tmp_path / "pong.json", DQN=[range(20)], dqn=[[5]])
+    assert [score for *_, score in scores(file)] == [18, None]
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,18 @@ def test_of_too_many_groups_the_best_are_drawn(tmp_path):
     assert "the best 21 of 22 groups" in " ".join(figure.texts[0].get_text().split())
 
 
+def test_the_last_bits_of_a_layout_change_no_file(sweep, tmp_path, monkeypatch):
+    def nudged(study, request):
+        figure = figures.draw_scores(study, request)
+        engine = figure.get_layout_engine()
+        engine.set(rect=np.add(engine.get()["rect"], 1e-14))
+        return figure
+
+    plain = report(sweep, tmp_path / "a.svg", figure="scores").read_bytes()
+    monkeypatch.setitem(figures.FIGURES, "scores", nudged)
+    assert report(sweep, tmp_path / "b.svg", figure="scores").read_bytes() == plain
+
+
 def test_names_stay_text_and_the_same_runs_give_the_same_file(tmp_path):
     run = write_run(tmp_path / "run", agent=dqn(r"_a $\nothing$ 5%"), task="$_$-v0")
     first, second = tmp_path / "a.svg", tmp_path / "b.svg"

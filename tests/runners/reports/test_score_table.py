@@ -85,7 +85,7 @@ def test_one_of_two_equal_groups_is_seldom_bold(seeds, peak):
         runs = [run(agent, seed) for agent, n in zip("AB", seeds, strict=True) for seed in range(n)]
         return Study.of(Inputs(runs)).on_each_task()[0].clear_best() is not None
 
-    assert sum(has_bold() for _ in range(trials)) <= 0.06 * trials
+    assert sum(has_bold() for _ in range(trials)) < 0.05 * trials
 
 
 def test_another_metric_is_scored_and_a_loss_has_no_best(tmp_path):

@@ -211,6 +211,7 @@ def test_a_tie_is_marked_and_ordered_by_the_mean(tmp_path):
     rows = list(csv.DictReader(text_of(tmp_path, tmp_path / "a.csv").splitlines()))
     assert [row["CartPole-v1 rank"] for row in rows] == ["1=", "1=", "3"]
     assert not any(row["CartPole-v1 best"] for row in rows)
+    assert "tie for first place of PPOAgent; DQNAgent." in text_of(tmp_path, tmp_path / "a.md")
 
 
 @pytest.mark.parametrize("key", ["return", "seed", "task", "group", "run"])
