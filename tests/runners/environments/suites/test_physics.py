@@ -111,10 +111,9 @@ def test_every_product_of_a_simulator_has_the_highest_precision(create):
     def reset_and_step(key):
         return env.step(key, env.reset(key).episode, jnp.zeros(1), 5)
 
-    precisions = re.findall(
-        r"precision=(\S+)", str(jax.make_jaxpr(reset_and_step)(jax.random.key(0)))
-    )
-    assert precisions and all("HIGHEST" in own for own in precisions)
+    text = str(jax.make_jaxpr(reset_and_step)(jax.random.key(0)))
+    products = re.findall(r"= (?:dot_general|conv_general_dilated)\[", text)
+    assert len(re.findall(r"precision=\S*HIGHEST", text)) == len(products) > 0
 
 
 def test_the_agents_networks_keep_the_default_precision(tmp_path):
