@@ -14,6 +14,7 @@ import numpy as np
 from agents.errors import InputError
 from agents.policy import tensor_file
 from replay_memory.records import Tree
+from runners.environments import derived
 from runners.environments.compiled import step_counters
 from runners.environments.compiled.adapter import (
     FINAL_OBSERVATION,
@@ -57,6 +58,8 @@ class GymnaxEnvironment(CompiledEnvironment):
         """Only the leaves of `params` can change inside a compiled program."""
         leaves = tensor_file.flatten(self.params) if dataclasses.is_dataclass(self.params) else {}
         check_parameter_names(names, [name for name, leaf in leaves.items() if np.ndim(leaf) == 0])
+        if leaves.keys() >= derived.OF_GYMNAX_CARTPOLE.keys():
+            derived.check(names, derived.OF_GYMNAX_CARTPOLE)
 
     def render(self, state: Tree) -> Any:
         return self.env.render(without_wrappers(state), self.params)

@@ -19,7 +19,7 @@ from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
-from runners.environments import conversions
+from runners.environments import conversions, derived
 from runners.environments.curricula import Values, as_info, check_parameter_names
 from runners.environments.host import conventions, inspection, masks, wrappers
 from runners.environments.host.protocol import (
@@ -93,6 +93,7 @@ class HostEnvironment(Bookkeeping):
             and isinstance(getattr(layer, name), numbers.Real)
         ]
         check_parameter_names(names, known)
+        derived.check(names, derived.of_constructor(getattr(self.env, "unwrapped", self.env)))
 
     def start(
         self, seed: Sequence[int], episode: int = 0, parameters: Values | None = None

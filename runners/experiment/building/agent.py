@@ -81,6 +81,12 @@ def _build(cls: type[Agent], spec: EnvironmentSpec) -> Agent:
 def _wrap(
     agent: Agent, signals: tuple[RewardSignal, ...] | None, cloning: Cloning | None
 ) -> Wrapper:
+    lacks_task = signals and not any(isinstance(signal, Extrinsic) for signal in signals)
+    if lacks_task and getattr(agent, "normalize_rewards", False):
+        raise InputError(
+            f"{type(agent).__name__}.normalize_rewards takes its scale from the task's reward, "
+            "which create_agent.reward_signals leaves out. Set it to False."
+        )
     wanted = Demonstrations()
     return Wrapper(
         agent=agent,

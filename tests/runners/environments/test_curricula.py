@@ -111,6 +111,8 @@ def test_parameters_reach_the_environment_are_logged_and_resume(driver, tmp_path
         (["environment_parameters.gravty = 1"], "Did you mean 'gravity'"),
         (["environment_parameters.gravty = 1", support.COMPILED], "Did you mean 'gravity'"),
         (["environment_parameters.gravity = 'low'"], "must be a finite number or an @reference"),
+        (["environment_parameters.length = 1"], "computed polemass_length from length"),
+        (["environment_parameters.masscart = 2", support.COMPILED], "total_mass from masscart"),
         (["Curriculum.thresholds = []"], "a threshold for each lesson but the last"),
         (["Curriculum.thresholds = [2]"], "thresholds from 0 to 1"),
         (["Curriculum.min_lesson_length = [1, 2]"], "one for each threshold"),

@@ -215,6 +215,10 @@ CLONING = "create_agent.cloning = @Cloning()"
         (["create_agent.reward_signals = []"], "is empty"),
         (["create_agent.reward_signals = [@RND(), @RND()]"], "each kind once"),
         (["create_agent.reward_signals = ['gail']"], "@reference to a RewardSignal"),
+        (
+            ["create_agent.reward_signals = [@GAIL()]", "PPOAgent.normalize_rewards = True"],
+            "takes its scale from the task's reward",
+        ),
         (["Demonstrations.prefill_replay = True"], "PPOAgent has no replay"),
         ([*SAC, "ReplayBuffer.replay_capacity = 8"], "do not fit in the replay"),
         ([CLONING, "create_game.game_name = 'climbing'"], "game of several players"),
