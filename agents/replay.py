@@ -1,7 +1,8 @@
 """The replay as an agent describes it, and the learner step that draws from it."""
 
 import dataclasses
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -200,6 +201,8 @@ class Replay(Memory):
         batch = single._read(ring, state, selection, Lookahead(gamma), None)
         if (hindsight := self.settings.hindsight) is None:
             return batch
+        if ring.goals:
+            ring = dataclasses.replace(ring, goals=jax.tree.map(_on_host_arrays, ring.goals))
         return hindsight.relabel(ring, state, selection, batch, gamma, jax.random.fold_in(key, 1))
 
     def _check_hindsight(self, stack_size: int) -> None:
@@ -241,6 +244,11 @@ class Replay(Memory):
             size += weight * (losses.max(-1) - size)
         exponent = value_at(self.settings.priority_exponent, step)
         return jnp.maximum(size, _SMALLEST_PRIORITY) ** exponent
+
+
+def _on_host_arrays(function: Callable[..., jax.Array]) -> Callable[..., NDArray[Any]]:
+    """Outside compiled code, a callback cannot take arrays that lie on several devices."""
+    return lambda *arrays: np.asarray(function(*jax.device_get(arrays)))
 
 
 def _with_moments(agent: Agent, state: AgentState, ring_state: RingState) -> AgentState:

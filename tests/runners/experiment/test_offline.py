@@ -281,3 +281,19 @@ def test_recording_can_add_noise_and_random_actions(root, tmp_path):
 
     assert 0.01 < changes("noisy", noise=0.01).std() < 0.025
     assert 0.15 < (np.abs(changes("mixed", epsilon=0.3)) > 1e-4).mean() < 0.45
+
+
+def test_a_hook_can_sample_relabelled_steps_of_a_dataset_on_two_devices(tmp_path):
+    own = {"environment_options": {"bits": 3}, "num_iterations": 1, "gin_bindings": SMALL}
+    first = train("dqn", "BitFlip-v0", steps=8, base_dir=tmp_path / "first", **own)
+    record(first.base_dir, "bits/a-v0", episodes=8)
+    sizes = []
+
+    class Samples(Hook):
+        def on_iteration(self, run):
+            sizes.extend(len(run.sample(size).reward) for size in (3, 8))
+
+    own = {"num_devices": 2, "gin_bindings": [*SMALL, "ReplayBuffer.hindsight = @Hindsight()"]}
+    own |= {"dataset": "bits/a-v0", "environment_options": {"bits": 3}, "hooks": [Samples()]}
+    run = train("dqn", "BitFlip-v0", steps=2, num_iterations=1, base_dir=tmp_path / "run", **own)
+    assert sizes == [3, 8] and len(run.sample(5).reward) == 5
