@@ -60,7 +60,7 @@ def reopen(
     """
     parsing.import_all(imports)
     tune_process()
-    gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
+    gin_bindings = parsing.as_lines(gin_bindings)
     typed = re.findall(r"[\w.]+", "\n".join(gin_bindings))
     with gin_internals.using(), contextlib.ExitStack() as opened:
         # The user's bindings may import what the stored ones name.
@@ -81,6 +81,8 @@ def reopen(
             load_gin_configs([], [*stored, *gin_bindings])
         except InputError as error:
             raise InputError(f"The policy's environment has changed. {error.message}") from None
+        for target, name in own:
+            _refuse_change_of_play(target, name, policy)
         if unstored:
             unstored.bind(skips_unknown=True)
         opened.enter_context(gin.config_scope(bindings.EVALUATION_SCOPE))
@@ -171,6 +173,20 @@ def _statement(key: str, text: str) -> str:
             f"name. {_HOW_TO_CHOOSE}"
         )
     return f"{key} = {value!r}"
+
+
+def _refuse_change_of_play(target: gin_internals.Target, name: str, policy: Policy) -> None:
+    """Such a binding would seem to change the returns. One that only repeats the run's does not."""
+    owner, value = gin_internals.CONFIGURABLES[target[1]], gin_internals.BINDINGS[target][name]
+    key = bindings.key(target, name)
+    if owner.name.endswith("Runner") and name == "evaluation_mode":
+        raise InputError(f"{key} is a setting of training. Use --evaluation_mode here.")
+    is_agents = isinstance(owner.wrapped, type) and isinstance(policy.agent, owner.wrapped)
+    if is_agents and isinstance(value, int | float | str) and value != getattr(policy.agent, name):
+        raise InputError(
+            f"The policy keeps the {key} = {getattr(policy.agent, name)!r} that it was trained "
+            "with, since bindings reach only its environment. Leave that binding out."
+        )
 
 
 def _runner_setting(name: str) -> Any:

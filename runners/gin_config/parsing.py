@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import tokenize
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import gin
@@ -46,7 +46,7 @@ def load(
     """Does the same. `adjust` may change the bindings, once all have been read."""
     if isinstance(gin_files, str | os.PathLike):
         gin_files = [gin_files]
-    files = [os.fspath(file) for file in gin_files or ()]
+    files, gin_bindings = [os.fspath(file) for file in gin_files or ()], as_lines(gin_bindings)
     reader = Reader({} if read_files is None else read_files)
     gin_internals.store().clear()
     read: list[Binding] = []
@@ -71,6 +71,18 @@ def load(
     for order, binding in enumerate(translated):
         _bind(binding, order)
     checks.check_values(translated)
+
+
+def as_lines(gin_bindings: Sequence[str] | None) -> list[str]:
+    """Takes one binding, or several."""
+    lines = [gin_bindings] if isinstance(gin_bindings, str | Mapping) else list(gin_bindings or ())
+    for line in lines:
+        if not isinstance(line, str):
+            raise InputError(
+                f"gin_bindings takes lines of gin, not a {type(line).__name__}. Write each as "
+                """text, as in ["DQNAgent.gamma = 0.9", "create_agent.agent_name = 'dqn'"]."""
+            )
+    return lines
 
 
 def _bind(binding: Binding, order: int) -> None:

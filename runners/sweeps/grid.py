@@ -34,6 +34,10 @@ class Point(NamedTuple):
 
 def points(grid: Sequence[str], seeds: int, listed: Sequence[Listed] | None = None) -> list[Point]:
     """Returns each of the `listed` points with each combination of the grid."""
+    if isinstance(grid, Mapping):
+        raise InputError(
+            "grid takes text, not a dict. Write it as ['Adam.learning_rate = [1e-3, 1e-4]']."
+        )
     if sum(map(len, grid)) > MOST_CHARACTERS:
         raise InputError(
             f"The --grid flags are too long. The limit is {MOST_CHARACTERS:,} characters in all."

@@ -112,8 +112,12 @@ def test_the_runs_evaluation_bindings_hold_until_the_user_overrides_them(tmp_pat
     assert length("eval/TimeLimit.max_episode_steps = 99") == 6
     assert length("Runner.max_steps_per_episode = 2") == 2
     assert capsys.readouterr().err == ""
-    assert length("DQNAgent.epsilon_eval = 1.0", "Runner.seed = 3") == 4
-    assert "nothing uses DQNAgent.epsilon_eval, Runner.seed" in capsys.readouterr().err
+    assert length("DQNAgent.gamma = 0.99", "Runner.seed = 3") == 4
+    assert "nothing uses DQNAgent.gamma, Runner.seed" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"keeps the DQNAgent\.epsilon_eval = 0\.001"):
+        length("DQNAgent.epsilon_eval = 1.0")
+    with pytest.raises(InputError, match="Use --evaluation_mode"):
+        length("Runner.evaluation_mode = 'sample'")
 
 
 def test_a_policy_file_imports_no_module_until_the_user_names_it(run, tmp_path, own_module):
