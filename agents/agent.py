@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
@@ -119,6 +119,15 @@ class Agent(Settings, abc.ABC):
     @property
     def player_names(self) -> list[str]:
         """Those that it acts for, if there are several."""
+        return []
+
+    @property
+    def learners(self) -> Mapping[str, "Agent"]:
+        """The agents in it that learn, by the player that owns each. A single one is under ''."""
+        return {"": self.unwrapped}
+
+    @property
+    def frozen_players(self) -> list[str]:
         return []
 
     @property

@@ -52,13 +52,15 @@ def pytest_runtest_call():
 @pytest.fixture(scope="session", autouse=True)
 def share_programs():
     """Tracing takes even longer than compiling, so runners of equal settings share their loops."""
+    from agents.settings.settings import recording_reads
     from runners.core import loop
     from runners.drivers import host
     from runners.experiment import evaluation
     from runners.experiment.building import parts
 
-    shared = functools.lru_cache(16)(loop.Loop)
+    shared = functools.lru_cache(16)(recording_reads()(loop.Loop))
 
+    @recording_reads(False)  # Hashing an agent reads all its settings.
     def build(*arguments, **keywords):
         # Such a loop owns its replay's memory.
         return (loop.Loop if "observations_on_host" in keywords else shared)(*arguments, **keywords)

@@ -133,7 +133,7 @@ class ActorCritic(NetworkAgent):
             stack_size=self.stack_size,
             normalizer=self.normalizer,
             cell=self.recurrent,
-            memory_size=self.memory_size,
+            memory_size=self.memory_size if self.recurrent else 0,
         )
 
     @property

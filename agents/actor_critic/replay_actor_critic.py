@@ -279,10 +279,13 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
             return loss + auxiliary, (losses, {"critic_loss": loss, "mean_q": q.mean(), **metrics})
 
         moved, (losses, metrics), norm = self.gradient_step(state, "critic", objective, key, step)
-        if not self.delay_targets:
-            moved = moved.with_targets_moved(self.tau)
+        moved = self._move_targets(moved, is_actors_turn=False)
         moved, of_actor = self._update_actor_if_due(moved, batch, actor_key, step)
         return moved, losses, {**metrics, "gradient_norm": norm, **of_actor}
+
+    def _move_targets(self, state: AgentState, is_actors_turn: bool) -> AgentState:
+        is_due = statistics.weights_of(state.target_params) and is_actors_turn == self.delay_targets
+        return state.with_targets_moved(self.tau) if is_due else state
 
     def _update_actor_if_due(
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
@@ -304,7 +307,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
                 name: value if is_metric(value) else value * self.policy_delay
                 for name, value in metrics.items()
             }
-            return moved.with_targets_moved(self.tau) if self.delay_targets else moved, metrics
+            return self._move_targets(moved, is_actors_turn=True), metrics
 
         if self.policy_delay == 1:
             return update(state)

@@ -21,11 +21,19 @@ class Schedule(Settings, abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Ramp(Schedule):
+class Ramp(Schedule):
+    """Without `steps`, a run gives it those that are left after `delay`."""
+
     start: Traced[NonNegative]
     end: Traced[NonNegative] = 0.0
-    steps: Count
+    steps: Count | None = None
     delay: Natural = 0
+
+    @property
+    def length(self) -> int:
+        if self.steps is None:
+            raise InputError(f"Give {type(self).__name__} its `steps`, since it is in no run.")
+        return self.steps
 
     @property
     def extremes(self) -> tuple[float, float]:
@@ -33,27 +41,27 @@ class _Ramp(Schedule):
 
 
 @configurable
-class LinearSchedule(_Ramp):
+class LinearSchedule(Ramp):
     """Holds `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
 
     def __call__(self, step: jax.Array) -> jax.Array:
-        return self.end + (self.start - self.end) * remaining(step, self.delay, self.steps)
+        return self.end + (self.start - self.end) * remaining(step, self.delay, self.length)
 
 
 @configurable
-class ExponentialSchedule(_Ramp):
+class ExponentialSchedule(Ramp):
     """Holds `start` for `delay` steps. Then its distance from `end` shrinks by e every `steps`."""
 
     def __call__(self, step: jax.Array) -> jax.Array:
-        return self.end + (self.start - self.end) * undecayed(step, self.delay, self.steps)
+        return self.end + (self.start - self.end) * undecayed(step, self.delay, self.length)
 
 
 @configurable
-class CosineSchedule(_Ramp):
+class CosineSchedule(Ramp):
     """Holds `start` for `delay` steps, and moves to `end` along half a cosine over `steps` more."""
 
     def __call__(self, step: jax.Array) -> jax.Array:
-        share = jnp.sin(jnp.pi / 2 * remaining(step, self.delay, self.steps)) ** 2
+        share = jnp.sin(jnp.pi / 2 * remaining(step, self.delay, self.length)) ** 2
         return self.end + (self.start - self.end) * share
 
 

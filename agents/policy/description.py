@@ -18,6 +18,7 @@ from agents.errors import InputError
 from agents.hindsight import Hindsight
 from agents.networks import Network
 from agents.settings import Settings, annotations, credentials
+from agents.settings.settings import recording_reads
 
 _SPACES = {
     name: getattr(spaces, name)
@@ -97,6 +98,15 @@ def objects_in(data: Any) -> Iterator[dict[str, Any]]:
         yield from objects_in(part)
 
 
+def part_at(data: Any, path: str) -> Any:
+    """Returns the description of an object at a path such as 'seats/0/agent/', if there is one."""
+    for name in path.split("/")[:-1]:
+        parts = {str(i): own for i, own in enumerate(data)} if isinstance(data, list) else {}
+        data = (data.get("fields", {}) if isinstance(data, dict) else parts).get(name)
+    return data if isinstance(data, dict) else None
+
+
+@recording_reads(False)
 def _describe_object(value: Any) -> dict[str, Any]:
     cls = type(value)
     defaults = {field.name: field.default for field in dataclasses.fields(cls)}

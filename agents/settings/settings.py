@@ -1,10 +1,12 @@
 """The base class and the decorators of everything that gin configures."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import gin
@@ -17,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # A notebook cell that defines a configurable must be able to run twice.
 gin.enter_interactive_mode()
 
+_records_reads = contextvars.ContextVar("records_reads", default=False)
 
 _FROM_THE_ENVIRONMENT = (
     "observation_space",
@@ -33,11 +36,19 @@ class Settings:
         """Notes which fields the caller gives, before gin adds its own."""
         instance = super().__new__(cls)
         object.__setattr__(instance, "_given_fields", None if arguments else tuple(keywords))
+        object.__setattr__(instance, "_read", set())
         return instance
+
+    if not typing.TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            if _records_reads.get():
+                object.__getattribute__(self, "_read").add(name)
+            return object.__getattribute__(self, name)
 
     def __post_init__(self) -> None:
         for name, annotation in annotations(type(self)).items():
-            value = normalise(f"{type(self).__name__}.{name}", annotation, getattr(self, name))
+            value = normalise(f"{type(self).__name__}.{name}", annotation, vars(self)[name])
             self._resolve(name, value)
 
     def _resolve(self, name: str, value: Any) -> None:
@@ -81,6 +92,20 @@ def with_defaults(cls: type[T], **defaults: Any) -> Callable[[], T]:
         return cls(**{name: value for name, value in defaults.items() if name not in bound})
 
     return build
+
+
+@contextlib.contextmanager
+def recording_reads(is_on: bool = True) -> Iterator[None]:
+    """Has all settings, with their copies, note which of their attributes are read."""
+    token = _records_reads.set(is_on)
+    try:
+        yield
+    finally:
+        _records_reads.reset(token)
+
+
+def was_read(settings: Settings, name: str) -> bool:
+    return name in vars(settings)["_read"]
 
 
 def is_traced(cls: type, name: str) -> bool:

@@ -34,8 +34,16 @@ def with_numbers(settings: T, new: Mapping[str, Any], prefix: str = "") -> T:
     return result
 
 
+def walk(settings: Any, prefix: str = "") -> Iterator[tuple[str, Settings]]:
+    """Yields these settings and all inside them, each with the prefix of its fields' paths."""
+    if isinstance(settings, Settings):
+        yield prefix, settings
+    for name, value in _parts(settings):
+        yield from walk(value, f"{prefix}{name}/")
+
+
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, tuple):
         yield from ((str(index), item) for index, item in enumerate(value))
     elif isinstance(value, Settings):
-        yield from ((name, getattr(value, name)) for name in annotations(type(value)))
+        yield from ((name, vars(value)[name]) for name in annotations(type(value)))

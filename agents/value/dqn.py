@@ -80,6 +80,12 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         """Returns what each example's prediction should move towards."""
         return batch.reward + batch.discount * self.next_prediction(state, batch, key)
 
+    def target_metrics(
+        self, state: AgentState, batch: Transitions, key: jax.Array, target: Tree
+    ) -> Metrics:
+        """Returns what to log of the targets, given the arguments of `target` and its result."""
+        return {}
+
     def loss(self, prediction: Tree, target: Tree) -> jax.Array:
         """Returns the loss of one example, from the prediction for its action."""
         loss = optax.huber_loss if self.loss_type == "huber" else optax.squared_error
@@ -104,6 +110,7 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         batch = batch._replace(discount=self.zero_if_stuck(batch.discount, batch.next_observation))
         seen = _remembered(batch)
         target = self.target(state, seen, target_key)
+        of_target = self.target_metrics(state, seen, target_key, target)
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
             prediction = self.predict_online(params, seen.observation, online_key)
@@ -125,7 +132,7 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         if (copy := statistics.get(params, TARGET)) is not None:
             copy = {name: state.target_params[name] for name in copy}
             state = state._replace(params=statistics.put(state.params, TARGET, copy))
-        return state, priorities, {**metrics, "gradient_norm": norm}
+        return state, priorities, {**metrics, **of_target, "gradient_norm": norm}
 
     def update_target(self, state: AgentState) -> AgentState:
         if self.tau is not None:

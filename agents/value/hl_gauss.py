@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from agents.agent import register_agent
+from agents.agent import AgentState, Metrics, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.errors import InputError
 from agents.networks import QNetwork
 from agents.settings import Fixed, Multiplier, Positive, Real, Traced, with_defaults
 from agents.value.dqn import DQNAgent
-from replay_memory.records import Tree
+from agents.value.support import clipped_share
+from replay_memory.records import Transitions, Tree
 
 
 @register_agent("hl_gauss")
@@ -73,6 +74,11 @@ class HLGaussAgent(DQNAgent):
 
     def loss(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
         return jnp.asarray(optax.softmax_cross_entropy(prediction, self.label(target)))
+
+    def target_metrics(
+        self, state: AgentState, batch: Transitions, key: jax.Array, target: jax.Array
+    ) -> Metrics:
+        return clipped_share(target[:, None], jnp.ones(1), batch.reward, self.edges)
 
     def priority(self, loss: jax.Array, prediction: jax.Array, target: jax.Array) -> jax.Array:
         return jnp.abs(self.expectation(prediction) - jnp.clip(target, self.vmin, self.vmax))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from agents.agent import AgentState, register_agent
+from agents.agent import AgentState, Metrics, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.errors import InputError
 from agents.losses import project_distribution
@@ -15,6 +15,7 @@ from agents.networks import QNetwork
 from agents.off_policy import Horizon
 from agents.settings import Fixed, Multiplier, Real, with_defaults
 from agents.value.dqn import DQNAgent
+from agents.value.support import clipped_share
 from replay_memory.records import Transitions, Tree
 
 
@@ -71,3 +72,13 @@ class RainbowAgent(DQNAgent):
 
     def loss(self, prediction: jax.Array, target: jax.Array) -> jax.Array:
         return jnp.asarray(optax.softmax_cross_entropy(prediction, target))
+
+    def target_metrics(
+        self, state: AgentState, batch: Transitions, key: jax.Array, target: jax.Array
+    ) -> Metrics:
+        """The compiler shares p with `target`. Of a subclass's own target, nothing is known."""
+        if type(self).target is not RainbowAgent.target:
+            return {}
+        p = jax.nn.softmax(self.next_prediction(state, batch, key))
+        z = batch.reward[:, None] + batch.discount[:, None] * self.support
+        return clipped_share(z, p, batch.reward, self.support)

@@ -51,8 +51,7 @@ class Experiment:
 
     @property
     def iteration_steps(self) -> int:
-        unit = self.driver.loop.iteration_unit
-        return -(-self.settings.training_steps // unit) * unit
+        return self.settings.iteration_steps(self.driver.loop.iteration_unit)
 
     def running_modules(self) -> code.Modules:
         """Returns the code that trains it in this process."""
@@ -72,7 +71,7 @@ class Experiment:
         return gin_internals.using(self.gin_store)
 
     def with_length(self, **length: int) -> Self:
-        """Takes `num_iterations` or `training_steps`, which no built part depends on."""
+        """Takes `num_iterations` or `training_steps`, and leaves the schedules as they are."""
         settings = with_numbers(self.settings, length)
         return dataclasses.replace(self, spec=self.spec.with_settings(**length), settings=settings)
 

@@ -20,8 +20,10 @@ from runners.core.clock import Stream, stream_keys
 from runners.drivers.driver import Snapshot
 from runners.drivers.endings import Endings
 from runners.environments.spec import Episode
+from runners.experiment import supports
 from runners.experiment.building import imitation, team
 from runners.experiment.experiment import Experiment
+from runners.experiment.game_scores import GameScores
 from runners.experiment.hooks.live_run import LiveRun, Outcome
 from runners.experiment.progress import (
     MOST_LISTED_EPISODES,
@@ -36,6 +38,7 @@ from runners.storage.folder import Claim
 from runners.storage.logs import Logs
 
 BEST_POLICY_FILE = "best_policy.safetensors"
+_KEPT_POLICIES = "policies"
 _TRAINING, _EVALUATION = 1, 2
 
 
@@ -43,7 +46,7 @@ class OpenRun:
     def __init__(self, experiment: Experiment, claim: Claim | None = None) -> None:
         self.experiment, self.claim = experiment, claim or Claim(experiment.folder)
         self.settings, self.driver = experiment.settings, experiment.driver
-        self.progress = Progress()
+        self.progress, self._game_scores = Progress(), GameScores(experiment.agent)
         self.checkpoints, self.logs = Checkpoints(self.claim.path / CHECKPOINTS), Logs(self.claim)
         self._seed = [self.settings.seed, _TRAINING]
         self._clock_start = time.monotonic()
@@ -182,6 +185,7 @@ class OpenRun:
         listed = episodes[:MOST_LISTED_EPISODES]
         self._log_episodes("eval", [episode._replace(step=self.step) for episode in listed])
         metrics = self._metrics(episodes)
+        supports.check(self.experiment, metrics)
         try:
             if self._live_run:
                 self._live_run.call_on_iteration(metrics)
@@ -199,24 +203,34 @@ class OpenRun:
         if self._live_run and self._live_run.wants_to_stop:
             progress.stopped_under = settings.num_iterations
         self.logs.metrics.add(metrics)
-        phase = self._scored_phase
+        phase, began = self._scored_phase, progress.iteration_start
+        has_new_evaluation = phase not in progress.standings
         is_best = progress.finish_iteration(self.step, phase, metrics[f"{phase}_return"])
         self._save_policy(POLICY_FILE)
         if is_best and self.experiment.evaluation:
+            if has_new_evaluation and began:
+                self._keep_best_policy(f"{_KEPT_POLICIES}/best_until_step_{began}.safetensors")
             self._save_policy(BEST_POLICY_FILE)
         if settings.keep_policy_every and progress.iteration % settings.keep_policy_every == 0:
-            with self.claim.writing():
-                (self.claim.path / "policies").mkdir(exist_ok=True)
-            self._save_policy(f"policies/step_{self.step}.safetensors")
+            self._save_policy(f"{_KEPT_POLICIES}/step_{self.step}.safetensors")
         self.save()
         if progress.iteration % settings.log_every_n == 0:
             self.logs.flush()
         if self._live_run:
             self._live_run.call_on_saved(metrics)
 
+    def _keep_best_policy(self, name: str) -> None:
+        """Its score was of another evaluation, so no new one can be said to beat it."""
+        best, kept = self.claim.path / BEST_POLICY_FILE, self.claim.path / name
+        with self.claim.writing(name):
+            if best.exists() and not kept.exists():
+                kept.parent.mkdir(exist_ok=True)
+                best.rename(kept)
+
     def _log_episodes(self, phase: str, episodes: list[Episode]) -> None:
+        self._game_scores.take_in(episodes)
         for episode in episodes:
-            outcome = {"return": episode.total_reward, "length": episode.length}
+            outcome = {"return": self._game_scores.of_episode(episode), "length": episode.length}
             self.logs.episodes.add({"step": episode.step, "phase": phase, **outcome})
 
     def _metrics(self, evaluated: list[Episode]) -> dict[str, Any]:
@@ -231,7 +245,7 @@ class OpenRun:
             of_evaluation["normalized_score"] = (
                 100 * (of_evaluation["eval_return"] - low) / (high - low)
             )
-        return {
+        line = {
             "iteration": progress.iteration,
             "env_steps": self.driver.env_steps,
             "updates": progress.updates,
@@ -242,11 +256,14 @@ class OpenRun:
             **of_learning,
             **{f"lesson/{name}": number for name, number in self.driver.lessons().items()},
         }
+        return line | self._game_scores.corrections(line, evaluated)
 
     def _save_policy(self, name: str) -> None:
         origin = self.experiment.policy_origin(self.driver.env_steps)
         agent, params = self.experiment.agent.unwrapped, self.driver.agent_state.params
         with self.claim.writing(name):
+            if "/" in name:
+                (self.claim.path / name).parent.mkdir(exist_ok=True)
             save_policy(self.claim.path / name, agent, params, origin)
 
     def save(self) -> None:
@@ -256,6 +273,7 @@ class OpenRun:
             "env_steps": snapshot.step,
             "progress": dataclasses.asdict(self.progress),
             "metric_sums": snapshot.metric_sums,
+            "extreme_returns": self._game_scores.extremes,
         }
         others = {"environments": snapshot.environments, "logs": self.logs.snapshot()}
         with self.claim.writing(CHECKPOINTS):
@@ -272,6 +290,7 @@ class OpenRun:
 
     def _restore(self, saved: Contents) -> Contents:
         self._saved_step = saved.header["env_steps"]
+        self._game_scores.extremes = saved.header.get("extreme_returns", [])
         self._adopt(Progress(**saved.header["progress"]))
         if self.settings.hooks or not self.reason_to_stop():
             sums = metric_sums.Saved(*saved.header["metric_sums"])

@@ -9,6 +9,7 @@ from agents.errors import InputError, notice, notices_to
 from agents.policy.policy import POLICY_FILE
 from replay_memory.records import Tree
 from runners.experiment import initial_policy, memory_checks
+from runners.experiment.building import run_length
 from runners.experiment.experiment import Experiment
 from runners.experiment.open_run import OpenRun
 from runners.run_spec import changes, code
@@ -20,8 +21,6 @@ from runners.storage.records import Record
 from runners.support.process_settings import cache_programs
 
 _INITIAL_POLICY = "Runner.initial_policy"
-# It is also edited to add seeds or steps, so its edits are recorded but are no change of method.
-_SCRIPT = "__main__"
 
 
 @contextlib.contextmanager
@@ -46,8 +45,6 @@ def opened(
             print(f"Resuming {experiment.folder} at step {run.step:,}.", flush=True)
         present = records.present_conditions(experiment.packages, batch_size)
         record = dataclasses.replace(stored or Record(spec), spec=spec)
-        if is_resumed and _SCRIPT in code.changed(record.modules, modules):
-            notice("your script has changed. If that affects the results, use a new folder.")
         if not (is_resumed and run.reason_to_stop()):
             if is_resumed:
                 has_workers = settings.worker_processes
@@ -78,7 +75,8 @@ def check(experiment: Experiment) -> Tree:
     with experiment.own_gin_config():
         if settings.num_iterations:
             memory_checks.check_memory(experiment.driver.loop)
-        if OpenRun(experiment).checkpoints.files():
+        _check_rates(run := OpenRun(experiment))
+        if run.checkpoints.files():
             return None
         if any(f.exists() and f.stat().st_size for f in (path / METRICS, path / POLICY_FILE)):
             raise InputError(
@@ -88,6 +86,17 @@ def check(experiment: Experiment) -> Tree:
         if settings.initial_policy is None:
             return None
         return initial_policy.read(settings.initial_policy, experiment.agent.unwrapped)
+
+
+def _check_rates(run: OpenRun) -> None:
+    if run.checkpoints.files():
+        with notices_to(lambda message: None):
+            run.read_progress()
+    if not run.reason_to_stop():
+        experiment, steps_left = run.experiment, range(run.progress.iteration_start, run.last_step)
+        rounding = experiment.settings.num_iterations * experiment.driver.loop.iteration_unit
+        rounding = min(rounding, experiment.iteration_steps)
+        run_length.check_rates(experiment.agent, steps_left, rounding, experiment.spec.schedule_end)
 
 
 def changes_from(stored: Record, spec: RunSpec, experiment: Experiment) -> list[Change]:
@@ -118,7 +127,8 @@ def _changes_to_apply(
     found = changes_from(stored, spec, experiment)
     if has_begun and not experiment.allows_code_change:
         old, new = stored.modules, experiment.running_modules()
-        edited = (name for name in code.changed(old, new) if name != _SCRIPT)
+        # A script is also edited to add seeds or steps, so only its definitions count.
+        edited = (name for name in code.changed(old, new) if name != code.SCRIPT)
         found += [Change(f"the code of {name}", old[name], new[name]) for name in edited]
     problem = "cannot resume with a change of"
     cure = "Undo that, or train in a new --base_dir."

@@ -12,6 +12,8 @@ from runners.environments.spec import Episode
 # The most lines that each phase of an iteration adds to episodes.jsonl.
 MOST_LISTED_EPISODES = 100_000
 
+_OF_REPORTS = ("return", "seed", "task", "group", "run")
+
 Means = dict[str, list[float]]  # Each is a sum and a count.
 
 
@@ -97,7 +99,10 @@ def summarise(means: Means, phase: str) -> dict[str, Any]:
 def check_metric_names(names: Iterable[str]) -> None:
     built_in = {"iteration", "env_steps", "updates", "steps_per_second", "wall_seconds"}
     built_in |= {*summarise({}, "train"), *summarise({}, "eval")}
-    if taken := sorted(built_in.intersection(names)):
-        raise InputError(
-            f"The metric {taken[0]!r} has the name of one that every run logs. Rename it."
-        )
+    for name in names:
+        if name in built_in:
+            raise InputError(
+                f"The metric {name!r} has the name of one that every run logs. Rename it."
+            )
+        if name in _OF_REPORTS:
+            raise InputError(f"The metric {name!r} has the name of a report's column. Rename it.")

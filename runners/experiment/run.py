@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 import dataclasses
+import inspect
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -181,3 +182,21 @@ class Hook:
 
     def _on_saved(self, run: Run) -> None:
         """Is called once a checkpoint holds the iteration's line, with all that hooks logged."""
+
+
+def check_hook(hook: Hook) -> None:
+    """Refuses a method that looks like an event's, as other libraries name them, but is none."""
+    cls, events = type(hook), [name for name in vars(Hook) if name.startswith("on_")]
+    for name in dir(hook):
+        is_like_event = name.lstrip("_").startswith("on_") and not hasattr(Hook, name)
+        if is_like_event and callable(getattr(hook, name)) and name not in _names_used_by(cls):
+            raise InputError(
+                f"{cls.__name__}.{name} would never be called. A hook's methods are "
+                f"{', '.join(events)}. To see each step, wrap the environment."
+            )
+
+
+def _names_used_by(cls: type) -> set[str]:
+    """Returns the attributes that a class's own methods read, such as a helper that they call."""
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    return {name for own in members if inspect.isfunction(own) for name in own.__code__.co_names}

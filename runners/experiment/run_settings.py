@@ -11,7 +11,7 @@ from agents.agent import Agent
 from agents.settings import Count, Fixed, Limit, Natural, Positive, Seed, Settings, Size
 from runners.core.clock import MOST_ENVIRONMENTS
 from runners.experiment.evaluation import EvaluationMode
-from runners.experiment.run import Hook
+from runners.experiment.run import Hook, check_hook
 from runners.run_spec.spec import RUNNER_NAMES
 
 Location = str | os.PathLike  # type: ignore[type-arg]
@@ -50,12 +50,16 @@ class RunSettings(Settings):
             the parameters before that update.
         num_iterations: Each trains, evaluates and saves. Raise it to extend a finished run.
         training_steps: Steps in an iteration, rounded up to whole vector steps or rollouts.
+        schedule_steps: The step at which a schedule with no `steps` of its own ends. By default,
+            the last one that the run had when it began.
         evaluation_steps: Evaluation plays out the episodes that start within this many steps. 0
             turns it off.
         evaluation_episodes: If set, evaluation plays this many episodes instead.
         evaluation_mode: Whether evaluation takes the best actions, or draws them from the policy.
         max_steps_per_episode: Truncates episodes, beside the environment's own limit.
         clip_rewards: Whether the learner sees rewards clipped to [-1, 1]. Logs never do.
+        allow_clipped_returns: Whether the run goes on if the returns do not fit between `vmin` and
+            `vmax`. By default it does with `clip_rewards`, if those span the published ±10.
         log_every_n: Iterations between writes of the logs. No line is dropped.
         keep_policy_every: Iterations between the policies that are kept in policies/.
         initial_policy: A policy file or a run's folder, whose weights a new run starts from.
@@ -80,11 +84,13 @@ class RunSettings(Settings):
     overlap: bool = False
     num_iterations: Natural = 200
     training_steps: Count = 250_000
+    schedule_steps: Count | None = None
     evaluation_steps: Natural = 125_000
     evaluation_episodes: Natural | None = None
     evaluation_mode: EvaluationMode = "greedy"
     max_steps_per_episode: Count | None = None
     clip_rewards: bool = False
+    allow_clipped_returns: bool | None = None
     log_every_n: Count = 1
     keep_policy_every: Count | None = None
     initial_policy: Fixed[Location | None] = None
@@ -95,6 +101,14 @@ class RunSettings(Settings):
     task_name: str | None = None
 
     evaluates: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for hook in self.hooks:
+            check_hook(hook)
+
+    def iteration_steps(self, unit: int) -> int:
+        return -(-self.training_steps // unit) * unit
 
 
 @_of_schedule("continuous_train")

@@ -97,8 +97,9 @@ def _report_unused(config: Config, player_names: Sequence[str], is_traced: bool)
                 used.add(binding)
             else:
                 outranked[binding] = f" ({bindings.key(*winner)} outranks it)"
+    of_own_code = _of_own_code()
     if not is_traced:
-        used |= {(target, name) for target, values in _of_own_code().items() for name in values}
+        used |= {(target, name) for target, values in of_own_code.items() for name in values}
 
     entered = [
         *config,
@@ -107,13 +108,15 @@ def _report_unused(config: Config, player_names: Sequence[str], is_traced: bool)
     paths = [scope.split("/") for scope, kind in entered if kind not in (MACRO, CONSTANT)]
     scopes = {"/".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
     scopes |= {"", bindings.EVALUATION_SCOPE}
-    unused = []
+    unused, uncalled = [], []
     for target, values in gin_internals.BINDINGS.items():
         for name in values:
             if (binding := (target, name)) in used or origin_of(*binding).is_quiet:
                 continue
             if target[1] == MACRO:
                 unused.append(f"the macro {target[0]}")
+            elif target[0] in scopes and binding not in outranked and target in of_own_code:
+                uncalled.append(bindings.key(*binding))
             elif target[0] in scopes:
                 unused.append(bindings.key(*binding) + outranked.get(binding, ""))
             else:
@@ -126,6 +129,8 @@ def _report_unused(config: Config, player_names: Sequence[str], is_traced: bool)
                 )
     if unused:
         notice(f"nothing in this run uses {', '.join(unused)}.")
+    if uncalled:
+        notice(f"nothing uses {', '.join(uncalled)}, unless your code does once it trains.")
 
 
 def expressed(config: Config) -> frozen.FrozenConfig:

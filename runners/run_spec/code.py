@@ -15,6 +15,7 @@ from typing import Any
 
 Modules = Mapping[str, str]  # A checksum of each, by name.
 
+SCRIPT = "__main__"
 _first_seen: dict[str, tuple[object, str]] = {}  # Each imported module's spec, and its checksum.
 _OURS = ("agents", "configs", "replay_memory", "runners")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -26,7 +27,7 @@ def own_modules(roots: Iterable[str]) -> dict[str, str]:
     Nothing is imported. Installed libraries go by their versions instead.
     """
     found: dict[str, str] = {}
-    pending, seen = [name.replace("__mp_main__", "__main__") for name in roots], set()
+    pending, seen = [name.replace("__mp_main__", SCRIPT) for name in roots], set()
     while pending:
         if (name := pending.pop()) in seen or name.partition(".")[0] in ("", *_OURS):
             continue
@@ -35,7 +36,7 @@ def own_modules(roots: Iterable[str]) -> dict[str, str]:
         with contextlib.suppress(ImportError, OSError, SyntaxError, ValueError):
             if (file := _file_of(name)) and not any(map(file.is_relative_to, _INSTALLED)):
                 package = name if file.stem == "__init__" else name.rpartition(".")[0]
-                found[name], imported = _read(file.read_bytes(), package, name == "__main__")
+                found[name], imported = _read(file.read_bytes(), package, name == SCRIPT)
                 pending += imported
     for name in found.keys() & sys.modules.keys():
         # A reload gives the module a new spec.
@@ -43,6 +44,30 @@ def own_modules(roots: Iterable[str]) -> dict[str, str]:
         if name not in _first_seen or _first_seen[name][0] is not spec:
             _first_seen[name] = spec, found[name]
     return dict(sorted(found.items()))
+
+
+def in_script(roots: Iterable[str]) -> dict[str, str]:
+    """Returns a checksum of each of these definitions of the script, with all there that it names.
+
+    So an edit of an agent there counts, and one of the lines that start the runs does not.
+    """
+    defined: dict[str, list[ast.stmt]] = {}
+    with contextlib.suppress(ImportError, OSError, SyntaxError, ValueError):
+        for node in ast.parse(file.read_bytes()).body if (file := _file_of(SCRIPT)) else ():
+            if isinstance(node, ast.ClassDef | ast.FunctionDef):
+                defined.setdefault(node.name, []).append(node)
+            elif isinstance(node, ast.Assign | ast.AnnAssign):
+                for name in _names_in(node, ast.Store):
+                    defined.setdefault(name, []).append(node)
+    found = {}
+    for root in sorted(defined.keys() & set(roots)):
+        reached = [root]
+        for name in reached:
+            named = {own for node in defined[name] for own in _names_in(node, ast.Load)}
+            reached += sorted(named & defined.keys() - set(reached))
+        text = "\n".join(ast.unparse(node) for name in reached for node in defined[name])
+        found[f"{SCRIPT}.{root}"] = _checksum(text)
+    return found
 
 
 def as_imported(on_disk: Modules) -> dict[str, str]:
@@ -88,7 +113,16 @@ def _read(source: bytes, package: str, is_script: bool) -> tuple[str, tuple[str,
     if is_script:
         starts = "if __name__ == '__main__':", "def main("
         tree.body = [own for own in tree.body if not ast.unparse(own).startswith(starts)]
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16], imported
+    return _checksum(ast.unparse(tree)), imported
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _names_in(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, use)}
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A run's settings one by one: by the names that `train` takes, and by gin's for a report."""
 
+import copy
 import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ def of_method(spec: RunSpec) -> dict[Place, Setting]:
     texts = tasks.training_arguments(spec) | dict(spec.own_bindings)
     if spec.runner.get("task_name"):
         texts = {"environment": tasks.environment_name(spec), **tasks.arguments(spec), **texts}
-    found = dict(_in_agent(spec.agent)) | dict(_in_fields(("runner",), "Runner", runner))
+    found = dict(_in_agent(_without_unused(spec))) | dict(_in_fields(("runner",), "Runner", runner))
     found |= {("environment", key): Setting(key, text) for key, text in texts.items()}
     checksums = {key: checksum for key, (checksum, _) in contents(spec).items()}
     found = {at: Setting(name, checksums.get(name, value)) for at, (name, value) in found.items()}
@@ -123,6 +124,14 @@ def own_bindings(
         pending += [key for key in texts if owners[key] in new - covered]
         covered |= new
     return {k: v for k, v in texts.items() if owners[k] not in covered and _is_own_choice(k, v)}
+
+
+def _without_unused(spec: RunSpec) -> Described:
+    """Returns the agent with the default of each setting that has no effect."""
+    agent = copy.deepcopy(spec.agent) if spec.unused else spec.agent
+    for path, default in spec.unused.items():
+        description.part_at(agent, path)["fields"][path.rpartition("/")[2]] = default
+    return agent
 
 
 def _is_own_choice(key: str, text: str) -> bool:

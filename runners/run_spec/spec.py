@@ -17,10 +17,12 @@ RUNNER_NAMES = {
 # The runner's fields that hold code. `RunSpec.runner` has their names, and `config` their bindings.
 CODE_FIELDS = ("create_agent_fn", "create_environment_fn", "callbacks", "hooks")
 
-# No number of a run depends on these. A dataset counts by its checksum, and not by its path.
+# No number of a run depends on these. A dataset counts by its checksum and not by its path, and
+# `schedule_steps` by what it makes of the agent.
 WATCHING = frozenset(
     {"log_every_n", "keep_policy_every", "callbacks", "hooks", "task_name", "dataset"}
     | {"worker_processes", "envs_per_worker", "replay_on_host"}
+    | {"schedule_steps", "allow_clipped_returns"}
 )
 STOPPING = frozenset({"num_iterations", "target_return", "patience"})
 # Runs that differ only in these are seeds of one method.
@@ -45,6 +47,8 @@ class RunSpec:
         own_bindings: Those of the user's code that no other field has, such as a helper's.
         dataset: Its checksum, steps and episodes, in an offline run.
         checksums: Of the policy files that the run takes weights from, by gin key.
+        schedule_end: The step at which those schedules end that were given no `steps`.
+        unused: The agent's settings that have no effect, by path, each with its default.
         preset: The one that `train` chose.
     """
 
@@ -61,6 +65,8 @@ class RunSpec:
     dataset: Described | None = None
     reference_scores: list[float] | None = None
     checksums: Texts = dataclasses.field(default_factory=dict)
+    schedule_end: int | None = dataclasses.field(default=None, compare=False)
+    unused: Described = dataclasses.field(default_factory=dict, compare=False)
     preset: str | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
@@ -73,7 +79,8 @@ class RunSpec:
     def from_json(cls, data: Described) -> Self:
         gin = data["gin"]
         config = FrozenConfig(gin["bindings"], tuple(gin["imports"]), gin["left_out"])
-        return cls(config, runner=data["runner"]["fields"], **{k: data[k] for k in _PLAIN_FIELDS})
+        fields = {k: data[k] for k in _PLAIN_FIELDS} | {k: gin[k] for k in _OF_GIN if k in gin}
+        return cls(config, runner=data["runner"]["fields"], **fields)
 
     def as_json(self) -> Described:
         config = self.config
@@ -84,12 +91,15 @@ class RunSpec:
                 "imports": list(config.imports),
                 "bindings": config.texts,
                 "left_out": config.left_out,
+                **{name: getattr(self, name) for name in _OF_GIN},
             },
         }
 
     def as_gin(self) -> str:
         """Returns a file that repeats the run, and names what it cannot hold."""
         texts = {self._key(name): repr(value) for name, value in self.runner_arguments.items()}
+        if self.schedule_end not in (None, self._asked_steps):
+            texts[self._key("schedule_steps")] = repr(self.schedule_end)
         texts |= {"create_runner.schedule": repr(self.schedule), **self.config.texts}
         comment = f"# It began from the preset {self.preset}\n" if self.preset else ""
         return comment + dataclasses.replace(self.config, texts=texts).as_file()
@@ -128,10 +138,16 @@ class RunSpec:
             texts["Runner.create_environment_fn"] = factory
         return texts
 
+    @property
+    def _asked_steps(self) -> int:
+        return int(self.runner.get("num_iterations", 0) * self.runner.get("training_steps", 0))
+
     def _key(self, name: str) -> str:
         return bindings.key(bindings.target_of(RUNNER_NAMES[self.schedule]), name)
 
 
+# They tell how the bindings came out, and earlier releases did not record them.
+_OF_GIN = ("schedule_end", "unused")
 _PLAIN_FIELDS = [
     field.name for field in dataclasses.fields(RunSpec) if field.compare and field.name != "runner"
 ]

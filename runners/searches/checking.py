@@ -7,6 +7,7 @@ from agents.errors import InputError, shorten
 from runners.searches.spaces import Choice, Space
 from runners.storage import searches
 from runners.storage.searches import FRESH, START, Search
+from runners.sweeps import axes
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import CheckedPoint
 from runners.sweeps.places import Place
@@ -84,7 +85,7 @@ def _examples(
     texts = space[name].examples()
     for context in _contexts(space, tasks, name):
         found = [planner.check(Point(START, context + _bind({name: text}))) for text in texts]
-        if len(texts) == 1 or len({own.spec.as_gin() for own in found}) > 1:
+        if len(texts) == 1 or axes.differ(own.spec for own in found):
             return found
     raise InputError(
         f"--space names {shorten(name)}, but no run would use it, or its values are all the "

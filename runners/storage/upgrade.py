@@ -34,6 +34,8 @@ _LATER_RUNNER_FIELDS: Described = {
     "evaluation_mode": "greedy",
     "hooks": [],
     "task_name": None,
+    "schedule_steps": None,
+    "allow_clipped_returns": None,
 }
 _LATER_GYM_PARAMETERS = ("reset_options", "seed_range", "reset_pool_period")
 # A missing or damaged record is dealt with when the run opens.
@@ -168,6 +170,24 @@ def layers_it_began_with(agent: Agent, folder: Path) -> Agent:
     described = description.describe(agent)
     earlier = upgrade.agent(described, version)
     return agent if earlier == described else description.rebuild(earlier)
+
+
+def agent_it_began_with(folder: Path) -> Described | None:
+    """Returns the description of a stored run's agent, whose schedules have their `steps`.
+
+    Before version 3, presets gave those. So a new point or trial takes them from an older one.
+    """
+    with contextlib.suppress(*_UNREADABLE):
+        return dict(_oldest_record(folder)["settings"]["agent"])
+    with contextlib.suppress(StopIteration, *_UNREADABLE):
+        whole = next(own for own in folder.parents if any(map(Path.exists, _markers(own))))
+        other = json.loads(next(whole.glob(f"**/seed_*/{RECORD}")).read_bytes())
+        return other["settings"]["agent"] if first_version(other) < 3 else None
+    return None
+
+
+def _markers(folder: Path) -> list[Path]:
+    return [folder / "sweep.json", folder / "search.json"]
 
 
 def checkpoint(saved: Contents) -> Contents:

@@ -55,7 +55,7 @@ class Planner:
     ) -> None:
         """`may_change` are the runner's fields in which the folder's runs may differ from these."""
         self._files, self._read_files, self._kind = gin_files, ReadFiles(), kind
-        self._bindings = [gin_bindings] if isinstance(gin_bindings, str) else list(gin_bindings)
+        self._bindings = parsing.as_lines(gin_bindings)
         self._may_change = {"seed", *WATCHING, *may_change}
         self._allows_code_change = allows_code_change
         self.checked: dict[Point, CheckedPoint] = {}
@@ -229,7 +229,10 @@ class Planner:
             if stored := records.read(file.parent):
                 # A new seed would start from the file that is there now.
                 spec = built.spec if new else opening.with_first_weights_of(stored, built.spec)
-                self._compare(file.parent, opening.changes_from(stored, spec, built))
+                found = opening.changes_from(stored, spec, built)
+                if built.settings.schedule_steps:
+                    found = [own for own in found if not own.setting.endswith("Schedule.steps")]
+                self._compare(file.parent, found)
                 if stored.spec.runner["task_name"] != spec.runner["task_name"]:
                     kept = {name: stored.spec.runner[name] for name in ("seed", *STOPPING)}
                     renamed = dataclasses.replace(stored, spec=spec.with_settings(**kept))

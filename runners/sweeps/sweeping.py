@@ -18,6 +18,7 @@ from runners.storage import folder, sweeps
 from runners.storage.logs import METRICS
 from runners.support.errors import Interrupted, RunError
 from runners.support.signals import Signals
+from runners.sweeps import axes
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import LOGS, Failures, Job, PlannedRun
 from runners.sweeps.places import Place
@@ -33,6 +34,7 @@ def check(planner: Planner, points: Sequence[Point], seeds: int) -> list[Planned
         checked = planner.try_to_check(point, num_seeds=seeds)
         first = checked.spec.runner["seed"] if checked else planner.first_seed
         runs += [PlannedRun(point, first + index) for index in range(seeds)]
+    axes.check(planner.checked)
     planner.share_programs(list(planner.checked.values()))
     planner.tell_notices(len(points))
     return runs

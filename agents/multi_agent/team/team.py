@@ -49,6 +49,14 @@ class Team(Agent):
         return [text for agent in self.players.learners.values() for text in agent.notices]
 
     @property
+    def learners(self) -> dict[str, Agent]:
+        return self.players.learners
+
+    @property
+    def frozen_players(self) -> list[str]:
+        return list(filter(self.players.is_frozen, self.player_names))
+
+    @property
     def reads_rewards(self) -> bool:
         return any(agent.reads_rewards for agent in self.players.owners.values())
 

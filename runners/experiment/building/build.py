@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,15 @@ from agents.agent import AGENTS, LEARNERS, Agent
 from agents.errors import InputError, shorten
 from agents.imitation.wrapper import Wrapper
 from agents.multi_agent.team.team import Team
+from agents.networks import Network
 from agents.policy import description, tensor_file, upgrade
 from agents.policy.policy import policy_path
-from agents.settings import annotations, credentials, gin_internals
+from agents.settings import Settings, annotations, credentials, gin_internals
 from agents.settings.gin_internals import Config
-from agents.settings.settings import given_fields
+from agents.settings.settings import given_fields, recording_reads
 from agents.settings.traced import with_numbers
 from runners.environments.spec import EnvironmentSpec
-from runners.experiment.building import devices
+from runners.experiment.building import devices, effects
 from runners.experiment.building.parts import OfflineParts, OnlineParts, Parts
 from runners.experiment.experiment import Experiment, settings_of
 from runners.experiment.run import Hook
@@ -50,12 +52,15 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
         location = base_dir or own.base_dir
         path = folder.local(os.fspath(location)) if location else None
         tune_process()
-        with devices.explained(own):
+        with devices.explained(own), recording_reads():
             kind = OfflineParts if spec.schedule == "offline" else OnlineParts
             parts = kind(own, path, opened, traces)
         spec = _resolve(spec, parts)
         of_environment = tasks.modules(spec) | _modules_of(own.create_environment_fn)
         stateful = parts.environment_spec.wrappers_with_statistics
+        modules = code.own_modules(of_environment | _modules_used(spec))
+        if code.SCRIPT in modules:
+            modules |= code.in_script(_used_in_script(spec, own.create_environment_fn))
         return Experiment(
             spec=spec,
             settings=with_numbers(own, {"num_envs": parts.num_envs}),
@@ -65,7 +70,7 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
             evaluation=parts.evaluation,
             dataset=parts.dataset,
             gin_store=store,
-            modules=code.own_modules(of_environment | _modules_used(spec)),
+            modules=modules,
             packages=records.packages_of(of_environment),
             unsaved_wrappers=[wrapper.name for wrapper in stateful if wrapper.changes_observations],
             close=opened.pop_all().close,
@@ -102,6 +107,8 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
         factory_arguments=_as_arguments(of_task),
         own_bindings=own_bindings | {key: repr(_as_text(own)) for key, own in of_method.items()},
         checksums=_checksums(parts),
+        schedule_end=parts.schedule_end or spec.schedule_end,
+        unused=effects.unused_settings(parts.driver.loop) if parts.traces else {},
     )
     if data:
         sizes = {"checksum": data.checksum, "steps": data.num_steps, "episodes": data.num_episodes}
@@ -137,6 +144,21 @@ def _modules_used(spec: RunSpec) -> set[str]:
     called = bindings.modules_of({**gin_internals.OPERATIVE_BINDINGS, **gin_internals.BINDINGS})
     held = (own.get("module", "") for own in description.objects_in(spec.agent))
     return {*spec.config.imports, *called, *held}
+
+
+def _used_in_script(spec: RunSpec, factory: Any) -> set[str]:
+    """Any class there may be an environment's, unless it is an agent's part or a hook."""
+    defined = vars(sys.modules[code.SCRIPT]).items()
+    classes = {name: own for name, own in defined if isinstance(own, type)}
+    names = {
+        name for name, own in classes.items() if not issubclass(own, (Settings, Network, Hook))
+    }
+    names |= {own["class"] for own in description.objects_in(spec.agent)}
+    names |= {selector.rpartition(".")[2] for _, selector in gin_internals.OPERATIVE_BINDINGS}
+    function = factory.func if isinstance(factory, functools.partial) else factory
+    if inspect.isfunction(function):
+        names |= {function.__name__, *function.__code__.co_names}
+    return names - set(spec.runner["hooks"])
 
 
 def _used_config(spec: RunSpec, parts: Parts) -> frozen.FrozenConfig:

@@ -25,7 +25,7 @@ from runners.environments.curricula import Curricula, read_curricula
 from runners.environments.factories import EnvironmentBuilder
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks
-from runners.experiment.building import devices, goals, imitation
+from runners.experiment.building import devices, goals, imitation, run_length
 from runners.experiment.building.agent import create_agent
 from runners.experiment.evaluation import Evaluation
 from runners.experiment.progress import check_metric_names
@@ -57,11 +57,16 @@ class Parts(abc.ABC):
         self.made_with: dict[str, dict[str, str]] = {"": {}, bindings.EVALUATION_SCOPE: {}}
         self.evaluation: Evaluation | None = None
         self.dataset: datasets.Dataset | None = None
+        self.schedule_end: int | None = None
         self._build()
         self._tell_cautions()
 
     @abc.abstractmethod
     def _build(self) -> None: ...
+
+    @property
+    def _steps_at_once(self) -> int:
+        return 1 if isinstance(self.settings, OfflineSettings) else self.num_envs
 
     @contextlib.contextmanager
     def _recording(self, scope: str = "") -> Iterator[None]:
@@ -89,6 +94,9 @@ class Parts(abc.ABC):
         if not isinstance(agent, Agent):
             raise InputError(f"Runner.create_agent_fn must return an Agent, not {agent!r}.")
         spec.check_fit((agent.observation_space, agent.action_space), "environment")
+        agent, self.schedule_end = run_length.fit_schedules(
+            agent, self.settings, self._steps_at_once, self._folder
+        )
         return upgrade.layers_it_began_with(agent, self._folder) if self._folder else agent
 
     def _trace_training(self) -> None:

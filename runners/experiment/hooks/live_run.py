@@ -12,6 +12,7 @@ from agents.policy.policy import create_policy
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.experiment.experiment import Experiment
+from runners.experiment.progress import check_metric_names
 from runners.experiment.run import Hook, Run
 from runners.run_spec.spec import RunSpec
 from runners.storage.folder import Claim
@@ -106,6 +107,7 @@ class LiveRun(Run):
     def _check_name(self, name: str) -> None:
         if name in (self._line or ()):
             raise InputError(f"run.log({name!r}) names a metric that the run logs. Rename it.")
+        check_metric_names([name])
 
     @property
     def spec(self) -> RunSpec:

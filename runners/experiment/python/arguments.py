@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from agents.agent import AGENTS, Agent
 from agents.errors import InputError, nearest, suggest
@@ -23,8 +24,8 @@ _TASK = ("create_gym_environment.environment_name", "create_atari_environment.ga
 # These fit only the preset's own task.
 _OF_ITS_TASK = ("RainbowAgent.vmin", "HLGaussAgent.vmin")
 _OF_PENDULUM = ("ReplayBuffer.replay_capacity",)
-# A preset's rate falls to zero at its own last step, and a run from Python may go on past that.
-_SCHEDULE_FLOOR = 0.1
+# A run from Python may always go on, so its rate follows the preset's length and stays above zero.
+_RATE, _SCHEDULE_FLOOR = "LinearSchedule.start", 0.1
 _OWN_ARGUMENTS = ("steps", "dataset", "backend", "environment_options", "gin_files", "gin_bindings")
 _CHOSEN_OTHERWISE = ("create_agent_fn", "create_environment_fn")
 _ATARI = ("game_name", "sticky_actions")
@@ -41,13 +42,21 @@ class Preset(NamedTuple):
 
     def adjust(self, bindings: list[Binding]) -> list[Binding]:
         """The preset's bindings get no notice if nothing uses them, since nobody typed them."""
+        own = {binding.key: binding for binding in bindings if binding.file}
         result = []
+        if _RATE in own:
+            length = own["Runner.num_iterations"].value * own["Runner.training_steps"].value
+            result.append(
+                own["Runner.training_steps"]._replace(
+                    name="schedule_steps", value=length, is_quiet=True
+                )
+            )
         for binding in bindings:
             if binding.file is None:
                 result.append(binding)
             elif binding.key not in (*_TASK, *self.left_out):
                 result.append(quiet := binding._replace(is_quiet=True))
-                if binding.key == "LinearSchedule.start":
+                if binding.key == _RATE:
                     result.append(quiet._replace(name="end", value=binding.value * _SCHEDULE_FLOOR))
         return result
 
@@ -152,6 +161,9 @@ def bind_environment(
     environment: str | Factory, backend: str | None, options: Mapping[str, Any]
 ) -> Factory | None:
     """Returns the `create_environment_fn`, unless bindings alone make the environment."""
+    if not isinstance(options, Mapping):
+        raise InputError(f"environment_options takes a dict, not a {type(options).__name__}.")
+    options = {name: _without_numpy_scalars(value) for name, value in options.items()}
     if callable(environment):
         if backend is not None:
             raise InputError(
@@ -175,6 +187,15 @@ def bind_environment(
         return None
     # A policy file could not name such an option, so it must not seem to know its environment.
     return functools.partial(create_gym_environment, **chosen, **options)
+
+
+def _without_numpy_scalars(value: Any) -> Any:
+    """Gin has no text for those, so the run's files could not name its environment."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy_scalars, value))
+    if type(value) is dict:
+        return dict(map(_without_numpy_scalars, value.items()))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _cure(name: str, known: list[str]) -> str:

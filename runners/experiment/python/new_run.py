@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agents import Agent
+from agents import Agent, InputError
 from agents.settings import Count, gin_internals, inheritance, normalise
 from runners.environments.factories import Factory
 from runners.experiment.building.build import build
@@ -23,6 +23,7 @@ from runners.run_spec.spec import RunSpec
 from runners.storage import records
 
 _ITERATIONS = 10
+_LENGTH = ("num_iterations", "training_steps")
 
 
 def train(
@@ -56,7 +57,6 @@ def train(
     cls, steps = arguments.agent_class(agent), normalise("steps", Count, steps)
     if environment is not None or dataset is None:
         arguments.check_environment(environment)
-    gin_bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
     with gin_internals.using():
         of_runner, of_agent = arguments.split(cls, settings, is_offline=dataset is not None)
         preset = None
@@ -75,10 +75,18 @@ def train(
             of_runner["dataset"] = dataset
         spec, given = RunSpec.from_gin(bound_schedule(), **of_runner), _bound_by_user()
     spec = dataclasses.replace(spec, preset=preset.path if preset else None)
-    with contextlib.closing(build(spec, base_dir)) as experiment:
+    with contextlib.ExitStack() as opened:
+        built = opened.enter_context(contextlib.closing(build(spec, base_dir)))
+        experiment = _divided(built, steps, given | settings.keys())
+        if built.spec.schedule_end and not built.settings.schedule_steps:
+            # Its schedules follow a length that is known only now.
+            opened.close()
+            length = {name: experiment.spec.runner[name] for name in _LENGTH}
+            built = build(spec.with_settings(**length), built.folder)
+            experiment = opened.enter_context(contextlib.closing(built))
         if preset:
             print(f"Starting from the preset {preset.path}", flush=True)
-        run_until_ctrl_c(_divided(experiment, steps, given | settings.keys()))
+        run_until_ctrl_c(experiment)
     return StoredRun(experiment.folder, experiment.spec, agent=experiment.agent)
 
 
@@ -102,7 +110,14 @@ def _divided(experiment: Experiment, steps: int, given: set[str]) -> Experiment:
             )
             length = unit * _units_in_iteration(-(-steps // unit), count)
         experiment = experiment.with_length(training_steps=length)
-    return until(experiment, steps)
+    divided, asked = until(experiment, steps), experiment.settings.num_iterations
+    if "num_iterations" in given and (needed := divided.settings.num_iterations) != asked:
+        raise InputError(
+            f"num_iterations = {asked:,} contradicts steps = {steps:,}, which make {needed:,} "
+            f"iterations of {divided.iteration_steps:,} steps. Leave num_iterations out, or give "
+            f"steps = {max(asked, 1) * divided.iteration_steps:,}."
+        )
+    return divided
 
 
 def _units_in_iteration(units: int, count: int | None) -> int:

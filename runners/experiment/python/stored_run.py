@@ -22,7 +22,7 @@ from agents.settings import Count, gin_internals, normalise
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.environments.factories import Factory
-from runners.experiment import trainer
+from runners.experiment import display, trainer
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.python import arguments
@@ -234,11 +234,11 @@ def until(experiment: Experiment, env_steps: int) -> Experiment:
 
 
 def run_until_ctrl_c(experiment: Experiment) -> None:
-    """Ctrl-C saves and returns."""
+    """Ctrl-C saves. A notebook then still gets its run, and a script stops."""
     try:
         trainer.train([experiment])
     except Interrupted as stop:
-        if stop.signal_number != signal.SIGINT:
+        if stop.signal_number != signal.SIGINT or not display.is_in_notebook():
             raise
         print(f"{stop} run.train() goes on.", flush=True)
 

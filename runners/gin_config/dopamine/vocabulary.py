@@ -288,6 +288,7 @@ JAX_OPTIMIZERS = {
 
 EXPERIMENT_DEFAULTS: Defaults = {
     "Runner.clip_rewards": True,
+    "Runner.allow_clipped_returns": True,
     "Runner.max_steps_per_episode": 27_000,
     "create_gym_environment.version": "v0",
     "create_gym_environment.max_episode_steps": -1,

@@ -253,8 +253,7 @@ def test_the_docs_own_network_and_agent(tmp_path, monkeypatch, own_agents):
     assert (type(agent.network).__name__, agent.network.widths) == ("SineTorso", (32, 32))
     saved = write(tmp_path / "config.gin", runner.dry_run())
     assert "import my_parts\n" in saved.read_text()
-    run_experiment.load_gin_configs([saved])
-    assert run_experiment.create_agent(run_experiment.create_gym_environment()) == agent
+    assert support.build(tmp_path / "again", files=[saved]).agent == agent
 
     annealed = agent_of(files=[tmp_path / "annealed.gin"])
     assert annealed.optimizer.learning_rate == LinearSchedule(start=1e-3, end=0, steps=100_000)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import gin
@@ -310,3 +311,30 @@ def test_a_hook_sees_its_own_runs_settings_and_can_train_another(tmp_path):
 
     dqn(tmp_path / "outer", "Pay-v0", gamma=0.5, hooks=[Nested()])
     assert seen == [(0.6, [6]), (0.5, [2])]
+
+
+def test_an_edit_of_an_agent_in_the_script_counts_and_one_of_its_seeds_does_not(
+    tmp_path, monkeypatch
+):
+    def run(scale, seeds, other=0):
+        script = write(
+            tmp_path / "script.py",
+            "import agents",
+            f"SCALE = {scale}",
+            "@agents.register_agent('of_a_script')",
+            "class OfAScript(agents.DQNAgent):",
+            "    def target(self, *arguments): return SCALE * super().target(*arguments)",
+            f"class Other(agents.DQNAgent): number = {other}",
+            f"for seed in range({seeds}):",
+            f"    support.train(f'{tmp_path}/{{seed}}', *BINDINGS, f'Runner.seed = {{seed}}')",
+        )
+        module = types.ModuleType("__main__")
+        own = *TINY_DQN, "create_agent.agent_name = 'of_a_script'"
+        vars(module).update(__file__=str(script), support=support, BINDINGS=own)
+        monkeypatch.setitem(sys.modules, "__main__", module)
+        exec(Path(script).read_text(), vars(module))
+
+    run(scale=1, seeds=1)
+    run(scale=1, seeds=2, other=1)
+    with pytest.raises(InputError, match=r"the code of __main__\.OfAScript"):
+        run(scale=2, seeds=2)

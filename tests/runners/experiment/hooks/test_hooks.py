@@ -123,3 +123,30 @@ def test_what_cannot_be_filmed_is_refused_before_training(tmp_path):
     with pytest.raises(InputError, match="needs pictures"):
         runner.run_experiment()
     assert runner.driver.step == 0
+
+
+@pytest.mark.parametrize("name", ["on_step", "_on_step", "on_training_end", "on_iteraton"])
+def test_a_method_that_no_run_calls_is_refused(tmp_path, name):
+    hook = type("Mine", (Hook,), {name: lambda self, run: None})()
+    with pytest.raises(InputError, match=f"Mine.{name} would never be called"):
+        support.build(tmp_path / "run", *support.TINY_DQN, hooks=[hook])
+
+
+def test_a_hook_may_call_a_method_of_such_a_name_itself(tmp_path):
+    class Mine(Hook):
+        def on_iteration(self, run):
+            self.on_best(run)
+
+        def on_best(self, run):
+            run.log("called", 1)
+
+    support.build(tmp_path, *support.TINY_DQN, hooks=[Mine()]).run_experiment()
+    assert support.read_log(tmp_path)[0]["called"] == 1
+
+
+@pytest.mark.parametrize("name", ["return", "seed", "task", "group", "run"])
+def test_a_metric_cannot_take_the_name_of_a_reports_column(tmp_path, name):
+    hook = type("Mine", (Hook,), {"on_iteration": lambda self, run: run.log(name, 1)})()
+    with pytest.raises(InputError, match="name of a report's column"):
+        support.build(tmp_path, *support.TINY_DQN, hooks=[hook]).run_experiment()
+    assert name not in support.read_log(tmp_path)[0]

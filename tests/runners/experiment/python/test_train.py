@@ -3,6 +3,7 @@
 import functools
 import json
 import signal
+from unittest import mock
 
 import flax.linen as nn
 import gin
@@ -14,6 +15,7 @@ from agents import MLP, Adam, DQNAgent, InputError, PPOAgent
 from agents.settings import gin_internals
 from runners import run_experiment
 from runners.evaluate import evaluate
+from runners.experiment import display
 from runners.experiment.python import arguments
 from runners.export import export
 from runners.hooks import Hook
@@ -37,6 +39,12 @@ def settings_of(folder):
 def run(tmp_path_factory):
     own = {"optimizer": Adam(learning_rate=1e-3), "gamma": 0.9, "seed": 3}
     return ppo(tmp_path_factory.mktemp("runs") / "run", **own)
+
+
+def test_numpy_numbers_among_the_options_count_as_plain_ones(tmp_path):
+    options = {"max_episode_steps": np.int64(3), "reset_options": {"low": np.float32(-0.25)}}
+    ppo(tmp_path, environment_options=options)
+    assert load_run(tmp_path).evaluate(episodes=1)["lengths"][0] <= 3
 
 
 def test_a_run_knows_itself(run):
@@ -140,14 +148,22 @@ def test_a_network_that_gin_cannot_name_is_named_and_kept(tmp_path):
     assert (run.agent.network.width, run.metrics[-1]["eval_length"]) == (3, 4)
 
 
-def test_ctrl_c_leaves_a_run_that_can_go_on(run, tmp_path):
+@pytest.mark.parametrize("is_notebook", [False, True])
+def test_ctrl_c_saves_and_stops_a_script(run, tmp_path, monkeypatch, is_notebook):
     class Impatient(Hook):
         def on_iteration(self, run):
             if run.env_steps == 16:
                 signal.raise_signal(signal.SIGINT)
 
     own = {"optimizer": Adam(learning_rate=1e-3), "gamma": 0.9, "seed": 3}
-    stopped = ppo(tmp_path, hooks=[Impatient()], **own)
+    if is_notebook:
+        monkeypatch.setattr(display, "is_in_notebook", lambda: True)
+        monkeypatch.setattr(display, "_NotebookBar", mock.Mock())
+        stopped = ppo(tmp_path, hooks=[Impatient()], **own)
+    else:
+        with pytest.raises(KeyboardInterrupt):
+            ppo(tmp_path, hooks=[Impatient()], **own)
+        stopped = load_run(tmp_path)
     assert stopped.env_steps == 16
     assert support.trees_equal(stopped.train().policy.params, run.policy.params)
 
@@ -159,6 +175,11 @@ def test_ctrl_c_leaves_a_run_that_can_go_on(run, tmp_path):
         ("ppo", "CartPole-v1", {"learning_rate": 0.1}, r"Adam\.learning_rate.*gin_bindings"),
         ("ppo", "CartPole-v1", {"gamma": 2}, "PPOAgent.gamma must be"),
         ("ppo", "CartPole-v1", {"steps": 0}, "steps must be"),
+        ("ppo", "CartPole-v1", {"gin_bindings": {"PPOAgent.gamma": 0.9}}, "not a dict"),
+        ("ppo", "CartPole-v1", {"gin_bindings": [("PPOAgent.gamma", 0.9)]}, "not a tuple"),
+        ("ppo", "CartPole-v1", {"environment_options": ["a"]}, "takes a dict"),
+        ("ppo", "CartPole-v1", {"num_iterations": 500}, "num_iterations = 500 contradicts steps"),
+        ("ppo", "CartPole-v1", {"num_iterations": 2, "training_steps": 10**6}, "contradicts"),
         ("PPO", "CartPole-v1", {}, "Did you mean 'ppo'"),
         (Adam, "CartPole-v1", {}, "an agent's class or name"),
         ("ppo", gymnasium.make("CartPole-v1"), {}, "an environment's id or a factory"),

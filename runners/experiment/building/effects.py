@@ -1,0 +1,115 @@
+"""Finds the settings that have no effect, by comparing what agents compute."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from agents import spaces
+from agents.agent import Agent, Mode
+from agents.errors import notice
+from agents.imitation.wrapper import Wrapper
+from agents.multi_agent.team.players import Seat
+from agents.off_policy import OffPolicyAgent
+from agents.policy import description
+from agents.settings import Settings, settings
+from agents.settings.traced import walk, with_numbers
+from replay_memory.records import GoalFunctions, Tree
+from runners.core.loop import Loop, Pending
+from runners.run_spec.spec import Described
+
+# The steps at which two agents must have taken equally many learner steps.
+_STEPS = np.unique(np.geomspace(1, 2**40, 4_096).astype(np.int64))
+
+
+def unused_settings(loop: Loop) -> Described:
+    """Returns, by path, the default of each setting that could as well have it, and says so.
+
+    Call it once the run has been built and traced under `recording_reads`. Only what was never
+    read is in doubt, so most runs trace nothing more.
+    """
+    agent = loop.agent
+    if not any(_unread(agent)):
+        return {}
+    with settings.recording_reads():
+        jax.eval_shape(functools.partial(_acting, agent), *_of_acting(loop))
+    if not (doubted := {path: (name, default) for path, name, default in _unread(agent)}):
+        return {}
+    own = behaviour(agent, loop.num_envs)
+
+    def have_no_effect(*paths: str) -> bool:
+        variant = with_numbers(agent, {path: doubted[path][1] for path in paths})
+        return behaviour(variant, loop.num_envs) == own
+
+    unused = list(doubted) if have_no_effect(*doubted) else list(filter(have_no_effect, doubted))
+    if names := dict.fromkeys(doubted[path][0] for path in unused):
+        notice(f"with this run's other settings, nothing uses {', '.join(names)}.")
+    return {path: description.describe(doubted[path][1]) for path in unused}
+
+
+def behaviour(agent: Agent, num_envs: int) -> str:
+    """Is equal for agents that start, act and learn alike, given the same files."""
+    own = agent.unwrapped
+    hindsight = own.replay.hindsight if isinstance(own, OffPolicyAgent) else None
+    goals = hindsight.functions(GoalFunctions(_any_reward)) if hindsight else None
+    loop = Loop(agent, num_envs, Mode.TRAIN, goals=goals)
+    programs = (
+        _program(agent.init, jax.eval_shape(jax.random.key, 0)),
+        _program(functools.partial(_acting, agent), *_of_acting(loop)),
+        _program(loop.learner_step, *loop.learner_step_shapes()),
+    )
+    pace = loop.iteration_unit, loop.learner_steps_by(_STEPS).tolist()
+    return hashlib.sha256(str((programs, pace)).encode()).hexdigest()
+
+
+def _program(function: Callable[..., Tree], *shapes: Tree) -> str:
+    """JAX drops what no result needs. Arguments are results here, so that each keeps its place."""
+    return jax.jit(lambda *own: (function(*own), own)).lower(*shapes).as_text()
+
+
+def _any_reward(achieved: Tree, desired: Tree) -> jax.Array:
+    leaves = jax.tree.leaves((achieved, desired))
+    return jnp.asarray(sum(leaf.reshape(len(leaf), -1).sum(1) for leaf in leaves), jnp.float32)
+
+
+def _of_acting(loop: Loop) -> tuple[Tree, ...]:
+    agent_state, state = loop.shapes
+    return agent_state.params, state.pending, jax.eval_shape(jax.random.key, 0)
+
+
+def _acting(agent: Agent, params: Tree, pending: Pending, key: jax.Array) -> Tree:
+    size = spaces.batch_size(pending.stack)
+    carry = agent.observe(pending.carry, jnp.zeros((size, *agent.reward_shape)))
+    inputs = params, carry, pending.stack, jnp.ones(size, bool), key, jnp.zeros(())
+    return agent.init_carry(size), [agent.act(*inputs, mode) for mode in Mode]
+
+
+def _unread(agent: Agent) -> Iterator[tuple[str, str, Any]]:
+    """Yields the path, the gin name and the default of each such field that has another value."""
+    skipped: tuple[str, ...] = ()
+    for prefix, own in walk(agent):
+        if isinstance(own, Seat) and vars(own)["frozen_policy"]:
+            skipped += (prefix,)
+        # These also name files, which no program shows.
+        if prefix.startswith((*skipped, "demonstrations/")) or isinstance(own, Wrapper | Seat):
+            continue
+        for field in _plain_fields(own):
+            if not settings.was_read(own, field.name) and vars(own)[field.name] != field.default:
+                skipped += (f"{prefix}{field.name}/",)
+                yield prefix + field.name, f"{type(own).__name__}.{field.name}", field.default
+
+
+def _plain_fields(own: Settings) -> list[dataclasses.Field[Any]]:
+    """A function, such as hindsight's, is called through what the runner makes of it."""
+    fields = dataclasses.fields(own)  # type: ignore[arg-type]
+    return [
+        field
+        for field in fields
+        if field.init and isinstance(field.default, int | float | str | tuple | None)
+        if isinstance(value := vars(own)[field.name], Settings) or not callable(value)
+    ]

@@ -1,0 +1,77 @@
+"""Stops a run whose returns do not fit between its agent's `vmin` and `vmax`."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from agents.multi_agent import game
+from agents.value.hl_gauss import HLGaussAgent
+from agents.value.rainbow import RainbowAgent
+from agents.value.support import CLIPPED_SHARE
+from replay_memory.records import Transitions
+from runners.experiment.experiment import Experiment
+from runners.support.errors import RunError
+
+# An untrained network spreads its mass evenly, which puts up to half outside a support that fits.
+# So less than that counts only if the episodes' returns lie outside too.
+_MOST_CLIPPED, _MOST_WITH_RETURNS_OUTSIDE = 0.55, 0.25
+# With rewards clipped to ±1, the papers clip the returns on purpose at this size.
+_PUBLISHED_END = 10.0
+_FEWEST_UPDATES, _SAMPLE_SIZE = 100, 4_096
+
+
+def check(experiment: Experiment, line: Mapping[str, Any]) -> None:
+    """`line` is that of an iteration which has just ended."""
+    if line["updates"] < _FEWEST_UPDATES:
+        return
+    settings = experiment.settings
+    for player, learner in experiment.agent.learners.items():
+        names = CLIPPED_SHARE, "train_return", "eval_return"
+        share, *returns = (line.get(game.keyed(name, player) if player else name) for name in names)
+        if share is None or not isinstance(learner, RainbowAgent | HLGaussAgent):
+            continue
+        low, high = learner.vmin or 0.0, learner.vmax
+        are_outside = any(own is not None and not low <= own <= high for own in returns)
+        if share <= (_MOST_WITH_RETURNS_OUTSIDE if are_outside else _MOST_CLIPPED):
+            continue
+        is_published = settings.clip_rewards and min(-low, high) >= _PUBLISHED_END
+        allows = settings.allow_clipped_returns
+        if not (is_published if allows is None else allows):
+            raise RunError(_explained(experiment, player, learner, share))
+
+
+def _explained(experiment: Experiment, player: str, learner: Any, share: float) -> str:
+    driver, loop = experiment.driver, experiment.driver.loop
+    rows = loop.readable(driver.state.buffer_state)
+    batch = loop.agent.memory.sample(loop.agent, loop.buffer, rows, jax.random.key(0), _SAMPLE_SIZE)
+    low, high = _range_of_returns(batch[player] if player else batch)
+    name = "HLGaussAgent" if isinstance(learner, HLGaussAgent) else "RainbowAgent"
+    name = f"{player}/{name}" if player else name
+    cure = "Bind them to the range of the discounted returns"
+    if low < learner.vmin or high > learner.vmax:
+        cure = (
+            f"The rewards so far allow {name}.vmin = {low:g} and {name}.vmax = {high:g}. Bind those"
+        )
+    return (
+        f"The returns do not fit between vmin = {learner.vmin:g} and vmax = {learner.vmax:g}: by "
+        f"step {driver.step:,}, {share:.0%} of the targets' mass falls outside, so the agent "
+        f"cannot tell better actions from worse. {cure}, in a new --base_dir. To clip the "
+        "returns on purpose, bind Runner.allow_clipped_returns = True."
+    )
+
+
+def _range_of_returns(batch: Transitions) -> tuple[float, float]:
+    """A return is at most the best reward for ever, or a reward that ends an episode."""
+    reward, discount = np.array(batch.reward, float), np.array(batch.discount, float)
+    # With no discount nothing bounds it, so this assumes a thousand steps.
+    for_ever = np.append(reward / np.maximum(1 - discount, 1e-3), 0.0)
+    return -_rounded_up(-for_ever.min()) + 0.0, _rounded_up(for_ever.max())
+
+
+def _rounded_up(size: float) -> float:
+    """Keeps two digits, and allows for the rounding of float32."""
+    unit = 10.0 ** (math.floor(math.log10(size)) - 1) if size else 1.0
+    return math.ceil(size / unit - 0.05) * unit
