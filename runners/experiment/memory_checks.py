@@ -90,7 +90,7 @@ def check_memory(loop: Loop) -> None:
         raise InputError(
             f"This run does not fit in memory. {describe_memory(loop)}\n"
             f"{cure}, or use a smaller network."
-        )
+        ) from MemoryError()
     agent = loop.agent.unwrapped
     if isinstance(agent, OffPolicyAgent):
         inputs = sum(math.prod(leaf.shape) for leaf in spaces.leaves(agent.observation_space))
@@ -100,7 +100,7 @@ def check_memory(loop: Loop) -> None:
             raise InputError(
                 f"One batch takes {format_size(batch)}, which does not fit in this machine's "
                 f"{format_size(machine.available())} of memory. Lower ReplayBuffer.batch_size."
-            )
+            ) from MemoryError()
 
 
 def format_size(count: float) -> str:
