@@ -159,3 +159,14 @@ def test_a_snapshot_keeps_the_action_that_may_stick():
     restored.sticky_probability, restored.ale = 1.0, Spy(restored.ale)
     restored.step(FIRE)
     assert restored.ale.frames == [ale_py.Action.RIGHT.value] * 4
+
+
+@pytest.mark.parametrize("preset", ["dqn_nature", "implicit_quantile_icml"])
+def test_the_papers_presets_start_after_up_to_30_idle_frames(preset):
+    run_experiment.load_gin_configs([f"configs/atari/{preset}.gin"], [])
+    env, starts = create_atari_environment(), set()
+    for seed in range(40):
+        env.reset(seed=seed)
+        starts.add(env.ale.getEpisodeFrameNumber())
+
+    assert len(starts) > 15 and max(starts) - min(starts) < 30
