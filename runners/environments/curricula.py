@@ -23,6 +23,7 @@ from agents.settings import (
 from runners.core.clock import StepCounter, Stream, key_at, step_at
 
 Values = dict[str, Any]
+PARAMETER = "parameter/"
 
 
 class Sampler(Settings, abc.ABC):
@@ -166,15 +167,18 @@ class Curricula:
         # The environments' own keys take the indices below this one.
         key, values = key_at(keys, Stream.ENVIRONMENT, counter, num_envs), {}
         for name, own_key in zip(self.names, jax.random.split(key, len(self.names)), strict=True):
-            own = self._parameters[name]
-            drawn = [
-                lesson(own_key, num_envs)
-                if isinstance(lesson, Sampler)
-                else jnp.full(num_envs, lesson, jnp.float32)
-                for lesson in (own.lessons if isinstance(own, Curriculum) else [own])
-            ]
+            drawn = self.of_each_lesson(name, own_key, num_envs)
             values[name] = jnp.stack(drawn)[state.lessons.get(name, 0)]
         return values
+
+    def of_each_lesson(self, name: str, key: jax.Array, count: int) -> list[jax.Array]:
+        own = self._parameters[name]
+        return [
+            lesson(key, count)
+            if isinstance(lesson, Sampler)
+            else jnp.full(count, lesson, "float32")
+            for lesson in (own.lessons if isinstance(own, Curriculum) else [own])
+        ]
 
     def advance(
         self, state: CurriculaState, ended: jax.Array, returns: jax.Array, counter: StepCounter
@@ -220,7 +224,7 @@ def _check(
 
 def as_info(parameters: Values) -> Values:
     """An episode's parameters are logged like the numbers in its last `info`."""
-    return {f"parameter/{name}": value for name, value in parameters.items()}
+    return {PARAMETER + name: value for name, value in parameters.items()}
 
 
 def check_parameter_names(names: Sequence[str], known: Iterable[str]) -> None:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from agents.errors import InputError
+from agents.multi_agent import game
 from runners.drivers.endings import EpisodeSums
+from runners.environments.curricula import PARAMETER
 from runners.environments.spec import Episode
 
 # The most lines that each phase of an iteration adds to episodes.jsonl.
@@ -14,7 +16,8 @@ MOST_LISTED_EPISODES = 100_000
 
 _OF_REPORTS = ("return", "seed", "task", "group", "run")
 
-Means = dict[str, list[float]]  # Each is a sum and a count.
+# Each is a sum, a count, and then a 1 once a value was neither 0 nor 1.
+Means = dict[str, list[float]]
 
 
 class Standing(TypedDict):
@@ -37,12 +40,19 @@ class Progress:
     evaluated_on: dict[str, str] | None = None
     # The `num_iterations` under which a hook stopped the run. Another number lets it go on.
     stopped_under: int | None = None
+    # For each number that an episode has given, whether all its values have been 0 or 1.
+    is_flag: dict[str, bool] = dataclasses.field(default_factory=dict)
 
     @property
     def room_for_episodes(self) -> int:
         """How many more of this iteration's training episodes are listed."""
-        _, ended = self.training_means.get("length", (0, 0))
-        return max(MOST_LISTED_EPISODES - int(ended), 0)
+        return max(MOST_LISTED_EPISODES - _count(self.training_means, "length"), 0)
+
+    def summaries(self, evaluated: Iterable[Episode]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Summarises training and evaluation. A flag that was ever set is in both, if only as 0."""
+        trained, played = self.training_means, add_episodes({}, evaluated)
+        self.is_flag = _flags(played, _flags(trained, self.is_flag))
+        return summarise(trained, "train", self.is_flag), summarise(played, "eval", self.is_flag)
 
     def evaluate_on(self, environment: dict[str, str]) -> None:
         """Forgets the evaluations so far if they were of another environment."""
@@ -67,14 +77,14 @@ class Progress:
 def add_episodes(means: Means, episodes: Iterable[Episode]) -> Means:
     for episode in episodes:
         for name, value in _numbers(episode).items():
-            _add(means, name, value, 1)
+            _add(means, name, value, 1, is_flag=value in (0, 1))
     return means
 
 
 def add_sums(means: Means, rows: Iterable[EpisodeSums]) -> None:
     for sums in rows:
         for name, (total, count) in _numbers(sums).items():
-            _add(means, name, total, int(count))
+            _add(means, name, total, int(count), is_flag=0 <= total <= count and total % 1 == 0)
 
 
 def _numbers(episode: Episode | EpisodeSums) -> dict[str, Any]:
@@ -82,18 +92,42 @@ def _numbers(episode: Episode | EpisodeSums) -> dict[str, Any]:
     return {**info, "return": episode.total_reward, "length": episode.length}
 
 
-def _add(means: Means, name: str, value: float, number: int) -> None:
-    total, count = means.get(name, (0.0, 0))
+def _add(means: Means, name: str, value: float, number: int, is_flag: bool) -> None:
+    total, count, *is_amount = means.get(name, (0.0, 0))
     if number and math.isfinite(total + value):
-        means[name] = [total + value, count + number]
+        means[name] = [total + value, count + number, *(is_amount if is_flag else [1])]
 
 
-def summarise(means: Means, phase: str) -> dict[str, Any]:
-    """Returns the means of a phase's returns, lengths and `info` numbers, and its episodes."""
-    averages = {f"{phase}_{name}": total / count for name, (total, count) in sorted(means.items())}
-    _, episodes = means.get("return", (0, 0))
-    unknown = {f"{phase}_return": None, f"{phase}_length": None}
-    return {**unknown, **averages, f"{phase}_episodes": int(episodes)}
+def _count(means: Means, name: str) -> int:
+    return int(means[name][1]) if name in means else 0
+
+
+def _flags(means: Means, known: Mapping[str, bool]) -> dict[str, bool]:
+    found = {name: known.get(name, True) and len(own) == 2 for name, own in means.items()}
+    return {**known, **found}
+
+
+def summarise(means: Means, phase: str, known: Mapping[str, bool] | None = None) -> dict[str, Any]:
+    """Returns the means of a phase's returns, lengths and `info` numbers, and its episodes.
+
+    An episode that leaves a flag unset counts as 0. Any other number is averaged over the episodes
+    that give it, and their count comes with it if that is not all.
+    """
+    line: dict[str, Any] = {"return": None, "length": None}
+    flags = _flags(means, known or {})
+    for name, is_flag in sorted(flags.items()):
+        # A player's numbers come only from the episodes in which the agent has that seat.
+        of_player = game.keyed("return", name.rpartition("/")[2])
+        episodes = _count(means, of_player if "/" in name and of_player in flags else "length")
+        total, count, *_ = means.get(name, (0.0, 0))
+        if is_flag and name != "return" and not name.startswith(PARAMETER):
+            count = episodes
+        if count:
+            line[name] = total / count
+        if 0 < count < episodes and name != "return":
+            line[f"{name}/episodes"] = int(count)
+    line["episodes"] = _count(means, "return")
+    return {f"{phase}_{name}": value for name, value in line.items()}
 
 
 def check_metric_names(names: Iterable[str]) -> None:

@@ -103,15 +103,16 @@ def test_the_finite_numbers_in_info_are_logged(folder):
     assert not {"train_name", "train_gap"} & line.keys()
 
 
-def test_info_is_averaged_over_the_episodes_that_have_it_and_stays_finite():
+def test_a_flag_is_averaged_over_all_episodes_and_an_amount_over_those_that_have_it():
     infos = [{"won": 1.0, "far": 1e308}, {"won": 0.0, "far": 1e308}, {}]
     means = add_episodes({}, [Episode(0, 0, 2.0, 1, info) for info in infos])
     assert summarise(means, "x") == {
         "x_return": 2,
         "x_length": 1,
         "x_episodes": 3,
-        "x_won": 0.5,
+        "x_won": 1 / 3,
         "x_far": 1e308,
+        "x_far/episodes": 1,
     }
     assert summarise({}, "x") == {"x_return": None, "x_length": None, "x_episodes": 0}
 
