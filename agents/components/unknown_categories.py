@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, Space
+from numpy.typing import NDArray
 
 from agents import spaces
-from agents.errors import notice
+from agents.errors import InputError
 from replay_memory.records import Tree
 
 
 class UnknownCategories:
-    """Gives one notice, for the first such value."""
+    """Refuses the first such value."""
 
     def __init__(self, space: Space[Any]) -> None:
         leaves = enumerate(spaces.named_leaves("observation", space).items())
@@ -25,7 +26,6 @@ class UnknownCategories:
             for position, (name, leaf) in leaves
             if isinstance(leaf, Discrete | MultiDiscrete)
         ]
-        self._has_told = False
 
     def __len__(self) -> int:
         return len(self._watched)
@@ -35,26 +35,37 @@ class UnknownCategories:
         leaves = jax.tree.leaves(observations)
         return [_unknown(leaf, leaves[position]) for position, _, leaf in self._watched]
 
-    def tell(self, results: Sequence[Any]) -> None:
+    def refuse(self, results: Sequence[Any]) -> None:
         """`results` are those of `find`, in any shape."""
-        if self._has_told or not results:
-            return
-        found = np.stack(results, -1)
-        if not len(places := np.argwhere(~np.isnan(found))):
-            return
-        self._has_told = True
-        value, (_, name, leaf) = found[tuple(places[0])], self._watched[places[0][-1]]
-        notice(
-            f"the {name} has the value {value:.0f}, which is outside its space, {leaf}. The "
-            "network sees all such values as the same zeros. Widen the space, or set its `start`."
-        )
+        if problem := self._explain(results):
+            raise InputError(problem)
 
     def check(self, batches: Sequence[Tree]) -> None:
+        if problem := self.explain(batches):
+            raise InputError(problem)
+
+    def explain(self, batches: Sequence[Tree]) -> str | None:
         """Looks through batches of observations on the host."""
-        if self._watched and batches and not self._has_told:
-            columns = list(zip(*map(jax.tree.leaves, batches), strict=True))
-            found = [_unknown(leaf, np.concatenate(columns[i])) for i, _, leaf in self._watched]
-            self.tell(found)
+        if not (self._watched and batches):
+            return None
+        columns = list(zip(*map(jax.tree.leaves, batches), strict=True))
+        return self._explain(
+            [_unknown(leaf, np.concatenate(columns[i])) for i, _, leaf in self._watched]
+        )
+
+    def _explain(self, results: Sequence[Any]) -> str | None:
+        for found, (_, name, leaf) in zip(map(np.ravel, results), self._watched, strict=False):
+            if len(values := found[~np.isnan(found)]):
+                return (
+                    f"The {name} has the value {values[0]:.0f}, which is outside its space, "
+                    f"{leaf}. A network would see nothing of it. Widen it, or set its `start`."
+                )
+        return None
+
+
+def blank(leaf: Any) -> NDArray[Any]:
+    """Returns what stands for a part that nobody observes: zeros, or a choice that exists."""
+    return np.full(leaf.shape, getattr(leaf, "start", 0), spaces.dtype_of(leaf))
 
 
 def _unknown(leaf: Any, values: Any) -> Any:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from agents import spaces
 from agents.agent import Agent
+from agents.components.unknown_categories import blank
 from agents.errors import InputError
 from replay_memory.records import Tree
 
@@ -31,8 +32,13 @@ def as_batch(
     if not only_to_act:
         raise InputError(f"The critic also reads {', '.join(sorted(absent))}. Pass all the keys.")
     batch, is_batch, is_stack = _read(agent, seen, observation, action_mask)
-    blank = spaces.zeros(whole, spaces.batch_size(batch), agent.stack_size if is_stack else 1)
-    return {**blank, **batch}, is_batch, is_stack
+    stack = (agent.stack_size,) if is_stack and agent.stack_size > 1 else ()
+
+    def unseen(leaf: Any) -> NDArray[Any]:
+        frame = blank(leaf)[..., None] if stack else blank(leaf)
+        return np.broadcast_to(frame, (spaces.batch_size(batch), *leaf.shape, *stack))
+
+    return {**spaces.map_leaves(unseen, whole), **batch}, is_batch, is_stack
 
 
 def _read(agent: Agent, space: Any, observation: Any, action_mask: Any) -> tuple[Tree, bool, bool]:

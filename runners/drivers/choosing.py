@@ -1,14 +1,19 @@
 """Joins a loop to its environments, under the driver that suits them."""
 
+import jax
+
 from agents.errors import InputError
 from runners.core.loop import Loop
 from runners.drivers.compiled import CompiledDriver
 from runners.drivers.driver import Driver
 from runners.drivers.host import HostDriver
-from runners.environments.compiled.adapter import CompiledEnvironment
+from runners.environments.compiled.adapter import CompiledEnvironment, with_fields
+from runners.environments.compiled.gymnax_style import GymnaxEnvironment
+from runners.environments.compiled.protocol import as_gymnasium
 from runners.environments.compiled.vector import JaxEnvironments
 from runners.environments.curricula import Curricula
 from runners.environments.factories import Environment, EnvironmentBuilder
+from runners.environments.spec import check_bounds_kept
 
 
 def create_driver(
@@ -26,6 +31,8 @@ def create_driver(
                 "Runner.overlap lets environments step on the host while the device learns, but "
                 "this one is compiled. Unbind it."
             )
+        if curricula:
+            _check_bounds(first, curricula)
         copies = JaxEnvironments(
             first, loop.num_envs, max_steps, curricula, not loop.learns, loop.devices
         )
@@ -38,3 +45,16 @@ def create_driver(
     wanted = loop.agent.observation_space, loop.agent.action_space
     environments = builder.host_environments(first, loop.num_envs, max_steps, wanted)
     return HostDriver(loop, environments, curricula, overlap)
+
+
+def _check_bounds(env: CompiledEnvironment, curricula: Curricula) -> None:
+    """Compiled code never looks at the spaces again, so a value of each lesson is tried here."""
+    env.check_parameters(curricula.names)
+    for name in curricula.names:
+        for drawn in curricula.of_each_lesson(name, jax.random.key(0), 1):
+            changed = {name: float(drawn[0])}
+            if isinstance(env, GymnaxEnvironment):
+                space = env.env.action_space(with_fields(env.params, **changed))
+            else:
+                space = with_fields(env.env, **changed).action_space
+            check_bounds_kept(env.action_space, as_gymnasium(space))

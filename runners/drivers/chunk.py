@@ -69,6 +69,12 @@ def run_chunk(
         row = jnp.stack(jax.tree.leaves(report_of(ending)), -1).astype(rows.dtype)
         rows = jax.lax.dynamic_update_index_in_dim(rows, row, index, 0)
         found = unknown_categories.find(timestep.observation)
+        # Nothing reads the last observation of an episode that has terminated.
+        last = unknown_categories.find(timestep.next_observation)
+        found = [
+            jnp.fmax(a, jnp.where(timestep.terminated, jnp.nan, b))
+            for a, b in zip(found, last, strict=True)
+        ]
         unknown = [jnp.fmax(a, jnp.nanmax(b)) for a, b in zip(unknown, found, strict=True)]
         return Chunk(agent_state, state, world, rows, index + 1, unknown), wanted
 
@@ -142,7 +148,7 @@ class ChunkRunner:
         length = int(done.length)
         if loop.learns:
             agent_state = done.agent_state
-            self._unknown_categories.tell(done.unknown_categories)
+        self._unknown_categories.refuse(done.unknown_categories)
         ended = endings.read(done.report, length, step, loop.num_envs, rooms)
         self.pacer.end(length)
         return (agent_state, done.state, done.world), step + length * loop.num_envs, ended

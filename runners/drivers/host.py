@@ -1,6 +1,7 @@
 """Runs the loop from Python, around environments on the host."""
 
 import functools
+import operator
 import time
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ from runners.core.loop import Loop
 from runners.core.time_step import TimeStep
 from runners.drivers.driver import Driver
 from runners.drivers.endings import Endings
+from runners.drivers.goal_checks import GoalCheck, GoalSteps
 from runners.drivers.host_steps import DeferredSteps, OverlappedSteps, Programs, Steps
 from runners.drivers.pacing import CHUNK_SECONDS
 from runners.environments.curricula import Curricula, CurriculaState, Values
@@ -41,6 +43,8 @@ class HostDriver(Driver):
         super().__init__(loop, curricula)
         self.environments = environments
         self._unknown_categories = UnknownCategories(loop.agent.observation_space)
+        goals = getattr(loop.buffer, "goals", None)
+        self.goal_check = GoalCheck(goals, loop.clip_rewards) if goals else None
         if curricula:
             environments.check_parameters(curricula.names)
             self._draw = jax.jit(functools.partial(curricula.draw, num_envs=loop.num_envs))
@@ -53,6 +57,7 @@ class HostDriver(Driver):
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         self.curricula_state = self.curricula.init() if self.curricula else None
         frame = self.environments.start(seed, self._upcoming(stream_keys(seed), np.zeros(3, "u4")))
+        self._unknown_categories.check([frame])
         self.agent_state, self.step, self._clock = agent_state, 0, UnevenClock(self.loop)
         self.state, self._action = self._programs.begin(
             agent_state.params, stream_keys(seed), frame
@@ -61,8 +66,11 @@ class HostDriver(Driver):
     def _run(self, length: int, until_ending: bool, room: float) -> Endings:
         episodes, deadline = [], time.monotonic() + CHUNK_SECONDS
         pack, keys = self._programs.inputs.pack, np.array(self.state.keys)
+        # Hindsight stacks no frames. The calls below take the state's arrays away.
+        frame = jax.tree.map(np.array, self.state.pending.stack) if self.goal_check else None
+        goal_steps = []
         steps = self._steps(self._programs, self.agent_state, self.state)
-        seen, is_watched = [], self.loop.learns and len(self._unknown_categories) > 0
+        seen, is_watched = [], len(self._unknown_categories) > 0
         try:
             for taken, counter in enumerate(self.loop.step_counters(self.step, length), 1):
                 timestep, ended = self._step_environments(keys, counter)
@@ -72,6 +80,13 @@ class HostDriver(Driver):
                     self.step, counter = self._clock.advance(self.step, took_step)
                 if is_watched:
                     seen.append(timestep.observation)
+                if is_watched and ended:
+                    # Nothing reads the last observation of an episode that has terminated.
+                    is_read = operator.itemgetter(~timestep.terminated)
+                    seen.append(jax.tree.map(is_read, timestep.next_observation))
+                if frame is not None:
+                    own, frame = GoalSteps.of(frame, timestep), timestep.observation
+                    goal_steps.append(own if took_step is None else own.rows(took_step))
                 inputs = pack((timestep, counter, took_step))
                 self._action = steps.answer(inputs, counter, bool(counter[LEARNER_STEPS]))
                 episodes += [episode._replace(step=self.step) for episode in ended]
@@ -81,6 +96,9 @@ class HostDriver(Driver):
         finally:
             self.agent_state, self.state = steps.finish()
         self._unknown_categories.check(seen)
+        self.environments.check_spaces()
+        if self.goal_check:
+            self.goal_check(goal_steps)
         return Endings(episodes)
 
     def _step_environments(self, keys: Tree, counter: Tree) -> tuple[TimeStep, list[Episode]]:

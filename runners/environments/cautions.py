@@ -16,15 +16,6 @@ def of_spec(spec: EnvironmentSpec) -> Iterator[str]:
     yield from spec.notices
     yield from _observations(spec.observation_space)
     yield from _actions(spec)
-    for name, changes_observations in spec.wrappers_with_statistics:
-        harm, setting = "a resumed run differs", "normalize_rewards (PPO and A2C)"
-        if changes_observations:
-            harm += ", and a loaded policy sees other inputs than it learnt on"
-            setting = "normalize_observations (PPO, A2C and PQN)"
-        yield (
-            f"the wrapper {name} has state that cannot be saved, such as running statistics. So "
-            f"{harm}. To normalise, remove it and bind the agent's {setting}."
-        )
 
 
 def is_unscaled_picture(leaf: Any) -> bool:

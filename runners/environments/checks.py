@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, MultiBinary, Space
 from gymnasium.utils import env_checker, passive_env_checker
 
 from agents import spaces
@@ -21,9 +21,10 @@ from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
 from runners.environments import cautions, factories
 from runners.environments.compiled.adapter import CompiledEnvironment
-from runners.environments.host import adapter, conventions, masks
+from runners.environments.host import adapter, masks
 from runners.environments.host.adapter import HostEnvironment
-from runners.environments.host.vector import Vector, VectorEnvironments
+from runners.environments.host.vector import VectorEnvironments
+from runners.environments.host.vector_view import Vector
 from runners.environments.spec import EnvironmentSpec
 
 _NATURE_CNN_PIXELS = 36
@@ -112,26 +113,31 @@ def check(factory: factories.Factory, max_steps: int | None = None) -> Findings:
         # Episodes of other seeds give the environment a past.
         for seed in range(1, _OTHER_EPISODES + 1):
             player.play(_STEPS_OF_OTHER_EPISODES, seed=seed)
-        repeats = _agree(steps, player.play(min(len(steps), _STEPS)))
+        again = player.play(min(len(steps), _STEPS))
+        if (inspected := factories.inspect(env)).refusals:
+            raise InputError(inspected.refusals[0])
         is_checkable = isinstance(env, gymnasium.Env) and not (
             player.got_stuck or isinstance(env, Vector)
         )
         of_gymnasium = list(_gymnasium_findings(env, player)) if is_checkable else []
-    if not (repeats or spec.wrappers_with_statistics):
+    if not _agree(steps, again, with_rewards=not inspected.wrappers_with_statistics):
         found.append(_why_not_repeated(factory, steps))
     return Findings(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(spec.action_space))
 
 
 @contextlib.contextmanager
 def _opened(factory: factories.Factory) -> Iterator[Any]:
-    env = factories.adapt(conventions.build(factory))
+    env = factories.build(factory)
     try:
         yield env
     finally:
         adapter.close(env)
 
 
-def _agree(first: Played, second: Played) -> bool:
+def _agree(first: Played, second: Played, with_rewards: bool) -> bool:
+    """Statistics that scale the rewards make those differ, and resume exactly all the same."""
+    if not with_rewards:
+        first, second = ([(s._replace(reward=0), n) for s, n in own] for own in (first, second))
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=False)
     return all(np.array_equal(one, other, equal_nan=True) for one, other in pairs)
 
@@ -140,7 +146,7 @@ def _why_not_repeated(factory: factories.Factory, steps: Played) -> str:
     """A new instance has the same past as the first had, so only randomness can set it apart."""
     with _opened(factory) as env:
         again = RandomPlayer(env, factories.read_spec(env)).play(min(len(steps), _STEPS))
-    if _agree(steps, again):
+    if _agree(steps, again, with_rewards=True):
         return (
             "Earlier episodes matter: the same seed and actions gave the same episode in a new "
             "instance, but another in one that had been used. So a resumed run differs from an "
@@ -202,7 +208,8 @@ def _play(
                 if not np.isfinite(value).all():
                     yield f"The {name} is sometimes NaN or infinite, which stops a run."
                 elif not _contains(leaf, value):
-                    yield f"The {name} leaves its space, {leaf}. Widen the space or clip it."
+                    harm = "" if isinstance(leaf, Box | MultiBinary) else ", which stops a run"
+                    yield f"The {name} leaves its space, {leaf}{harm}. Widen the space or clip it."
     if player.got_stuck:
         yield "The action_mask is sometimes all false while the episode goes on, which stops a run."
     lengths = [length for _, length in steps if length]

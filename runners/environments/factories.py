@@ -16,10 +16,11 @@ from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
-from runners.environments.host import adapter, conventions, inspection, workers
+from runners.environments.host import adapter, conventions, inspection, spawning, workers
 from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
 from runners.environments.host.protocol import HostEnvironments
-from runners.environments.host.vector import Vector, VectorEnvironments
+from runners.environments.host.vector import VectorEnvironments
+from runners.environments.host.vector_view import Vector
 from runners.environments.host.workers import Worker, WorkerEnvironments
 from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.environments.suites import envpool
@@ -70,14 +71,36 @@ def adapt(env: Any) -> Environment:
     return env
 
 
+def build(factory: Factory) -> Environment:
+    with spawning.in_place_of_forking():
+        return adapt(conventions.build(factory))
+
+
+def inspect(env: Environment) -> EnvironmentSpec:
+    """Returns the spec with all that further trials of the environment show."""
+    if isinstance(env, CompiledEnvironment | Worker):
+        return env.spec
+    return inspection.with_seed_checked(env, inspection.read_spec(env))
+
+
 def read_spec(env: Environment) -> EnvironmentSpec:
     return env.spec if isinstance(env, CompiledEnvironment | Worker) else inspection.read_spec(env)
 
 
 class EnvironmentBuilder:
-    """Opens a run's environments, each under the gin scope of the moment, and closes them all."""
+    """Opens a run's environments, each under the gin scope of the moment, and closes them all.
 
-    def __init__(self, factory: Factory, workers: bool = False, envs_per_worker: int = 1) -> None:
+    Unless it `refuses`, it also opens one that is unfit to train on, for a stored run's sake.
+    """
+
+    def __init__(
+        self,
+        factory: Factory,
+        workers: bool = False,
+        envs_per_worker: int = 1,
+        refuses: bool = True,
+    ) -> None:
+        self._refuses = refuses
         self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
         self._opened, self._specs = adapter.Opened(), dict[int, EnvironmentSpec]()
         self._closing = contextlib.ExitStack()
@@ -93,13 +116,14 @@ class EnvironmentBuilder:
         """Opens the first environment of a driver, and inspects it."""
         with self._beside_others() if self._opened else contextlib.nullcontext():
             (env,) = self._open(1)
-            if not isinstance(env, CompiledEnvironment | Worker):
-                self._specs[id(env)] = inspection.with_seed_checked(env, inspection.read_spec(env))
+            spec = self._specs[id(env)] = inspect(env)
+        if self._refuses and spec.refusals:
+            raise InputError(spec.refusals[0])
         return env
 
     def spec_of(self, env: Environment) -> EnvironmentSpec:
         """`env` came from `open`."""
-        return env.spec if isinstance(env, CompiledEnvironment | Worker) else self._specs[id(env)]
+        return self._specs[id(env)]
 
     def count_for(self, first: Environment, wanted: int) -> int:
         """Returns how many environments a loop on `first` has, since a vector has its own size."""
@@ -145,7 +169,7 @@ class EnvironmentBuilder:
         if self._workers:
             env: Environment = Worker(workers.config_for(self._factory))
         else:
-            env = adapt(conventions.build(self._factory))
+            env = build(self._factory)
         # A JAX environment holds no state, so one can serve twice.
         if not isinstance(env, CompiledEnvironment):
             self._opened.add(env)

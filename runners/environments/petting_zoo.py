@@ -14,6 +14,7 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 
 from agents import spaces
 from agents.components.actions import ActionLayout
+from agents.components.unknown_categories import blank
 from agents.errors import InputError
 from agents.multi_agent import game
 from agents.settings import checked
@@ -36,7 +37,7 @@ class View(NamedTuple):
 
 
 class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
-    """The reward is the mean over the players. One that is absent sees zeros.
+    """The reward is the mean over the players. One that is absent sees zeros, or first choices.
 
     With `against_random`, the agent plays one seat, drawn for each episode, and the reward is that
     seat's. The others take uniformly random legal actions.
@@ -145,7 +146,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
     def _read(self, id_: Any) -> Tree:
         space, view = self._spaces[id_], self._views.get(id_)
         if view is None:
-            return spaces.map_leaves(lambda s: np.zeros(s.shape, spaces.dtype_of(s)), space)
+            return spaces.map_leaves(blank, space)
         observation = view.observation
         if space is not self._own_spaces[id_]:
             mask = view.info.get(spaces.MASK, np.ones(space[spaces.MASK].shape))

@@ -7,7 +7,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gymnasium.spaces import Space
+import numpy as np
+from gymnasium.spaces import Box, Space
 
 from agents import spaces
 from agents.errors import InputError, shorten
@@ -31,10 +32,11 @@ class EnvironmentSpec(NamedTuple):
         declared_spaces: The observation and action spaces without the mask of `action_masks()`,
             and with huge bounds as the environment wrote them. An agent may be built on those.
         wrapper_hiding_bounds: The name of one, such as ClipAction, that unbounds the actions.
-        wrappers_with_statistics: Those whose state no checkpoint holds.
+        wrappers_with_statistics: Those that learn from the observations or the rewards.
         identity: Its name and arguments, as far as they can be read off it, each as text.
         arguments: Those of its own class and its wrappers that `identity` lacks.
         notices: What else the user should know.
+        refusals: Why nothing may train or be scored on it. A stored run may still be looked at.
         critic_only: Keys of the observation that an actor should not see.
     """
 
@@ -49,20 +51,52 @@ class EnvironmentSpec(NamedTuple):
     wrappers_with_statistics: tuple[StatefulWrapper, ...] = ()
     identity: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()
+    refusals: tuple[str, ...] = ()
     critic_only: tuple[str, ...] = ()
     arguments: tuple[tuple[str, Any], ...] = ()
 
     def check_fit(self, wanted: Spaces, name: str) -> None:
-        """Refuses an environment whose values differ in form from those that an agent knows."""
+        """Refuses an environment whose values an agent would misread, or actions misjudge."""
         own = self.observation_space, self.action_space
-        if list(map(spaces.form, wanted)) == list(map(spaces.form, self.declared_spaces or own)):
-            return
+        is_declared = list(map(spaces.form, wanted)) == list(
+            map(spaces.form, self.declared_spaces or own)
+        )
         for role, given, known in zip(("observation", "action"), own, wanted, strict=True):
-            if spaces.form(given) != spaces.form(known):
+            if not is_declared and spaces.form(given) != spaces.form(known):
                 raise InputError(
                     f"The {name}'s {role}_space is {given}, but the agent's is {known}. Bind an "
                     "environment with the same spaces."
                 )
+        if not fits_bounds(wanted[1], self.action_space):
+            raise InputError(
+                f"The {name}'s action_space is {self.action_space}, but the agent scales its "
+                f"actions to {wanted[1]}. Give both the same bounds, with Gymnasium's "
+                "RescaleAction if need be."
+            )
+
+
+def fits_bounds(known: Space[Any], space: Space[Any]) -> bool:
+    """Returns whether actions that are scaled to `known` span the bounds that `space` has."""
+
+    def of_leaf(own: Any, other: Any) -> bool:
+        if not isinstance(other, Box):
+            return True
+        if not isinstance(own, Box):
+            return False
+        are_equal = np.isclose((own.low, own.high), (other.low, other.high), 1e-6, 0).all(0)
+        return bool((are_equal | ~spaces.has_bounds(other)).all())
+
+    return all(map(of_leaf, spaces.leaves(known), spaces.leaves(space)))
+
+
+def check_bounds_kept(before: Space[Any], now: Space[Any]) -> None:
+    is_alike = spaces.form(before) == spaces.form(now)
+    if not (is_alike and fits_bounds(before, now) and fits_bounds(now, before)):
+        raise InputError(
+            f"The environment's action_space changed from {before} to {now}, but an agent's "
+            "actions are scaled to fixed bounds. Keep one space, and scale or clip the actions "
+            "inside the environment."
+        )
 
 
 def identity_of(name: str, arguments: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:

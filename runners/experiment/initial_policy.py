@@ -14,6 +14,7 @@ from agents.policy.loading import params_from
 from agents.policy.policy import params_template, policy_path
 from agents.settings import is_fixed
 from replay_memory.records import Tree
+from runners.environments.spec import fits_bounds
 from runners.run_spec.changes import Change
 
 
@@ -23,6 +24,13 @@ def read(path: str | os.PathLike[str], agent: Agent) -> Tree:
     params = params_from(contents, agent, f"The layers of Runner.initial_policy, {file},")
     theirs = upgrade.with_later_fields(upgrade.agent(contents.header["agent"], contents.version))
     ours = description.describe(agent)
+    bounds = description.rebuild(theirs["fields"]["action_space"])
+    if not fits_bounds(bounds, agent.action_space):
+        raise InputError(
+            f"Runner.initial_policy, {file}, acts in {bounds}, but this run would scale its "
+            f"actions to {agent.action_space}. Give the environment the policy's bounds, with "
+            "Gymnasium's RescaleAction if need be."
+        )
     variants = list(_variants(ours, theirs, agent))
     program = _program(ours) if variants else None
     for change, variant in variants:

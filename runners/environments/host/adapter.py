@@ -4,6 +4,7 @@ Each episode is reset with its own seed. So an environment can be brought back t
 episode by replaying the seed and the actions, unless it has `snapshot` and `restore` of its own.
 """
 
+import copy
 import numbers
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,28 +12,30 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Space
 
 from agents import spaces
-from agents.errors import InputError, notice
+from agents.errors import InputError
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments import conversions, derived
 from runners.environments.curricula import Values, as_info, check_parameter_names
-from runners.environments.host import conventions, inspection, masks, wrappers
+from runners.environments.host import conventions, inspection, masks, reward_aids, wrappers
 from runners.environments.host.protocol import (
     LIFE_LOST,
     Bookkeeping,
     Flags,
     HostEnvironments,
     episode_seed,
+    logged_numbers,
     stack,
     unstack,
 )
-from runners.environments.host.vector import Vector
-from runners.environments.spec import Episode, Spaces
+from runners.environments.host.reward_aids import TRUE_REWARD
+from runners.environments.host.vector_view import Vector
+from runners.environments.spec import Episode, Spaces, check_bounds_kept
 
 Env = gymnasium.Env[Any, Any]
 
@@ -74,9 +77,10 @@ class HostEnvironment(Bookkeeping):
         super().__init__(env, max_steps, wanted)
         self.env = env
         self._forms = _form(self._own_space), _form(self._action_space)
-        self._action_bounds: Tree = _bounds(self._action_space)
+        self._action_bounds = _bounds(self._action_space)
+        self._first_action_space = copy.deepcopy(self._action_space)
         self._dtypes = spaces.map_leaves(spaces.dtype_of, self._space)
-        self._ignores_masks = not spaces.has_mask(self._space)
+        reward_aids.report_true_rewards(env)
         self._saver = wrappers.with_snapshot(env)
         # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
         if self._saver and (wrapped := wrappers.time_limit(env)):
@@ -100,6 +104,7 @@ class HostEnvironment(Bookkeeping):
     ) -> Tree:
         """Without `parameters`, the episode keeps those of the last."""
         self._begin(seed, episode)
+        self._info: dict[str, Any] = {}
         for name, value in (parameters or {}).items():
             layer = next(layer for layer in wrappers.layers(self.env) if hasattr(layer, name))
             is_whole = isinstance(getattr(layer, name), numbers.Integral) and value.is_integer()
@@ -122,7 +127,8 @@ class HostEnvironment(Bookkeeping):
             conventions.explain(error)
             raise
         observation, reward, terminated, truncated, info = conversions.read_step(result)
-        is_late = self._count(reward, 1)
+        is_late = self._count(info.get(TRUE_REWARD, reward), 1)
+        self._info.update(info)
         if self._saver is None:
             self._actions.append(action)
         self._observation = successor = self._read(observation, info, terminated)
@@ -132,15 +138,18 @@ class HostEnvironment(Bookkeeping):
         learnt_from = np.float32(info.get(PLAYER_REWARDS, reward))
         if terminated or truncated:
             self._check_spaces()
-            shown = conversions.info_numbers({**info, **as_info(self._parameters)})
+            shown = logged_numbers({**self._info, **as_info(self._parameters)})
             episode = Episode(0, 0, self._return, self._length, shown)
             self.start(self._seed, self._episode + 1, upcoming)
         terminated |= is_life_lost
         return TimeStep(learnt_from, terminated, truncated, successor, self._observation), episode
 
     def snapshot(self) -> Arrays:
-        own = None if self._saver is None else np.frombuffer(self._own_snapshot(), np.uint8)
-        return self._snapshot(parameters=self._parameters, own=own)
+        parts: dict[str, Any] = {"reward_aids": reward_aids.snapshot(self.env)}
+        if self._saver is not None:
+            own = np.frombuffer(self._own_snapshot(), np.uint8)
+            parts |= {"own": own, "info": logged_numbers(self._info)}
+        return self._snapshot(parameters=self._parameters, **parts)
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
         """Returns the observation, and whether it had to start a new episode instead."""
@@ -151,10 +160,12 @@ class HostEnvironment(Bookkeeping):
             self._saver.restore(saved["own"].tobytes())
             self._observation = self._saved_observation(saved)
             self._length, self._return = length, float(saved["return"])
+            self._info = tensor_file.section(saved, "info")
         elif length and "own" not in saved:
             for action in self._saved_actions(saved):
                 if self.step(action)[1] is not None:
                     break
+        reward_aids.restore(self.env, tensor_file.section(saved, "reward_aids"))
         if self._differs_from(saved):
             return self.start(seed, episode + 1), True
         return self._saved_observation(saved), False
@@ -180,11 +191,7 @@ class HostEnvironment(Bookkeeping):
                     "Keep one space: pad the observations, and mask the actions that do not exist."
                 )
         if self._action_bounds and _bounds(self.env.action_space) != self._action_bounds:
-            self._action_bounds = None
-            notice(
-                "the bounds of the environment's action_space have changed, but actions are still "
-                "scaled to the first ones. Keep the bounds fixed, and scale inside the environment."
-            )
+            check_bounds_kept(self._first_action_space, self.env.action_space)
 
     def _read(self, observation: Any, info: Mapping[str, Any], is_terminal: bool = False) -> Tree:
         if self._adds_masks:
@@ -195,11 +202,8 @@ class HostEnvironment(Bookkeeping):
             if mask is None:
                 mask = self._all_legal
             observation = masks.with_mask(self._own_space, observation, mask)
-        elif self._ignores_masks and info.get(spaces.MASK) is not None:
-            raise InputError(
-                "The environment gives an action_mask in a step's info, but not in reset's. Give "
-                "it in both, so that the first action is legal too."
-            )
+        elif self._ignores_masks and spaces.MASK in info:
+            masks.refuse_late_mask(info[spaces.MASK])
         try:
             return conversions.read_observation(self._space, self._dtypes, observation)
         except InputError:
@@ -212,7 +216,7 @@ def _form(space: Space[Any]) -> Tree:
 
 
 def _bounds(space: Space[Any]) -> list[bytes]:
-    boxes = [leaf for leaf in spaces.leaves(space) if isinstance(leaf, Box)]
+    boxes = [leaf for leaf in spaces.leaves(space) if isinstance(leaf, gymnasium.spaces.Box)]
     return [bound.tobytes() for box in boxes for bound in (box.low, box.high)]
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +21,6 @@ class GoalMethods:
     def __init__(self, env: Any) -> None:
         self._methods = {name: wrappers.attribute(env, name) for name in (REWARD, TERMINATED)}
         self.names = [name for name, method in self._methods.items() if callable(method)]
-        for layer in wrappers.layers(env):
-            if hasattr(type(layer), REWARD) or REWARD not in self.names:
-                break
-            if isinstance(layer, gymnasium.RewardWrapper):
-                raise InputError(
-                    f"{type(layer).__name__} changes the rewards, but not those of {REWARD}, which "
-                    "Hindsight uses. Remove the wrapper, or bind Hindsight.reward_fn."
-                )
         self._takes_batches = {name: self._try(name, env.observation_space) for name in self.names}
 
     def call(self, name: str, achieved: Tree, desired: Tree) -> NDArray[Any]:
@@ -42,7 +33,7 @@ class GoalMethods:
     def _try(self, name: str, space: Any) -> bool:
         """A size that no goal has tells a batch of results from a result for each element."""
         size = 2 + max(max(leaf.shape, default=0) for leaf in spaces.leaves(space[ACHIEVED]))
-        blank = jax.tree.map(np.array, spaces.zeros(space, size))
+        blank = spaces.map_leaves(lambda s: np.zeros((size, *s.shape), spaces.dtype_of(s)), space)
         goals, method = (blank[ACHIEVED], blank[DESIRED]), self._methods[name]
         try:
             if np.shape(method(*goals, np.array([{}] * size))) == (size,):

@@ -1,6 +1,5 @@
 """Reads a Gymnasium environment's spec, by resetting it and looking at its wrappers."""
 
-import contextlib
 import inspect
 import re
 from collections.abc import Iterator, Mapping
@@ -13,10 +12,12 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from agents import spaces
 from agents.components.actions import ActionLayout
+from agents.components.unknown_categories import UnknownCategories
 from agents.errors import InputError
 from replay_memory.records import Tree
 from runners.environments import conversions
-from runners.environments.host import conventions, masks, wrappers
+from runners.environments.host import conventions, masks, reward_aids, statistics, wrappers
+from runners.environments.host.vector_view import Vector
 from runners.environments.spec import (
     EnvironmentSpec,
     StatefulWrapper,
@@ -36,9 +37,10 @@ def is_environment(env: Any) -> bool:
 
 def read_spec(env: Any) -> EnvironmentSpec:
     """Resets `env`, which may define its spaces anew, and shows any mask."""
-    info = _first_reset(env)
+    first, info = _first_reset(env)
     space = declared = env.observation_space
     action_space, notices = env.action_space, list[str]()
+    refusals = [*filter(None, [UnknownCategories(space).explain([first])])]
     if spaces.has_mask(declared):
         pass
     elif info.get(spaces.MASK) is not None:
@@ -48,22 +50,27 @@ def read_spec(env: Any) -> EnvironmentSpec:
     elif (given := masks.flags(mask).size) == (wanted := ActionLayout(action_space).num_logits):
         space = masks.space_with_mask(declared, mask)
     else:
-        notices.append(
-            f"action_masks() gives {given} flags, but {action_space} has {wanted} choices, so the "
-            "mask is not used. Give one flag for each choice."
+        refusals.append(
+            f"The environment's action_masks() gives {given} flags, but {action_space} has "
+            f"{wanted} choices. Give one flag for each choice, or give the method another name."
         )
-    limit = wrappers.time_limit(env) or wrappers.attribute(env, "max_episode_steps")
+    if isinstance(env, Vector) and env.is_opaque:
+        refusals.append(
+            "The AsyncVectorEnv was built before the factory was called, so its members' wrappers "
+            "cannot be checked. Build it inside the factory."
+        )
+    limit = wrappers.known_limit(env)
     return EnvironmentSpec(
         observation_space=space,
         action_space=spaces.without_huge_bounds(action_space),
         stack_size=wrappers.attribute(env, "default_stack_size") or 1,
-        time_limit=limit or _ale_limit(env),
+        time_limit=(env.time_limit if isinstance(env, Vector) else limit) or _ale_limit(env),
         takes_turns=bool(wrappers.attribute(env, "takes_turns")),
         declared_spaces=(declared, action_space),
         wrapper_hiding_bounds=wrappers.hiding_bounds(env),
-        wrappers_with_statistics=wrappers.with_statistics(env),
         identity=_identity(env, limit),
         notices=tuple(notices),
+        refusals=tuple(refusals),
         arguments=tuple(_arguments(env).items()),
     )
 
@@ -90,30 +97,62 @@ def _arguments(env: Any) -> dict[str, Any]:
 
 
 def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:
-    """Adds what more resets show: a seed that does not decide the first observation, and why."""
-    if found.wrappers_with_statistics or wrappers.with_snapshot(env) or _repeats(env):
-        return found
-    # A wrapper may be there to give the environment Gymnasium's interface.
-    with contextlib.suppress(InputError, TypeError):
-        *outer, core = wrappers.layers(env)
-        if outer and _repeats(core):
-            cause = next((own for own in reversed(outer) if not _repeats(own)), env)
-            stateful = StatefulWrapper(type(cause).__name__, changes_observations=True)
-            return found._replace(wrappers_with_statistics=(stateful,))
-    caution = (
-        "the same seed gave the environment two different first observations, so this run cannot "
-        "be repeated or resumed exactly. `python -m runners.check_env` tells whether the seed is "
-        "ignored or earlier episodes matter."
+    """Adds what decides an episode beside its seed: running statistics, or something unknown."""
+    each = [_learning(env)]
+    if isinstance(env, Vector):
+        each = [_learning(env.vector), *env.ask(_learning)]
+    stateful = [wrapper for own, _ in each for wrapper in own]
+    refusals = [*found.refusals, *(text for _, own in each for text in own)]
+    notices = found.notices
+    if not (refusals or wrappers.with_snapshot(env) or _repeats(env)):
+        if holders := [own for own in wrappers.layers(env) if _may_normalise(own)]:
+            refusals.append(_hides_statistics(type(holders[0]).__name__))
+        notices += (
+            "the same seed gave the environment two different first observations, so this run "
+            "cannot be repeated or resumed exactly. `python -m runners.check_env` tells whether "
+            "the seed is ignored or earlier episodes matter.",
+        )
+    return found._replace(
+        wrappers_with_statistics=tuple(stateful), notices=notices, refusals=tuple(refusals)
     )
-    return found._replace(notices=(*found.notices, caution))
 
 
-def _first_reset(env: Any) -> Mapping[str, Any]:
-    """Checks how `reset` is called, what it returns, and the spaces. Returns its `info`."""
+def _learning(env: Any) -> tuple[list[StatefulWrapper], list[str]]:
+    """Returns the wrappers that have running statistics, and why any cannot be used."""
+    of_observations, of_rewards = statistics.of_observations(env), reward_aids.scaling(env)
+    refusals = [_hides_statistics(name) for name in of_observations] + [
+        f"The wrapper {type(own).__name__} scales the rewards by statistics that no checkpoint can "
+        "hold. Keep them as numbers or arrays in its attributes, or use Gymnasium's "
+        "NormalizeReward, or the agent's normalize_rewards (PPO and A2C)."
+        for own in of_rewards
+        if not statistics.can_be_saved(own)
+    ]
+    found = [StatefulWrapper(name, True) for name in of_observations]
+    return found + [StatefulWrapper(type(own).__name__, False) for own in of_rewards], refusals
+
+
+def _may_normalise(layer: Any) -> bool:
+    """Call it where first observations differ. A wrapper is to blame if they do not beneath it."""
+    is_core = len(wrappers.layers(layer)) == 1
+    return statistics.has_running_mean(layer) and (is_core or _repeats(layer.env))
+
+
+def _hides_statistics(name: str) -> str:
+    return (
+        f"{name} changes the observations by running statistics, which no policy file would hold. "
+        "So evaluation and a loaded policy would see other inputs than training did. Remove it, "
+        "and bind the agent's normalize_observations (PPO, A2C and PQN)."
+    )
+
+
+def _first_reset(env: Any) -> tuple[Tree, Mapping[str, Any]]:
+    """Checks how `reset` is called, what it returns, and the spaces. Returns a batch of one."""
     own = next(o for o in wrappers.layers(env) if not isinstance(o, wrappers.ADDED_BY_MAKE))
     try:
         inspect.signature(own.reset).bind(seed=0, **({} if own is env else {"options": None}))
     except TypeError:
+        if normalisers := statistics.declared(env):
+            raise InputError(_hides_statistics(normalisers[0])) from None
         raise InputError(
             "The environment's reset must take seed and options, as in Gymnasium. Write "
             "`def reset(self, *, seed=None, options=None)`, and call `super().reset(seed=seed)`."
@@ -124,8 +163,7 @@ def _first_reset(env: Any) -> Mapping[str, Any]:
         # A space that cannot be used is also the likeliest cause of a failed reset.
         spaces.check_supported(env.observation_space, "observation")
         spaces.check_supported(env.action_space, "action")
-    _read(env, observation)
-    return info
+    return jax.tree.map(lambda leaf: leaf[None], _read(env, observation)), info
 
 
 def _read(env: Any, observation: Any) -> Tree:

@@ -33,6 +33,23 @@ def flags(mask: Any) -> NDArray[np.bool_]:
         ) from None
 
 
+def sized(mask: Any, size: int) -> NDArray[np.bool_]:
+    if (found := flags(mask)).size != size:
+        raise InputError(
+            f"An action mask has {found.size} flags, but the first had {size}. Give one flag for "
+            "each choice."
+        )
+    return found
+
+
+def refuse_late_mask(*given: Any) -> None:
+    if any(mask is not None for mask in given):
+        raise InputError(
+            "The environment gives an action_mask in a step's info, but not in reset's. Give it in "
+            "both, so that the first action is legal too."
+        )
+
+
 def space_with_mask(space: Space[Any], mask: Any) -> Dict:
     parts = space.spaces if isinstance(space, Dict) else {"observation": space}
     return Dict({**parts, MASK: MultiBinary(flags(mask).size)})

@@ -3,12 +3,13 @@
 import abc
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import gymnasium
 import jax
 import numpy as np
+from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from agents import spaces
@@ -16,14 +17,17 @@ from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
+from runners.environments import conversions
 from runners.environments.curricula import Values
-from runners.environments.host import inspection
+from runners.environments.host import inspection, masks
+from runners.environments.host.reward_aids import TRUE_REWARD, TRUE_REWARDS
 from runners.environments.spec import Episode, Spaces
 
 Flags = NDArray[np.bool_]
 # An environment sets this in `info` to end the learner's episode while its own goes on.
 LIFE_LOST = "life_lost"
 _NESTED = (dict, tuple)
+_NOT_LOGGED = (LIFE_LOST, TRUE_REWARD, TRUE_REWARDS)
 
 
 class HostEnvironments(abc.ABC):
@@ -41,6 +45,9 @@ class HostEnvironments(abc.ABC):
 
     @abc.abstractmethod
     def check_parameters(self, names: Sequence[str]) -> None: ...
+
+    def check_spaces(self) -> None:  # noqa: B027
+        """Refuses a change that is too costly to look for at each step."""
 
     @abc.abstractmethod
     def start(self, seed: Sequence[int], parameters: Sequence[Values] = ()) -> Tree: ...
@@ -79,6 +86,7 @@ class Bookkeeping:
         self._own_space, self._action_space = env.observation_space, env.action_space
         self._max_steps = max_steps or math.inf
         self._adds_masks = spaces.has_mask(self._space) and not spaces.has_mask(self._own_space)
+        self._ignores_masks = not spaces.has_mask(self._space)
         if self._adds_masks:
             self._all_legal = np.ones(cast(Any, self._space)[spaces.MASK].shape, bool)
 
@@ -113,6 +121,16 @@ class Bookkeeping:
         for now, then in zip(*pairs, strict=True):
             differs |= (now != then).reshape(*differs.shape, -1).any(-1)
         return differs
+
+
+def logged_numbers(info: Mapping[str, Any]) -> dict[str, float]:
+    return conversions.info_numbers({k: v for k, v in info.items() if k not in _NOT_LOGGED})
+
+
+def random_actions(observation_space: Space[Any], space: Space[Any], observations: Tree) -> Tree:
+    """Returns an action for each observation, which its mask allows."""
+    drawn = (masks.random_action(observation_space, space, own) for own in unstack(observations))
+    return stack([space.sample() if own is None else own for own in drawn])
 
 
 def episode_seed(seed: Sequence[int], episode: int) -> int:

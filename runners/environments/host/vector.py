@@ -4,121 +4,48 @@ If its members take seeds of their own, each episode gets the seed that a separa
 would, and resumes by replaying that and its actions. Any other vector replays all its steps so far.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
-from gymnasium.spaces import Space
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from agents import spaces
 from agents.errors import InputError
+from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
 from runners.environments import conversions
 from runners.environments.curricula import Values
-from runners.environments.host import goals, masks
+from runners.environments.host import masks, reward_aids, wrappers
+from runners.environments.host.infos import (
+    FINAL_INFO,
+    FINAL_OBSERVATION,
+    Info,
+    LatestNumbers,
+    info_of,
+)
 from runners.environments.host.protocol import (
     LIFE_LOST,
     Bookkeeping,
     Flags,
     HostEnvironments,
     episode_seed,
+    logged_numbers,
+    random_actions,
     stack,
 )
-from runners.environments.spec import Episode, Spaces
+from runners.environments.host.reward_aids import TRUE_REWARD, TRUE_REWARDS
+from runners.environments.host.vector_view import Vector, row
+from runners.environments.spec import Episode, Spaces, check_bounds_kept
 
-Info = Mapping[str, Any]
-_FORWARDED = (masks.METHOD, goals.REWARD, goals.TERMINATED)
 # Every checkpoint holds the actions of that many steps, and a resume takes them again.
 MOST_REPLAYED_STEPS = 1_000_000
-_FINAL_OBSERVATION, _FINAL_INFO = "final_obs", "final_info"
-
-
-class Vector(gymnasium.Env[Any, Any]):
-    """Shows a vector's first member, to inspect and to draw. `VectorEnvironments` steps it.
-
-    Attributes:
-        resets_singly: Whether one member can be reset while the others go on.
-        seeds_singly: Whether such a reset takes a seed.
-    """
-
-    def __init__(self, vector: VectorEnv[Any, Any, Any]) -> None:
-        for name in ("num_envs", "single_observation_space", "single_action_space"):
-            if getattr(vector, name, None) is None:
-                raise InputError(f"The vector environment {type(vector).__name__} needs `{name}`.")
-        core: Any = vector.unwrapped
-        self.vector, self._core = vector, core
-        self.observation_space = vector.single_observation_space
-        self.action_space = vector.single_action_space
-        self.metadata, self.render_mode = dict(vector.metadata), vector.render_mode
-        # Gymnasium's own write their mode into a dict that all of one class share.
-        declared = self.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self.mode = AutoresetMode(getattr(core, "autoreset_mode", declared))
-        self._is_of_members = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
-        # A wrapper around a vector expects the resets of its mode, and no others.
-        self.resets_singly = self.mode is AutoresetMode.DISABLED or (
-            self._is_of_members and vector is core
-        )
-        self.seeds_singly = self.resets_singly and self._is_of_members
-        self.spec = core.call("spec")[0] if self._is_of_members else vector.spec
-        self.max_episode_steps = getattr(core, "max_episode_steps", None) or getattr(
-            self.spec, "max_episode_steps", None
-        )
-        askable = _FORWARDED if self._is_of_members else ()
-        self._methods = [name for name in askable if all(core.call("has_wrapper_attr", name))]
-
-    @property
-    def num_envs(self) -> int:
-        return self.vector.num_envs
-
-    def fit(self, wanted: int) -> int:
-        """Takes this size if it has none of its own, and returns the size that it has."""
-        if getattr(self._core, "is_resizable", False):
-            self._core.resize(wanted)
-        return self.num_envs
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("_methods", ()):
-            raise AttributeError(name)
-        return lambda *arguments: self._core.call(name, *arguments)[0]
-
-    def masks_of_method(self) -> Any:
-        return self._core.call(masks.METHOD) if masks.METHOD in self._methods else None
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        observations, info = self.vector.reset(seed=seed)
-        return row(self.observation_space, observations, 0), info_of(info, 0)
-
-    def render(self) -> Any:
-        frames: Any = self.vector.render()
-        return frames[0]
-
-    def close(self) -> None:
-        self.vector.close()
-
-
-def row(space: Space[Any], batch: Tree, env: int) -> Tree:
-    return spaces.map_leaves(lambda _, rows: rows[env], space, batch)
-
-
-def info_of(info: Info, env: int) -> dict[str, Any]:
-    """A vector's `info` has an array for each key, and under `_key` the members that gave it."""
-    own = {}
-    for name, value in info.items():
-        given: Flags | None = info.get(f"_{name}")
-        if str(name).startswith("_") or (given is not None and not given[env]):
-            continue
-        if isinstance(value, Mapping):
-            own[name] = info_of(value, env)
-        else:
-            own[name] = value[env] if isinstance(value, list) or np.ndim(value) else value
-    return own
 
 
 class VectorEnvironments(Bookkeeping, HostEnvironments):
@@ -131,6 +58,13 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         self._action_batch = batch_space(env.action_space, self.num_envs)
         has_reset_steps = env.mode is AutoresetMode.NEXT_STEP and not env.resets_singly
         self.took_step = np.ones(self.num_envs, bool) if has_reset_steps else None
+        reward_aids.report_true_rewards(env.vector)
+        env.ask(reward_aids.report_true_rewards)
+        self._action_spaces = self._present_action_spaces()
+
+    def check_spaces(self) -> None:
+        for before, now in zip(self._action_spaces, self._present_action_spaces(), strict=True):
+            check_bounds_kept(before, now)
 
     def check_parameters(self, names: Sequence[str]) -> None:
         raise InputError(
@@ -150,28 +84,35 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         shown, rewards, terminated, truncated, info = self._read_step(result)
         terminated, truncated = terminated & ~is_reset, truncated & ~is_reset
         has_ended = terminated | truncated
-        is_cut = self._count(np.where(is_reset, 0.0, rewards), ~is_reset) & ~has_ended
+        paid = np.where(is_reset, 0.0, _true_rewards(rewards, info))
+        is_cut = self._count(paid, ~is_reset) & ~has_ended
         successor = self._observation = self._read(shown, info)
         final_info, ended = info, has_ended | is_cut
         if env.mode is AutoresetMode.SAME_STEP and has_ended.any():
             successor, final_info = self._finals(shown, info, has_ended)
         episodes = [
             self._finished(index, final_info if has_ended[index] else info)
-            for index in np.flatnonzero(ended).tolist()
+            for index in np.flatnonzero(ended & ~self._is_idle).tolist()
         ]
-        if episodes:
+        self._numbers.take_in(info)
+        if ended.any():
             self._begin_episodes(ended, is_cut)
         if self.took_step is not None:
+            self._numbers.forget(is_reset)
             self.took_step, self._awaits_reset = ~is_reset, has_ended
             # The next action of these is ignored, and a final observation may leave none legal.
             self._observation = _where(has_ended, before, self._observation)
         self._remember(actions)
+        if episodes and self._is_idle.all():
+            self._start(self._seed, self._episode)
+            is_cut = ~has_ended
         terminated = terminated | np.asarray(info.get(LIFE_LOST, False), bool)
         flags = terminated, truncated | is_cut | is_reset
         return TimeStep(np.float32(rewards), *flags, successor, self._observation), episodes
 
     def snapshot(self) -> Arrays:
-        return self._snapshot(first_episodes=self._first_episodes)
+        aids = [reward_aids.snapshot(self._env.vector), *self._env.ask(reward_aids.snapshot)]
+        return self._snapshot(first_episodes=self._first_episodes, reward_aids=aids)
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, Flags]:
         is_single, episodes = self._env.seeds_singly, saved["episodes"]
@@ -190,6 +131,9 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         else:
             for actions in history:
                 self.step(actions)
+        aids = [tensor_file.section(saved, f"reward_aids/{i}") for i in range(self.num_envs + 1)]
+        reward_aids.restore(self._env.vector, aids[0])
+        self._env.ask(reward_aids.restore, [(own,) for own in aids[1:]])
         differs = self._differs_from(saved)
         if differs.any() and is_single:
             self._episode[differs] = episodes[differs] + 1
@@ -201,7 +145,8 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
     def _start(self, seed: Sequence[int], episodes: NDArray[np.int64]) -> Tree:
         self._begin(seed, episodes.copy())
         self._first_episodes, self._remembers = episodes.copy(), True
-        self._awaits_reset = np.zeros(self.num_envs, bool)
+        self._awaits_reset, self._is_idle = np.zeros((2, self.num_envs), bool)
+        self._numbers = LatestNumbers(self.num_envs)
         own: Any = self._seeds(np.ones(self.num_envs, bool))
         if not self._env.seeds_singly:
             # Members may count on from the vector's seed, in 32 bits.
@@ -222,19 +167,24 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         result = self._env.vector.reset(seed=seeds, options={"reset_mask": members.copy()})
         first = self._read(*conversions.read_reset(result))
         self._observation = _where(members, first, self._observation)
+        self._clear(members)
+
+    def _clear(self, members: Flags) -> None:
         self._return[members], self._length[members] = 0.0, 0
+        self._numbers.forget(members)
 
     def _begin_episodes(self, ended: Flags, is_cut: Flags) -> None:
+        """Where one member cannot be reset, a cut makes each idle once its episode is over.
+
+        When all are idle, they start again together. So no episode is dropped for being long.
+        """
         self._episode += ended
-        self._return[ended], self._length[ended] = 0.0, 0
         if self._env.resets_singly:
             self._reset(ended)
-        elif is_cut.any():
-            raise InputError(
-                f"An episode must end after {self._max_steps:,} steps, but this vector cannot "
-                "reset one member. Give the environment itself a time limit, or use "
-                "AutoresetMode.DISABLED."
-            )
+            return
+        self._clear(ended)
+        if (is_cut | self._is_idle).any():
+            self._is_idle |= ended
 
     def _remember(self, actions: Tree) -> None:
         if not self._remembers:
@@ -260,30 +210,30 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
                 self.step(_where(lengths < left, self.legal_actions(), history[-left]))
 
     def legal_actions(self) -> Tree:
-        """Returns a random action for each member, which its mask allows."""
-        rows = (row(self._space, self._observation, env) for env in range(self.num_envs))
-        space = self._action_space
-        drawn = [masks.random_action(self._space, space, own) for own in rows]
-        return stack([space.sample() if own is None else own for own in drawn])
+        return random_actions(self._space, self._action_space, self._observation)
 
     def _finished(self, env: int, info: Info) -> Episode:
         own = info_of({k: v for k, v in info.items() if not str(k).startswith("final_")}, env)
         totals = float(self._return[env]), int(self._length[env])
-        return Episode(0, env, *totals, conversions.info_numbers(own))
+        return Episode(0, env, *totals, logged_numbers({**self._numbers.of(env), **own}))
+
+    def _present_action_spaces(self) -> list[Any]:
+        own = self._env.vector.single_action_space
+        return [copy.deepcopy(s) for s in (own, *self._env.ask(wrappers.action_space_of))]
 
     def _finals(self, shown: Tree, info: Info, has_ended: Flags) -> tuple[Tree, Info]:
         """Returns the true successors and their info, where the step has also reset."""
-        if _FINAL_OBSERVATION not in info:
+        if FINAL_OBSERVATION not in info:
             raise InputError(
                 "A vector environment in the mode SAME_STEP must give each ended episode's last "
-                f"observation in info['{_FINAL_OBSERVATION}']. If it resets on the next step, say "
+                f"observation in info['{FINAL_OBSERVATION}']. If it resets on the next step, say "
                 "so in its metadata['autoreset_mode']."
             )
-        finals, space = info[_FINAL_OBSERVATION], self._own_space
+        finals, space = info[FINAL_OBSERVATION], self._own_space
         if not isinstance(finals, Mapping | tuple):
             rows = enumerate(has_ended)
             finals = stack([finals[i] if ended else row(space, shown, i) for i, ended in rows])
-        final_info = info.get(_FINAL_INFO, info)
+        final_info = info.get(FINAL_INFO, info)
         read = self._read(finals, final_info, asks_for_masks=False)
         return _where(has_ended, read, self._observation), final_info
 
@@ -303,6 +253,8 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
             flags = self._masks(info, asks_for_masks)
             observations = masks.with_mask(self._own_space, observations, flags)
             observations[spaces.MASK] = flags
+        elif self._ignores_masks and spaces.MASK in info:
+            masks.refuse_late_mask(*np.ravel(info[spaces.MASK]))
         return conversions.read_observations(self._space, self.num_envs, observations)
 
     def _masks(self, info: Info, asks: bool) -> Flags:
@@ -311,7 +263,17 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         found = self._env.masks_of_method() if asks and not given else None
         if found is None:
             found = [info_of(given, env).get(spaces.MASK) for env in range(self.num_envs)]
-        return np.array([self._all_legal if mask is None else masks.flags(mask) for mask in found])
+        legal = self._all_legal
+        return np.array([legal if own is None else masks.sized(own, legal.size) for own in found])
+
+
+def _true_rewards(rewards: Any, info: Info) -> Any:
+    """A member's aids lie beneath the vector's. In the mode SAME_STEP its last info is apart."""
+    rewards = info.get(TRUE_REWARDS, rewards)
+    for own in (info, info.get(FINAL_INFO, ())):
+        if TRUE_REWARD in own:
+            rewards = np.where(own[f"_{TRUE_REWARD}"], own[TRUE_REWARD], rewards)
+    return rewards
 
 
 def _where(members: Flags, chosen: Tree, others: Tree) -> Tree:

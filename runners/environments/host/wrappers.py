@@ -6,19 +6,11 @@ from typing import Any
 
 import gymnasium
 from gymnasium.spaces import Box
-from gymnasium.wrappers import (
-    NormalizeObservation,
-    NormalizeReward,
-    OrderEnforcing,
-    PassiveEnvChecker,
-    TimeLimit,
-)
+from gymnasium.vector import VectorWrapper
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from agents import spaces
 from agents.errors import InputError
-from runners.environments.spec import StatefulWrapper
-
-_OF_REWARDS = (NormalizeReward, gymnasium.RewardWrapper)
 
 
 class ResetWith(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -51,11 +43,12 @@ class ResetWith(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 ADDED_BY_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit, ResetWith)
+_WRAPPERS = (gymnasium.Wrapper, VectorWrapper)
 
 
 def layers(env: Any) -> list[Any]:
     """Returns the wrappers from the outside in, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else [env]
 
 
 def attribute(env: Any, name: str) -> Any:
@@ -65,6 +58,14 @@ def attribute(env: Any, name: str) -> Any:
 def time_limit(env: Any) -> int | None:
     limits = (getattr(layer, "_max_episode_steps", None) for layer in layers(env))
     return min(filter(None, limits), default=None)
+
+
+def known_limit(env: Any) -> int | None:
+    return time_limit(env) or attribute(env, "max_episode_steps")
+
+
+def action_space_of(env: Any) -> Any:
+    return env.action_space
 
 
 def with_snapshot(env: Any) -> Any:
@@ -87,21 +88,6 @@ def hiding_bounds(env: Any) -> str | None:
     if is_bounded(env) or not isinstance(env.action_space, Box):
         return None
     return next((type(own).__name__ for own in layers(env)[:-1] if is_bounded(own.env)), None)
-
-
-def with_statistics(env: Any) -> tuple[StatefulWrapper, ...]:
-    """Returns the wrappers that keep a running mean and variance, as normalising ones do."""
-
-    def is_running(holder: Any) -> bool:
-        names = getattr(holder, "__dict__", {})
-        return "mean" in names and not {"count", "n"}.isdisjoint(names)
-
-    return tuple(
-        StatefulWrapper(type(own).__name__, not isinstance(own, _OF_REWARDS))
-        for own in layers(env)[:-1]
-        if isinstance(own, NormalizeObservation | NormalizeReward)
-        or any(map(is_running, [own, *vars(own).values()]))
-    )
 
 
 def renew_physics(core: Any) -> None:

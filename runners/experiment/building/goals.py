@@ -1,8 +1,10 @@
-"""Gives hindsight replay the functions that say what a step earns for another goal."""
+"""Gives hindsight replay the functions that say what a step earns for a goal, and tries them."""
 
+import copy
 import functools
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +13,20 @@ import numpy as np
 from agents import spaces
 from agents.agent import Agent
 from agents.off_policy import OffPolicyAgent
+from replay_memory import Ring, views
 from replay_memory.records import GoalFunctions, Tree
+from runners.core.offline import OfflineLoop, only_priorities
+from runners.drivers import Driver
+from runners.drivers.goal_checks import GoalCheck, GoalSteps
+from runners.drivers.host import HostDriver
+from runners.environments.checks import RandomPlayer
 from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.factories import Environment
 from runners.environments.host.goals import REWARD, TERMINATED, GoalMethods
+from runners.environments.host.protocol import random_actions
 from runners.environments.host.workers import Worker, WorkerGoalMethods
+
+_TRIED_STEPS, _ROWS_AT_ONCE = 200, 4_096
 
 
 def functions_for(
@@ -35,6 +46,48 @@ def asks_environment(agent: Agent, env: Environment | None) -> bool:
     hindsight = own.replay.hindsight if isinstance(own, OffPolicyAgent) else None
     is_on_host = not isinstance(env, CompiledEnvironment | None)
     return hindsight is not None and hindsight.reward_fn is None and is_on_host
+
+
+def try_on_real_steps(driver: Driver, env: Environment | None) -> None:
+    """Refuses functions that disagree with a dataset, or with some steps of random play."""
+    loop = driver.loop
+    if not (functions := getattr(loop.buffer, "goals", None)):
+        return
+    if isinstance(driver, HostDriver):
+        assert driver.goal_check is not None
+        driver.goal_check(list(_played_on_host(driver)))
+        return
+    check = GoalCheck(functions, loop.clip_rewards)
+    if isinstance(loop, OfflineLoop):
+        for steps in _recorded(loop):
+            check([steps])
+    elif isinstance(env, CompiledEnvironment):
+        played = [timestep for timestep, _ in RandomPlayer(env, env.spec).play(_TRIED_STEPS)]
+        pairs = itertools.pairwise(played)
+        check([GoalSteps.of(before.observation, own).rows(None) for before, own in pairs])
+
+
+def _played_on_host(driver: HostDriver) -> Iterator[GoalSteps]:
+    environments, agent = driver.environments, driver.loop.agent
+    (space := copy.deepcopy(agent.action_space)).seed(0)
+    frame = environments.start([0])
+    for _ in range(-(-_TRIED_STEPS // environments.num_envs)):
+        timestep, _ = environments.step(random_actions(agent.observation_space, space, frame))
+        own, frame = GoalSteps.of(frame, timestep), timestep.observation
+        yield own if environments.took_step is None else own.rows(environments.took_step)
+
+
+def _recorded(loop: OfflineLoop) -> Iterator[GoalSteps]:
+    @jax.jit
+    def read(rows: Tree, row: jax.Array, column: jax.Array) -> GoalSteps:
+        state = loop.readable(only_priorities(None), rows)
+        steps = views.steps(cast(Ring, loop.buffer), state, row, jnp.full_like(row, column))
+        return GoalSteps.of(steps.observation, steps)
+
+    for column, size in enumerate(np.array(loop.rows.size).tolist()):
+        for start in range(0, size, _ROWS_AT_ONCE):
+            row = np.minimum(start + np.arange(_ROWS_AT_ONCE), size - 1)
+            yield jax.device_get(read(loop.rows, row, column))
 
 
 def _of_environment(env: Any) -> GoalFunctions | None:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,7 @@ from runners.drivers.compiled import OfflineDriver
 from runners.environments import cautions, factories
 from runners.environments.curricula import Curricula, read_curricula
 from runners.environments.factories import EnvironmentBuilder
+from runners.environments.host.vector_view import Vector
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment import memory_checks
 from runners.experiment.building import devices, goals, imitation, run_length
@@ -50,8 +52,15 @@ class Parts(abc.ABC):
     environment_spec: EnvironmentSpec
 
     def __init__(
-        self, settings: RunSettings, folder: Path | None, opened: contextlib.ExitStack, traces: bool
+        self,
+        settings: RunSettings,
+        folder: Path | None,
+        opened: contextlib.ExitStack,
+        traces: bool,
+        trains: bool = True,
     ) -> None:
+        """Unless it `trains`, a stored run is built even if it could not be trained today."""
+        self._trains = trains
         self.settings, self.traces, self._folder, self._opened = settings, traces, folder, opened
         self.num_envs, self._devices = settings.num_envs, devices.obtain(settings.num_devices)
         self.made_with: dict[str, dict[str, str]] = {"": {}, bindings.EVALUATION_SCOPE: {}}
@@ -77,7 +86,9 @@ class Parts(abc.ABC):
     def _create_builder(self) -> EnvironmentBuilder:
         own = self.settings
         factory = own.create_environment_fn or factories.default_factory()
-        builder = EnvironmentBuilder(factory, own.worker_processes, own.envs_per_worker)
+        builder = EnvironmentBuilder(
+            factory, own.worker_processes, own.envs_per_worker, refuses=self._trains
+        )
         self._opened.callback(builder.close)
         builder.check_count(own.num_envs)
         return builder
@@ -151,12 +162,30 @@ class OnlineParts(Parts):
                 f"that many in place of Runner.num_envs = {self.settings.num_envs:,}."
             )
         self.agent = self._create_agent(env)
+        if self._trains:
+            self._check_training_on(env)
         self.driver = self._create_driver(env, curricula, builder)
         imitation.check_room(self.agent, self.num_envs)
         self._trace_training()
+        if self._trains:
+            goals.try_on_real_steps(self.driver, env)
         self._open_evaluation(builder)
-        # Tracing a JAX environment may have added notices to its spec.
-        self.environment_spec = self.environment_spec._replace(notices=builder.spec_of(env).notices)
+
+    def _check_training_on(self, env: Any) -> None:
+        spec, cut = self.environment_spec, self.settings.max_steps_per_episode
+        if spec.wrappers_with_statistics and self.agent.reads_rewards:
+            raise InputError(
+                f"With the agent's previous_reward, the policy would read rewards that "
+                f"{spec.wrappers_with_statistics[0].name} scales by statistics that no policy file "
+                "holds. Remove the wrapper, or set previous_reward to False."
+            )
+        is_cut = cut is not None and cut < (spec.time_limit or math.inf)
+        if is_cut and isinstance(env, Vector) and not env.resets_singly:
+            raise InputError(
+                f"Runner.max_steps_per_episode would end an episode after {cut:,} steps, but this "
+                "vector cannot reset one member. Unbind it and give the environment itself a time "
+                "limit, or use AutoresetMode.DISABLED."
+            )
 
     def _create_driver(
         self, env: Any, curricula: Curricula | None, builder: EnvironmentBuilder
@@ -211,6 +240,8 @@ class OfflineParts(Parts):
         memory_checks.check_memory(loop)
         self.driver = OfflineDriver(loop)
         self._trace_training()
+        if self._trains:
+            goals.try_on_real_steps(self.driver, env)
         if builder:
             self._open_evaluation(builder)
 

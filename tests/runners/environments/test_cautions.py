@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict
 
 from agents import InputError, load_policy, spaces
 from runners.environments import checks
@@ -19,30 +19,6 @@ def noisy():
     return Toy(observe=lambda toy: 1000 + toy.np_random.random(4, np.float32))
 
 
-class Centred(gymnasium.ObservationWrapper):
-    """A user's own running mean, under names that give nothing away."""
-
-    total = seen = 0
-
-    def observation(self, observation):
-        self.total, self.seen = self.total + observation, self.seen + 1
-        return observation - self.total / self.seen
-
-
-class Moments:
-    def __init__(self):
-        self.mean, self.var, self.count = 0.0, 1.0, 0
-
-
-class Scaled(gymnasium.RewardWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.moments = Moments()
-
-    def reward(self, reward):
-        return reward
-
-
 UNSEEDED = "two different first observations"
 
 
@@ -50,24 +26,13 @@ def unseeded():
     return Toy(observe=lambda toy: np.random.default_rng().random(4, np.float32))
 
 
-def with_method(mask):
-    toy = Toy()
-    toy.action_masks = lambda: mask
-    return toy
-
-
 @pytest.mark.parametrize(
     ("factory", "said"),
     [
-        (lambda: wrappers.NormalizeObservation(noisy()), "NormalizeObservation has state"),
-        (lambda: wrappers.TimeLimit(Centred(noisy()), 9), "Centred has state"),
-        (lambda: wrappers.NormalizeReward(Toy()), "normalize_rewards"),
-        (lambda: Scaled(Toy()), "Scaled has state"),
         (lambda: Toy(Box(0, 255, (8, 8, 1))), "float image with values up to 255"),
         (lambda: Toy(Box(0, 255, (8, 8, 1), np.int64)), "int64 image"),
         (lambda: Toy(Box(0, 255, (2, 8, 8, 3), np.uint8)), "so it is flattened"),
         (lambda: Toy(info=lambda toy: {"action_masks": [1, 0]}), "'action_masks', which does not"),
-        (lambda: with_method([1, 0, 1]), "gives 3 flags, but Discrete(2) has 2 choices"),
         (unseeded, UNSEEDED),
     ],
 )
@@ -76,7 +41,7 @@ def test_training_says_once_what_the_check_warns_of(tmp_path, capsys, factory, s
     told = [line for line in capsys.readouterr().err.splitlines() if "nothing in" not in line]
 
     assert len(told) == 1 and said in told[0]
-    in_check = {"Centred has state": "Earlier episodes matter", UNSEEDED: "The seed is ignored"}
+    in_check = {UNSEEDED: "The seed is ignored"}
     assert in_check.get(said, said) in str(checks.check(factory, 9))
 
 
@@ -89,20 +54,14 @@ def test_harmless_wrappers_get_no_notice(tmp_path, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize(
-    ("wrapper", "count"), [("NormalizeObservation", 1), ("NormalizeReward", 0)]
-)
-def test_a_policy_that_learnt_on_normalised_observations_says_so_when_loaded(
-    tmp_path, capsys, wrapper, count
-):
-    toys.train(tmp_path, lambda: getattr(wrappers, wrapper)(noisy()))
-    assert capsys.readouterr().err.count("normalize_observations") == count
+def test_a_stored_policy_that_learnt_on_normalised_observations_says_so(tmp_path, capsys):
+    toys.train(tmp_path, noisy, evaluates=False)
+    policy = load_policy(tmp_path)
+    policy.origin["unsaved_wrappers"] = ["NormalizeObservation"]
+    policy.save(tmp_path / "copy")
 
-    load_policy(tmp_path).save(tmp_path / "copy")
-    capsys.readouterr()
     load_policy(tmp_path / "copy")
-    told = capsys.readouterr().err
-    assert (told.count(wrapper), told.count("normalize_observations")) == (count, count)
+    assert "behind the wrapper NormalizeObservation" in capsys.readouterr().err
 
 
 def huge(dtype=np.float32):
@@ -146,23 +105,6 @@ def test_clip_action_is_named(tmp_path, capsys):
     assert told.count("ClipAction hides the bounds") == 1 and "already clip" in told
     with pytest.raises(InputError, match=r"SACAgent needs finite bounds.*wrapper ClipAction"):
         toys.build(tmp_path, None, *clipped, "create_agent.agent_name = 'sac'")
-
-
-def test_an_unknown_choice_is_named_in_training_and_by_a_policy(tmp_path, capsys):
-    toys.train(tmp_path, lambda: Toy(Discrete(3), observe=lambda toy: toy.time))
-    assert capsys.readouterr().err.count("value 3, which is outside its space, Discrete(3)") == 1
-
-    for value in (3, 99, -1):
-        policy = load_policy(tmp_path)
-        policy.q_values([0, 1, 2])
-        assert capsys.readouterr().err == ""
-        policy.q_values(value), policy.act(value)
-        assert capsys.readouterr().err.count(f"value {value}, which is outside") == 1
-
-
-def test_a_choice_that_only_a_termination_shows_gets_no_notice(tmp_path, capsys):
-    toys.train(tmp_path, lambda: Toy(Discrete(3), length=3, observe=lambda toy: toy.time))
-    assert capsys.readouterr().err == ""
 
 
 def test_bipedal_walker_goes_on_from_a_checkpoint_as_it_would_have():

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 
 import gin
@@ -7,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.vector import SyncVectorEnv
 
 from agents import Hindsight, InputError, ReplayBuffer, load_policy
 from replay_memory import Step
 from runners.environments.tasks import BitFlip
+from runners.formats import minari_files
+from runners.formats.recordings import Trajectory
 from runners.train import train
 from tests import support
 from tests.agents.value import parts
@@ -163,6 +167,34 @@ def test_the_compiled_driver_takes_a_jax_function(tmp_path):
     assert (batch.reward == 0).any()
 
 
+class Bonus(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + 0.5 * (reward < 0), *rest
+
+
+class Endless(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, _, *rest = super().step(action)
+        return observation, reward, False, *rest
+
+
+class Costly(BitFlip):
+    """From its step number `onset` on, a failed episode's last step costs more."""
+
+    onset = taken = 0
+
+    def step(self, action):
+        observation, _, terminated, truncated, info = super().step(action)
+        self.taken += 1
+        info["cost"] = 0.25 * (truncated and not terminated and self.taken > self.onset)
+        reward = self.compute_reward(self._row, self._goal, info)
+        return observation, reward, terminated, truncated, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, desired_goal, info) - info.get("cost", 0)
+
+
 def scaled():
     return gymnasium.wrappers.TransformReward(BitFlip(3), abs)
 
@@ -173,7 +205,13 @@ def scaled():
         (Counter, {}, "Bind Hindsight.reward_fn to a JAX function"),
         ("CartPole-v1", {}, "needs a Dict observation with the keys"),
         (ReadsInfo, {}, "gives it an empty info"),
-        (scaled, {}, "TransformReward changes the rewards"),
+        (scaled, {}, "earned 1, but compute_reward"),
+        (lambda: Bonus(BitFlip(3)), {}, "earned -0.5, but compute_reward"),
+        (lambda: SyncVectorEnv([lambda: BitFlip(3), scaled]), {}, "earned 1, but"),
+        (lambda: Costly(3), {}, "earned -1.25, but"),
+        (scaled, {"hindsight": Hindsight(reward_fn=cost)}, "earned 1, but"),
+        (Counter, {"hindsight": Hindsight(reward_fn=reached)}, "earned -1, but"),
+        (lambda: Endless(BitFlip(3)), {}, "An episode went on"),
         (BitFlip, {"hindsight": Hindsight(reward_fn=np.equal)}, "JAX cannot trace"),
         (BitFlip, {"hindsight": Hindsight(reward_fn=jnp.equal)}, "Return one number"),
         (BitFlip, {"agent": "rainbow"}, "update_horizon = 1 and replay_scheme = 'uniform'"),
@@ -184,3 +222,77 @@ def test_what_would_be_wrong_is_refused(environment, settings, message, tmp_path
     with pytest.raises(InputError, match=message):
         from_python(tmp_path / "run", environment, **settings)
     assert not (tmp_path / "run").exists()
+
+
+def late_cost():
+    env = Costly(3)
+    env.onset = 230
+    return env
+
+
+@pytest.mark.parametrize("workers", [False, True])
+def test_a_cost_that_appears_later_stops_the_run_before_it_is_saved(tmp_path, workers):
+    length = "Runner.num_iterations = 10", "Runner.training_steps = 24"
+    own = *BITS, *length, f"Runner.worker_processes = {workers}"
+    with pytest.raises(InputError, match=r"earned -1\.25, but"):
+        support.build(tmp_path, *own, create_environment_fn=late_cost).run_experiment()
+
+    returns = [line["return"] for line in support.read_log(tmp_path, "episodes")]
+    assert returns and all(own % 1 == 0 for own in returns)
+
+
+class OnTheEdge(gymnasium.Env):
+    """Lands nearer to the threshold than 32 bits can tell, and gets a new goal at every step."""
+
+    observation_space = Dict(dict.fromkeys(GOALS, Box(-9, 9, (1,), np.float64)))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(np.zeros(1)), {}
+
+    def step(self, action):
+        achieved = self.goal + 0.05 + self.np_random.normal(0, 1e-9, 1)
+        reward = self.compute_reward(achieved, self.goal, {})
+        return self.observe(achieved), reward, False, True, {}
+
+    def observe(self, achieved):
+        self.goal = self.np_random.uniform(1, 2, 1)
+        return {"achieved_goal": achieved, "desired_goal": self.goal}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (np.abs(achieved_goal - desired_goal)[..., 0] > 0.05)
+
+
+TINY = {"agent": "dqn", "update_horizon": 1}
+
+
+def in_a_wrapped_vector():
+    return gymnasium.vector.VectorWrapper(SyncVectorEnv([lambda: BitFlip(3)] * 2))
+
+
+@pytest.mark.parametrize(
+    ("environment", "settings"),
+    [
+        (OnTheEdge, {}),
+        (in_a_wrapped_vector, {}),
+        (lambda: gymnasium.wrappers.ClipReward(BitFlip(3), -1, 1), {}),
+        (lambda: Costly(3), {"clip_rewards": True}),
+    ],
+)
+def test_rewards_that_agree_are_not_refused(environment, settings, tmp_path):
+    assert from_python(tmp_path, environment, **TINY, **settings).env_steps >= 32
+
+
+@pytest.mark.parametrize("last_reward", [-1.0, -2.0])
+def test_a_datasets_rewards_are_compared_too(tmp_path, monkeypatch, last_reward):
+    seen = {"achieved_goal": np.zeros((4, 1), "f"), "desired_goal": np.ones((4, 1), "f")}
+    rewards = np.array([[-1, -1, -1], [-1, -1, last_reward]])
+    episodes = [Trajectory(seen, np.zeros(3, int), own, False) for own in rewards]
+    minari_files.write(tmp_path / "goals/a-v0", "goals/a-v0", GOALS, Discrete(2), episodes)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    own = *(line for line in BITS if "create_" not in line), "create_agent.agent_name = 'dqn'"
+    own += *IN_JAX, "create_runner.schedule = 'offline'", "OfflineRunner.dataset = 'goals/a-v0'"
+    refusal = pytest.raises(InputError, match="earned -2, but")
+    with refusal if last_reward == -2 else contextlib.nullcontext():
+        assert support.build(tmp_path / "run", *own).driver.loop.is_offline

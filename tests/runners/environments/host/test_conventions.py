@@ -67,11 +67,10 @@ def test_a_space_that_is_changed_in_place_is_refused():
         adapter.step(0)
 
 
-def test_action_bounds_that_change_get_one_notice(capsys):
+def test_action_bounds_that_change_are_refused():
     adapter = HostEnvironment(Redefining(lambda n: (toys.VECTOR, Box(-1, 1 + n, (1,)))), None)
-    for _ in range(3):
+    with pytest.raises(InputError, match="scaled to fixed bounds"):
         adapter.start([0])
-    assert capsys.readouterr().err.count("bounds of the environment's action_space") == 1
 
 
 def test_copies_with_different_spaces_are_refused(tmp_path):

@@ -15,6 +15,7 @@ from replay_memory import views
 from runners import run_experiment
 from tests import support
 from tests.runners import disturbances
+from tests.runners.environments import toys
 
 DQN = (*support.TINY_DQN, "Runner.num_envs = 3", "Runner.training_steps = 96")
 PPO = (
@@ -221,10 +222,34 @@ def test_resets_get_their_options_and_seeds_in_range(tmp_path, monkeypatch):
         run_experiment.create_gym_environment("CartPole-v1", seed_range=(3, 3))
 
 
-def test_a_vector_that_cannot_reset_one_member_refuses_to_cut_an_episode(tmp_path):
-    def make():
-        return gymnasium.vector.VectorWrapper(gymnasium.make_vec("CartPole-v1", 2, "sync"))
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_a_cut_that_a_vector_cannot_make_is_refused_before_anything_is_written(tmp_path, mode):
+    def limited(steps):
+        return lambda: gymnasium.wrappers.TimeLimit(toys.Toy(length=None), steps)
 
-    bindings = *support.TINY_DQN, "Runner.max_steps_per_episode = 3"
-    with pytest.raises(InputError, match="after 3 steps, but this vector cannot reset one member"):
-        support.build(tmp_path, *bindings, create_environment_fn=make).run_experiment()
+    def make(*limits):
+        return lambda: VectorWrapper(SyncVectorEnv([*map(limited, limits)], autoreset_mode=mode))
+
+    cut = *DQN, "Runner.max_steps_per_episode = 4"
+    with pytest.raises(InputError, match="after 4 steps, but this vector cannot reset one member"):
+        train(tmp_path / "run", make(4, 4, 5), *cut)
+    assert not (tmp_path / "run").exists()
+
+    train(tmp_path / "run", make(4, 3, 4), *cut)
+    assert {line["length"] for line in support.read_log(tmp_path / "run", "episodes")} == {3, 4}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_evaluation_cuts_whole_episodes_of_such_a_vector_at_its_cap(tmp_path, monkeypatch, mode):
+    monkeypatch.setattr("runners.experiment.evaluation.DEFAULT_EPISODE_CAP", 7)
+
+    def make():
+        lengths = 3, None, 5
+        paid = [functools.partial(toys.Toy, length=n, reward=lambda toy: toy.time) for n in lengths]
+        return VectorWrapper(SyncVectorEnv(paid, autoreset_mode=mode))
+
+    toys.train(tmp_path, make, *DQN, "Runner.evaluation_episodes = 9", "Runner.num_iterations = 1")
+
+    played = [line for line in support.read_log(tmp_path, "episodes") if line["phase"] == "eval"]
+    outcomes = sorted((line["length"], line["return"]) for line in played)
+    assert outcomes == [(3, 6)] * 3 + [(5, 15)] * 3 + [(7, 28)] * 3

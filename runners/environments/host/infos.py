@@ -1,0 +1,59 @@
+"""Reads each member's share of a vector's `info`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runners.environments import conversions
+
+Info = Mapping[str, Any]
+FINAL_OBSERVATION, FINAL_INFO = "final_obs", "final_info"
+
+
+def info_of(info: Info, env: int) -> dict[str, Any]:
+    """A vector's `info` has an array for each key, and under `_key` the members that gave it."""
+    own = {}
+    for name, value in info.items():
+        given = info.get(f"_{name}")
+        if str(name).startswith("_") or (given is not None and not given[env]):
+            continue
+        if isinstance(value, Mapping):
+            own[name] = info_of(value, env)
+        else:
+            own[name] = value[env] if isinstance(value, list) or np.ndim(value) else value
+    return own
+
+
+class LatestNumbers:
+    """The last value that each member's running episode has given for each key."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._num_envs = num_envs
+        self._values: dict[str, NDArray[np.float64]] = {}
+
+    def take_in(self, info: Info, prefix: str = "") -> None:
+        for name, value in info.items():
+            if str(name).startswith("_") or name in (FINAL_OBSERVATION, FINAL_INFO):
+                continue
+            if isinstance(value, dict):
+                self.take_in(value, f"{prefix}{name}/")
+            elif getattr(value, "shape", None) in ((self._num_envs,), (self._num_envs, 1)):
+                self._keep(f"{prefix}{name}", value.reshape(-1), info.get(f"_{name}", True))
+
+    def of(self, env: int) -> dict[str, float]:
+        return {name: float(own[env]) for name, own in self._values.items() if own[env] == own[env]}
+
+    def forget(self, members: NDArray[np.bool_]) -> None:
+        for own in self._values.values():
+            own[members] = np.nan
+
+    def _keep(self, name: str, values: Any, given: Any) -> None:
+        if values.dtype.kind not in "biuf":
+            # Gymnasium gathers NumPy's booleans as objects.
+            found = conversions.info_numbers({str(env): own for env, own in enumerate(values)})
+            values = [found.get(str(env), np.nan) for env in range(self._num_envs)]
+        if name not in self._values:
+            self._values[name] = np.full(self._num_envs, np.nan)
+        np.copyto(self._values[name], values, where=given)
