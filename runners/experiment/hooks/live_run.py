@@ -38,6 +38,7 @@ class LiveRun(Run):
         self._line: dict[str, Any] | None = None
         self._logged: dict[str, float | None] = {}
         self.wants_to_stop = False
+        self.has_work_left = False  # A hook sets it, so that a repeated sweep opens the run again.
         self.outcome: Outcome | None = None
 
     def call_on_start(self) -> None:
@@ -70,7 +71,7 @@ class LiveRun(Run):
         with contextlib.ExitStack() as calls:
             for hook in reversed(started):
                 calls.callback(hook.on_end, self)
-        if outcome == "finished":
+        if outcome == "finished" and not self.has_work_left:
             with self._claim.writing(UNFINISHED):
                 (self._claim.path / UNFINISHED).unlink(missing_ok=True)
 

@@ -104,6 +104,8 @@ class Tracker(Hook, Settings, abc.ABC):
             late = f"took more than {type(self).__name__}.seconds_at_end = {self.seconds_at_end:g}"
             what = f"failed with {_cause(error)}" if error else late
             self._tell_of_outage(what, "when the same command runs again")
+        if error or not has_ended or (link.connection and link.connection.left_out):
+            link.run.has_work_left = True
         link.tell_what_is_left_out()
 
     def _tell_of_outage(self, what: str, later: str) -> None:

@@ -222,6 +222,16 @@ def test_a_batch_waits_once_for_a_tracker_that_hangs(tmp_path, uri, monkeypatch,
     assert job.log.read_text().count("took more than MLflow.seconds_at_end = 1") == 4
 
 
+def test_a_repeated_sweep_sends_what_an_outage_kept_back(tmp_path, uri, empty_store):
+    (tmp_path / "mlflow.db").write_text("This is no database.")
+    sweep([], [*with_mlflow(uri), "MLflow.seconds_at_end = 0.1"], tmp_path / "sweep")
+    shutil.copy(empty_store, tmp_path)
+
+    sweep([], with_mlflow(uri), tmp_path / "sweep")
+
+    assert steps_in_mlflow(uri) == [48, 96]
+
+
 def test_the_process_ends_though_wandbs_server_never_answers(tmp_path):
     bindings = *support.TINY_DQN, "Runner.hooks = [@WandB()]", "WandB.seconds_at_end = 2"
     with socket.create_server(("127.0.0.1", 0)) as server:
