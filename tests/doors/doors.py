@@ -1,7 +1,6 @@
 """The ways to start a run. Each takes a dict of gin's text by name, and a folder."""
 
 import ast
-import contextlib
 import signal
 from collections.abc import Callable
 from typing import NamedTuple
@@ -88,7 +87,9 @@ def _interrupted():
 
 DOORS = {
     "command": Door(by_command, lambda: pytest.raises(SystemExit, match="Status 143")),
-    "python": Door(by_train, contextlib.nullcontext, signal.SIGINT, (0, 2), by_load_run),
+    "python": Door(
+        by_train, lambda: pytest.raises(KeyboardInterrupt), signal.SIGINT, (0, 2), by_load_run
+    ),
     "sweep": Door(by_sweep, _interrupted, run="base/seed_0", has_jobs=True),
     "search": Door(by_search, _interrupted, run="trial_000/seed_0", has_jobs=True),
 }

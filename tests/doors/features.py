@@ -81,6 +81,19 @@ FEATURES = {
     "same_step_vector": row(WRAPPED, "StrictWrappedVector.mode = 'SAME_STEP'"),
     "jax": row(JAX, *PRIORITIZED),
     "prioritized": row(*PRIORITIZED, shows="priorities"),
+    "falling_rate": row(
+        JAX,
+        *PRIORITIZED,
+        "Adam.learning_rate = @LinearSchedule()",
+        "LinearSchedule.start = 0.01",
+        unlike="jax",
+    ),
+    "support": row(
+        JAX,
+        "create_agent.agent_name = 'rainbow'",
+        "RainbowAgent.num_atoms = 5",
+        shows="clipped_share",
+    ),
     "frame_stacks": row("DQNAgent.stack_size = 3", unlike="several"),
     "recurrence": row(
         "DQNAgent.recurrent = 'gru'", "DQNAgent.sequence_length = 3", unlike="several"

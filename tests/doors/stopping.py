@@ -4,8 +4,11 @@ import contextlib
 import signal
 import threading
 import time
+import types
 
 import pytest
+
+from runners.support import stopwatch
 
 # A step takes from one to about six readings of the clock, and an iteration has 24 steps or more.
 READINGS = 30
@@ -51,6 +54,7 @@ def signal_in_iteration(folder, iteration, number, has_jobs=False):
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", slow_clock)
+            patch.setattr(stopwatch, "time", types.SimpleNamespace(perf_counter=slow_clock))
             if has_jobs:
                 patch.setattr(signal, "signal", pass_on)
             yield
