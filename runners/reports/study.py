@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.errors import InputError, shorten, suggest
-from runners.reports import comparisons, groups
+from runners.reports import comparisons, flags, groups
 from runners.reports.comparisons import Comparison
 from runners.reports.curves import Cell
 from runners.reports.groups import Group, group_runs
@@ -33,7 +33,7 @@ class Study:
 
     @classmethod
     def of(cls, inputs: Inputs, step: Step = None, allow_code_change: bool = False) -> "Study":
-        runs = groups.with_labels(inputs.runs)
+        runs = flags.with_unset_flags(groups.with_labels(inputs.runs))
         runs = runs if allow_code_change else groups.with_code_versions(runs)
         tasks = list(dict.fromkeys(run.task for run in runs))
         return cls(group_runs(runs), tasks, step=step, flaws=inputs.flaws)

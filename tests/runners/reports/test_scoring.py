@@ -95,6 +95,18 @@ def test_a_diverged_run_has_the_highest_loss(tmp_path):
     assert "| DQNAgent | 1.5 (1 of 2) |" in text_of(tmp_path, tmp_path / "a.md", metric="loss")
 
 
+def test_a_seed_that_never_sets_a_flag_has_a_rate_of_zero(tmp_path):
+    def with_a_late_success(line):
+        return line | ({"eval_is_success": 0.75, "eval_time": 20} if line["iteration"] == 2 else {})
+
+    write_seeds(tmp_path, [1, 1])
+    edit_log(tmp_path / "seed_0", with_a_late_success)
+    for seed in (0, 1):
+        edit_log(tmp_path / f"seed_{seed}", lambda line: line | {"eval_episodes": 4})
+    assert "| 0.125 |" in text_of(tmp_path, tmp_path / "a.md", metric="eval_is_success")
+    assert "| 20 (1 of 2) |" in text_of(tmp_path, tmp_path / "a.md", metric="eval_time")
+
+
 def test_an_iteration_without_episodes_is_no_divergence(tmp_path):
     def without_later_evaluations(line):
         return line | {"eval_episodes": int(line["eval_return"] is not None)}
