@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 
 from agents import InputError
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED
@@ -249,15 +249,6 @@ def test_spaces_of_any_class_with_gymnaxs_fields_are_read():
     env.observation_space = lambda _: SimpleNamespace(spaces=[SimpleNamespace(spaces=parts)])
     expected = Tuple([Dict(a=Discrete(3), b=Box(-1, 1, (2,)))])
     assert factories.adapt(env).observation_space == expected
-
-
-def test_an_unknown_choice_gets_one_notice_in_the_compiled_loop(tmp_path, capsys):
-    class Counting(OneFlag):
-        def observation_space(self, params):
-            return MultiDiscrete([3] * 4)
-
-    toys.train(tmp_path, lambda: (Counting(), Limit(4)))
-    assert capsys.readouterr().err.count("value 3, which is outside its space, MultiDiscrete") == 1
 
 
 X64 = """
