@@ -3,42 +3,65 @@
 A module is in training mode while `differentiate` takes the gradient of its weights. Then it gets
 `train=True` and a key for dropout, and its batch statistics move. So acting, evaluation and target
 networks change nothing, and no method between the loss and the module has to pass a flag on.
+
+What marks those weights is the tangent that JAX carries with them. It goes wherever they go,
+through `jit` or a cast, and ends at `stop_gradient`.
 """
 
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-import flax.errors
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import get_opaque_trace_state
 
 from agents.components import statistics
 from agents.components.statistics import BATCH_STATS
 from agents.errors import InputError
+from agents.networks import threaded
+from agents.networks.flags import Watch
 from replay_memory.records import Tree, cast_like
 
 # Keeps the masks apart from whatever else a loss draws with its key.
 _DROPOUT_STREAM = (1 << 31) + 1
+Path = tuple[str, ...]
+
+
+class _Passes(NamedTuple):
+    """What passes in training mode hand on. Only a network's first moves its statistics."""
+
+    key: jax.Array
+    count: Any
+    batch_stats: dict[Path, jax.Array]
+    has_moved: dict[Path, Any]
 
 
 @dataclasses.dataclass
-class _Objective:
-    """One evaluation of a loss. `batch_stats` are those after each network's first pass."""
+class _Loss:
+    """A loss that is being evaluated. Python keeps its `passes`, unless they are threaded."""
 
-    trained: dict[int, jax.Array]
-    key: jax.Array
+    passes: _Passes
     with_dropout: Collection[str]
-    batch_stats: Tree = dataclasses.field(default_factory=dict)
-    passes: int = 0
-
-    def next_key(self) -> jax.Array:
-        self.passes += 1
-        return jax.random.fold_in(self.key, _DROPOUT_STREAM + self.passes)
+    is_threaded: bool
+    trace: Any = dataclasses.field(default_factory=get_opaque_trace_state)
+    has_modes: bool = False
+    has_wrapped_pass: bool = False
 
 
-_objective = contextvars.ContextVar[_Objective | None]("objective", default=None)
+class _NeedsThreading(Exception):
+    """A loss has dropout or batch statistics, and runs a network inside `jit` or the like."""
+
+
+_loss = contextvars.ContextVar[_Loss | None]("loss", default=None)
+# Keeps `jit` from reusing, within a loss, what it traced outside one.
+_jit_context = jax.make_user_context(None)
 
 
 def differentiate(
@@ -61,24 +84,32 @@ def differentiate(
     Returns:
         The loss with the other outputs, the gradients, and `params` with new batch statistics.
     """
+    before = statistics.get(params, BATCH_STATS) or {}
+    flat = flatten_dict(before)
+    first = _Passes(key, 0, flat, dict.fromkeys(flat, False))
 
-    def join(weights: Tree) -> Tree:
-        return statistics.with_weights(params, weights) if names is None else {**params, **weights}
+    def evaluate(weights: Tree, is_threaded: bool) -> tuple[_Passes, Any]:
+        whole = statistics.with_weights(params, weights) if names is None else {**params, **weights}
+        token = _loss.set(loss := _Loss(first, with_dropout, is_threaded))
+        try:
+            with _jit_context((is_threaded, *with_dropout)):
+                result = objective(whole)
+        finally:
+            _loss.reset(token)
+        return loss.passes, result
 
     def run(weights: Tree) -> tuple[jax.Array, tuple[Any, Tree]]:
-        present = _Objective({id(x): x for x in jax.tree.leaves(weights)}, key, with_dropout)
-        token = _objective.set(present)
         try:
-            loss, outputs = objective(join(weights))
-        finally:
-            _objective.reset(token)
-        return loss, (outputs, present.batch_stats)
+            passes, (loss, outputs) = evaluate(weights, is_threaded=False)
+        except _NeedsThreading:
+            counted = first._replace(count=jnp.uint32(0))
+            passes, (loss, outputs) = threaded.run(lambda: evaluate(weights, True)[1], counted)
+        return loss, (outputs, unflatten_dict(passes.batch_stats))
 
     weights = statistics.weights_of(params) if names is None else {n: params[n] for n in names}
     (loss, (outputs, moved)), gradients = jax.value_and_grad(run, has_aux=True)(weights)
-    if moved:
-        before = statistics.get(params, BATCH_STATS)
-        params = statistics.put(params, BATCH_STATS, cast_like(before, {**before, **moved}))
+    if before:
+        params = statistics.put(params, BATCH_STATS, moved)
     return (loss, outputs), gradients, params
 
 
@@ -89,31 +120,50 @@ def apply(
     batch_stats = statistics.get(params, BATCH_STATS) or {}
     weights, batch_stats = (params[name], batch_stats.get(name)) if name else (params, batch_stats)
     variables = {"params": weights, **({BATCH_STATS: batch_stats} if batch_stats else {})}
-    objective = _objective.get()
-    is_training = objective is not None and (
-        any(id(leaf) in objective.trained for leaf in jax.tree.leaves(weights))
-        or (name in objective.with_dropout and not batch_stats)
-    )
-    with nn.intercept_methods(_drop_out_only_with_a_key):
-        if objective is None or not is_training:
-            return _evaluate(module, variables, *inputs, **options)
-        options["rngs"] = {**options.get("rngs", {}), "dropout": objective.next_key()}
-        if not batch_stats:
-            return module.apply(variables, *inputs, **options)
-        output, changed = module.apply(variables, *inputs, mutable=[BATCH_STATS], **options)
-    moved = {name: changed[BATCH_STATS]} if name else changed[BATCH_STATS]
-    objective.batch_stats = {**moved, **objective.batch_stats}
+    watch = Watch()
+    in_mode = functools.partial(watch.apply, module, variables, *inputs)
+    if (loss := _loss.get()) is None:
+        return in_mode(**options)
+
+    def train(key: jax.Array) -> tuple[Any, Tree]:
+        rngs = {**options.get("rngs", {}), "dropout": key}
+        output, changed = in_mode(**{**options, "rngs": rngs}, mutable=[BATCH_STATS])
+        return output, cast_like(batch_stats or {}, changed.get(BATCH_STATS, {}))
+
+    def evaluate(_: jax.Array | None = None) -> tuple[Any, Tree]:
+        return in_mode(**options), batch_stats or {}
+
+    always_trains = name in loss.with_dropout and not batch_stats
+    paths = [(name, *path) if name else path for path in flatten_dict(batch_stats or {})]
+    if loss.is_threaded:
+        is_training = _has_tangent(weights)[0] | always_trains
+        # Under `vmap`, each slice of these gets a key.
+        arrays = [x for x in jax.tree.leaves((weights, inputs)) if isinstance(x, jax.Array)]
+        (key,) = threaded.request(_next_key, [is_training, *arrays], [loss.passes.key])
+        output, moved = jax.lax.cond(is_training, train, evaluate, key)
+        (is_kept,) = threaded.request(
+            _keeping(paths), [is_training, *flatten_dict(moved).values()], [is_training]
+        )
+        # JAX would drop a request on which no output depends.
+        return jax.tree.map(lambda x: jnp.where(is_kept, x, x), output)
+
+    is_wrapped = get_opaque_trace_state() != loss.trace
+    if not is_wrapped and (always_trains or _has_tangent(weights)[1]):
+        loss.passes, (key,) = _next_key(loss.passes, [True])
+        output, moved = train(key)
+        loss.passes, _ = _keeping(paths)(loss.passes, [True, *flatten_dict(moved).values()])
+    else:
+        output, _ = evaluate()
+    loss.has_modes |= watch.has_modes
+    loss.has_wrapped_pass |= is_wrapped
+    if loss.has_modes and loss.has_wrapped_pass:
+        raise _NeedsThreading
     return output
-
-
-def is_training(module: nn.Module) -> bool:
-    """Tells a module, while it is being applied, which mode it is in."""
-    return module.has_rng("dropout")
 
 
 def init_params(module: nn.Module, key: jax.Array, *inputs: Tree) -> Tree:
     """Returns a module's weights as a plain tree, with any batch statistics in "statistics"."""
-    with nn.intercept_methods(_drop_out_only_with_a_key):
+    with nn.intercept_methods(Watch()):
         variables = dict(module.init(key, *inputs))
     params, batch_stats = variables.pop("params", {}), variables.pop(BATCH_STATS, None)
     if variables:
@@ -124,23 +174,36 @@ def init_params(module: nn.Module, key: jax.Array, *inputs: Tree) -> Tree:
     return statistics.put(params, BATCH_STATS, batch_stats) if batch_stats else params
 
 
-def _evaluate(module: nn.Module, variables: Tree, /, *inputs: Any, **options: Any) -> Any:
-    try:
-        return module.apply(variables, *inputs, **options)
-    except flax.errors.ModifyScopeVariableError:
-        raise InputError(
-            "The network changes its batch statistics while it acts. Give its __call__ a keyword "
-            "`train`, and write nn.BatchNorm(use_running_average=not train)."
-        ) from None
+def _has_tangent(weights: Tree) -> tuple[jax.Array, bool]:
+    """Answers as an array, and as a bool. Inside `jit` or the like, JAX only knows it later."""
+    answers = []
+
+    @jax.custom_jvp
+    def probe(_: Tree) -> Any:
+        return 0.0
+
+    def with_tangents(_: Tree, tangents: Tree) -> Any:
+        answers.append(not all(isinstance(x, SymbolicZero) for x in jax.tree.leaves(tangents)))
+        return jnp.asarray(float(answers[-1])), jnp.asarray(0.0)
+
+    probe.defjvp(with_tangents, symbolic_zeros=True)
+    return probe(weights) > 0, any(answers)
 
 
-def _drop_out_only_with_a_key(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
-    """Lets a module that takes no `train` use `nn.Dropout` too."""
-    layer = context.module
-    if not (isinstance(layer, nn.Dropout) and context.method_name == "__call__"):
-        return call(*arguments, **keywords)
-    if not is_training(layer):
-        return arguments[0] if arguments else keywords["inputs"]
-    if layer.deterministic is None and len(arguments) < 2:
-        keywords = {"deterministic": False, **keywords}
-    return call(*arguments, **keywords)
+def _next_key(passes: _Passes, operands: threaded.Arrays) -> tuple[_Passes, threaded.Arrays]:
+    count = passes.count + operands[0]
+    key = jax.random.fold_in(passes.key, np.uint32(_DROPOUT_STREAM) + count)
+    return passes._replace(count=count), [key]
+
+
+def _keeping(paths: list[Path]) -> threaded.Step:
+    def keep(passes: _Passes, operands: threaded.Arrays) -> tuple[_Passes, threaded.Arrays]:
+        is_training, *values = operands
+        batch_stats, has_moved = dict(passes.batch_stats), dict(passes.has_moved)
+        for path, value in zip(paths, values, strict=True):
+            is_first = is_training > has_moved[path]
+            batch_stats[path] = jnp.where(is_first, value, batch_stats[path])
+            has_moved[path] |= is_training
+        return passes._replace(batch_stats=batch_stats, has_moved=has_moved), [is_training]
+
+    return keep

@@ -13,7 +13,7 @@ import numpy as np
 from agents.errors import InputError
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
-from agents.networks.modes import is_training
+from agents.networks.flags import flags_of, is_training
 from agents.settings import MOST_LAYERS, Multiplier, Range, Real, Settings, Size, Widths
 from replay_memory.records import Tree
 
@@ -112,17 +112,22 @@ def features(
 
 
 def run_network(network: Any, *arguments: Any, **keywords: Any) -> jax.Array:
-    """Calls a submodule, and tells it its mode if it takes `train`."""
-    if "train" in inspect.signature(network.__call__).parameters:
-        keywords["train"] = is_training(network)
+    """Calls a submodule, and tells it its mode if it takes `train` or such a flag."""
+    keywords = {**flags_of(network), **keywords}
+    try:
+        inspect.signature(network.__call__).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise InputError(
+            f"{type(network).__name__} cannot be called on its inputs alone: {error}. Give that "
+            "argument a default or, if it tells training from acting, name it `train`."
+        ) from None
     return cast(jax.Array, network(*arguments, **keywords))
 
 
 def _accepts(torso: Torso, *arguments: Any) -> bool:
     """A subclass's `__call__` may take the inputs alone."""
-    signature = inspect.signature(torso.__call__)
     try:
-        signature.bind(*arguments, **({"train": False} if "train" in signature.parameters else {}))
+        inspect.signature(torso.__call__).bind(*arguments, **flags_of(torso))
     except TypeError:
         return False
     return True

@@ -1,5 +1,6 @@
 """A user's module may take `train`, use dropout and keep batch statistics."""
 
+import functools
 import shutil
 
 import flax.linen as nn
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from agents import MLP, InputError, SACAgent, differentiate, load_model, load_policy
+from agents import MLP, DQNAgent, InputError, SACAgent, differentiate, load_model, load_policy
 from agents.networks.batch_renorm import BatchRenorm
 from runners.export import export
 from tests import support
@@ -145,6 +146,170 @@ def test_target_critics_drop_out_each_with_its_own_mask(dropout):
 
     values = np.stack([targets(key) for key in jax.random.split(KEY)])
     assert len(np.unique(values)) == (4 if dropout else 1)
+
+
+def flagged(flag, in_training, layers=("norm", "dropout")):
+    def forward(self, x, **flags):
+        train = flags.get(flag, not in_training) == in_training
+        if "norm" in layers:
+            x = nn.BatchNorm(use_running_average=not train, momentum=0.5)(x)
+        x = nn.relu(nn.Dense(6)(x))
+        if "attention" in layers:
+            attention = nn.MultiHeadAttention(1, dropout_rate=0.5, deterministic=not train)
+            x = attention(x[..., None])[..., 0]
+        return nn.Dropout(0.25, deterministic=not train)(x) if "dropout" in layers else x
+
+    call = eval(
+        f"lambda self, x, {flag}={not in_training}: f(self, x, {flag}={flag})", {"f": forward}
+    )
+    return type("Flagged", (nn.Module,), {"__call__": nn.compact(call)})()
+
+
+def updated(network):
+    dqn = parts.make("dqn", network=network)
+    return parts.update(dqn, dqn.init(KEY), parts.random_batch(8)).state.params
+
+
+@pytest.mark.parametrize(
+    ("flag", "in_training"),
+    [("training", 1), ("is_training", 1), ("deterministic", 0), ("use_running_average", 0)],
+)
+def test_a_flag_of_another_name_gets_the_mode(flag, in_training):
+    assert support.trees_equal(updated(flagged(flag, bool(in_training))), updated(Stateful()))
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        ("norm", "torso/BatchNorm_0 do not move"),
+        ("dropout", "torso/Dropout_0 stays off"),
+        ("attention", "Attention_0 stays off"),
+    ],
+)
+def test_a_module_that_misses_the_mode_is_refused(layer, cause):
+    with pytest.raises(InputError, match=f"{cause}.*keyword `train`"):
+        updated(flagged("learning", True, [layer]))
+
+
+@gin.configurable(module="modes")
+class Learning(nn.Module):
+    @nn.compact
+    def __call__(self, x, learning=False):
+        return nn.BatchNorm(use_running_average=not learning)(x)
+
+
+def test_such_a_run_is_refused_before_it_writes(tmp_path):
+    bindings = agent("dqn", "DQNAgent", "CartPole-v1", WARM_UP, "network = @Learning()")
+    with pytest.raises(InputError, match="do not move"):
+        support.train(tmp_path / "run", *bindings, *REPLAY)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_flag_that_must_be_given_and_has_an_unknown_name_is_refused():
+    class Phased(nn.Module):
+        def __call__(self, x, phase):
+            return x
+
+    with pytest.raises(InputError, match=r"'phase'.*name it `train`"):
+        updated(Phased())
+
+
+def in_turn(q, params, seen):
+    return jnp.stack([q(params, rows) for rows in seen])
+
+
+def in_scan(q, params, seen):
+    return jax.lax.scan(lambda carried, rows: (carried, q(carried, rows)), params, seen)[1]
+
+
+def under_cond(q, params, seen):
+    skipped = jax.lax.cond(seen.sum() > 99, q, lambda *_: jnp.zeros((4, 3)), params, seen[0] + 5)
+    return skipped + jax.lax.cond(
+        seen.sum() < 99, in_turn_of(q), lambda *_: jnp.zeros((3, 4, 3)), params, seen
+    )
+
+
+def in_turn_of(q):
+    return functools.partial(in_turn, q)
+
+
+WRAPPERS = {
+    "jit": lambda q, params, seen: in_turn(jax.jit(q), params, seen),
+    "checkpoint": lambda q, params, seen: in_turn(jax.checkpoint(q), params, seen),
+    "scan": in_scan,
+    "vmap": lambda q, params, seen: jax.vmap(q, (None, 0))(params, seen),
+    "cond": under_cond,
+    "copies": lambda q, params, seen: in_turn(q, jax.tree.map(lambda x: 1 * x, params), seen),
+    "nested": lambda q, params, seen: jax.jit(lambda: in_scan(jax.checkpoint(q), params, seen))(),
+}
+
+
+@functools.cache
+def gradient_step(wrapper):
+    dqn, seen = parts.make("dqn", network=Stateful()), parts.random_batch(12).observation
+    state, seen = dqn.init(KEY), seen.reshape(3, 4, 2)
+    q_values = dqn.q_values
+
+    def objective(params):
+        targets = [wrapper(q_values, own, seen) for own in (state.target_params, params)]
+        fixed = wrapper(q_values, jax.lax.stop_gradient(params), seen)
+        return jnp.square(q_values(params, seen[1])).sum() + targets[1].sum(), (targets, fixed)
+
+    return jax.jit(lambda: differentiate(objective, state.params, KEY))()
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_wrapped_network_has_the_same_statistics_dropout_and_gradients(name):
+    (_, ((target, online), fixed)), _, params = plain = gradient_step(in_turn)
+    assert np.array_equal(target, fixed) and not np.allclose(target, online)
+    assert params["statistics"]["batch_stats"]["torso"]["BatchNorm_0"]["mean"].all()
+    parts.assert_close(gradient_step(WRAPPERS[name]), plain)
+
+
+def test_an_override_under_jit_trains_as_it_does_without():
+    class Jitted(DQNAgent):
+        predict = jax.jit(DQNAgent.predict, static_argnums=0)
+
+    plain = parts.make("dqn", network=Stateful(), double_dqn=True)
+    states, names = [], ("observation_space", "action_space", "network", "optimizer", "double_dqn")
+    for dqn in (plain, Jitted(**{name: getattr(plain, name) for name in names})):
+        state = parts.update(dqn, dqn.init(KEY), parts.random_batch(8)).state
+        states.append(parts.update(dqn, state, parts.random_batch(4)).state)
+    parts.assert_close(*states)
+
+
+def test_a_gradient_penalty_under_jit_moves_the_statistics():
+    dqn, seen = parts.make("dqn", network=Stateful()), parts.random_batch(4).observation
+
+    def step(wrap):
+        def objective(params):
+            slope = jax.grad(wrap(lambda x: dqn.q_values(params, x).sum()))(seen)
+            return jnp.square(slope).sum(), ()
+
+        return jax.jit(lambda: differentiate(objective, dqn.init_params(KEY), KEY))()
+
+    plain = step(lambda f: f)
+    assert plain[2]["statistics"]["batch_stats"]["torso"]["BatchNorm_0"]["mean"].all()
+    parts.assert_close(step(jax.jit), plain)
+    with pytest.raises(InputError, match="inside the gradient of a"):
+        step(jax.checkpoint)
+
+
+def test_a_loop_of_unknown_length_is_refused_only_if_the_mode_matters():
+    def step(network):
+        dqn = parts.make("dqn", network=network)
+        params = dqn.init_params(KEY)
+
+        def add(total):
+            return total + 1 + jnp.abs(dqn.q_values(params, jnp.ones((1, 2)))).sum()
+
+        return differentiate(
+            lambda _: (jax.lax.while_loop(lambda x: x < 1, add, 0.0), ()), params, KEY
+        )
+
+    assert step(MLP(hidden_sizes=(2,)))[0][0] >= 1
+    with pytest.raises(InputError, match="inside while"):
+        step(Stateful())
 
 
 def test_a_module_that_always_trains_is_refused_with_the_cure():

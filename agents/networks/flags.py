@@ -1,0 +1,108 @@
+"""Tells a Flax module its mode, and refuses one that does not follow it.
+
+A module is in training mode if it was applied with a key for dropout.
+"""
+
+import inspect
+from typing import Any
+
+import flax.errors
+import flax.linen as nn
+import jax
+
+from agents.components.statistics import BATCH_STATS
+from agents.errors import InputError
+from replay_memory.records import Tree
+
+# The keywords by which modules ask for their mode, each with its value in training.
+_FLAGS = {
+    **dict.fromkeys(["train", "training", "is_train", "is_training"], True),
+    **dict.fromkeys(["deterministic", "use_running_average", "inference", "is_eval"], False),
+}
+_CURE = (
+    "Give the network's __call__ a keyword `train`, and write nn.BatchNorm(use_running_average="
+    "not train) and nn.Dropout(rate, deterministic=not train). Call a module that it holds through "
+    "agents.run_network."
+)
+
+
+def is_training(module: nn.Module) -> bool:
+    """Tells a module, while it is being applied, which mode it is in."""
+    return module.has_rng("dropout")
+
+
+def flags_of(module: nn.Module) -> dict[str, bool]:
+    """Returns the keywords that give a submodule its mode."""
+    parameters = inspect.signature(module.__call__).parameters
+    # Flax's own layers refuse a flag that was also set as a field.
+    names = [
+        n for n in _FLAGS if n in parameters and (_FLAGS[n] or getattr(module, n, None) is None)
+    ]
+    return {name: _FLAGS[name] == is_training(module) for name in names}
+
+
+class Watch:
+    """Follows the layers of one pass, as a Flax interceptor."""
+
+    def __init__(self) -> None:
+        self.has_modes = False
+        self._moved: dict[tuple[str, ...], bool] = {}
+
+    def apply(self, module: nn.Module, variables: Tree, /, *inputs: Any, **options: Any) -> Any:
+        try:
+            with nn.intercept_methods(self):
+                result = module.apply(variables, *inputs, **options)
+        except flax.errors.ModifyScopeVariableError:
+            raise InputError(
+                f"The network changes its batch statistics while it acts. {_CURE}"
+            ) from None
+        except flax.errors.InvalidRngError as error:
+            raise InputError(
+                "The network draws random numbers while it acts, or from another stream than "
+                f"'dropout'. {_CURE}"
+            ) from error
+        for path in (path for path, moved in self._moved.items() if not moved):
+            raise InputError(
+                f"The batch statistics of {'/'.join(path)} do not move in training. {_CURE}"
+            )
+        return result
+
+    def __call__(self, call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+        layer = context.module
+        if context.method_name != "__call__" or layer.scope is None:
+            return call(*arguments, **keywords)
+        if isinstance(layer, nn.Dropout):
+            self.has_modes |= layer.rate != 0
+            return _drop_out(layer, call, *arguments, **keywords)
+        if isinstance(layer, nn.MultiHeadDotProductAttention) and layer.dropout_rate:
+            self.has_modes = True
+            _check_drops_out(layer, keywords.get("deterministic"))
+        before = _own_statistics(layer)
+        self.has_modes |= bool(before or flags_of(layer))
+        output = call(*arguments, **keywords)
+        if before and is_training(layer):
+            # Flax hands back the very array that it was given, unless the layer wrote another.
+            moved = any(new is not before[name] for name, new in _own_statistics(layer).items())
+            self._moved[layer.path] = moved or self._moved.get(layer.path, False)
+        return output
+
+
+def _own_statistics(layer: nn.Module) -> dict[str, jax.Array]:
+    kept = layer.variables.get(BATCH_STATS, {})
+    return {name: value for name, value in kept.items() if hasattr(value, "shape")}
+
+
+def _drop_out(
+    layer: nn.Dropout, call: Any, inputs: jax.Array, deterministic: Any = None, rng: Any = None
+) -> Any:
+    """Lets a module that takes no flag use `nn.Dropout` too."""
+    if not is_training(layer):
+        return inputs
+    if layer.rate:
+        _check_drops_out(layer, deterministic)
+    return call(inputs, False if layer.deterministic is None else None, rng)
+
+
+def _check_drops_out(layer: Any, deterministic: bool | None) -> None:
+    if is_training(layer) and (layer.deterministic or deterministic):
+        raise InputError(f"The dropout of {'/'.join(layer.path)} stays off in training. {_CURE}")
