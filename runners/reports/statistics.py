@@ -62,24 +62,34 @@ class Band(NamedTuple):
 
 
 def interquartile_mean(scores_by_task: Scores) -> Estimate:
-    """Returns the mean of all the scores, less the lowest and highest quarter (rounded down)."""
+    """Returns the mean of all the scores, less the lowest and highest quarter (rounded down).
+
+    Each task weighs the same. If their numbers of seeds differ, exact quarters of that weight go.
+    """
     tasks = [np.sort(np.asarray(scores, float)) for scores in scores_by_task if len(scores)]
     if not tasks:
         raise ValueError("An interquartile mean needs at least one score.")
     pooled = np.sort(np.concatenate(tasks))
     middle = pooled[len(pooled) // 4 : len(pooled) - len(pooled) // 4]
     value = float(middle.mean())
-    if min(map(len, tasks)) < MIN_SEEDS:
+    seeds = np.array([len(task) for task in tasks])
+    weights = np.repeat(seeds.mean() / seeds, seeds)
+    if np.ptp(seeds):
+        value += float(_middle_half_mean(np.concatenate(tasks) - value, weights))
+        ranks = np.cumsum(weights[np.argsort(np.concatenate(tasks))]) / len(pooled)
+        middle = pooled[np.searchsorted(ranks, (0.25, 0.75))]
+    if seeds.min() < MIN_SEEDS:
         return Estimate(value)
 
     deviations = np.concatenate(tasks) - value
     counts = np.hstack([_resampled_counts(len(task), index) for index, task in enumerate(tasks)])
-    low, median, high = np.quantile(_middle_half_mean(deviations, counts), (_TAIL, 0.5, 1 - _TAIL))
+    resampled = _middle_half_mean(deviations, counts * weights)
+    low, median, high = np.quantile(resampled, (_TAIL, 0.5, 1 - _TAIL))
     widening = _widening([task.clip(middle[0], middle[-1]) for task in tasks])
     low, high = (median + widening * (end - median) for end in (low, high))
     # Resamples show the skew, but repeat the sample's bias. So the same width also goes around the
     # sample's own middle half.
-    own, reach = _middle_half_mean(deviations, np.ones(len(pooled))), (high - low) / 2
+    own, reach = _middle_half_mean(deviations, weights), (high - low) / 2
     low, high = value + min(low, own - reach, 0), value + max(high, own + reach, 0)
     if len(pooled) >= _SCORES_THAT_BRACKET:
         low, high = max(low, min(pooled[0], value)), min(high, max(pooled[-1], value))
@@ -163,8 +173,8 @@ def _middle_half_mean(scores: Floats, counts: Floats) -> Floats:
 def _widening(winsorized: Sequence[Floats]) -> float:
     """Returns the factor that turns a bootstrap's normal interval into Welch's."""
     seeds = np.array([len(task) for task in winsorized])
-    spreads = seeds * np.array([(task - task[0]).var(ddof=1) for task in winsorized])
-    shares = spreads / spreads.sum() if spreads.any() else seeds / seeds.sum()
+    spreads = np.array([_variance_of_mean(task - task[0]) for task in winsorized])
+    shares = spreads / spreads.sum() if spreads.any() else np.full(len(seeds), 1 / len(seeds))
     degrees_of_freedom = 1 / (shares**2 / (seeds - 1)).sum()
     return _student(degrees_of_freedom) / _Z / math.sqrt((shares * (seeds - 1) / seeds).sum())
 

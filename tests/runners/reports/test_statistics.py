@@ -13,7 +13,8 @@ NAN = np.nan
     [
         ([[100, 1, 3, 2]], 2.5),
         ([[0, 1, 2, 90], [3, 4, 8, -50]], 2.5),  # 1, 2, 3 and 4 remain.
-        ([[1, 2, 3], [4, 8, 70, 100]], 17.4),  # Seven lose one at each end.
+        ([[1, 2, 3, 4, 8, 70, 100]], 17.4),  # Seven lose one at each end.
+        ([[0] * 3, [10] * 30], 5),  # More seeds give a task no more weight.
         ([[1, 2, 9]], 4),
         ([[], [7]], 7),
     ],
@@ -57,6 +58,18 @@ def test_an_interval_of_normal_scores_is_little_wider_than_students(kind, most, 
     assert coverage.measure(kind, "normal", 1, seeds, 200).width < most * students
 
 
+def test_tasks_with_other_numbers_of_seeds_keep_the_coverage():
+    generator, (tasks, _) = np.random.default_rng(0), coverage.SCORES["normal"]
+    truth = scipy.stats.trim_mean(tasks.draw(generator, 1, 50_000).ravel(), 0.25)
+    found = [
+        statistics.interquartile_mean(
+            [row[:n] for row, n in zip(own, (3, 10, 5, 3, 8), strict=True)]
+        )
+        for own in tasks.draw(generator, 400, 10)
+    ]
+    assert np.mean([low <= truth <= high for _, low, high in found]) >= 0.92
+
+
 def test_differences_between_tasks_do_not_widen_an_interval():
     assert statistics.interquartile_mean([[0] * 4, [10] * 4]) == pytest.approx((5, 5, 5))
     apart, mixed = [[0] * 6, [10] * 6] * 10, [[0, 10] * 3] * 20
@@ -88,7 +101,7 @@ def test_shares_keep_a_width_within_0_and_1_when_all_seeds_agree(tasks):
 
 def test_a_task_with_two_seeds_gives_no_interval():
     scores = [[1, 2, 3, 4], [5, 6]]
-    assert statistics.interquartile_mean(scores) == (3.5, None, None)
+    assert statistics.interquartile_mean(scores) == (4.25, None, None)
     assert statistics.probability_of_improvement(scores, [[0] * 3] * 2) == (1, None, None)
     assert np.isnan(statistics.performance_profile(scores, np.zeros(1))[1:]).all()
 
