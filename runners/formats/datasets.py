@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Space
 
 from agents import Demonstrations, spaces
 from agents.errors import InputError
@@ -29,6 +29,7 @@ from runners.support import machine
 # Positions in a ring have 32 bits.
 MOST_ROWS = 1_000_000_000
 _BYTES_BESIDE_A_STEP = 9
+_FILES_OF_ARRAYS = {".npz", ".npy", ".hdf5", ".h5", ".pkl", ".pt", ".csv", ".parquet", ".json"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -142,8 +143,8 @@ def _episodes(readers: Sequence[MinariReader], wanted: Spaces) -> Iterator[Traje
     action_space = wanted[1]
     for reader in readers:
         recording = Recording(reader.source, reader.observation_space, reader.action_space, [])
-        fit, left = recordings.fitter(recording, *wanted), reader.num_steps
-        _check_bounds(reader, action_space)
+        fit = recordings.fitter(recording, *wanted)
+        recordings.check_bounds(recording, action_space)
         for number, episode in reader.episodes():
             try:
                 episode = fit(episode)
@@ -154,24 +155,7 @@ def _episodes(readers: Sequence[MinariReader], wanted: Spaces) -> Iterator[Traje
                     f"Episode {number} of {reader.source} has {count:,} values of actions outside "
                     f"{action_space}. Record the actions as the environment took them, clipped."
                 )
-            if (left := left - len(episode.rewards)) < 0:
-                raise InputError(
-                    f"{reader.source} lists {reader.num_steps:,} steps, but has more by episode "
-                    f"{number}. Record it again."
-                )
             yield episode
-
-
-def _check_bounds(reader: MinariReader, action_space: Space[Any]) -> None:
-    """Other bounds would give the same numbers another meaning."""
-    recorded = spaces.leaves(spaces.without_huge_bounds(reader.action_space))
-    for own, other in zip(spaces.leaves(action_space), recorded, strict=True):
-        are_boxes = isinstance(own, Box) and isinstance(other, Box)
-        if are_boxes and not np.allclose((own.low, own.high), (other.low, other.high)):
-            raise InputError(
-                f"The actions of {reader.source} lie in {other}, but those of this run in {own}. "
-                "Use data and an environment with the same bounds."
-            )
 
 
 def _moments(space: Space[Any], observations: Tree) -> tuple[Tree, ...]:
@@ -210,7 +194,7 @@ def _read_source(source: str, wanted: Demonstrations) -> Iterator[Recording]:
     path = Path(source).expanduser()
     if data := minari_files.find(source):
         yield minari_files.read(data, source, wanted.max_episodes)
-    elif not path.exists():
+    elif not path.exists() or path.suffix.lower() in _FILES_OF_ARRAYS:
         raise minari_files.not_found("Demonstrations.source", source)
     else:
         for file in unity.files(path):

@@ -83,26 +83,23 @@ class MinariReader:
 
     def episodes(self, most: int | None = None) -> Iterator[tuple[int, Trajectory]]:
         """Yields those that have steps, each with its number."""
-        count = min(self.num_episodes, most or self.num_episodes)
+        count, held = min(self.num_episodes, most or self.num_episodes), 0
         with self._reading():
             for number, own in enumerate(self._storage.get_episodes(range(count)) if count else ()):
-                if len(own["rewards"]):
-                    self._check(number, own)
-                    steps = own["observations"], own["actions"], own["rewards"]
-                    yield number, Trajectory(*steps, terminated=bool(own["terminations"][-1]))
-
-    def _check(self, number: int, episode: dict[str, Any]) -> None:
-        name, length = f"Episode {number} of {self.source}", len(episode["rewards"])
-        for part in ("observations", "actions", "terminations"):
-            wanted = length + 1 if part == "observations" else length
-            for leaf in jax.tree.leaves(episode[part], is_leaf=lambda node: isinstance(node, list)):
-                if len(leaf) != wanted:
+                if not len(own["rewards"]) and not any(map(len, _arrays(own["actions"]))):
+                    continue
+                episode = _trajectory(f"Episode {number} of {self.source}", own)
+                if (held := held + len(episode.rewards)) > self.num_steps:
                     raise InputError(
-                        f"{name} has {len(leaf):,} {part} for {length:,} rewards, and needs "
-                        f"{wanted:,}. Record it again."
+                        f"{self.source} lists {self.num_steps:,} steps, but has more by episode "
+                        f"{number}. Record it again."
                     )
-        if np.any(episode["terminations"][:-1]):
-            raise InputError(f"{name} terminates before its last step. Split it where it ends.")
+                yield number, episode
+        if count == self.num_episodes and held < self.num_steps:
+            raise InputError(
+                f"{self.source} lists {self.num_steps:,} steps, but holds {held:,}. Copy it whole, "
+                "or record it again."
+            )
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -114,6 +111,41 @@ class MinariReader:
             raise InputError(
                 f"Cannot read the Minari dataset {self.source}: {error!r}. Record it again."
             ) from None
+
+
+def _trajectory(name: str, episode: dict[str, Any]) -> Trajectory:
+    length = len(episode["rewards"])
+    for part in ("observations", "actions", "terminations", "truncations"):
+        wanted = length + 1 if part == "observations" else length
+        for leaf in _arrays(episode[part]):
+            if len(leaf) != wanted:
+                raise InputError(
+                    f"{name} has {len(leaf):,} {part} for {length:,} rewards, and needs "
+                    f"{wanted:,}. Record it again."
+                )
+    for part in ("rewards", "terminations", "truncations"):
+        values = np.asarray(episode[part])
+        if values.size != length or values.dtype.kind not in "biuf":
+            raise InputError(
+                f"{name} has {part} of shape {values.shape} and type {values.dtype}. Store one "
+                "number for each step."
+            )
+        episode[part] = values.ravel()
+    for part, verb in (("terminations", "terminates"), ("truncations", "is truncated")):
+        if not np.isin(episode[part], (0, 1)).all():
+            raise InputError(f"{name} has {part} other than 0 and 1. Store true where it ends.")
+        # The observation after such a step would start another trajectory.
+        if len(early := np.flatnonzero(episode[part][:-1])):
+            raise InputError(
+                f"{name} {verb} before its last step, at step {early[0]:,} of {length:,}. Split it "
+                "into one episode for each trajectory, as docs/offline.md shows."
+            )
+    steps = episode["observations"], episode["actions"], episode["rewards"]
+    return Trajectory(*steps, terminated=bool(episode["terminations"][-1]))
+
+
+def _arrays(tree: Any) -> list[Any]:
+    return jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, list))
 
 
 def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:

@@ -1,5 +1,6 @@
 """Recorded episodes, as every reader returns them, and how they fit an agent's spaces."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,18 +37,35 @@ class Recording(NamedTuple):
     episodes: list[Trajectory]
 
 
-def count_outside(space: Space[Any], actions: Tree) -> int:
-    """Counts the values in a batch of actions that the space does not allow."""
+def count_outside(space: Space[Any], batch: Tree, counts_boxes: bool = True) -> int:
+    """Counts the values in a batch that the space does not allow."""
 
     def count(leaf: Any, values: NDArray[Any]) -> int:
         if isinstance(leaf, Box):
+            if not counts_boxes:
+                return 0
             low, high = leaf.low, leaf.high
         else:
             low = np.asarray(getattr(leaf, "start", 0))
             high = low + np.reshape(ActionLayout(leaf).branches, leaf.shape) - 1
         return int((~((low <= values) & (values <= high))).sum())
 
-    return sum(jax.tree.leaves(spaces.map_leaves(count, space, actions)))
+    return sum(jax.tree.leaves(spaces.map_leaves(count, space, batch)))
+
+
+def check_bounds(recording: Recording, action_space: Space[Any], may_lack: bool = False) -> None:
+    """Other bounds would give the same numbers another meaning. Either side `may_lack` them."""
+    recorded = spaces.leaves(spaces.without_huge_bounds(recording.action_space))
+    for own, other in zip(spaces.leaves(action_space), recorded, strict=True):
+        if not (isinstance(own, Box) and isinstance(other, Box)):
+            continue
+        are_equal = np.isclose((own.low, own.high), (other.low, other.high)).all(0)
+        are_lacking = ~(spaces.has_bounds(own) & spaces.has_bounds(other))
+        if not (are_equal | (may_lack & are_lacking)).all():
+            raise InputError(
+                f"The actions of {recording.source} lie in {other}, but those of this run in "
+                f"{own}. Use data and an environment with the same bounds."
+            )
 
 
 def fitter(
@@ -66,13 +84,22 @@ def fitter(
 
     def fit(episode: Trajectory) -> Trajectory:
         length = len(episode.rewards)
-        if not np.isfinite(episode.rewards).all():
+        if not (np.abs(episode.rewards) <= np.finfo(np.float32).max).all():
             raise InputError(f"{source} holds a reward that is NaN or infinite. Record it again.")
         observations = read_observations(episode.observations, length + 1)
         if spaces.has_mask(own) and not has_mask:
             mask: Any = own[spaces.MASK]  # type: ignore[index]
             observations[spaces.MASK] = np.ones((length + 1, *mask.shape), spaces.dtype_of(mask))
         actions = read_actions(episode.actions, length)
+        for role, space, values in (
+            ("observation", own, observations),
+            ("action", action_space, actions),
+        ):
+            if count := count_outside(space, values, counts_boxes=False):
+                raise InputError(
+                    f"{source} has {count:,} discrete values of {role}s outside {space}. Declare "
+                    "the space that they come from, or record it again."
+                )
         return episode._replace(observations=observations, actions=actions)
 
     return fit
@@ -112,11 +139,19 @@ def _reader(source: str, role: str, wanted: Space[Any], given: Space[Any]) -> An
         try:
             values = jax.tree.leaves(spaces.map_leaves(lambda _, x: np.asarray(x), given, batch))
             arrays = map(_convert, fields.values(), recorded.values(), values)
-            return spaces.map_leaves(lambda own: next(arrays).reshape(length, *own.shape), wanted)
+            return spaces.map_leaves(lambda own: _shaped(next(arrays), length, own.shape), wanted)
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise InputError(f"An {role} in {source} does not fit {wanted}: {error}.") from None
 
     return read
+
+
+def _shaped(values: NDArray[Any], length: int, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Reads flattened values, and axes of one. Another order of axes would be scrambled."""
+    axes, wanted = ([size for size in own if size != 1] for own in (values.shape[1:], shape))
+    if axes not in (wanted, [math.prod(shape)]):
+        raise ValueError(f"it is stored with shape {values.shape[1:]}, and not {shape}")
+    return values.reshape(length, *shape)
 
 
 def _form(leaf: Any) -> str:

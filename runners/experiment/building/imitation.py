@@ -5,15 +5,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium.spaces import Box
 
 from agents import Demonstrations, spaces
 from agents.agent import Agent, AgentState
-from agents.errors import InputError, notice
+from agents.errors import InputError
 from agents.imitation.wrapper import Wrapper
 from replay_memory import Step
 from replay_memory.dataset import fill
 from runners.formats.datasets import read_demonstrations
-from runners.formats.recordings import Trajectory, count_outside, fitter
+from runners.formats.recordings import Trajectory, check_bounds, fitter
 from runners.support import machine
 
 # As read and as fitted, and then on both sides of each step, in order and as dealt to a ring.
@@ -27,8 +28,6 @@ def summary(wanted: Demonstrations, agent: Agent) -> dict[str, Any]:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(episodes):
         digest.update(np.asarray(leaf).tobytes())
-    if count := sum(count_outside(agent.action_space, episode.actions) for episode in episodes):
-        notice(f"{count:,} values of the demonstrations' actions lie outside {agent.action_space}.")
     return {
         "expert_steps": sum(len(episode.rewards) for episode in episodes),
         "expert_episodes": len(episodes),
@@ -78,11 +77,20 @@ def _steps(episodes: list[Trajectory], agent: Agent, clip_rewards: bool) -> Step
         return Step(now, episode.actions, np.float32(rewards), *flags, after)  # type: ignore
 
     steps: Step = jax.tree.map(lambda *parts: np.concatenate(parts), *map(of_episode, episodes))
-    actions = spaces.from_environment(agent.action_space, steps.action)
+    # The agent's own actions are clipped before the environment takes them.
+    clipped = spaces.map_leaves(
+        lambda leaf, x: x.clip(leaf.low, leaf.high) if isinstance(leaf, Box) else x,
+        agent.action_space,
+        steps.action,
+    )
+    actions = spaces.from_environment(agent.action_space, clipped)
     return steps._replace(action=jax.tree.map(np.array, actions))
 
 
 def _episodes(wanted: Demonstrations, agent: Agent) -> list[Trajectory]:
-    own = agent.observation_space, agent.action_space
-    recordings = read_demonstrations(wanted)
-    return [e for found in recordings for e in map(fitter(found, *own), found.episodes)]
+    episodes = list[Trajectory]()
+    for found in read_demonstrations(wanted):
+        fit = fitter(found, agent.observation_space, agent.action_space)
+        check_bounds(found, agent.action_space, may_lack=True)
+        episodes += map(fit, found.episodes)
+    return episodes
