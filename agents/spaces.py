@@ -210,7 +210,7 @@ def to_environment(space: Space[Any], action: Tree) -> Tree:
     def convert(leaf: Any, value: jax.Array) -> jax.Array:
         if not isinstance(leaf, Box):
             return (value + getattr(leaf, "start", 0)).astype(dtype_of(leaf))
-        centre, radius = _centre_and_radius(leaf)
+        centre, radius = centre_and_radius(leaf)
         # As floats, since a bound of 64-bit integers may not fit in 32 bits.
         bounds = (bound.astype(np.result_type(bound, "f4")) for bound in (leaf.low, leaf.high))
         with np.errstate(over="ignore"):
@@ -227,13 +227,13 @@ def from_environment(space: Space[Any], action: Tree) -> Tree:
     def convert(leaf: Any, value: jax.Array) -> jax.Array:
         if not isinstance(leaf, Box):
             return jnp.asarray(value - getattr(leaf, "start", 0), jnp.int32)
-        centre, radius = _centre_and_radius(leaf)
+        centre, radius = centre_and_radius(leaf)
         return jnp.asarray((value - centre) / np.where(radius > 0, radius, 1), jnp.float32)
 
     return map_leaves(convert, space, action)
 
 
-def _centre_and_radius(leaf: Box) -> tuple[Any, Any]:
+def centre_and_radius(leaf: Box) -> tuple[Any, Any]:
     """An element without bounds is not scaled."""
     bounded = has_bounds(leaf)
     low, high = (

@@ -147,11 +147,6 @@ def _policy_lines(result: dict[str, Any]) -> Iterator[str]:
         f"with {result['observations']} observations and {result['actions']} actions."
     )
     yield f"To fine-tune it, add --gin_files={result['preset']} and bind Runner.initial_policy."
-    if result["action_limit"] is None and (limit := result["control_limit"]) != 1:
-        yield (
-            "A run scales actions by its environment's bounds. To train or play in a Box from "
-            f"-{limit} to {limit}, convert with --action_limit={limit}."
-        )
 
 
 def _main() -> None:

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import gin
 
 from agents import Policy, load_policy
+from agents.components.actions import ActionLayout
 from agents.errors import InputError, notice
 from agents.multi_agent import game
+from agents.policy import bounds
 from agents.settings import Count, Seed, gin_internals, inheritance, normalise
 from runners.environments import factories
 from runners.environments.factories import EnvironmentBuilder
@@ -104,6 +106,8 @@ def play(
     mode = normalise("--evaluation_mode", EvaluationMode, mode)
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
     policy, builder, max_steps = reopened
+    if not policy.origin and not ActionLayout(policy.agent.action_space).is_bounded:
+        policy = bounds.within(policy, builder.spec_of(builder.open()).action_space)
     evaluation = Evaluation(
         policy.agent, builder, episodes=episodes, max_steps=max_steps, mode=mode
     )
@@ -133,6 +137,8 @@ def play(
 def check_camera(reopened: Reopened) -> None:
     """Refuses an environment that cannot be filmed."""
     policy, builder, max_steps = reopened
+    if not policy.origin and not ActionLayout(policy.agent.action_space).is_bounded:
+        policy = bounds.within(policy, builder.spec_of(builder.open()).action_space)
     evaluation = Evaluation(policy.agent, builder, episodes=1, max_steps=max_steps)
     cameras.choose(evaluation.environment, evaluation.driver)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gin
-from gymnasium.spaces import Tuple
+from gymnasium.spaces import Space, Tuple
 
 from agents import Policy, TeamPolicy, load_policy, spaces
 from agents.agent import Agent, AgentState
@@ -14,6 +14,7 @@ from agents.multi_agent import game
 from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.team.players import Seat
 from agents.multi_agent.team.team import Team
+from agents.policy import bounds
 from agents.settings import Settings, configurable
 from runners.environments.spec import EnvironmentSpec
 
@@ -54,7 +55,8 @@ def create_team(spec: EnvironmentSpec, create_player: Callable[[EnvironmentSpec]
             player = Player()
             if player.frozen_policy is not None:
                 path = os.fspath(player.frozen_policy)
-                seats.append(Seat(name=name, agent=_frozen(path, name).agent, frozen_policy=path))
+                frozen = _frozen(path, name, actions[name])
+                seats.append(Seat(name=name, agent=frozen.agent, frozen_policy=path))
             elif player.shares_with in (None, name):
                 seats.append(Seat(name=name, agent=create_player(spec_of(name))))
             else:
@@ -73,13 +75,18 @@ def create_team(spec: EnvironmentSpec, create_player: Callable[[EnvironmentSpec]
 def seat_frozen_players(agent: Agent, state: AgentState) -> AgentState:
     """Gives a team's frozen players the parameters in their files."""
     seats = agent.seats if isinstance(agent, Team) else ()
-    frozen = {s.name: _frozen(s.frozen_policy, s.name).params for s in seats if s.frozen_policy}
+    actions: Any = agent.action_space
+    frozen = {
+        seat.name: _frozen(seat.frozen_policy, seat.name, actions[seat.name]).params
+        for seat in seats
+        if seat.frozen_policy
+    }
     return state._replace(params={**state.params, **frozen}) if frozen else state
 
 
-def _frozen(path: str, name: str) -> Policy:
+def _frozen(path: str, name: str, action_space: Space[Any]) -> Policy:
     policy = load_policy(path)
-    return policy[name] if isinstance(policy, TeamPolicy) else policy
+    return bounds.within(policy[name] if isinstance(policy, TeamPolicy) else policy, action_space)
 
 
 def _check_fit(seat: Seat, spec: EnvironmentSpec, agent: Agent) -> None:

@@ -19,6 +19,7 @@ from agents.agent import AgentState
 from runners import run_experiment
 from runners.convert import convert, describe
 from runners.environments.games import Game
+from runners.evaluate import evaluate
 from runners.experiment.building.team import seat_frozen_players
 from runners.formats import competition
 from tests import support
@@ -153,7 +154,6 @@ def test_every_published_shape_matches_numpy_and_its_preset(task, tmp_path):
     # Newer NumPy writes two flags in one byte each.
     assert size - (tmp_path / "weights").stat().st_size == 2
     assert task in result["task"] and result["preset"] in describe(result)
-    assert ("--action_limit=0.4" in describe(result)) == (shape[2] == 17)
     policy = load_policy(result["output"])
     assert policy.agent.action_space == Box(-np.inf, np.inf, shape[2:])
     assert_matches(policy, made_up(*shape), shape, 10_000 if shape == ANTS else 200)
@@ -207,9 +207,10 @@ def first_action(shape):
     return action
 
 
-def test_ppo_fine_tunes_from_the_original_behaviour(tmp_path):
+@pytest.mark.parametrize("limit", [0.4])
+def test_ppo_fine_tunes_from_the_original_behaviour(limit, tmp_path):
     (tmp_path / "quiet").write_bytes(with_value(slice(-17, None), -7, HUMANS))
-    result = convert(tmp_path / "quiet", tmp_path, action_limit=0.4)
+    result = convert(tmp_path / "quiet", tmp_path, action_limit=limit)
     runner = support.train(
         tmp_path / "run",
         "Runner.create_environment_fn = @Body",
@@ -228,8 +229,16 @@ def test_ppo_fine_tunes_from_the_original_behaviour(tmp_path):
     assert np.array(after["actor"]["log_std"]) + np.log(0.4) == pytest.approx(-7, abs=1e-3)
 
 
-def test_it_plays_as_a_frozen_opponent_in_the_simulators_units(tmp_path):
-    output = converted(tmp_path, HUMANS, action_limit=0.4)["output"]
+@pytest.mark.parametrize("limit", [0.4, 0.01])
+def test_an_evaluation_takes_its_own_actions_within_the_bounds(limit, tmp_path):
+    bindings = ["Runner.create_environment_fn = @Body", f"Body.limit = {limit}"]
+    result = evaluate(converted(tmp_path, HUMANS)["output"], episodes=1, gin_bindings=bindings)
+    assert result["returns"] == pytest.approx([np.clip(first_action(HUMANS), -limit, limit)], 1e-3)
+
+
+@pytest.mark.parametrize("limit", [None, 0.4])
+def test_it_plays_as_a_frozen_opponent_in_the_simulators_units(limit, tmp_path):
+    output = converted(tmp_path, HUMANS, action_limit=limit)["output"]
     bindings = [f"player_1/Player.frozen_policy = {output!r}", "MLP.hidden_sizes = ()"]
     run_experiment.load_gin_configs([], [*bindings, "create_agent.agent_name = 'a2c'"])
     team = run_experiment.create_agent(game := Bodies())
