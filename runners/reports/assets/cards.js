@@ -13,6 +13,17 @@ function chip({ label, index }, onclick) {
   return element("button", { value: label, title: "Show or hide", onclick }, swatch, label);
 }
 
+// Plotly would take a swipe for a zoom, and keep the page from scrolling. A tap points, as a mouse does.
+function followTouches(plot) {
+  plot.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
+  plot.addEventListener("touchend", (event) => {
+    if (!event.cancelable) return; // It has scrolled.
+    const [{ clientX, clientY }] = event.changedTouches;
+    event.preventDefault();
+    event.target.dispatchEvent(new MouseEvent("mousemove", { clientX, clientY, bubbles: true }));
+  });
+}
+
 // Gives a card its note and buttons, and returns its elements for a plot and for a table.
 function fillCard(id, note, actions) {
   const card = byId(id);
@@ -22,8 +33,7 @@ function fillCard(id, note, actions) {
     card.firstElementChild.append(element("span", { className: "downloads" }, ...buttons));
     const values = element("div", { className: "values", tabIndex: 0, role: "region", ariaLabel: `Table of ${id}` });
     const plot = element("div", { className: "plot" }, element("div"));
-    // Plotly would take a swipe for a zoom, and keep the page from scrolling.
-    plot.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
+    followTouches(plot);
     card.append(plot, values, element("p", { className: "note" }));
   }
   for (const button of card.querySelectorAll(".downloads button")) {

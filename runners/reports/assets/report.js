@@ -13,7 +13,7 @@ function describeRuns(isCrowded) {
   return [
     `${counted(DATA.runs.length, "run")} in ${counted(GROUPS.size, "group")} on ${counted(DATA.tasks.length, "task")}`,
     ...[...statuses].map(([status, count]) => `${status}: ${count.toLocaleString("en-US")}`),
-    isCrowded && `the best ${DATA.leaders.length} groups are shown at first`,
+    isCrowded && `only ${DATA.leaders.length} groups are shown at first`,
   ].filter(Boolean).join(" · ");
 }
 

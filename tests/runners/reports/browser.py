@@ -123,6 +123,12 @@ class Page:
         self._settle()
         return self.evaluate("scrollY") - before
 
+    def tap(self, selector):
+        points = self._points(selector, [0.5], [0.5], "center")
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=points)
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        self._settle()
+
     def _points(self, selector, widths, heights, block):
         self.evaluate(f"document.querySelector({selector!r}).scrollIntoView({{block: {block!r}}})")
         box = self.box(selector)

@@ -436,7 +436,10 @@ def test_a_swipe_over_any_chart_scrolls_the_page(chromium, search_page):
     assert chromium.swipe("#returns .nsdrag", (0.5, 0.5), (0.9, 0.1)) > 40
     chromium.swipe("#returns .nsewdrag", (0.2, 0.8), (0.5, 0.5))
     after = chromium.each(".js-plotly-plot", "[e.layout.xaxis.range, e.layout.yaxis.range]")
-    assert after == before and chromium.errors() == []
+    assert after == before
+
+    chromium.tap("#iqm .point")
+    assert chromium.text("#iqm .hovertext").startswith("0.9") and chromium.errors() == []
 
 
 def test_a_runs_text_can_be_selected_and_its_folder_is_among_its_settings(page):
