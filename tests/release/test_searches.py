@@ -20,10 +20,10 @@ def test_the_present_format_has_a_stored_search():
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_report_calls_its_groups_by_their_trials(version, tmp_path):
+def test_a_report_scores_the_fresh_seeds_under_their_trials_names(version, tmp_path):
     _, *rows = report(SEARCHES / version, tmp_path / "scores.csv").read_text("utf-8").splitlines()
     names = sorted(row.partition(",")[0] for row in rows)
-    assert names == ["start", "trial_000", "trial_001", "trial_002"]
+    assert names == ["start", "trial_000"]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
