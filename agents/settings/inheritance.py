@@ -20,6 +20,7 @@ class Origin(NamedTuple):
     order: float = float("inf")
     is_on_command_line: bool = False
     is_quiet: bool = False
+    is_preset: bool = False
 
 
 class _Noted(NamedTuple):

@@ -9,6 +9,7 @@ import re
 import sys
 import tokenize
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import gin
@@ -20,7 +21,7 @@ from agents.settings import gin_internals, hashable, inheritance
 from runners.gin_config import bindings, checks, limits, suggestions
 from runners.gin_config.bindings import Binding, find_owner, mistake_at, reference, selector_of
 from runners.gin_config.dopamine.translation import Translation
-from runners.gin_config.files import Reader, ReadFiles
+from runners.gin_config.files import PRESETS, Reader, ReadFiles
 
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _NOT_UTF8 = "This is not UTF-8 text. Save the file as UTF-8."
@@ -94,7 +95,8 @@ def _bind(binding: Binding, order: int) -> None:
     else:
         scope, selector, name = binding.macro_name, bindings.MACRO, "value"
     is_on_command_line = binding.file is None and binding.line > 0
-    origin = inheritance.Origin(order, is_on_command_line, binding.is_quiet)
+    is_preset = binding.file is not None and Path(binding.file).is_relative_to(PRESETS)
+    origin = inheritance.Origin(order, is_on_command_line, binding.is_quiet, is_preset)
     bind((scope, selector), name, value, origin)
 
 

@@ -1,4 +1,4 @@
-"""Finds the settings that have no effect, by comparing what agents compute."""
+"""Finds the settings that have no effect, by what agents read and by what they compute."""
 
 import dataclasses
 import functools
@@ -17,8 +17,9 @@ from agents.imitation.wrapper import Wrapper
 from agents.multi_agent.team.players import Seat
 from agents.off_policy import OffPolicyAgent
 from agents.policy import description
-from agents.settings import Settings, settings
-from agents.settings.traced import walk, with_numbers
+from agents.replay import ReplayBuffer
+from agents.settings import Settings, gin_internals, inheritance, settings
+from agents.settings.traced import walk
 from replay_memory.records import GoalFunctions, Tree
 from runners.core.loop import Loop, Pending
 from runners.run_spec.spec import Described
@@ -28,28 +29,21 @@ _STEPS = np.unique(np.geomspace(1, 2**40, 4_096).astype(np.int64))
 
 
 def unused_settings(loop: Loop) -> Described:
-    """Returns, by path, the default of each setting that could as well have it, and says so.
+    """Returns, by path, the default of each setting that nothing reads, and names the user's own.
 
-    Call it once the run has been built and traced under `recording_reads`. Only what was never
-    read is in doubt, so most runs trace nothing more.
+    Call it once the run has been built and traced under `recording_reads`.
     """
     agent = loop.agent
-    if not any(_unread(agent)):
+    if not settings.was_read(agent, "act") or not any(_unread(agent)):
         return {}
     with settings.recording_reads():
+        loop.learner_steps_by(_STEPS[:1])
         jax.eval_shape(functools.partial(_acting, agent), *_of_acting(loop))
-    if not (doubted := {path: (name, default) for path, name, default in _unread(agent)}):
-        return {}
-    own = behaviour(agent, loop.num_envs)
-
-    def have_no_effect(*paths: str) -> bool:
-        variant = with_numbers(agent, {path: doubted[path][1] for path in paths})
-        return behaviour(variant, loop.num_envs) == own
-
-    unused = list(doubted) if have_no_effect(*doubted) else list(filter(have_no_effect, doubted))
-    if names := dict.fromkeys(doubted[path][0] for path in unused):
-        notice(f"with this run's other settings, nothing uses {', '.join(names)}.")
-    return {path: description.describe(doubted[path][1]) for path in unused}
+    unread = list(_unread(agent))
+    names = [f"{type(own).__name__}.{f.name}" for _, own, f in unread if _is_typed(own, f.name)]
+    if names:
+        notice(f"with this run's other settings, nothing uses {', '.join(dict.fromkeys(names))}.")
+    return {prefix + field.name: description.describe(field.default) for prefix, _, field in unread}
 
 
 def behaviour(agent: Agent, num_envs: int) -> str:
@@ -89,8 +83,8 @@ def _acting(agent: Agent, params: Tree, pending: Pending, key: jax.Array) -> Tre
     return agent.init_carry(size), [agent.act(*inputs, mode) for mode in Mode]
 
 
-def _unread(agent: Agent) -> Iterator[tuple[str, str, Any]]:
-    """Yields the path, the gin name and the default of each such field that has another value."""
+def _unread(agent: Agent) -> Iterator[tuple[str, Settings, dataclasses.Field[Any]]]:
+    """Yields each such field that differs from its default, after its owner's path and owner."""
     skipped: tuple[str, ...] = ()
     for prefix, own in walk(agent):
         if isinstance(own, Seat) and vars(own)["frozen_policy"]:
@@ -101,7 +95,19 @@ def _unread(agent: Agent) -> Iterator[tuple[str, str, Any]]:
         for field in _plain_fields(own):
             if not settings.was_read(own, field.name) and vars(own)[field.name] != field.default:
                 skipped += (f"{prefix}{field.name}/",)
-                yield prefix + field.name, f"{type(own).__name__}.{field.name}", field.default
+                yield prefix, own, field
+
+
+def _is_typed(own: Settings, name: str) -> bool:
+    """Presets share their bindings among agents, and nobody typed a Dopamine file's defaults."""
+    origins = [
+        inheritance.origin_of(target, name)
+        for target, values in gin_internals.BINDINGS.items()
+        if name in values and gin_internals.CONFIGURABLES[target[1]].wrapped in type(own).__mro__
+    ]
+    # Other parts may have been given their values by an agent's own default.
+    is_given = isinstance(own, Agent | ReplayBuffer) and name in settings.given_fields(own)
+    return is_given or any(o.is_on_command_line or not (o.is_quiet or o.is_preset) for o in origins)
 
 
 def _plain_fields(own: Settings) -> list[dataclasses.Field[Any]]:

@@ -2,10 +2,11 @@
 
 import pytest
 
-from agents import DQNAgent, InputError, register_agent
+from agents import MLP, DQNAgent, InputError, register_agent
 from runners.report import table
 from runners.search import search
 from runners.sweep import sweep
+from runners.train import train
 from tests import support
 
 PENDULUM = "create_gym_environment.environment_name = 'Pendulum-v1'"
@@ -72,3 +73,11 @@ def test_a_single_one_is_named_and_labels_no_group(tmp_path, capsys, bindings, s
     support.train(tmp_path / "bound", *support.TINY_DQN, *bindings, setting, "Runner.seed = 1")
     assert f"nothing uses {name}" in capsys.readouterr().err
     assert len({row["group"] for row in table(tmp_path)}) == 1
+
+
+def test_a_presets_own_is_not_named_but_a_keyword_of_train_is(tmp_path, capsys):
+    runner = support.build(tmp_path, files=["configs/classic/rainbow_cartpole.gin"])
+    assert runner.spec.unused == {"loss_type": "huber"} and not capsys.readouterr().err
+    small = {"steps": 8, "evaluation_episodes": 0, "network": MLP(hidden_sizes=(4,))}
+    train("dqn", "CartPole-v1", base_dir=tmp_path, noise_scale=0.1, **small)
+    assert "nothing uses DQNAgent.noise_scale." in capsys.readouterr().err
