@@ -209,9 +209,13 @@ def read(path: Path, alignment: Alignment = "auto") -> Demo:
 def _episodes(table: Table, seen: Tree, chosen: Tree, lag: int) -> Iterator[Trajectory]:
     """Step t leads from record t to record t + 1, by the action in record t + `lag`.
 
-    With a lag, a done record closes its episode. Without, it already shows the next one's start.
+    With a lag, a done record closes its episode. Without, it already shows the next one's start,
+    from which a step that timed out must not bootstrap.
     """
-    is_step = table.has_action[1:] & ~table.done[:-1] if lag else table.has_action[:-1]
+    if lag:
+        is_step = table.has_action[1:] & ~table.done[:-1]
+    else:
+        is_step = table.has_action[:-1] & ~(table.done & table.timed_out)[1:]
     goes_on = is_step[:-1] & is_step[1:] & ~table.done[1:-1]
     firsts = np.flatnonzero(is_step & ~np.append(False, goes_on))
     ends = np.flatnonzero(is_step & ~np.append(goes_on, False)) + 1

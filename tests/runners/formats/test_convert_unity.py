@@ -178,6 +178,11 @@ def test_the_same_record_holds_the_action_if_the_last_has_none(read):
     assert outline(read(demo(counting(3)), "same")) == [([0, 1, 2], [0, 1], False)]
 
 
+def test_a_timeout_does_not_lead_into_the_next_episodes_start(read):
+    result = read(demo(counting(6, done=(3,), timed_out=(3,), without_action=(5,))))
+    assert outline(result) == [([0, 1, 2], [0, 1], False), ([3, 4, 5], [3, 4], False)]
+
+
 def test_a_record_without_an_action_breaks_its_episode(read):
     result = read(demo(counting(5, without_action=(2,))))
     assert outline(result) == [([0, 1], [1], False), ([2, 3, 4], [3, 4], False)]
