@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from agents.agent import Agent, Mode
 from agents.errors import InputError, notice
 from agents.policy import description, tensor_file, upgrade
+from agents.policy.bounds import gains_bounds, rescaled
 from agents.policy.loading import params_from
 from agents.policy.policy import params_template, policy_path
 from agents.settings import is_fixed
@@ -25,7 +26,9 @@ def read(path: str | os.PathLike[str], agent: Agent) -> Tree:
     theirs = upgrade.with_later_fields(upgrade.agent(contents.header["agent"], contents.version))
     ours = description.describe(agent)
     bounds = description.rebuild(theirs["fields"]["action_space"])
-    if not fits_bounds(bounds, agent.action_space):
+    if gains_bounds(bounds, agent, agent.action_space):
+        params = rescaled(params, agent.action_space)
+    elif not fits_bounds(bounds, agent.action_space):
         raise InputError(
             f"Runner.initial_policy, {file}, acts in {bounds}, but this run would scale its "
             f"actions to {agent.action_space}. Give the environment the policy's bounds, with "

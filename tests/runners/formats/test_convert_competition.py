@@ -207,7 +207,7 @@ def first_action(shape):
     return action
 
 
-@pytest.mark.parametrize("limit", [0.4])
+@pytest.mark.parametrize("limit", [None, 0.4])
 def test_ppo_fine_tunes_from_the_original_behaviour(limit, tmp_path):
     (tmp_path / "quiet").write_bytes(with_value(slice(-17, None), -7, HUMANS))
     result = convert(tmp_path / "quiet", tmp_path, action_limit=limit)
