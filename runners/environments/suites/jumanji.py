@@ -82,6 +82,9 @@ class Jumanji(JaxEnvironment):
         observation = _as_dicts(self.observation_space, timestep.observation)
         if _STEP_COUNT in observation:
             observation[_STEP_COUNT] /= self._own_limit or _MOST_CODES
+        if self.name.startswith("TSP"):
+            # Before the first move it is -1, which its spec lacks. The trajectory shows that too.
+            observation["position"] = jnp.maximum(observation["position"], 0)
         if spaces.MASK in observation:
             # A trapped snake has no legal move, and the task waits for it to lose by making one.
             legal = observation[spaces.MASK].reshape(math.prod(self.action_space.shape or ()), -1)

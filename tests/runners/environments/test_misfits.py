@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -104,6 +105,13 @@ def test_a_termination_may_show_an_unknown_choice_but_a_policy_refuses_one(tmp_p
     for value, method in itertools.product((3, -1), (policy.act, policy.q_values)):
         with pytest.raises(InputError, match=f"value {value}, which is outside"):
             method(value)
+
+
+def test_jumanjis_salesman_starts_within_its_space():
+    pytest.importorskip("jumanji")
+    env = run_experiment.create_gym_environment("TSP-v1", backend="jumanji")
+    observation, _ = jax.jit(env.reset)(jax.random.key(0))
+    assert int(observation["position"]) in env.observation_space["position"]
 
 
 def within(limit):
