@@ -7,8 +7,10 @@ from typing import Any
 
 import gin
 import gymnasium
+import jax
 
 from agents.errors import InputError
+from agents.policy import tensor_file
 from runners.environments import petting_zoo
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled.adapter import CompiledEnvironment
@@ -78,9 +80,23 @@ def build(factory: Factory) -> Environment:
 
 def inspect(env: Environment) -> EnvironmentSpec:
     """Returns the spec with all that further trials of the environment show."""
+    if isinstance(env, GymnaxEnvironment) and _has_running_moments(env):
+        refusal = (
+            f"The state of {type(env.env).__name__} has a running mean, var and count. No policy "
+            "file would hold them, and logged returns would be scaled ones. Remove the wrapper, "
+            "and bind the agent's normalize_observations or normalize_rewards."
+        )
+        return env.spec._replace(refusals=(refusal,))
     if isinstance(env, CompiledEnvironment | Worker):
         return env.spec
     return inspection.with_seed_checked(env, inspection.read_spec(env))
+
+
+def _has_running_moments(env: GymnaxEnvironment) -> bool:
+    """Only an environment that resets itself can carry them from one episode to the next."""
+    start = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
+    paths = tensor_file.flatten(start.episode.env)
+    return {"mean", "var", "count"} <= {path.rpartition("/")[2] for path in paths}
 
 
 def read_spec(env: Environment) -> EnvironmentSpec:

@@ -15,6 +15,7 @@ from runners.train import train
 from tests import support
 from tests.runners import disturbances
 from tests.runners.environments import toys
+from tests.runners.environments.compiled.test_compiled import OneFlag
 from tests.runners.environments.toys import Toy
 
 
@@ -133,6 +134,16 @@ def test_they_are_refused_in_workers_in_evaluation_alone_and_by_the_check(tmp_pa
     ):
         with pytest.raises(InputError, match="normalize_observations"):
             attempt()
+
+
+def test_a_wrapper_in_gymnaxs_style_with_running_moments_is_refused(tmp_path):
+    class Normalised(OneFlag):
+        def reset(self, key, params):
+            observation, state = super().reset(key, params)
+            return observation, {"mean": observation, "var": 1.0, "count": 0, "env_state": state}
+
+    with pytest.raises(InputError, match="state of Normalised has a running mean"):
+        toys.build(tmp_path, Normalised)
 
 
 class Blurred(gymnasium.ObservationWrapper):
