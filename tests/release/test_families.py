@@ -48,6 +48,10 @@ def test_a_run_finishes_its_iteration_alike(version, name, tmp_path, cartpole_ex
     support.train(run, *families.bindings(name))
     last_line = {k: v for k, v in expected(version, name)["last_line"].items() if v is not None}
     found = support.read_log(run)[-1]
+    if name == "turn_based_team":
+        # Its game is zero-sum, and those releases logged the players' mean all the same.
+        for key in last_line.keys() & {"train_return", "eval_return"}:
+            assert (last_line.pop(key), found[key]) == (0, None)
     assert {key: found[key] for key in last_line} == pytest.approx(last_line, rel=1e-3, abs=1e-4)
 
 
