@@ -120,7 +120,7 @@ def check(factory: factories.Factory, max_steps: int | None = None) -> Findings:
             player.got_stuck or isinstance(env, Vector)
         )
         of_gymnasium = list(_gymnasium_findings(env, player)) if is_checkable else []
-    if not _agree(steps, again, with_rewards=not inspected.wrappers_with_statistics):
+    if not _agree(steps, again, with_rewards=not inspected.reward_scalers):
         found.append(_why_not_repeated(factory, steps))
     return Findings(list(dict.fromkeys(found + of_gymnasium)), agents_that_fit(spec.action_space))
 

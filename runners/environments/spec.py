@@ -19,11 +19,6 @@ Spaces = tuple[Space[Any], Space[Any]]  # Of observations, and of actions.
 _OF_ONE_INSTANCE = ("render_mode", "seed", "port", "worker_id", "rank", "verbose")
 
 
-class StatefulWrapper(NamedTuple):
-    name: str
-    changes_observations: bool
-
-
 class EnvironmentSpec(NamedTuple):
     """What an agent and the runner need to know about an environment.
 
@@ -32,7 +27,7 @@ class EnvironmentSpec(NamedTuple):
         declared_spaces: The observation and action spaces without the mask of `action_masks()`,
             and with huge bounds as the environment wrote them. An agent may be built on those.
         wrapper_hiding_bounds: The name of one, such as ClipAction, that unbounds the actions.
-        wrappers_with_statistics: Those that learn from the observations or the rewards.
+        reward_scalers: The wrappers that scale the rewards by running statistics.
         identity: Its name and arguments, as far as they can be read off it, each as text.
         arguments: Those of its own class and its wrappers that `identity` lacks.
         notices: What else the user should know.
@@ -48,7 +43,7 @@ class EnvironmentSpec(NamedTuple):
     others: Spaces | None = None
     declared_spaces: Spaces | None = None
     wrapper_hiding_bounds: str | None = None
-    wrappers_with_statistics: tuple[StatefulWrapper, ...] = ()
+    reward_scalers: tuple[str, ...] = ()
     identity: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()
     refusals: tuple[str, ...] = ()

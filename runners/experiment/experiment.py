@@ -27,7 +27,6 @@ class Experiment:
         gin_store: The run's own gin config, in force while it is built and while it trains.
         modules: The user's own code in it, as its files were when it was built.
         packages: Those that define its environment.
-        unsaved_wrappers: Those that keep statistics of the observations, which no file holds.
         allows_code_change: Whether an edit of the user's code counts as no change of the method.
         lifts_stop: Whether it goes on even if a hook has stopped it.
         pauses_after: The number of iterations at which it stops for now, as in a search.
@@ -44,7 +43,6 @@ class Experiment:
     close: Callable[[], object]
     modules: code.Modules
     packages: list[str]
-    unsaved_wrappers: list[str]
     allows_code_change: bool = False
     lifts_stop: bool = False
     pauses_after: int | None = None
@@ -64,8 +62,7 @@ class Experiment:
         return imported
 
     def policy_origin(self, env_steps: int) -> dict[str, Any]:
-        unsaved = {"unsaved_wrappers": self.unsaved_wrappers} if self.unsaved_wrappers else {}
-        return {"env_steps": env_steps, "environment": self.spec.policy_environment, **unsaved}
+        return {"env_steps": env_steps, "environment": self.spec.policy_environment}
 
     def own_gin_config(self) -> contextlib.AbstractContextManager[object]:
         return gin_internals.using(self.gin_store)

@@ -30,7 +30,6 @@ from runners.experiment.progress import (
     Progress,
     add_episodes,
     add_sums,
-    summarise,
 )
 from runners.run_spec import settings as spec_settings
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
@@ -239,7 +238,7 @@ class OpenRun:
         of_learning, updates = self.driver.metrics()
         self.driver.clear_metrics()
         progress.updates += updates
-        of_evaluation = summarise(add_episodes({}, evaluated), "eval")
+        of_training, of_evaluation = progress.summaries(evaluated)
         if evaluated and (scores := self.experiment.spec.reference_scores):
             low, high = scores
             of_evaluation["normalized_score"] = (
@@ -249,7 +248,7 @@ class OpenRun:
             "iteration": progress.iteration,
             "env_steps": self.driver.env_steps,
             "updates": progress.updates,
-            **summarise(progress.training_means, "train"),
+            **of_training,
             **of_evaluation,
             "steps_per_second": (step - progress.iteration_start) / progress.training_seconds,
             "wall_seconds": time.monotonic() - self._clock_start,

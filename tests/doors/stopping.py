@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 import time
 import types
@@ -31,7 +32,9 @@ def signal_in_iteration(folder, iteration, number, has_jobs=False):
 
     def slow_clock():
         nonlocal skipped, readings
-        if (folder / "checkpoints").exists():
+        # JAX times each compilation, and how many there are depends on the tests before this one.
+        is_jax = sys._getframe(1).f_globals["__name__"].startswith("jax")
+        if not is_jax and (folder / "checkpoints").exists():
             skipped += 10
             if threading.current_thread() is not threading.main_thread():
                 # A batch trains on while its runs save, and must not get far.

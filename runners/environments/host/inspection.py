@@ -20,7 +20,6 @@ from runners.environments.host import conventions, masks, reward_aids, statistic
 from runners.environments.host.vector_view import Vector
 from runners.environments.spec import (
     EnvironmentSpec,
-    StatefulWrapper,
     constructor_arguments,
     identity_of,
 )
@@ -101,7 +100,7 @@ def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:
     each = [_learning(env)]
     if isinstance(env, Vector):
         each = [_learning(env.vector), *env.ask(_learning)]
-    stateful = [wrapper for own, _ in each for wrapper in own]
+    scalers = [name for own, _ in each for name in own]
     refusals = [*found.refusals, *(text for _, own in each for text in own)]
     notices = found.notices
     if not (refusals or wrappers.with_snapshot(env) or _repeats(env)):
@@ -112,13 +111,11 @@ def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:
             "cannot be repeated or resumed exactly. `python -m runners.check_env` tells whether "
             "the seed is ignored or earlier episodes matter.",
         )
-    return found._replace(
-        wrappers_with_statistics=tuple(stateful), notices=notices, refusals=tuple(refusals)
-    )
+    return found._replace(reward_scalers=tuple(scalers), notices=notices, refusals=tuple(refusals))
 
 
-def _learning(env: Any) -> tuple[list[StatefulWrapper], list[str]]:
-    """Returns the wrappers that have running statistics, and why any cannot be used."""
+def _learning(env: Any) -> tuple[list[str], list[str]]:
+    """Names the wrappers that scale rewards, and says why any statistics cannot be used."""
     of_observations, of_rewards = statistics.of_observations(env), reward_aids.scaling(env)
     refusals = [_hides_statistics(name) for name in of_observations] + [
         f"The wrapper {type(own).__name__} scales the rewards by statistics that no checkpoint can "
@@ -127,8 +124,7 @@ def _learning(env: Any) -> tuple[list[StatefulWrapper], list[str]]:
         for own in of_rewards
         if not statistics.can_be_saved(own)
     ]
-    found = [StatefulWrapper(name, True) for name in of_observations]
-    return found + [StatefulWrapper(type(own).__name__, False) for own in of_rewards], refusals
+    return [type(own).__name__ for own in of_rewards], refusals
 
 
 def _may_normalise(layer: Any) -> bool:

@@ -40,11 +40,14 @@ from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
 
 
-def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) -> Experiment:
+def build(
+    spec: RunSpec, base_dir: Location | None = None, traces: bool = True, trains: bool = True
+) -> Experiment:
     """Opens the environments and checks all parts, under a gin config of the run's own.
 
     It writes nothing. Tracing takes most of the time, and may be left out for a run whose program
-    has been checked with other numbers.
+    has been checked with other numbers. A stored run that is only looked at is built without
+    `trains`, so that it opens even if its environment would be refused today.
     """
     with gin_internals.using() as store, failing_on_exit(), contextlib.ExitStack() as opened:
         spec.config.bind()
@@ -54,10 +57,9 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
         tune_process()
         with devices.explained(own), recording_reads():
             kind = OfflineParts if spec.schedule == "offline" else OnlineParts
-            parts = kind(own, path, opened, traces)
+            parts = kind(own, path, opened, traces, trains)
         spec = _resolve(spec, parts)
         of_environment = tasks.modules(spec) | _modules_of(own.create_environment_fn)
-        stateful = parts.environment_spec.wrappers_with_statistics
         modules = code.own_modules(of_environment | _modules_used(spec))
         if code.SCRIPT in modules:
             modules |= code.in_script(_used_in_script(spec, own.create_environment_fn))
@@ -72,7 +74,6 @@ def build(spec: RunSpec, base_dir: Location | None = None, traces: bool = True) 
             gin_store=store,
             modules=modules,
             packages=records.packages_of(of_environment),
-            unsaved_wrappers=[wrapper.name for wrapper in stateful if wrapper.changes_observations],
             close=opened.pop_all().close,
         )
 

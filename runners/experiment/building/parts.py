@@ -173,10 +173,10 @@ class OnlineParts(Parts):
 
     def _check_training_on(self, env: Any) -> None:
         spec, cut = self.environment_spec, self.settings.max_steps_per_episode
-        if spec.wrappers_with_statistics and self.agent.reads_rewards:
+        if spec.reward_scalers and self.agent.reads_rewards:
             raise InputError(
                 f"With the agent's previous_reward, the policy would read rewards that "
-                f"{spec.wrappers_with_statistics[0].name} scales by statistics that no policy file "
+                f"{spec.reward_scalers[0]} scales by statistics that no policy file "
                 "holds. Remove the wrapper, or set previous_reward to False."
             )
         is_cut = cut is not None and cut < (spec.time_limit or math.inf)

@@ -151,7 +151,7 @@ class StoredRun(Run):
         now = self._now()
         if now.states is None:
             with contextlib.ExitStack() as opened:
-                experiment = opened.enter_context(self._built())
+                experiment = opened.enter_context(self._built(trains=False))
                 if experiment.spec.dataset != now.spec.dataset:
                     raise InputError(f"The dataset of {self.base_dir} has changed. Restore it.")
                 loop = experiment.driver.loop
@@ -195,7 +195,7 @@ class StoredRun(Run):
         return self._moment
 
     @contextlib.contextmanager
-    def _built(self) -> Iterator[Experiment]:
+    def _built(self, trains: bool = True) -> Iterator[Experiment]:
         """The agent is the recorded one, so it need not be one that gin can name."""
         spec = self.spec
         objects = {
@@ -203,7 +203,9 @@ class StoredRun(Run):
             "create_agent_fn": lambda _: self._agent(_hindsight_functions(spec)),
         }
         with parsing.only_importing(self._importable):
-            experiment = build(dataclasses.replace(spec, objects=objects), self.base_dir)
+            experiment = build(
+                dataclasses.replace(spec, objects=objects), self.base_dir, trains=trains
+            )
         with contextlib.closing(experiment):
             yield experiment
 

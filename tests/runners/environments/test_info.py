@@ -118,3 +118,9 @@ def test_a_players_numbers_are_of_the_episodes_in_its_seat():
 
     assert (line["eval_return/first"], line["eval_won/first"]) == (0.5, 0.5)
     assert line["eval_return/second"] == 1
+
+
+def test_evaluation_that_never_succeeds_logs_a_rate_of_zero(tmp_path):
+    moments = iter([2, 9])
+    toys.train(tmp_path, lambda: Lottery(next(moments)), "Runner.training_steps = 96")
+    assert support.read_log(tmp_path)[-1]["eval_is_success"] == 0

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from agents import InputError
 from runners.environments import checks
-from runners.train import train
+from runners.train import load_run, train
 from tests import support
 from tests.runners import disturbances
 from tests.runners.environments import toys
@@ -263,3 +263,15 @@ def test_statistics_of_rewards_that_would_be_lost_are_refused(tmp_path):
         toys.build(tmp_path, hidden)
     with pytest.raises(InputError, match="read rewards that NormalizeReward scales"):
         train("r2d2", SCALED, steps=8, base_dir=tmp_path, previous_reward=True)
+
+
+def test_a_stored_run_behind_such_a_wrapper_opens_but_does_not_go_on(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("runners.environments.host.statistics.declared", lambda _: [])
+        earlier_release.setattr("runners.environments.host.inspection._repeats", lambda _: True)
+        toys.train(tmp_path, NORMALISED, evaluates=False)
+
+    run = load_run(tmp_path, environment=NORMALISED)
+    assert run.sample(4).reward.min() >= 10
+    with pytest.raises(InputError, match="normalize_observations"):
+        run.train(8)
