@@ -23,7 +23,7 @@ _KEPT = "The last good checkpoint stays."
 
 
 class Diverged(RunError):
-    """A number has turned NaN or infinite. Unlike other failures, that is a result of the run."""
+    """A number is NaN or out of its range. Unlike other failures, that is a result of the run."""
 
 
 def none() -> jax.Array:

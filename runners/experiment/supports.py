@@ -12,8 +12,8 @@ from agents.value.hl_gauss import HLGaussAgent
 from agents.value.rainbow import RainbowAgent
 from agents.value.support import CLIPPED_SHARE
 from replay_memory.records import Transitions
+from runners.core.error_flags import Diverged
 from runners.experiment.experiment import Experiment
-from runners.support.errors import RunError
 
 # An untrained network spreads its mass evenly, which puts up to half outside a support that fits.
 # So less than that counts only if the episodes' returns lie outside too.
@@ -40,7 +40,7 @@ def check(experiment: Experiment, line: Mapping[str, Any]) -> None:
         is_published = settings.clip_rewards and min(-low, high) >= _PUBLISHED_END
         allows = settings.allow_clipped_returns
         if not (is_published if allows is None else allows):
-            raise RunError(_explained(experiment, player, learner, share))
+            raise Diverged(_explained(experiment, player, learner, share))
 
 
 def _explained(experiment: Experiment, player: str, learner: Any, share: float) -> str:

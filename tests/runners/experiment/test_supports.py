@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from runners.errors import RunError
+from runners.report import table
 from tests import support
 
 
@@ -62,6 +63,7 @@ def test_it_stops_early_with_a_range_that_trains(tmp_path, bindings, name, ends)
     with pytest.raises(RunError, match="do not fit between vmin") as error:
         support.train(tmp_path / "narrow", *RUN, *bindings)
     assert len(support.read_log(tmp_path / "narrow")) < 2
+    assert table(tmp_path / "narrow")[0]["status"] == "diverged"
     cure = re.findall(r"\w+\.vm\w+ = -?\d+", error.value.message)
     assert cure == [f"{name}.vmin = {ends[0]}", f"{name}.vmax = {ends[1]}"]
     support.train(tmp_path / "wide", *RUN, *bindings, *cure)
