@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,10 @@ class Standing(NamedTuple):
     estimate: Estimate
     mean: float
     runs: Count
+
+    def texts(self) -> list[str]:
+        """A group whose runs all diverged has a place, but has earned no number to print."""
+        return self.estimate.texts() if self.runs.scored else []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,20 +67,33 @@ class Comparison:
         sign = scoring.direction(self.scorings[0].key) or 1
         estimates = {k: statistics.interquartile_mean(own) for k, own in self.scores.items()}
         means = {k: float(np.concatenate(own).mean()) for k, own in self.scores.items()}
-        ties: list[list[str]] = []
-        for label in sorted(estimates, key=lambda own: -sign * estimates[own].value):
-            if not ties or not math.isclose(estimates[ties[-1][0]].value, estimates[label].value):
-                ties.append([])
-            ties[-1].append(label)
+
+        def strictly(label: str) -> float:
+            return sign * statistics.interquartile_mean(self._strict_scores[label]).value
+
+        alike = _ties(estimates, lambda label: sign * estimates[label].value)
         ranking: dict[str, Standing] = {}
-        for tie in ties:
+        for tie in (tie for own in alike for tie in (_ties(own, strictly) if own[1:] else [own])):
             rank = f"{'=' if len(tie) > 1 else ''}{len(ranking) + 1}"
             for label in sorted(tie, key=lambda own: (-sign * means[own], self._diverged(own))):
                 ranking[label] = Standing(rank, estimates[label], means[label], self.count(label))
         return ranking
 
     def _diverged(self, label: str) -> int:
-        return sum(own.has_diverged(run) for own in self.scorings for run in own.runs[label])
+        return sum(sum(own.divergences(label)) for own in self.scorings)
+
+    @functools.cached_property
+    def _strict_scores(self) -> dict[str, list[list[float]]]:
+        """A diverged run loses even to one whose score is the worst that was logged."""
+        largest = max(abs(s) for own in self.scores.values() for task in own for s in task)
+        penalty = scoring.direction(self.scorings[0].key) * (largest or 1)
+        return {
+            label: [
+                (np.array(scores) - penalty * np.array(task.divergences(label))).tolist()
+                for task, scores in zip(self.scorings, own, strict=True)
+            ]
+            for label, own in self.scores.items()
+        }
 
     def clear_best(self) -> str | None:
         """Returns the first group, if it and the next have intervals, and its own is above all."""
@@ -95,7 +112,8 @@ class Comparison:
         self, leaders: Collection[str] | None = None
     ) -> Iterator[tuple[str, str, Estimate]]:
         """Yields each pair once, or each with a leader in it. The reverse is the complement."""
-        for (label, ours), (rival, theirs) in itertools.combinations(self.scores.items(), 2):
+        pairs = itertools.combinations(self._strict_scores.items(), 2)
+        for (label, ours), (rival, theirs) in pairs:
             if leaders is None or label in leaders or rival in leaders:
                 yield label, rival, statistics.probability_of_improvement(ours, theirs)
 
@@ -108,6 +126,17 @@ class Comparison:
         for label, own in self.scores.items():
             thresholds = np.union1d(pooled[label], ends)
             yield label, thresholds, statistics.performance_profile(own, thresholds)
+
+
+def _ties(labels: Iterable[str], merit: Callable[[str], float]) -> list[list[str]]:
+    """Returns the labels of equal merit, the best first."""
+    merits = {label: merit(label) for label in labels}
+    ties: list[list[str]] = []
+    for label in sorted(merits, key=lambda own: -merits[own]):
+        if not ties or not math.isclose(merits[ties[-1][0]], merits[label]):
+            ties.append([])
+        ties[-1].append(label)
+    return ties
 
 
 def _outranks(ours: Sequence[float], theirs: Sequence[float]) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from runners.reports.logged_run import REPEAT, SCRIPT, TRIAL, LoggedRun
+from runners.reports.logged_run import REPEAT, TRIAL, LoggedRun
+from runners.run_spec.code import SCRIPT
 from runners.run_spec.settings import Place, Setting
 
 _QUOTED = re.compile(r"(?<=')[^']+(?=')")
@@ -37,7 +38,10 @@ def with_labels(runs: Sequence[LoggedRun]) -> list[LoggedRun]:
 
 
 def with_code_versions(runs: Sequence[LoggedRun]) -> list[LoggedRun]:
-    """Sets apart the runs of each version of a module that differs among some task's runs."""
+    """Sets apart the runs of each version of a module that differs among some task's runs.
+
+    A script is also edited to add seeds or steps, so only its classes and functions count.
+    """
     versions = {(run.task, name, own) for run in runs for name, own in run.code.items()}
     counts = collections.Counter((task, name) for task, name, _ in versions)
     edited = {name for (_, name), count in counts.items() if count > 1 and name != SCRIPT}

@@ -18,7 +18,7 @@ EVALUATION, TRAINING = "eval_return", "train_return"
 LAST_VALUES = 3  # How many make a score.
 DIVERGED, FAILED, AT_TARGET, STOPPED = "diverged", "failed", "reached target", "stopped early"
 MISSING, REPEAT, TRIAL = "missing", "repeated seed", "search trial"
-SCRIPT = "__main__"  # It is also edited to add seeds or steps, so its edits split no group.
+UNRECORDED = "unrecorded arguments of"  # Sets apart the task of an old run, by its folder.
 
 
 class LogColumns(NamedTuple):

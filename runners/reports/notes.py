@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from runners.reports import comparisons, scoring
-from runners.reports.logged_run import DIVERGED, REPEAT, SCRIPT, TRIAL
+from runners.reports.logged_run import DIVERGED, REPEAT, TRIAL
 from runners.reports.scoring import NO_SCORE, Scoring
 from runners.reports.study import Study
+from runners.run_spec.code import SCRIPT
 
 
 def bases(study: Study) -> Iterator[str]:

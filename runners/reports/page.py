@@ -133,7 +133,7 @@ def _comparison(comparison: Comparison) -> Row:
             {
                 "group": label,
                 "estimate": own.estimate,
-                "texts": own.estimate.texts(),
+                "texts": own.texts(),
                 "rank": own.rank,
                 "runs": str(own.runs),
             }

@@ -57,7 +57,7 @@ def _described(folder: Path, record: records.Record) -> LoggedRun:
     name, arguments = tasks.environment_name(spec), tasks.arguments(spec)
     game = atari.game_name(name) if tasks.ATARI_GAME in tasks.chosen_by(spec) else None
     if spec.factory_arguments is None:
-        arguments["unrecorded arguments of"] = repr(str(folder))
+        arguments[logged_run.UNRECORDED] = repr(str(folder))
     own_name = spec.runner["task_name"]
     return LoggedRun(
         name=str(folder),

@@ -102,7 +102,7 @@ def _task_column(task: Scoring, comparison: Comparison | None) -> Column:
 def _entries(comparison: Comparison) -> dict[str, Entry]:
     best = comparison.clear_best()
     return {
-        label: Entry(own.estimate.texts(), own.rank, own.runs, label == best)
+        label: Entry(own.texts(), own.rank, own.runs, label == best)
         for label, own in comparison.ranking.items()
     }
 

@@ -14,6 +14,7 @@ import numpy as np
 from runners.reports.logged_run import (
     DIVERGED,
     EVALUATION,
+    FAILED,
     LAST_VALUES,
     REPEAT,
     TRAINING,
@@ -115,6 +116,10 @@ class Scoring:
         }
         return {label: own for label, own in found.items() if own}
 
+    def divergences(self, label: str) -> list[bool]:
+        """Says of each of a group's `scores` whether it stands for a divergence."""
+        return [self.has_diverged(run) for run in self.runs[label] if self.score(run) is not None]
+
     def score(self, run: LoggedRun) -> float | None:
         if self.has_diverged(run):
             return self.worst(self.key)
@@ -146,9 +151,10 @@ class Scoring:
         return not isinstance(self.asked_step, int) or self._reach(run) < self.asked_step
 
     def worst(self, key: str) -> float | None:
-        """The worst value that any run has logged here, which is most often that of no skill."""
+        """The worst value of the runs that count, which is most often that of no skill."""
         if key not in self._worst:
-            values = np.concatenate([run.values(key) for run in self._all]) * direction(key)
+            runs = [run for run in self._all if not run.left_out] or self._all
+            values = np.concatenate([run.values(key) for run in runs]) * direction(key)
             is_known = direction(key) and not np.isnan(values).all()
             self._worst[key] = float(np.nanmin(values)) * direction(key) if is_known else None
         return self._worst[key]
@@ -217,8 +223,12 @@ class Scoring:
 
     @functools.cached_property
     def _pacing(self) -> list[LoggedRun]:
-        """The runs that must have reached the step. One that stopped early is at its end."""
-        return [r for r in self._candidates if not (r.has_stopped_early or r in self._just_begun)]
+        """The runs that must have reached the step. One that stopped early is at its end.
+
+        One that failed will get no further, and must not cost the others their later scores.
+        """
+        runs = [r for r in self._candidates if not (r.has_stopped_early or r in self._just_begun)]
+        return [run for run in runs if run.ending != FAILED] or runs
 
     @functools.cached_property
     def _step(self) -> float:

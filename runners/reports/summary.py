@@ -1,7 +1,6 @@
 """The table that closes a sweep or a search, from the numbers of its report."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -9,13 +8,8 @@ from rich.text import Text
 
 from runners.reports import notes
 from runners.reports.comparisons import Comparison
-from runners.reports.inputs import find_runs
+from runners.reports.logged_run import DIVERGED
 from runners.reports.study import Study
-
-
-def study_of(folders: Iterable[Path]) -> Study:
-    """Its `best_first()` gives the groups in the order of the table. A search's are its trials."""
-    return Study.of(find_runs(folders))
 
 
 def print_ranking(study: Study, heading: str, more: Mapping[str, Mapping[str, str]] = {}) -> None:
@@ -34,6 +28,8 @@ def print_ranking(study: Study, heading: str, more: Mapping[str, Mapping[str, st
     console.width = console.width if console.is_terminal else 400
     console.print(table)
     lines = list(notes.bases(study))
+    if len(study.tasks) == 1:
+        lines = [f"{study.tasks[0]}: {basis}" for basis in lines]
     if pooled := study.across_tasks():
         lines.append(f"{len(pooled.tasks)} tasks: the {pooled.unit} on {', '.join(pooled.tasks)}.")
     for line in (*lines, *notes.first_few(notes.of_study(study))):
@@ -54,6 +50,6 @@ def _rows(study: Study) -> Iterator[tuple[str, ...]]:
 
 def _ranked_rows(title: str, comparison: Comparison) -> Iterator[tuple[str, ...]]:
     for label, standing in comparison.ranking.items():
-        value, *ends = standing.estimate.texts()
+        value, *ends = standing.texts() or (DIVERGED, "-")
         interval = " to ".join(ends) or "too few seeds"
         yield title, standing.rank, label, str(standing.runs), value, interval

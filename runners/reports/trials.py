@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from runners.reports.logged_run import TRIAL, LoggedRun
+from runners.reports.logged_run import TRIAL, UNRECORDED, LoggedRun
 from runners.storage import searches
 from runners.storage.searches import FRESH, START
 
@@ -19,6 +19,12 @@ class _Place(NamedTuple):
     task: str
 
 
+class _Task(NamedTuple):
+    name: str
+    arguments: dict[str, str]
+    game: str | None
+
+
 def named(runs: list[LoggedRun]) -> list[LoggedRun]:
     """Labels runs by their trials. One drawn number would tell them apart, and hide the others.
 
@@ -28,26 +34,41 @@ def named(runs: list[LoggedRun]) -> list[LoggedRun]:
     if not places:
         return runs
     top = os.path.commonpath([place.search for place in places.values()])
-    # A search's grid may hold one environment twice, with two settings of the agent.
-    folders = collections.defaultdict[str, set[str]](set)
+    points = collections.defaultdict[tuple[Path, str], list[LoggedRun]](list)
     for run, place in places.items():
-        folders[_task(run, place)].add(place.task)
+        points[place.search, place.task].append(run)
+    tasks = {point: _shared_task(own) for point, own in points.items()}
+    # A search's grid may hold one environment twice, with two settings of the agent.
+    uses = collections.Counter((search, str(task)) for (search, _), task in tasks.items())
 
     def renamed(run: LoggedRun, place: _Place) -> LoggedRun:
-        grid = {"grid": place.task} if len(folders[_task(run, place)]) > 1 else {}
+        task = tasks[place.search, place.task]
+        grid = {"grid": place.task} if uses[place.search, str(task)] > 1 else {}
         return dataclasses.replace(
             run,
+            task=task.name,
+            game=task.game,
             label=(place.search.relative_to(top) / place.trial).as_posix(),
             left_out=run.left_out if place.is_fresh else TRIAL,
-            task_arguments={**(run.task_arguments or {}), **grid},
+            task_arguments=task.arguments | grid,
             code={},  # A search refuses any change of it that its user did not allow.
         )
 
     return [renamed(run, places[run]) if run in places else run for run in runs]
 
 
-def _task(run: LoggedRun, place: _Place) -> str:
-    return f"{place.search} {run.task} {run.task_arguments}"
+def _shared_task(runs: list[LoggedRun]) -> _Task:
+    """A space may vary the environment. Its trials are still rivals, and the name says so."""
+    name = " or ".join(sorted({run.task for run in runs}))
+    arguments = [run.task_arguments or {} for run in runs]
+    keys = dict.fromkeys(key for own in arguments for key in own)
+    varied = [key for key in keys if len({own.get(key) for own in arguments}) > 1]
+    searched = [key for key in varied if key != UNRECORDED]
+    return _Task(
+        f"{name} ({', '.join(searched)} searched)" if searched else name,
+        {key: text for key, text in arguments[0].items() if key not in varied},
+        runs[0].game if len({run.game for run in runs}) == 1 else None,
+    )
 
 
 def _place(run: LoggedRun) -> _Place | None:

@@ -15,6 +15,7 @@ from runners.reports.logged_run import LogColumns, LoggedRun
 from runners.reports.runs import read_run
 from runners.reports.study import Study
 from runners.storage import folder, sweeps
+from runners.storage.failures import FAILURE, record
 from runners.storage.logs import METRICS
 from runners.support.errors import Interrupted, RunError
 from runners.support.signals import Signals
@@ -56,6 +57,7 @@ def carry_out(planner: Planner, runs: Sequence[PlannedRun], place: Place, dry_ru
         new = [[run.name for run in job.runs] for job in jobs if job.runs[0].name not in known]
         sweeps.write_batches(claim, stored + new)
         failures = planner.failures(runs) | train(planner, place, jobs, share, claim)
+        _record_lost_runs(jobs, failures)
     print_table(planner.base_dir, runs)
     if failures:
         raise RunError(describe_failures(runs, jobs, failures))
@@ -109,6 +111,16 @@ def train(
     if signals.received:
         raise Interrupted(signals.received, steps())
     return failures
+
+
+def _record_lost_runs(jobs: Sequence[Job], failures: Failures) -> None:
+    """A killed process cannot say that its runs failed, so they would seem to be training."""
+    for job in jobs:
+        for run in (run for run in job.runs if run.name in failures):
+            path, done = job.base_dir / run.name, _iterations_done(job, run)
+            if 0 < done < _iterations(job, run) and not (path / FAILURE).exists():
+                with contextlib.suppress(InputError), folder.claim(path) as claim:
+                    record(claim, ChildProcessError(), done)
 
 
 def _iterations(job: Job, run: PlannedRun) -> int:

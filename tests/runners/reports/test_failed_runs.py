@@ -12,8 +12,10 @@ from runners.errors import RunError
 from runners.hooks import Hook
 from runners.report import table
 from runners.sweep import sweep
+from runners.sweeps import places
 from tests import support
 from tests.runners.disturbances import FOUR_ITERATIONS, TAMPERED, Tampered, run_in
+from tests.runners.reports.sweeps import write_run
 from tests.support import COMPILED, TINY_DQN
 
 
@@ -91,10 +93,28 @@ def test_a_sweeps_closing_table_counts_the_runs_that_diverged(tmp_path, capsys):
     with pytest.raises(RunError, match="2 of 4 runs failed"):
         grid = "RMSProp.learning_rate=[0.01, 1e38]"
         sweep([], [*TINY_DQN, COMPILED], tmp_path, grid=grid, seeds=2)
-    rows = [line for line in capsys.readouterr().out.splitlines() if "too few seeds" in line]
-    assert len(rows) == 2 and "1e38" in rows[1] and "0 of 2" in rows[1]
+    rows = [line for line in capsys.readouterr().out.splitlines() if line[:2] in (" 1", " 2")]
+    assert rows[1].split()[3:] == ["1e38", "0", "of", "2", "diverged", "-"]
     assert [row["status"] for row in table(tmp_path)] == ["complete"] * 2 + ["diverged"] * 2
     assert failure(tmp_path / "RMSProp.learning_rate=1e38/seed_1") == ("diverged", 0, "diverged")
+
+
+def test_a_run_whose_process_is_killed_costs_no_other_its_last_steps(tmp_path, monkeypatch, capsys):
+    def killing_one(self, own, share, tell):
+        for job in own:
+            done = 1 if job.runs[0].seed else 4
+            write_run(tmp_path / job.runs[0].name, range(done), seed=done, num_iterations=4)
+            yield job.failed("Its process was killed.") if done == 1 else {}
+
+    monkeypatch.setattr(places.Pool, "run", killing_one)
+    with pytest.raises(RunError, match="1 of 2 runs failed"):
+        sweep([], [*TINY_DQN, FOUR_ITERATIONS], tmp_path, seeds=2)
+    printed = capsys.readouterr().out
+    assert "at step 400" in printed and "1 of 2 runs (1 failed)" in printed
+    assert [(row["score"], row["status"]) for row in table(tmp_path)] == [
+        (2, "complete"),
+        (None, "failed"),
+    ]
 
 
 def test_runs_of_two_versions_of_a_module_are_two_groups(tmp_path):

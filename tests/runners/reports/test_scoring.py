@@ -78,6 +78,16 @@ def test_figures_and_the_page_count_diverged_runs(tmp_path):
     assert comparison["basis"] == "Evaluation return at step 400, averaged from step 200 to 400."
 
 
+def test_diverged_runs_lose_to_runs_that_logged_only_the_best_value(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / f"a/seed_{seed}", [500, NAN], seed=seed)
+    write_seeds(tmp_path / "b", [500] * 3, agent=PPO)
+    ranks = [(row["group"], row["rank"]) for row in table(tmp_path, "scores")]
+    assert ranks == [("PPOAgent", "1"), ("DQNAgent", "2")]
+    assert [row["probability"] for row in table(tmp_path, "improvement")] == [0, 1]
+    assert "| DQNAgent | - (0 of 3) |" in text_of(tmp_path, tmp_path / "a.md")
+
+
 def test_a_mean_curve_keeps_its_diverged_runs(tmp_path):
     last = returns_curve(write_two_of_ten_diverged(tmp_path))[-1]
     assert last["mean"] == (10 + 10 + sum(range(200, 1000, 100))) / 10
@@ -271,6 +281,21 @@ def test_a_search_is_scored_by_its_fresh_seeds_under_its_trials_names(given, tmp
     assert iqms(tmp_path / given) == {"start": 213, "trial_000": 14}
     means = {row["mean"] for row in returns_curve(tmp_path / given) if row["group"] == "trial_000"}
     assert means == {14}
+
+
+def test_a_searchs_trials_do_not_decide_what_a_fresh_seeds_divergence_counts_as(tmp_path):
+    write_search(tmp_path)
+    write_run(tmp_path / "trial_002/seed_0", [-1000], dqn(gamma=0.1))
+    write_run(tmp_path / "fresh/start/seed_4", [213, NAN], seed=4)
+    assert iqms(tmp_path)["start"] == iqms(tmp_path / "fresh")["start"] == (213 + 213 + 14) / 3
+
+
+def test_trials_that_vary_the_environment_are_rivals_on_a_task_that_says_so(tmp_path):
+    for name, limit in (("start", None), ("trial_000", 50)):
+        write_seeds(tmp_path / "fresh" / name, [limit or 500], max_steps_per_episode=limit)
+    task = "CartPole-v1 (Runner.max_steps_per_episode searched)"
+    ranks = [(row["tasks"], row["rank"]) for row in table(tmp_path, "scores")]
+    assert ranks == [(task, "1"), (task, "2")]
 
 
 def test_two_searches_do_not_share_their_trials(tmp_path):
