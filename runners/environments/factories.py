@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gin
@@ -18,7 +18,14 @@ from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
-from runners.environments.host import adapter, conventions, inspection, spawning, workers
+from runners.environments.host import (
+    adapter,
+    conventions,
+    inspection,
+    reward_aids,
+    spawning,
+    workers,
+)
 from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
 from runners.environments.host.protocol import HostEnvironments
 from runners.environments.host.vector import VectorEnvironments
@@ -116,7 +123,8 @@ class EnvironmentBuilder:
         envs_per_worker: int = 1,
         refuses: bool = True,
     ) -> None:
-        self._refuses = refuses
+        self._refuses, self._lost_wrappers = refuses, tuple[str, ...]()
+        self.bypasses_reward_aids = False
         self._factory, self._workers, self._envs_per_worker = factory, workers, envs_per_worker
         self._opened, self._specs = adapter.Opened(), dict[int, EnvironmentSpec]()
         self._closing = contextlib.ExitStack()
@@ -128,13 +136,26 @@ class EnvironmentBuilder:
                 f"{MOST_WORKERS:,}. Lower it, or raise Runner.envs_per_worker."
             )
 
+    def require_wrappers_of(self, origin: Mapping[str, Any]) -> None:
+        """Refuses environments that lack one whose state an earlier release's policy needs."""
+        self._lost_wrappers = tuple(origin.get("unsaved_wrappers", ()))
+
     def open(self) -> Environment:
         """Opens the first environment of a driver, and inspects it."""
         with self._beside_others() if self._opened else contextlib.nullcontext():
             (env,) = self._open(1)
             spec = self._specs[id(env)] = inspect(env)
-        if self._refuses and spec.refusals:
-            raise InputError(spec.refusals[0])
+        self._refuse(spec)
+        if self.bypasses_reward_aids:
+            reward_aids.bypass(env)
+        for name in self._lost_wrappers:
+            if name not in inspection.names_of_layers(env):
+                raise InputError(
+                    f"This policy learnt behind the wrapper {name}, which this environment lacks, "
+                    "so it would see other inputs than it learnt on. If that wrapper had running "
+                    "statistics, they were not saved: train again without it, with the agent's "
+                    "normalize_observations. Otherwise put it back."
+                )
         return env
 
     def spec_of(self, env: Environment) -> EnvironmentSpec:
@@ -164,15 +185,24 @@ class EnvironmentBuilder:
             shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
             with self._beside_others():
                 others = self._open(len(shares) - 1)
+                for worker in others:
+                    self._refuse(worker.spec)
                 return WorkerEnvironments([first, *others], shares, max_steps, wanted)
         members = [HostEnvironment(first, max_steps, wanted)]
         # A simulator may only connect when it is reset, which the adapter does.
         with self._beside_others():
-            members += [HostEnvironment(env, max_steps, wanted) for env in self._open(count - 1)]
+            for env in self._open(count - 1):
+                if self._refuses:
+                    inspection.check_beside(first, env)
+                members.append(HostEnvironment(env, max_steps, wanted))
         return SeparateEnvironments(members)
 
     def close(self) -> None:
         self._closing.close()
+
+    def _refuse(self, spec: EnvironmentSpec) -> None:
+        if self._refuses and spec.refusals:
+            raise InputError(spec.refusals[0])
 
     def _open(self, count: int) -> list[Any]:
         envs = [self._open_one() for _ in range(count)]

@@ -1,6 +1,6 @@
 """Reads each member's share of a vector's `info`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,18 +29,24 @@ def info_of(info: Info, env: int) -> dict[str, Any]:
 class LatestNumbers:
     """The last value that each member's running episode has given for each key."""
 
-    def __init__(self, num_envs: int) -> None:
-        self._num_envs = num_envs
+    def __init__(self, num_envs: int, unread: Collection[str]) -> None:
+        self._num_envs, self._unread = num_envs, unread
         self._values: dict[str, NDArray[np.float64]] = {}
 
-    def take_in(self, info: Info, prefix: str = "") -> None:
-        for name, value in info.items():
-            if str(name).startswith("_") or name in (FINAL_OBSERVATION, FINAL_INFO):
+    def take_in(self, info: Info, prefix: str = "", members: Any = True) -> None:
+        """It runs at each step, so the usual value, an array of numbers, goes the shortest way."""
+        for key in info:
+            name, value, mask = f"{prefix}{key}", info[key], f"_{key}"
+            if mask[1:2] == "_" or name in self._unread:
                 continue
-            if isinstance(value, dict):
-                self.take_in(value, f"{prefix}{name}/")
+            given = info.get(mask, members)
+            is_usual = value.__class__ is np.ndarray and value.dtype.kind in "biuf"
+            if is_usual and value.shape == (self._num_envs,) and name in self._values:
+                np.copyto(self._values[name], value, where=given)
+            elif isinstance(value, dict):
+                self.take_in(value, f"{name}/", given)
             elif getattr(value, "shape", None) in ((self._num_envs,), (self._num_envs, 1)):
-                self._keep(f"{prefix}{name}", value.reshape(-1), info.get(f"_{name}", True))
+                self._keep(name, value.reshape(-1), given)
 
     def of(self, env: int) -> dict[str, float]:
         return {name: float(own[env]) for name, own in self._values.items() if own[env] == own[env]}

@@ -124,7 +124,24 @@ def _learning(env: Any) -> tuple[list[str], list[str]]:
         for own in of_rewards
         if not statistics.can_be_saved(own)
     ]
+    refusals += [
+        f"The environment holds a {name} that is not one of its Gymnasium wrappers, so logged "
+        "returns would be scaled ones. Remove it, and put Gymnasium's NormalizeReward around the "
+        "whole environment."
+        for name in statistics.out_of_reach(env)
+    ]
     return [type(own).__name__ for own in of_rewards], refusals
+
+
+def names_of_layers(env: Any) -> list[str]:
+    return [type(own).__name__ for own in wrappers.layers(env)]
+
+
+def check_beside(first: Any, env: Any) -> None:
+    """Refuses the statistics of a further environment. Wrappers like the first's were tried."""
+    if any(of(env) != of(first) for of in (names_of_layers, statistics.declared)):
+        for refusal in _learning(env)[1]:
+            raise InputError(refusal)
 
 
 def _may_normalise(layer: Any) -> bool:

@@ -1,5 +1,7 @@
 """Wrappers that clip or normalise rewards. The agent learns from them, and logs look beneath."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ from gymnasium import vector, wrappers
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from runners.environments.host import statistics
+from runners.environments.host.vector_view import Vector
 from runners.environments.host.wrappers import layers
 
 # The keys of `info` for the reward from beneath an environment's aids, and beneath a vector's.
 TRUE_REWARD, TRUE_REWARDS = "levodopa_true_reward", "levodopa_true_rewards"
 _CLIPPING = (wrappers.ClipReward, wrappers.vector.ClipReward)
+_NOTHING = np.zeros(1)
 _SCALING = "_levodopa_scaling"
 
 
@@ -23,8 +27,8 @@ def scaling(env: Any) -> tuple[Any, ...]:
     return tuple(own for own in layers(env)[:-1] if statistics.scales_rewards(own))
 
 
-def report_true_rewards(env: Any) -> None:
-    """Makes `env.step` put the reward from beneath the innermost aid into its `info`.
+def report_true_rewards(env: Any, pays_them: bool = False) -> None:
+    """Makes `env.step` put the reward from beneath the innermost aid into its `info`, or pay it.
 
     It replaces methods, since one more layer would hide a layer's attributes from the next.
     """
@@ -35,23 +39,35 @@ def report_true_rewards(env: Any) -> None:
     if not (aids := [own for own in outer if own in found or isinstance(own, _CLIPPING)]):
         return
     beneath, paid = aids[-1].env, list[Any]()
-    inner_step, outer_step = beneath.step, env.step
+    # Unlike a closure, a partial follows an environment into a copy, such as a planner makes.
+    beneath.step = functools.partial(_step_beneath, beneath.step, paid)
     is_vector = isinstance(env, vector.VectorEnv)
+    env.step = functools.partial(_step, env.step, paid, is_vector, pays_them)
 
-    def step_beneath(action: Any) -> Any:
-        result = inner_step(action)
-        # A vector's ClipReward writes to the array.
-        paid.append(np.array(result[1], float).ravel())
-        return result
 
-    def step(action: Any) -> Any:
-        # A wrapper outside may take several steps, or some in `reset`.
-        paid.clear()
-        *results, info = outer_step(action)
-        own = {TRUE_REWARDS: sum(paid)} if is_vector else {TRUE_REWARD: float(np.sum(paid))}
-        return *results, {**info, **own}
+def bypass(env: Any) -> None:
+    """Makes a new environment pay the rewards from beneath its aids, as a dataset needs them."""
+    if isinstance(env, Vector):
+        env.ask(bypass)
+    report_true_rewards(env.vector if isinstance(env, Vector) else env, pays_them=True)
 
-    beneath.step, env.step = step_beneath, step
+
+def _step_beneath(step: Callable[[Any], Any], paid: list[Any], action: Any) -> Any:
+    result = step(action)
+    # A vector's ClipReward writes to the array.
+    paid.append(np.array(result[1], float).ravel())
+    return result
+
+
+def _step(
+    step: Callable[[Any], Any], paid: list[Any], is_vector: bool, pays: bool, action: Any
+) -> Any:
+    # A wrapper outside may take several steps, or some in `reset`.
+    paid.clear()
+    observation, reward, *flags, info = step(action)
+    total = sum(paid, _NOTHING)
+    key, true = (TRUE_REWARDS, total) if is_vector else (TRUE_REWARD, total.item())
+    return observation, true if pays else reward, *flags, {**info, key: true}
 
 
 def snapshot(env: Any) -> Arrays:

@@ -1,39 +1,36 @@
 """Finds the wrappers that learn from what passes through them, and saves what they have learnt.
 
-A wrapper is tried as a copy, around a stand-in for its environment. So no name decides, and the
-real environment takes no step.
+A wrapper is tried as a sealed copy, around a stand-in for its environment. So no name decides,
+and the real environment takes no step.
 """
 
 import collections
 import copy
-import io
 import numbers
-import pickle
 from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import jax
 import numpy as np
 from gymnasium import vector, wrappers
 
 from agents.policy.tensor_file import Arrays
-from runners.environments.host.wrappers import layers
+from runners.environments.host import sealing
+from runners.environments.host.wrappers import ADDED_BY_MAKE, layers
 
 _SPACES = ("observation_space", "action_space", "single_observation_space", "single_action_space")
-_TRANSFORMS = (
-    gymnasium.ObservationWrapper,
-    gymnasium.RewardWrapper,
-    vector.VectorObservationWrapper,
-    vector.VectorRewardWrapper,
-)
+_OBSERVATIONS, _REWARDS = 0, 1
+_TRANSFORMS: dict[int, tuple[Any, ...]] = {
+    _OBSERVATIONS: (gymnasium.ObservationWrapper, vector.VectorObservationWrapper),
+    _REWARDS: (gymnasium.RewardWrapper, vector.VectorRewardWrapper),
+}
 _NOT_STATE = (gymnasium.Env, vector.VectorEnv, gymnasium.Space, gymnasium.envs.registration.EnvSpec)
 _SETTINGS = ("_saved_kwargs", "_metadata")
 _OF_REWARDS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 _DEEPEST = 3
-_STEPS_OF_THE_PAST, _STEPS_COMPARED = 16, 2
-_OBSERVATIONS, _REWARDS = 0, 1
+_STEPS_OF_THE_PAST, _STEPS_COMPARED, _MOST_CALLS = 16, 2, 2_000
+_COUNTS = ("count", "n")
 # Such values also move a running maximum.
 _FAR_OUT = 1e6
 
@@ -46,21 +43,29 @@ def of_observations(env: Any) -> list[str]:
 
 def declared(env: Any) -> list[str]:
     """Names the normalisers of Gymnasium and Stable-Baselines3, also one that an adapter holds."""
+    return [
+        type(own).__name__
+        for own in _held(env)
+        if "obs_rms" in vars(own)
+        and vars(own).get("_update_running_mean", vars(own).get("training", True))
+    ]
 
-    def within(holder: Any, depth: int) -> Iterator[str]:
-        own = getattr(holder, "__dict__", {})
-        if "obs_rms" in own and own.get("_update_running_mean", own.get("training", True)):
-            yield type(holder).__name__
-        for part in own.values() if depth else ():
-            if hasattr(type(part), "step"):
-                yield from within(part, depth - 1)
 
-    return [name for layer in layers(env) for name in within(layer, _DEEPEST)]
+def out_of_reach(env: Any) -> list[str]:
+    """Names the normalisers of rewards that an adapter holds, which are none of its layers."""
+    reached = list(map(id, layers(env)[:-1]))
+    return [
+        type(own).__name__
+        for own in _held(env)
+        if id(own) not in reached
+        and not vars(own).keys().isdisjoint(("return_rms", "ret_rms"))
+        and vars(own).get("norm_reward", True)
+    ]
 
 
 def has_running_mean(layer: Any) -> bool:
-    names = {path.rpartition(".")[2].partition(":")[0].strip("_") for path in snapshot(layer)}
-    return "mean" in names and not names.isdisjoint(("count", "n"))
+    names = set(map(_name, snapshot(layer)))
+    return "mean" in names and not names.isdisjoint(_COUNTS)
 
 
 def scales_rewards(layer: Any) -> bool:
@@ -110,6 +115,24 @@ def restore(holder: Any, saved: Arrays) -> None:
             items.extend(array.tolist())
 
 
+def _held(env: Any) -> Iterator[Any]:
+    """Yields the layers, and whatever they hold that steps."""
+
+    def within(holder: Any, depth: int) -> Iterator[Any]:
+        if hasattr(holder, "__dict__"):
+            yield holder
+            for part in vars(holder).values() if depth else ():
+                if hasattr(type(part), "step"):
+                    yield from within(part, depth - 1)
+
+    for layer in layers(env):
+        yield from within(layer, _DEEPEST)
+
+
+def _name(path: str) -> str:
+    return path.rpartition(".")[2].partition(":")[0].strip("_")
+
+
 def _parts(holder: Any) -> dict[Any, Any]:
     own = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
     is_module = type(holder) is type(np)
@@ -117,29 +140,34 @@ def _parts(holder: Any) -> dict[Any, Any]:
 
 
 def _learns(layer: Any, what: int) -> bool:
-    """Both pasts end in the same episode, so remembering the latest step does not count."""
-    is_gymnasiums = type(layer).__module__.startswith("gymnasium.")
-    if is_gymnasiums and not type(layer).__name__.startswith("Transform"):
-        return False
-    # One that only counts or logs is left alone, since even a copy may write to its files.
-    has_floats = any(own.dtype.kind == "f" for own in snapshot(layer).values())
-    if not (has_floats or isinstance(layer, _TRANSFORMS)):
+    """Both pasts end in the same episode, so remembering the latest steps does not count."""
+    if not _may_change(layer, what):
         return False
 
     def after(varied: int | None) -> list[bytes]:
         trial = _Trial(layer)
         trial.play(varied, _STEPS_OF_THE_PAST)
-        trial.play()
+        trial.end_warm_up()
+        trial.play(None, _STEPS_OF_THE_PAST)
         return trial.play()[what]
 
     try:
-        # One that differs even after the same past draws random numbers.
+        # One that differs even after the same past reads a clock, say.
         return after(what) != (usual := after(None)) and after(None) == usual
     except Exception:
         # It cannot be copied, or needs more of its environment than a stand-in has.
-        is_of_rewards = isinstance(layer, gymnasium.RewardWrapper | vector.VectorRewardWrapper)
-        is_known = isinstance(layer, _TRANSFORMS) and is_of_rewards == (what == _REWARDS)
-        return is_known and has_running_mean(layer)
+        return isinstance(layer, _TRANSFORMS[what]) and has_running_mean(layer)
+
+
+def _may_change(layer: Any, what: int) -> bool:
+    cls = type(layer)
+    if cls in ADDED_BY_MAKE or (_is_gymnasiums(cls) and not cls.__name__.startswith("Transform")):
+        return False
+    return isinstance(layer, _TRANSFORMS[what]) or not _is_gymnasiums(cls.step)
+
+
+def _is_gymnasiums(code: Any) -> bool:
+    return str(code.__module__).startswith("gymnasium.")
 
 
 class _Trial:
@@ -151,17 +179,25 @@ class _Trial:
         inner = layer.env
         for name in (*_SPACES, "num_envs", "metadata"):
             setattr(self, name, copy.deepcopy(getattr(inner, name, None)))
-        self.unwrapped, self.np_random = self, np.random.default_rng(0)
+        self._generators, self._calls = sealing.Generators(), 0
+        self.unwrapped, self.np_random = self, self._generators.modern
         self._shape = (inner.num_envs,) if isinstance(inner, vector.VectorEnv) else ()
         self._actions = copy.deepcopy(layer.action_space)
         self._observations = copy.deepcopy(inner.observation_space)
-        self.wrapper = _copy_around(layer, self)
+        self.wrapper = sealing.copy_around(layer, self, self._generators)
+
+    def end_warm_up(self) -> None:
+        """A running mean may only come into use once it has counted enough."""
+        if has_running_mean(self.wrapper):
+            counts = {k: v for k, v in snapshot(self.wrapper).items() if _name(k) in _COUNTS}
+            restore(self.wrapper, {path: np.array(own * 1_000) for path, own in counts.items()})
 
     def play(
         self, varied: int | None = None, steps: int = _STEPS_COMPARED
     ) -> tuple[list[bytes], list[bytes]]:
         """Returns an episode's observations and rewards. Episodes differ only in what is varied."""
         self._varied, self._left = varied, steps
+        self._generators.rewind()
         self._actions.seed(0)
         self._observations.seed(int(varied == _OBSERVATIONS))
         self._first = self._observations.sample()
@@ -184,6 +220,9 @@ class _Trial:
         return self._observe(), np.full(self._shape, reward)[()], *flags, {}
 
     def _observe(self) -> Any:
+        self._calls += 1
+        if self._calls > _MOST_CALLS:
+            raise RuntimeError("The wrapper waits for something that a stand-in never shows.")
         if self._varied != _OBSERVATIONS:
             return copy.deepcopy(self._first)
         scale = _FAR_OUT if self._left % 2 else 1
@@ -195,24 +234,4 @@ class _Trial:
 
 
 def _as_bytes(tree: Any) -> list[bytes]:
-    return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree)]
-
-
-def _copy_around(layer: Any, stand_in: _Trial) -> Any:
-    """Unlike `copy.deepcopy`, it also copies the variables that a lambda refers to."""
-    shared: list[Any] = []
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, part: Any) -> int | None:
-            is_inner = isinstance(part, gymnasium.Env | vector.VectorEnv) and part is not layer
-            if not (is_inner or isinstance(part, type)):
-                return None
-            shared.append(stand_in if is_inner else part)
-            return len(shared) - 1
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int) -> Any:
-            return shared[index]
-
-    Pickler(memory := io.BytesIO()).dump(layer)
-    return Unpickler(io.BytesIO(memory.getvalue())).load()
+    return [np.asarray(leaf, float).tobytes() for leaf in jax.tree.leaves(tree)]

@@ -10,8 +10,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from numpy.typing import NDArray
 
 from agents import spaces
@@ -60,11 +62,18 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         self.took_step = np.ones(self.num_envs, bool) if has_reset_steps else None
         reward_aids.report_true_rewards(env.vector)
         env.ask(reward_aids.report_true_rewards)
-        self._action_spaces = self._present_action_spaces()
+        # Gymnasium's RecordEpisodeStatistics miscounts a vector in any other mode.
+        self._unread = {FINAL_OBSERVATION, FINAL_INFO} | {
+            own._stats_key
+            for own in wrappers.layers(env.vector)
+            if isinstance(own, RecordEpisodeStatistics) and env.mode is not AutoresetMode.NEXT_STEP
+        }
+        self._action_spaces = copy.deepcopy(self._present_action_spaces())
 
     def check_spaces(self) -> None:
         for before, now in zip(self._action_spaces, self._present_action_spaces(), strict=True):
-            check_bounds_kept(before, now)
+            if not _is_same(before, now):
+                check_bounds_kept(before, now)
 
     def check_parameters(self, names: Sequence[str]) -> None:
         raise InputError(
@@ -146,7 +155,7 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         self._begin(seed, episodes.copy())
         self._first_episodes, self._remembers = episodes.copy(), True
         self._awaits_reset, self._is_idle = np.zeros((2, self.num_envs), bool)
-        self._numbers = LatestNumbers(self.num_envs)
+        self._numbers = LatestNumbers(self.num_envs, self._unread)
         own: Any = self._seeds(np.ones(self.num_envs, bool))
         if not self._env.seeds_singly:
             # Members may count on from the vector's seed, in 32 bits.
@@ -213,13 +222,15 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         return random_actions(self._space, self._action_space, self._observation)
 
     def _finished(self, env: int, info: Info) -> Episode:
-        own = info_of({k: v for k, v in info.items() if not str(k).startswith("final_")}, env)
+        own = self._numbers.of(env)
+        if info:
+            own |= info_of({k: v for k, v in info.items() if k not in self._unread}, env)
         totals = float(self._return[env]), int(self._length[env])
-        return Episode(0, env, *totals, logged_numbers({**self._numbers.of(env), **own}))
+        return Episode(0, env, *totals, own and logged_numbers(own))
 
     def _present_action_spaces(self) -> list[Any]:
         own = self._env.vector.single_action_space
-        return [copy.deepcopy(s) for s in (own, *self._env.ask(wrappers.action_space_of))]
+        return [own, *self._env.ask(wrappers.action_space_of)]
 
     def _finals(self, shown: Tree, info: Info, has_ended: Flags) -> tuple[Tree, Info]:
         """Returns the true successors and their info, where the step has also reset."""
@@ -274,6 +285,13 @@ def _true_rewards(rewards: Any, info: Info) -> Any:
         if TRUE_REWARD in own:
             rewards = np.where(own[f"_{TRUE_REWARD}"], own[TRUE_REWARD], rewards)
     return rewards
+
+
+def _is_same(space: Space[Any], other: Space[Any]) -> bool:
+    """It is quick, since a vector may have thousands of members."""
+    if isinstance(space, Box) and isinstance(other, Box):
+        return (space.low.data, space.high.data) == (other.low.data, other.high.data)
+    return isinstance(space, Discrete) and space == other
 
 
 def _where(members: Flags, chosen: Tree, others: Tree) -> Tree:

@@ -208,6 +208,7 @@ class _Server:
     def fill(self, count: int, max_steps: int | None, wanted: Spaces) -> None:
         while len(self._envs) < count:
             self._open_another()
+            inspection.check_beside(self._envs[0], self._envs[-1])
         members = [HostEnvironment(env, max_steps, wanted) for env in self._envs]
         self.call = SeparateEnvironments(members).call
 

@@ -1,16 +1,23 @@
 """Wrappers that normalise or clip, around an environment, a vector or its members."""
 
 import collections
+import copy
 import functools
+import logging
+import threading
 
+import gin
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from agents import InputError
+from agents import InputError, load_policy
 from runners.environments import checks
+from runners.environments.factories import EnvironmentBuilder
+from runners.evaluate import evaluate
+from runners.record import record
 from runners.train import load_run, train
 from tests import support
 from tests.runners import disturbances
@@ -72,6 +79,35 @@ class CentredVector(gymnasium.vector.VectorObservationWrapper):
         return observations - self.level
 
 
+SHARED = wrappers.utils.RunningMeanStd(shape=(4,))
+
+
+class SharingCentred(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        SHARED.update(observation[None])
+        return observation - SHARED.mean
+
+
+class NoisyLocked(Centred):
+    def __init__(self, env):
+        super().__init__(env)
+        self.lock = threading.Lock()
+
+    def observation(self, observation):
+        with self.lock:
+            return super().observation(observation) + np.random.randn(4)
+
+
+class WarmingUp(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = wrappers.utils.RunningMeanStd(shape=(4,))
+
+    def observation(self, observation):
+        self.moments.update(observation[None])
+        return observation - self.moments.mean * (self.moments.count > 1_000)
+
+
 def in_a_closure():
     peak, env = np.ones(4, np.float32), noisy()
     return wrappers.TransformObservation(
@@ -110,6 +146,9 @@ NORMALISED = around(wrappers.NormalizeObservation)
         (around(wrappers.FlattenObservation, around(Subclass)), "Subclass"),
         (around(Centred), "Centred"),
         (around(Drifting), "Drifting"),
+        (around(SharingCentred), "SharingCentred"),
+        (around(NoisyLocked), "NoisyLocked"),
+        (around(WarmingUp), "WarmingUp"),
         (in_a_closure, "TransformObservation"),
         (sync(noisy, around(Centred)), "Centred"),
         (around(wrappers.vector.NormalizeObservation, sync(noisy)), "NormalizeObservation"),
@@ -173,6 +212,34 @@ class Differences(gymnasium.ObservationWrapper):
         return change
 
 
+class Trailing(gymnasium.ObservationWrapper):
+    """No reset clears its last eight observations."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.latest = collections.deque(maxlen=8)
+
+    def observation(self, observation):
+        self.latest.append(observation)
+        return np.mean(self.latest, 0)
+
+
+class Choosy(gymnasium.Wrapper):
+    """It would reset a stand-in for ever."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.least = 1000.0
+
+    def reset(self, **keywords):
+        while (result := super().reset(**keywords))[0].min() < self.least:
+            pass
+        return result
+
+    def step(self, action):
+        return super().step(action)
+
+
 def frozen():
     env = NORMALISED()
     env.update_running_mean = False
@@ -187,6 +254,8 @@ def frozen():
         lambda: Blurred(noisy(), np.random.default_rng()),
         around(Harder),
         around(Differences),
+        around(Trailing),
+        around(Choosy),
     ],
 )
 def test_other_state_is_not_refused_and_the_environment_takes_no_step(tmp_path, factory):
@@ -275,3 +344,127 @@ def test_a_stored_run_behind_such_a_wrapper_opens_but_does_not_go_on(tmp_path, m
     assert run.sample(4).reward.min() >= 10
     with pytest.raises(InputError, match="normalize_observations"):
         run.train(8)
+
+
+def played(factory, steps=7, count=1):
+    """Returns the episodes of some steps with action 0, through a run's adapter."""
+    builder = EnvironmentBuilder(factory)
+    spec = builder.spec_of(first := builder.open())
+    count = builder.count_for(first, count)
+    environments = builder.host_environments(first, count, None, spec[:2])
+    environments.start([0])
+    return [own for _ in range(steps) for own in environments.step(np.zeros(count, int))[1]]
+
+
+RETURNS = []
+
+
+@gin.configurable
+class Diary(gymnasium.Wrapper):
+    returns = RETURNS
+
+    def __init__(self, env, folder):
+        super().__init__(env)
+        self.folder, self.name, self.total = folder, str(folder / "opened"), 0.0
+        self.logger = logging.getLogger("diary")
+
+    def step(self, action):
+        observation, reward, has_ended, *rest = super().step(action)
+        self.total += reward
+        if has_ended:
+            with open(self.name, "a") as file:
+                print(self.total, file=file)
+            (self.folder / f"path {self.total}").touch()
+            np.save(f"{self.name} {self.total}", self.total)
+            print("return", self.total)
+            self.logger.warning("%s", self.total)
+            RETURNS.append(self.total)
+            self.returns.append(self.total)
+        return observation, reward, has_ended, *rest
+
+
+class ScalingDiary(Diary):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward / self.total, *rest
+
+
+@pytest.mark.parametrize("wrapper", [Diary, ScalingDiary])
+def test_trying_a_wrapper_leaves_no_trace(tmp_path, capsys, caplog, wrapper):
+    RETURNS.clear()
+    (episode,) = played(around(wrapper, folder=tmp_path))
+
+    assert episode.total_reward == 70
+    assert (tmp_path / "opened").read_text() == "70.0\n"
+    assert {path.name for path in tmp_path.iterdir()} == {"opened", "opened 70.0.npy", "path 70.0"}
+    assert (capsys.readouterr().out, caplog.messages) == ("return 70.0\n", ["70.0"])
+    assert RETURNS == [70, 70]
+
+
+def test_statistics_of_rewards_that_are_shared_or_held_inside_are_refused():
+    class Sharing(gymnasium.RewardWrapper):
+        peak = np.ones(())
+
+        def reward(self, reward):
+            return reward / np.maximum(self.peak, abs(reward), out=self.peak)
+
+    def holding():
+        toy = Toy()
+        toy.inner = SCALED()
+        return toy
+
+    with pytest.raises(InputError, match="no checkpoint can hold"):
+        played(around(Sharing))
+    assert Sharing.peak == 1
+    with pytest.raises(InputError, match="holds a NormalizeReward"):
+        played(holding)
+
+
+@pytest.mark.parametrize("factories", [(noisy, around(Centred)), (frozen, NORMALISED)])
+def test_statistics_of_a_later_environment_are_refused(factories):
+    in_turn = iter(factories)
+    with pytest.raises(InputError, match="normalize_observations"):
+        played(lambda: next(in_turn)(), count=2)
+
+
+def test_stepping_a_copy_of_an_aided_environment_leaves_the_original_alone():
+    class LookingAhead(gymnasium.Wrapper):
+        def step(self, action):
+            copy.deepcopy(self.env).step(action)
+            return super().step(action)
+
+    (episode,) = played(around(LookingAhead, CLIPPED))
+    assert (episode.length, episode.total_reward) == (7, 70)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vectors_own_episode_statistics_are_right_or_left_out(mode):
+    members = sync(Toy, lambda: Toy(length=3), mode=mode)
+    episodes = played(around(wrappers.vector.RecordEpisodeStatistics, members), 12)
+
+    logged = [own.info.get("episode/r") for own in episodes]
+    is_right = mode is AutoresetMode.NEXT_STEP
+    assert logged == [own.total_reward if is_right else None for own in episodes] != []
+
+
+@gin.configurable
+def aided(name="scaled"):
+    return AIDED[name]()
+
+
+def test_a_policy_is_recorded_with_true_rewards_and_never_without_its_wrapper(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    toys.train(tmp_path / "run", aided, evaluates=False)
+    for name in ("scaled", "members", "vector"):
+        bindings = [f"aided.name = '{name}'"]
+        _, returns = record(tmp_path / "run", f"{name}-v0", 1, gin_bindings=bindings)
+        assert returns[0] in range(70, 141, 10)
+
+    policy = load_policy(tmp_path / "run")
+    policy.origin["unsaved_wrappers"] = ["NormalizeObservation"]
+    policy.save(tmp_path / "old")
+    for play in (evaluate, functools.partial(record, dataset_id="old-v0")):
+        with pytest.raises(InputError, match="NormalizeObservation, which this environment lacks"):
+            play(tmp_path / "old")
