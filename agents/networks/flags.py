@@ -3,6 +3,7 @@
 A module is in training mode if it was applied with a key for dropout.
 """
 
+import dataclasses
 import inspect
 from typing import Any
 
@@ -22,7 +23,8 @@ _FLAGS = {
 _CURE = (
     "Give the network's __call__ a keyword `train`, and write nn.BatchNorm(use_running_average="
     "not train) and nn.Dropout(rate, deterministic=not train). Call a module that it holds through "
-    "agents.run_network."
+    "agents.run_network. To freeze a part on purpose, call it with train=False from a network that "
+    "takes `train`."
 )
 
 
@@ -46,6 +48,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.has_modes = False
+        self._told: bool | None = None  # The mode that the innermost flag has given.
         self._moved: dict[tuple[str, ...], bool] = {}
 
     def apply(self, module: nn.Module, variables: Tree, /, *inputs: Any, **options: Any) -> Any:
@@ -73,36 +76,62 @@ class Watch:
             return call(*arguments, **keywords)
         if isinstance(layer, nn.Dropout):
             self.has_modes |= layer.rate != 0
-            return _drop_out(layer, call, *arguments, **keywords)
+        if type(layer).__call__ is nn.Dropout.__call__:
+            return self._drop_out(layer, call, *arguments, **keywords)
         if isinstance(layer, nn.MultiHeadDotProductAttention) and layer.dropout_rate:
             self.has_modes = True
-            _check_drops_out(layer, keywords.get("deterministic"))
-        before = _own_statistics(layer)
-        self.has_modes |= bool(before or flags_of(layer))
-        output = call(*arguments, **keywords)
-        if before and is_training(layer):
-            # Flax hands back the very array that it was given, unless the layer wrote another.
-            moved = any(new is not before[name] for name, new in _own_statistics(layer).items())
-            self._moved[layer.path] = moved or self._moved.get(layer.path, False)
+            self._check_drops_out(layer, keywords.get("deterministic"))
+        before, flags = _own_statistics(layer), flags_of(layer)
+        self.has_modes |= bool(before or flags)
+        outer = self._told
+        if flags and not type(layer).__module__.startswith("flax."):
+            given = _given(layer, arguments, keywords)
+            for mode in (given[n] == _FLAGS[n] for n in flags if isinstance(given.get(n), bool)):
+                # Only a module that knows of training can choose to keep a part out of it.
+                self._told = mode if mode or outer is not None else None
+        try:
+            output = call(*arguments, **keywords)
+            if before and self._must_train(layer) and _can_be_switched(layer):
+                # Flax hands back the very array that it was given, unless the layer wrote another.
+                moved = any(new is not before[name] for name, new in _own_statistics(layer).items())
+                self._moved[layer.path] = moved or self._moved.get(layer.path, False)
+        finally:
+            self._told = outer
         return output
+
+    def _must_train(self, layer: nn.Module) -> bool:
+        return is_training(layer) and self._told is not False
+
+    def _drop_out(
+        self, layer: Any, call: Any, inputs: jax.Array, deterministic: Any = None, rng: Any = None
+    ) -> Any:
+        """Lets a module that takes no flag use `nn.Dropout` too."""
+        if not self._must_train(layer):
+            return inputs
+        if layer.rate:
+            self._check_drops_out(layer, deterministic)
+        return call(inputs, False if layer.deterministic is None else None, rng)
+
+    def _check_drops_out(self, layer: Any, deterministic: bool | None) -> None:
+        if self._must_train(layer) and (layer.deterministic or deterministic):
+            raise InputError(
+                f"The dropout of {'/'.join(layer.path)} stays off in training. {_CURE}"
+            )
+
+
+def _given(layer: nn.Module, arguments: Any, keywords: Any) -> dict[str, Any]:
+    """Returns what a call passes, by name and without the defaults."""
+    names = inspect.signature(layer.__call__).parameters
+    return {**dict(zip(names, arguments, strict=False)), **keywords}
+
+
+def _can_be_switched(layer: nn.Module) -> bool:
+    """With no second argument and no flag among its fields, what a layer keeps is a constant."""
+    has_option = len(inspect.signature(layer.__call__).parameters) > 1
+    values = (getattr(layer, field.name) for field in dataclasses.fields(layer))
+    return has_option or any(isinstance(value, bool) for value in values)
 
 
 def _own_statistics(layer: nn.Module) -> dict[str, jax.Array]:
     kept = layer.variables.get(BATCH_STATS, {})
     return {name: value for name, value in kept.items() if hasattr(value, "shape")}
-
-
-def _drop_out(
-    layer: nn.Dropout, call: Any, inputs: jax.Array, deterministic: Any = None, rng: Any = None
-) -> Any:
-    """Lets a module that takes no flag use `nn.Dropout` too."""
-    if not is_training(layer):
-        return inputs
-    if layer.rate:
-        _check_drops_out(layer, deterministic)
-    return call(inputs, False if layer.deterministic is None else None, rng)
-
-
-def _check_drops_out(layer: Any, deterministic: bool | None) -> None:
-    if is_training(layer) and (layer.deterministic or deterministic):
-        raise InputError(f"The dropout of {'/'.join(layer.path)} stays off in training. {_CURE}")

@@ -191,6 +191,43 @@ def test_a_module_that_misses_the_mode_is_refused(layer, cause):
         updated(flagged("learning", True, [layer]))
 
 
+class Outer(nn.Module):
+    """Its first part is frozen, and has fixed random features before it."""
+
+    @nn.compact
+    def __call__(self, x, train):
+        return Stateful()(Stateful()(RandomFeatures()(x), train=False), train)
+
+
+class RandomFeatures(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return x @ self.variable("batch_stats", "matrix", jnp.ones, (2, 3)).value
+
+
+def test_a_network_may_freeze_a_part_and_keep_constants():
+    kept = updated(Outer())["statistics"]["batch_stats"]["torso"]
+    assert (kept["RandomFeatures_0"]["matrix"] == 1).all()
+    moved = [kept[f"Stateful_{i}"]["BatchNorm_0"]["mean"].any() for i in range(2)]
+    assert sorted(moved) == [False, True]
+
+
+@pytest.mark.parametrize("name", ["train", "learning"])
+def test_a_part_that_misses_the_mode_by_mistake_is_refused(name):
+    class Forgets(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return flagged("train", True).clone(parent=self, name="part")(x)
+
+    class Misnames(nn.Module):
+        @nn.compact
+        def __call__(self, x, learning=False):
+            return Stateful()(x, train=learning)
+
+    with pytest.raises(InputError, match="stays off"):
+        updated(Forgets() if name == "train" else Misnames())
+
+
 @gin.configurable(module="modes")
 class Learning(nn.Module):
     @nn.compact
