@@ -40,17 +40,17 @@ class Preset(NamedTuple):
     path: str
     left_out: tuple[str, ...] = ()
 
-    def adjust(self, bindings: list[Binding]) -> list[Binding]:
-        """The preset's bindings get no notice if nothing uses them, since nobody typed them."""
+    def adjust(self, bindings: list[Binding], has_length: bool = False) -> list[Binding]:
+        """The preset's bindings get no notice if nothing uses them, since nobody typed them.
+
+        If the run `has_length`, the user has said where its schedules end.
+        """
         own = {binding.key: binding for binding in bindings if binding.file}
         result = []
-        if _RATE in own:
+        has_length = has_length or any(binding.name == "schedule_steps" for binding in bindings)
+        if _RATE in own and not has_length:
             length = own["Runner.num_iterations"].value * own["Runner.training_steps"].value
-            result.append(
-                own["Runner.training_steps"]._replace(
-                    name="schedule_steps", value=length, is_quiet=True
-                )
-            )
+            result.append(own[_RATE]._replace(name="steps", value=length, is_quiet=True))
         for binding in bindings:
             if binding.file is None:
                 result.append(binding)
@@ -195,7 +195,7 @@ def _without_numpy_scalars(value: Any) -> Any:
         return type(value)(map(_without_numpy_scalars, value))
     if type(value) is dict:
         return dict(map(_without_numpy_scalars, value.items()))
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value
 
 
 def _cure(name: str, known: list[str]) -> str:

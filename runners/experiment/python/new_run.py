@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,6 +24,8 @@ from runners.run_spec.spec import RunSpec
 from runners.storage import records
 
 _ITERATIONS = 10
+# Iterations are whole rollouts, so a given number of them may take more than `steps`.
+_MOST_ROUNDING = 1.25
 _LENGTH = ("num_iterations", "training_steps")
 
 
@@ -65,7 +68,8 @@ def train(
         else:
             name = environment if isinstance(environment, str) else ""
             preset = arguments.choose_preset(cls, name, backend, is_offline=dataset is not None)
-            parsing.load([PRESETS.parent / preset.path], gin_bindings, preset.adjust)
+            adjust = functools.partial(preset.adjust, has_length="schedule_steps" in settings)
+            parsing.load([PRESETS.parent / preset.path], gin_bindings, adjust)
         arguments.bind_agent(cls, of_agent)
         of_runner["create_environment_fn"] = environment and arguments.bind_environment(
             environment, backend, environment_options or {}
@@ -112,6 +116,9 @@ def _divided(experiment: Experiment, steps: int, given: set[str]) -> Experiment:
         experiment = experiment.with_length(training_steps=length)
     divided, asked = until(experiment, steps), experiment.settings.num_iterations
     if "num_iterations" in given and (needed := divided.settings.num_iterations) != asked:
+        is_rounding = steps <= asked * divided.iteration_steps <= _MOST_ROUNDING * steps
+        if is_rounding and "training_steps" not in given:
+            return experiment
         raise InputError(
             f"num_iterations = {asked:,} contradicts steps = {steps:,}, which make {needed:,} "
             f"iterations of {divided.iteration_steps:,} steps. Leave num_iterations out, or give "

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agents import InputError, LinearSchedule, Schedule, configurable
+from agents import Adam, InputError, LinearSchedule, Schedule, configurable
 from runners.sweep import sweep
 from runners.train import load_run, train
 from tests import support
@@ -120,6 +120,20 @@ def test_in_python_a_file_follows_the_steps_and_a_chosen_preset_can_always_go_on
     assert chosen.agent.optimizer.learning_rate == LinearSchedule(
         start=2e-3, end=2e-4, steps=100_000
     )
+
+
+def test_in_python_a_schedule_of_ones_own_follows_the_steps_beside_a_chosen_preset(tmp_path):
+    small = {"steps": 96, "gin_bindings": [own for own in SMALL if "iterations" not in own]}
+    optimizer = Adam(learning_rate=LinearSchedule(start=0.01))
+    run = train("dqn", "CartPole-v1", base_dir=tmp_path, optimizer=optimizer, **small)
+    assert run.settings["optimizer.learning_rate.steps"] == 96
+
+
+def test_in_python_a_number_of_iterations_is_kept_where_only_rounding_is_against_it(tmp_path):
+    small = {"steps": 96, "num_iterations": 7, "evaluation_episodes": 0, "num_envs": 8}
+    for _ in range(2):
+        run = train("dqn", "CartPole-v1", base_dir=tmp_path, **small)
+        assert [line["env_steps"] for line in run.metrics] == list(range(16, 113, 16))
 
 
 @jobs_in_process()
