@@ -4,7 +4,6 @@ import abc
 import collections
 import contextlib
 import dataclasses
-import inspect
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from replay_memory.records import Tree
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.experiment import display, playing
+from runners.run_spec import code
 from runners.run_spec.settings import by_keyword
 from runners.run_spec.spec import RunSpec
 from runners.storage.logs import position
@@ -186,17 +186,14 @@ class Hook:
 
 def check_hook(hook: Hook) -> None:
     """Refuses a method that looks like an event's, as other libraries name them, but is none."""
-    cls, events = type(hook), [name for name in vars(Hook) if name.startswith("on_")]
-    for name in dir(hook):
-        is_like_event = name.lstrip("_").startswith("on_") and not hasattr(Hook, name)
-        if is_like_event and callable(getattr(hook, name)) and name not in _names_used_by(cls):
-            raise InputError(
-                f"{cls.__name__}.{name} would never be called. A hook's methods are "
-                f"{', '.join(events)}. To see each step, wrap the environment."
-            )
-
-
-def _names_used_by(cls: type) -> set[str]:
-    """Returns the attributes that a class's own methods read, such as a helper that they call."""
-    members = (member for base in cls.__mro__ for member in vars(base).values())
-    return {name for own in members if inspect.isfunction(own) for name in own.__code__.co_names}
+    members, events = code.members_of(type(hook)), [n for n in vars(Hook) if n.startswith("on_")]
+    for name, member in [*members, *vars(hook).items()]:
+        if name.lstrip("_").startswith("on_") and not hasattr(Hook, name) and callable(member):
+            # It may be a helper, which another method calls by name or by its prefix.
+            used = code.names_in(own for other, own in members if other != name)
+            if not used & {name, "on_", "_on_"}:
+                raise InputError(
+                    f"{type(hook).__name__}.{name} would never be called. A hook's methods are "
+                    f"{', '.join(events)}. To see each step, wrap the environment. If other code "
+                    "calls it, give it a name that does not start with on_."
+                )

@@ -2,15 +2,19 @@
 
 import ast
 import contextlib
+import dis
 import functools
 import hashlib
 import importlib.util
+import inspect
 import site
 import subprocess
+import symtable
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 Modules = Mapping[str, str]  # A checksum of each, by name.
@@ -18,6 +22,7 @@ Modules = Mapping[str, str]  # A checksum of each, by name.
 SCRIPT = "__main__"
 _first_seen: dict[str, tuple[object, str]] = {}  # Each imported module's spec, and its checksum.
 _OURS = ("agents", "configs", "replay_memory", "runners")
+_HOLDERS = (property, functools.cached_property, functools.partial, staticmethod, classmethod)
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
@@ -53,21 +58,40 @@ def in_script(roots: Iterable[str]) -> dict[str, str]:
     """
     defined: dict[str, list[ast.stmt]] = {}
     with contextlib.suppress(ImportError, OSError, SyntaxError, ValueError):
-        for node in ast.parse(file.read_bytes()).body if (file := _file_of(SCRIPT)) else ():
-            if isinstance(node, ast.ClassDef | ast.FunctionDef):
-                defined.setdefault(node.name, []).append(node)
-            elif isinstance(node, ast.Assign | ast.AnnAssign):
-                for name in _names_in(node, ast.Store):
-                    defined.setdefault(name, []).append(node)
+        if file := _file_of(SCRIPT):
+            for name, node in _definitions(ast.parse(file.read_bytes())):
+                defined.setdefault(name, []).append(node)
     found = {}
     for root in sorted(defined.keys() & set(roots)):
         reached = [root]
         for name in reached:
-            named = {own for node in defined[name] for own in _names_in(node, ast.Load)}
+            named = {own for node in defined[name] for own in _globals_in(node)}
             reached += sorted(named & defined.keys() - set(reached))
         text = "\n".join(ast.unparse(node) for name in reached for node in defined[name])
         found[f"{SCRIPT}.{root}"] = _checksum(text)
     return found
+
+
+def names_in(functions: Iterable[Any]) -> set[str]:
+    """Returns the names and strings in the user's functions, and in the helpers that they name."""
+    found, seen = set[str](), set[CodeType]()
+    pending = [own for function in functions for own in _code_of(function)]
+    while pending:
+        own, namespace = pending.pop()
+        if own not in seen:
+            seen.add(own)
+            found |= {*own.co_names, *(text for text in own.co_consts if isinstance(text, str))}
+            pending += [inner for name in own.co_names for inner in _code_of(namespace.get(name))]
+    return found
+
+
+def globals_read_by(function: Any) -> set[str]:
+    steps = (step for own, _ in _code_of(function) for step in dis.get_instructions(own))
+    return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+
+
+def members_of(cls: type) -> list[tuple[str, Any]]:
+    return [member for base in cls.__mro__ for member in vars(base).items()]
 
 
 def as_imported(on_disk: Modules) -> dict[str, str]:
@@ -120,9 +144,47 @@ def _checksum(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _names_in(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, use)}
+def _definitions(tree: ast.AST) -> Iterator[tuple[str, ast.stmt]]:
+    """Classes and functions count wherever they lie, and variables only at the top level."""
+    for node in ast.iter_child_nodes(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name != "main":
+            yield node.name, node
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(tree, ast.Module):
+            symbols = _scope_of(node).get_symbols()
+            yield from ((own.get_name(), node) for own in symbols if own.is_assigned())
+        else:
+            yield from _definitions(node)
+
+
+def _globals_in(node: ast.stmt) -> set[str]:
+    """A function's own `steps` is not the script's."""
+    scopes = [_scope_of(node)]
+    for scope in scopes:
+        scopes += scope.get_children()
+    symbols = (symbol for scope in scopes for symbol in scope.get_symbols())
+    return {own.get_name() for own in symbols if own.is_referenced() and own.is_global()}
+
+
+def _scope_of(node: ast.stmt) -> symtable.SymbolTable:
+    # Taken out of `main`, a definition could not keep its `nonlocal`.
+    return symtable.symtable(ast.unparse(node).replace("nonlocal ", "global "), SCRIPT, "exec")
+
+
+def _code_of(member: Any) -> Iterator[tuple[CodeType, dict[str, Any]]]:
+    """Looks through decorators and properties, and into inner functions. Gives globals too."""
+    holders = ("fget", "func", "__func__") if isinstance(member, _HOLDERS) else ()
+    function = next((getattr(member, own) for own in holders if hasattr(member, own)), member)
+    if callable(function) and inspect.isfunction(function := inspect.unwrap(function)):
+        codes = [function.__code__]
+        for own in codes if _is_the_users(function) else ():
+            codes += [inner for inner in own.co_consts if isinstance(inner, CodeType)]
+            yield own, function.__globals__
+
+
+def _is_the_users(function: Any) -> bool:
+    """What `dataclass` writes has no file, and names every field."""
+    is_generated = function.__code__.co_filename == "<string>" and function.__name__[:2] == "__"
+    return str(function.__module__).partition(".")[0] not in _OURS and not is_generated
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

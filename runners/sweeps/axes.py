@@ -39,6 +39,8 @@ def differ(specs: Iterable[RunSpec]) -> bool:
 
 
 def _differ(first: RunSpec, second: RunSpec) -> bool:
+    # That setting counts by what it has made of the agent's schedules.
+    first, second = (spec.with_settings(schedule_steps=None) for spec in (first, second))
     if first.agent == second.agent:
         # A hook's own settings are in no other field.
         is_watched = first.runner["hooks"] or first.runner["callbacks"]
@@ -64,4 +66,5 @@ def _beside(spec: RunSpec) -> object:
 def _behaviour(spec: RunSpec) -> str:
     with gin_internals.using(), notices_to(lambda message: None):
         spec.config.bind()
-        return effects.behaviour(description.rebuild(spec.agent), spec.runner["num_envs"])
+        agent = description.rebuild(spec.agent)
+        return effects.behaviour(agent, spec.runner["num_envs"], spec.schedule == "offline")

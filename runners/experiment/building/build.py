@@ -18,10 +18,9 @@ from agents.agent import AGENTS, LEARNERS, Agent
 from agents.errors import InputError, shorten
 from agents.imitation.wrapper import Wrapper
 from agents.multi_agent.team.team import Team
-from agents.networks import Network
 from agents.policy import description, tensor_file, upgrade
 from agents.policy.policy import policy_path
-from agents.settings import Settings, annotations, credentials, gin_internals
+from agents.settings import annotations, credentials, gin_internals
 from agents.settings.gin_internals import Config
 from agents.settings.settings import given_fields, recording_reads
 from agents.settings.traced import with_numbers
@@ -83,6 +82,8 @@ def _new_folder(spec: RunSpec, agent: object) -> Path:
 
 
 def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
+    # A stored run's agent is rebuilt with every field given, so none shows what the user typed.
+    is_new = not spec.agent
     """Call it under the run's gin config. A spec that was resolved before keeps its bindings."""
     own, data = parts.settings, parts.dataset
     names = [name for name in annotations(type(own)) if name not in ("base_dir", "create_agent_fn")]
@@ -109,7 +110,7 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
         own_bindings=own_bindings | {key: repr(_as_text(own)) for key, own in of_method.items()},
         checksums=_checksums(parts),
         schedule_end=parts.schedule_end or spec.schedule_end,
-        unused=effects.unused_settings(parts.driver.loop) if parts.traces else {},
+        unused=effects.unused_settings(parts.driver.loop, is_new) if parts.traces else {},
     )
     if data:
         sizes = {"checksum": data.checksum, "steps": data.num_steps, "episodes": data.num_episodes}
@@ -124,13 +125,17 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
     return spec
 
 
-def _modules_of(function: Any) -> set[str]:
-    """Includes those of a partial's arguments, such as wrappers."""
+def _parts_of(function: Any) -> list[Any]:
+    """Includes a partial's arguments, such as wrappers."""
     if isinstance(function, functools.partial):
         function = function.func, *function.args, *function.keywords.values()
     if isinstance(function, list | tuple):
-        return {module for part in function for module in _modules_of(part)}
-    return {module} if (module := getattr(function, "__module__", None)) else set()
+        return [part for own in function for part in _parts_of(own)]
+    return [function]
+
+
+def _modules_of(function: Any) -> set[str]:
+    return {module for part in _parts_of(function) if (module := getattr(part, "__module__", None))}
 
 
 def _constants_in(texts: frozen.Texts) -> dict[str, Any]:
@@ -148,17 +153,16 @@ def _modules_used(spec: RunSpec) -> set[str]:
 
 
 def _used_in_script(spec: RunSpec, factory: Any) -> set[str]:
-    """Any class there may be an environment's, unless it is an agent's part or a hook."""
+    """An id hides its environment's class, so any class there that takes steps counts."""
     defined = vars(sys.modules[code.SCRIPT]).items()
-    classes = {name: own for name, own in defined if isinstance(own, type)}
-    names = {
-        name for name, own in classes.items() if not issubclass(own, (Settings, Network, Hook))
-    }
-    names |= {own["class"] for own in description.objects_in(spec.agent)}
+    names = {name for name, own in defined if isinstance(own, type) and hasattr(own, "step")}
+    for part in description.objects_in(spec.agent):
+        held = (own.get("function", "") for own in part["fields"].values() if isinstance(own, dict))
+        names |= {own.rpartition(".")[2] for own in (part["class"], *held)}
     names |= {selector.rpartition(".")[2] for _, selector in gin_internals.OPERATIVE_BINDINGS}
-    function = factory.func if isinstance(factory, functools.partial) else factory
-    if inspect.isfunction(function):
-        names |= {function.__name__, *function.__code__.co_names}
+    for part in _parts_of(factory):
+        names.add(getattr(part, "__name__", type(part).__name__))
+        names |= code.globals_read_by(part)
     return names - set(spec.runner["hooks"])
 
 

@@ -16,6 +16,7 @@ import pytest
 from agents import InputError, load_policy
 from runners.hooks import Hook
 from runners.report import table
+from runners.run_spec import code
 from runners.search import search
 from runners.sweep import sweep
 from runners.train import load_run
@@ -325,7 +326,8 @@ def test_an_edit_of_an_agent_in_the_script_counts_and_one_of_its_seeds_does_not(
             "class OfAScript(agents.DQNAgent):",
             "    def target(self, *arguments): return SCALE * super().target(*arguments)",
             f"class Other(agents.DQNAgent): number = {other}",
-            f"for seed in range({seeds}):",
+            f"class Arguments: seeds = {seeds}",
+            "for seed in range(Arguments.seeds):",
             f"    support.train(f'{tmp_path}/{{seed}}', *BINDINGS, f'Runner.seed = {{seed}}')",
         )
         module = types.ModuleType("__main__")
@@ -338,3 +340,22 @@ def test_an_edit_of_an_agent_in_the_script_counts_and_one_of_its_seeds_does_not(
     run(scale=1, seeds=2, other=1)
     with pytest.raises(InputError, match=r"the code of __main__\.OfAScript"):
         run(scale=2, seeds=2)
+
+
+def test_only_what_a_definition_reads_of_the_script_counts(tmp_path, monkeypatch):
+    def checksums(steps=1, seeds=1, scale=1, inner=1):
+        script = write(
+            tmp_path / "script.py",
+            f"steps, seeds = {steps}, {seeds}",
+            f"SCALE = {scale}",
+            "class Task:",
+            "    def step(self, steps): return [SCALE * seeds for seeds in range(steps)]",
+            "def main():",
+            f"    class Inner: number = {inner}",
+        )
+        monkeypatch.setitem(sys.modules, "__main__", types.SimpleNamespace(__file__=script))
+        return code.in_script(["Task", "Inner"])
+
+    assert checksums(steps=2, seeds=2) == checksums()
+    assert code.changed(checksums(), checksums(scale=2)) == ["__main__.Task"]
+    assert code.changed(checksums(), checksums(inner=2)) == ["__main__.Inner"]

@@ -1,12 +1,13 @@
 """A setting with no effect is refused where it would be varied, and otherwise labels no group."""
 
+import jax
 import pytest
 
 from agents import MLP, DQNAgent, InputError, register_agent
 from runners.report import table
 from runners.search import search
 from runners.sweep import sweep
-from runners.train import train
+from runners.train import load_run, train
 from tests import support
 
 PENDULUM = "create_gym_environment.environment_name = 'Pendulum-v1'"
@@ -23,9 +24,25 @@ class Forgetful(DQNAgent):
         return super().target(state, batch, key)
 
 
+@register_agent("shaped_on_the_host")
+class ShapedOnTheHost(DQNAgent):
+    bonus: float = 0.0
+
+    def target(self, state, batch, key):
+        reward = jax.pure_callback(lambda own: own + self.bonus, batch.reward, batch.reward)
+        return super().target(state, batch._replace(reward=reward), key)
+
+
+def test_a_setting_that_only_a_callback_reads_counts(tmp_path):
+    own = *support.TINY_DQN, "create_agent.agent_name = 'shaped_on_the_host'"
+    assert not support.build(tmp_path, *own, "ShapedOnTheHost.bonus = 1.0").spec.unused
+    sweep([], own, tmp_path, grid=["ShapedOnTheHost.bonus = [0.0, 1.0]"], dry_run=True)
+
+
 @pytest.mark.parametrize(
     ("bindings", "axis"),
     [
+        ((), "Runner.schedule_steps = [100, 200]"),
         ((), "PPOAgent.gamma = [0.9, 0.99]"),
         (CROSSQ, "CrossQAgent.tau = [0.01, 0.1]"),
         (RAINBOW, "DQNAgent.loss_type = ['huber', 'mse']"),
@@ -81,3 +98,5 @@ def test_a_presets_own_is_not_named_but_a_keyword_of_train_is(tmp_path, capsys):
     small = {"steps": 8, "evaluation_episodes": 0, "network": MLP(hidden_sizes=(4,))}
     train("dqn", "CartPole-v1", base_dir=tmp_path, noise_scale=0.1, **small)
     assert "nothing uses DQNAgent.noise_scale." in capsys.readouterr().err
+    load_run(tmp_path).train(steps=8)
+    assert "nothing uses" not in capsys.readouterr().err

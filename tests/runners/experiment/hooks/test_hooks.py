@@ -1,4 +1,5 @@
 import base64
+import functools
 import json
 import re
 import zlib
@@ -7,6 +8,7 @@ import gin
 import pytest
 
 from agents import InputError
+from runners.experiment.run import check_hook
 from runners.hooks import Hook, Video
 from runners.report import report
 from runners.sweep import sweep
@@ -142,6 +144,26 @@ def test_a_hook_may_call_a_method_of_such_a_name_itself(tmp_path):
 
     support.build(tmp_path, *support.TINY_DQN, hooks=[Mine()]).run_experiment()
     assert support.read_log(tmp_path)[0]["called"] == 1
+
+
+def tell_of_best(hook):
+    hook.on_best()
+
+
+@pytest.mark.parametrize(
+    "caller",
+    [
+        lambda self, run: any(self.on_best() for _ in run.metrics),
+        lambda self, run: getattr(self, f"on_{run}")(),
+        lambda self, run: tell_of_best(self),
+        functools.cache(lambda self, run: self.on_best()),
+    ],
+)
+def test_however_it_reaches_that_method(caller):
+    members = {"on_best": lambda self: self.on_best, "on_track": property(lambda self: self.unset)}
+    check_hook(type("Mine", (Hook,), {**members, "on_iteration": caller})())
+    with pytest.raises(InputError, match="on_best would never be called"):
+        check_hook(type("Mine", (Hook,), members)())
 
 
 @pytest.mark.parametrize("name", ["return", "seed", "task", "group", "run"])
