@@ -45,6 +45,11 @@ class Comparison:
     def tasks(self) -> tuple[str, ...]:
         return tuple(own.task for own in self.scorings)
 
+    @property
+    def unit_name(self) -> str:
+        """Says which return it is."""
+        return scoring.name_of(self.scorings[0].key) if self.unit == scoring.RETURN else self.unit
+
     @functools.cached_property
     def basis(self) -> str:
         """A sentence with the kind of return, the step and the window."""

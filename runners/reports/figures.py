@@ -139,12 +139,14 @@ def draw_scores(study: Study, request: Request) -> Any:
     ):
         for place, (label, standing) in enumerate(ranking.items()):
             (value, low, high), colour = standing.estimate, styles[label]["color"]
+            if not standing.runs.scored:
+                continue
             if low is not None:
                 panel.hlines(place, low, high, colour, linewidth=6, alpha=0.35)
             panel.plot(value, place, "o", color=colour, markersize=3.5)
         panel.set_yticks(range(len(ranking)), own_names)
         panel.set_ylim(max(len(ranking), 1) - 0.5, -0.5)
-        panel.set_xlabel(_wrapped(_capitalised(comparison.unit), 0.45 * width))
+        panel.set_xlabel(_wrapped(_capitalised(comparison.unit_name), 0.45 * width))
         panel.tick_params(axis="y", length=0)
         panel.locator_params(axis="x", nbins=3)
     lacking = [row.estimate.low is None for own in rankings for row in own.values()]
@@ -162,7 +164,7 @@ def draw_profile(study: Study, request: Request) -> Any:
                 _draw_band(panel, thresholds, band, styles[label], step="post")
                 panel.step(thresholds, band.value, where="post", **styles[label])
                 lacking.append(np.isnan(band.low).all())
-        _title_axes(panel, _capitalised(comparison.unit), "Share of runs above")
+        _title_axes(panel, _capitalised(comparison.unit_name), "Share of runs above")
         panel.set_ylim(-0.03, 1.03)
     shown = _only(styles, [own.scores for own in comparisons.values()])
     note = _interval_note("Performance profile", lacking) + _about(study, comparisons)

@@ -13,7 +13,14 @@ import numpy as np
 from agents.errors import InputError, notices_to, shorten
 from agents.policy import tensor_file
 from runners.reports import atari, logged_run
-from runners.reports.logged_run import EVALUATION, TRAINING, LogColumns, LoggedRun, finite
+from runners.reports.logged_run import (
+    EVALUATION,
+    LAST_VALUES,
+    TRAINING,
+    LogColumns,
+    LoggedRun,
+    finite,
+)
 from runners.run_spec import settings, tasks
 from runners.run_spec.spec import RunSpec
 from runners.storage import failures, records
@@ -96,7 +103,18 @@ def _read_log(path: Path) -> list[Line]:
         for key in _RESERVED:
             if key in line:
                 line[f"hook/{key}"] = line.pop(key)
-    return [line for line in lines if finite(line.get("env_steps")) is not None]
+    lines = [line for line in lines if finite(line.get("env_steps")) is not None]
+    if any(type(line.get("iteration")) is not int for line in lines):
+        return lines
+    by_iteration = dict(sorted({line["iteration"]: line for line in lines}.items()))
+    gaps = np.diff(list(by_iteration))
+    # Earlier values would stand in for the lost ones, and widen every other run's window too.
+    if gaps.size and gaps[1 - LAST_VALUES :].max() > gaps.min():
+        raise InputError(
+            f"{path} has lost lines just before iteration {max(by_iteration)}, which its score "
+            "needs. Restore the file, or move its folder away."
+        )
+    return list(by_iteration.values())
 
 
 def _without_zero_sums(log: LogColumns) -> LogColumns:

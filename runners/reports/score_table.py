@@ -54,6 +54,7 @@ class Column(NamedTuple):
     entries: dict[str, Entry]
     basis: str = ""
     window: Basis | None = None  # Only a single task has one.
+    scale: str = ""  # Only several tasks have one.
 
 
 class ScoreTable(NamedTuple):
@@ -75,7 +76,8 @@ class ScoreTable(NamedTuple):
         if pooled := study.across_tasks():
             count = len(pooled.tasks)
             title = "All tasks" if count == len(columns) else f"{count} tasks"
-            columns.append(Column(title, _entries(pooled), pooled.basis))
+            scale = pooled.unit.removesuffix(" score")
+            columns.append(Column(title, _entries(pooled), pooled.basis, scale=scale))
             lines.append(f"{title}: the {pooled.unit} on {', '.join(pooled.tasks)}.")
         if direction(study.metric) > 0:
             lines.append("The best is bold only where it is clear of the others.")
@@ -193,7 +195,7 @@ def _latex_cell(column: Column, label: str) -> str:
 
 
 def _latex_windows(block: Sequence[Column]) -> Iterator[str]:
-    """Comments are not printed, so a row for each kind of score gives its steps."""
+    """Comments are not printed, so a row for each kind of score gives its steps, or its scale."""
     kinds: dict[str, dict[int, str]] = {}
     for index, window in enumerate(column.window for column in block):
         if window:
@@ -202,8 +204,8 @@ def _latex_windows(block: Sequence[Column]) -> Iterator[str]:
                 f"{window.name}, {window.unit}s" if window.step else f"Last {window.name.lower()}"
             )
             kinds.setdefault(_latex_text(kind), {})[index] = span
-    for kind, spans in kinds.items():
-        cells = kind, *(spans.get(index, "") for index in range(len(block)))
+    for kind, spans in (kinds or {"": {}}).items():
+        cells = kind, *(spans.get(index, column.scale) for index, column in enumerate(block))
         yield _latex_row([rf"{{\scriptsize {text}}}" if text else "" for text in cells])
 
 

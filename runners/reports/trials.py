@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runners.reports.logged_run import TRIAL, UNRECORDED, LoggedRun
+from runners.run_spec.settings import Place, Setting
 from runners.storage import searches
 from runners.storage.searches import FRESH, START
 
@@ -51,6 +52,7 @@ def named(runs: list[LoggedRun]) -> list[LoggedRun]:
             label=(place.search.relative_to(top) / place.trial).as_posix(),
             left_out=run.left_out if place.is_fresh else TRIAL,
             task_arguments=task.arguments | grid,
+            bindings=run.bindings | _searched_arguments(run, task),
             code={},  # A search refuses any change of it that its user did not allow.
         )
 
@@ -69,6 +71,12 @@ def _shared_task(runs: list[LoggedRun]) -> _Task:
         {key: text for key, text in arguments[0].items() if key not in varied},
         runs[0].game if len({run.game for run in runs}) == 1 else None,
     )
+
+
+def _searched_arguments(run: LoggedRun, task: _Task) -> dict[Place, Setting]:
+    own = (run.task_arguments or {}).items()
+    known = {*task.arguments, UNRECORDED}
+    return {("task", key): Setting(key, text) for key, text in own if key not in known}
 
 
 def _place(run: LoggedRun) -> _Place | None:

@@ -72,7 +72,7 @@ function drawCurves(id, metric, title, height, rescale = (y) => y) {
   const cells = chosenCells().filter((cell) => cell.means[metric]?.[axisOf(cell)]);
   if (!cells.length) return showNothing(id, "No run that is shown has logged this.");
   const shared = sharedAxis(), curves = cells.map((cell) => curveOf(cell, metric, shared.perUnit, rescale));
-  const shortfalls = id === "returns" ? cells.map((cell) => cell.note) : [];
+  const shortfalls = id === "returns" ? chosenCells().map((cell) => cell.note) : [];
   const dragging = !matchMedia("(pointer: coarse)").matches && "Drag to zoom, double-click to go back.";
   showFigure(id, {
     title: `${title} on ${STATE.task}, ${STATE.seeds ? "single seeds " : ""}by ${shared.title}`,

@@ -72,6 +72,7 @@ function lineTrace(group, x, y, style = {}, more = {}) {
 // Draws one row for each estimate: a point, on a bar for its interval if it has one.
 function intervalFigure(rows, title, width) {
   const traces = rows.flatMap(({ group, estimate: [value, low, high], cells }, place) => {
+    if (cells[0] === null) return []; // All its runs diverged.
     const { index } = GROUPS.get(group);
     const bar = { x: [low, high], y: [place, place], mode: "lines", hoverinfo: "skip", line: { width: 14, color: colour(index, 0.35) } };
     const point = { marker: { color: colour(index), size: 10 }, hovertemplate: `${estimateText(cells)}<extra></extra>` };

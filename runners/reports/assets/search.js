@@ -62,7 +62,12 @@ function drawProgress(search, trials, leftOut, id) {
 
 // The items of a list get a place each, around which their trials are spread.
 function settingScale(range, values) {
-  if (!range.startsWith("[")) return { place: Number, options: () => ({ type: range.startsWith("log") ? "log" : "linear", exponentformat: "e", minorloglabels: "complete" }) };
+  if (range.startsWith("log")) {
+    // With more ticks, plotly labels every digit of a decade, and the labels overlap.
+    const nticks = Math.max(3, Math.ceil(Math.log10(Math.max(...values) / Math.min(...values))));
+    return { place: Number, options: () => ({ type: "log", exponentformat: "e", minorloglabels: "complete", nticks }) };
+  }
+  if (!range.startsWith("[")) return { place: Number, options: () => ({ type: "linear", exponentformat: "e" }) };
   const isNumeric = values.every((value) => Number.isFinite(Number(value)));
   const items = [...new Set(values)].sort(isNumeric ? (a, b) => a - b : COLLATOR.compare);
   const ticktext = (width) => items.map((item) => wrapped(item, Math.max(60, (width - 100) / items.length)));

@@ -9,7 +9,13 @@ import zlib
 import pytest
 
 from runners.report import report, table
-from tests.runners.reports.sweeps import dqn, write_baselines, write_run, write_seeds
+from tests.runners.reports.sweeps import (
+    dqn,
+    write_baselines,
+    write_run,
+    write_seeds,
+    write_two_agents,
+)
 
 NAN = float("nan")
 PPO = dqn("PPOAgent")
@@ -71,7 +77,7 @@ def test_figures_and_the_page_count_diverged_runs(tmp_path):
     report(runs, [tmp_path / f"{kind}.svg" for kind in kinds], figure=kinds, width=8)
     for kind in kinds:
         words = " ".join(re.findall("<!-- (.*) -->", (tmp_path / f"{kind}.svg").read_text()))
-        assert "8 of 10" in words and "Evaluation return" in words
+        assert "8 of 10" in words and "Evaluation return" in words and "Return" not in words
     packed = re.search(r"eJ[\w+/=]{200,}", text_of(runs, tmp_path / "a.html"))[0]
     (comparison,) = json.loads(zlib.decompress(base64.b64decode(packed)))["comparisons"]
     assert comparison["ranking"][0]["runs"] == "8 of 10"
@@ -296,6 +302,7 @@ def test_trials_that_vary_the_environment_are_rivals_on_a_task_that_says_so(tmp_
     task = "CartPole-v1 (Runner.max_steps_per_episode searched)"
     ranks = [(row["tasks"], row["rank"]) for row in table(tmp_path, "scores")]
     assert ranks == [(task, "1"), (task, "2")]
+    assert [row["value"] for row in table(tmp_path, "settings")] == [None, "50"]
 
 
 def test_two_searches_do_not_share_their_trials(tmp_path):
@@ -313,13 +320,30 @@ def test_two_points_of_a_searchs_grid_on_one_environment_are_two_tasks(tmp_path)
     ]
 
 
-@pytest.mark.parametrize("damage", ["no record", "cut record", "quoted", "no folder", "empty"])
+def test_a_log_whose_lines_are_repeated_counts_each_once(tmp_path):
+    log = write_run(tmp_path / "run", [0, 1, 2, 9]) / "metrics.jsonl"
+    log.write_text(log.read_text() * 2)
+    assert [(row["score"], row["iterations"]) for row in table(tmp_path)] == [(4, 4)]
+
+
+def test_a_latex_table_prints_how_its_tasks_are_pooled(tmp_path):
+    text = text_of(write_two_agents(tmp_path / "runs"), tmp_path / "a.tex")
+    assert r"& {\scriptsize min-max normalised} \\" in text
+
+
+@pytest.mark.parametrize(
+    "damage", ["no record", "cut record", "quoted", "cut line", "no folder", "empty"]
+)
 def test_a_seed_that_cannot_be_read_is_named_and_missing(damage, tmp_path, capsys):
     point = tmp_path / "sweep/point"
     write_seeds(point, [1, 1, 1, 9])
     seed = point / "seed_3"
     if damage == "cut record":
         (seed / "run.json").write_text("{")
+    elif damage == "cut line":
+        write_run(tmp_path / "longer", [9] * 4)
+        lines = (tmp_path / "longer/metrics.jsonl").read_text().splitlines()
+        (seed / "metrics.jsonl").write_text("\n".join([*lines[:2], lines[2][:30], lines[3]]))
     elif damage == "quoted":
         edit_log(seed, lambda line: line | {"eval_return": "9"})
     else:
