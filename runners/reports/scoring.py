@@ -228,7 +228,8 @@ class Scoring:
         One that failed will get no further, and must not cost the others their later scores.
         """
         runs = [r for r in self._candidates if not (r.has_stopped_early or r in self._just_begun)]
-        return [run for run in runs if run.ending != FAILED] or runs
+        others_go_on = any(run.ending != FAILED and not run.is_published for run in runs)
+        return [run for run in runs if not (others_go_on and run.ending == FAILED)]
 
     @functools.cached_property
     def _step(self) -> float:

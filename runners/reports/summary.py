@@ -16,12 +16,15 @@ def print_ranking(study: Study, heading: str, more: Mapping[str, Mapping[str, st
     """Ranks the groups across tasks, where they share several, and then on each task.
 
     `heading` says what a group is. `more` are further columns: by heading, each group's text.
+    They are not of any one task, so only a group's first row has them.
     """
     headings = "Task", "Rank", heading, "Seeds", "Score (IQM)", "95% interval", *more
     table = Table(*(Column(Text(own)) for own in headings), box=None)
+    seen = set[str]()
     for task, rank, label, *numbers in _rows(study):
-        others = (own.get(label, "-") for own in more.values())
+        others = () if label in seen else (own.get(label, "-") for own in more.values())
         table.add_row(*map(Text, (task, rank, label, *numbers, *others)))
+        seen.add(label)
     if len(study.tasks) < 2:
         del table.columns[0]
     console = Console()

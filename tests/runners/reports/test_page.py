@@ -684,3 +684,12 @@ def test_nothing_overlaps_in_any_saved_figure_of_a_search(chromium, search_page,
         (file := tmp_path / f"{card}.svg").write_bytes(svg)
         chromium.load("Page.navigate", url=file.as_uri())
         assert_texts_are_whole_and_apart(chromium, ".main-svg", fewest=6)
+
+
+def test_the_labels_of_a_narrow_logarithmic_axis_stay_apart(chromium, tmp_path):
+    file = write_search(tmp_path) / "search.json"
+    record = json.loads(file.read_text())
+    record["trials"][0]["values"]["Adam.learning_rate"] = "0.0006"
+    file.write_text(json.dumps(record))
+    chromium.open(report(tmp_path, tmp_path / "a.html"), width=400)
+    assert_texts_are_whole_and_apart(chromium, "#search0-0 .plot", fewest=6)

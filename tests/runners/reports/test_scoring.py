@@ -228,6 +228,11 @@ def test_published_curves_are_scored_at_our_step_by_training_returns(tmp_path):
     edit_log(ours, lambda line: line | {"env_steps": 2500 * line["env_steps"]})
     assert iqms([ours, published]) == {"Dopamine DQN": 10, "DQNAgent": -1}
 
+    failed = write_run(tmp_path / "failed", [21] * 12, task="Pong", num_iterations=200)
+    edit_log(failed, lambda line: line | {"env_steps": 2500 * line["env_steps"]})
+    (failed / "failure.json").write_text('{"kind": "write", "iteration": 12, "cause": ""}')
+    assert iqms([failed, published]) == {"Dopamine DQN": 10, "DQNAgent": -1}
+
 
 def test_a_tie_is_marked_and_ordered_by_the_mean(tmp_path):
     write_seeds(tmp_path / "a", [500, 500, 500, 245])

@@ -3,10 +3,13 @@
 import re
 
 from runners.report import report
+from runners.reports import summary
+from runners.reports.inputs import find_runs
+from runners.reports.study import Study
 from runners.sweeps import sweeping
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import PlannedRun
-from tests.runners.reports.sweeps import write_run
+from tests.runners.reports.sweeps import write_run, write_two_agents
 
 
 def closing_lines(folder, capsys, cells):
@@ -38,3 +41,10 @@ def test_one_task_needs_no_column_and_has_the_reports_numbers(tmp_path, capsys):
     assert header[:2] == ["Rank", "Point"]
     cell = f"| {row[3]} [{row[4].replace(' to ', ', ')}] |"
     assert cell in report(tmp_path, tmp_path / "a.md").read_text()
+
+
+def test_a_further_column_is_not_repeated_beside_each_tasks_score(tmp_path, capsys):
+    study = Study.of(find_runs([write_two_agents(tmp_path)]))
+    summary.print_ranking(study, "Trial", {"In the search": {"DQNAgent": "0.12345"}})
+    (line,) = (own for own in capsys.readouterr().out.splitlines() if "0.12345" in own)
+    assert line.split()[:2] == ["3", "tasks"]
