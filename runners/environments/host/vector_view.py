@@ -15,6 +15,8 @@ from runners.environments.host.infos import info_of
 
 # The attribute by which a member in another process answers `Vector.ask`.
 ASK = "levodopa_ask"
+# The attribute in which a vector of such members has the first one's spec.
+SPEC = "levodopa_spec"
 
 
 class Vector(gymnasium.Env[Any, Any]):
@@ -45,7 +47,10 @@ class Vector(gymnasium.Env[Any, Any]):
             self._is_of_members and vector is core
         )
         self.seeds_singly = self.resets_singly and self._is_of_members
-        self.spec = core.call("spec")[0] if self._is_of_members else vector.spec
+        if hasattr(core, SPEC):
+            self.spec = getattr(core, SPEC)
+        else:
+            self.spec = core.call("spec")[0] if self._is_of_members else vector.spec
         self.max_episode_steps = getattr(core, "max_episode_steps", None) or getattr(
             self.spec, "max_episode_steps", None
         )

@@ -10,11 +10,13 @@ import pickle
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
 import gin
+import gymnasium
 from gymnasium.vector import VectorEnv
 
 from agents.errors import InputError
@@ -38,6 +40,7 @@ class WorkerConfig(NamedTuple):
     scope: list[str]
     factory: bytes | str  # A pickle, or a gin reference.
     importable: list[str] | None
+    registered: dict[str, bytes]  # Pickles of Gymnasium's specs, by id.
 
 
 class Call(NamedTuple):
@@ -66,13 +69,27 @@ def config_for(factory: Callable[[], Any]) -> WorkerConfig:
         ) from None
     allowed = parsing.importable.get()
     importable = None if allowed is None else [*allowed, *sys.modules]
-    return WorkerConfig(config, gin.current_scope(), sent, importable)
+    return WorkerConfig(config, gin.current_scope(), sent, importable, _registered())
+
+
+def _registered() -> dict[str, bytes]:
+    """A notebook, or a script under its guard, registers ids that a new process would lack."""
+    found = {}
+    for name, spec in gymnasium.registry.items():
+        with contextlib.suppress(TypeError, pickle.PicklingError):
+            found[name] = cloudpickle.dumps(spec)
+    return found
 
 
 def build_environment(config: WorkerConfig) -> tuple[Any, list[Call]]:
     """Calls the factory, in the worker."""
     # What a notebook defines is unknown here. That matters only if the factory is among it.
     config.gin_config.bind(skips_unknown=True)
+    for name in config.registered.keys() - gymnasium.registry.keys():
+        with contextlib.suppress(ImportError, AttributeError):
+            gymnasium.registry[name] = pickle.loads(config.registered[name])
+    # A package registers its ids again once it is imported here.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
     if isinstance(config.factory, bytes):
         factory = pickle.loads(config.factory)
     elif gin_internals.CONFIGURABLES.matching_selectors(config.factory[1:]):

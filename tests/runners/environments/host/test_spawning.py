@@ -23,11 +23,16 @@ def test_nothing_forks_and_members_see_the_bindings_and_the_registry(tmp_path, m
         raise AssertionError("A process that runs JAX was forked.")
 
     def make():
-        return AsyncVectorEnv([lambda: gymnasium.make("Wage-v0")], shared_memory=False)
+        return AsyncVectorEnv([lambda: gymnasium.make("Outer-v0")], shared_memory=False)
+
+    def outer():
+        """As in a notebook, no module has it. The id in it is not the member's own."""
+        return gymnasium.make("Wage-v0").unwrapped
 
     monkeypatch.setattr(os, "fork", fork)
-    spec = gymnasium.envs.registration.EnvSpec("Wage-v0", f"{__name__}:Wage")
-    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    for name, entry_point in (("Wage-v0", f"{__name__}:Wage"), ("Outer-v0", outer)):
+        spec = gymnasium.envs.registration.EnvSpec(name, entry_point)
+        monkeypatch.setitem(gymnasium.registry, name, spec)
     constructor = AsyncVectorEnv.__init__
 
     toys.train(tmp_path, make, "Wage.pay = 2", "eval/Wage.pay = 3")
