@@ -44,7 +44,11 @@ def count_outside(space: Space[Any], batch: Tree, counts_boxes: bool = True) -> 
         if isinstance(leaf, Box):
             if not counts_boxes:
                 return 0
-            low, high = leaf.low, leaf.high
+            # A value at a 64-bit bound may round to beyond it, so the bound is rounded too.
+            with np.errstate(over="ignore"):
+                low, high = (
+                    np.float32(own) if own.dtype == float else own for own in (leaf.low, leaf.high)
+                )
         else:
             low = np.asarray(getattr(leaf, "start", 0))
             high = low + np.reshape(ActionLayout(leaf).branches, leaf.shape) - 1
@@ -91,8 +95,10 @@ def fitter(
             mask: Any = own[spaces.MASK]  # type: ignore[index]
             observations[spaces.MASK] = np.ones((length + 1, *mask.shape), spaces.dtype_of(mask))
         actions = read_actions(episode.actions, length)
+        # As in an environment, nothing reads the observation after a termination.
+        read = jax.tree.map(lambda x: x[: length if episode.terminated else None], observations)
         for role, space, values in (
-            ("observation", own, observations),
+            ("observation", own, read),
             ("action", action_space, actions),
         ):
             if count := count_outside(space, values, counts_boxes=False):

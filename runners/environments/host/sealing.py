@@ -190,8 +190,10 @@ def _package(code: Any) -> str:
 
 
 def _holds_only_numbers(part: Any) -> bool:
+    """Whole numbers alone are not data, since a pipe holds its descriptor as one."""
     values = getattr(part, "__dict__", {}).values()
-    return bool(values) and all(isinstance(own, numbers.Number | np.ndarray) for own in values)
+    rest = [own for own in values if not isinstance(own, numbers.Integral)]
+    return bool(rest) and all(isinstance(own, numbers.Number | np.ndarray) for own in rest)
 
 
 def _is_only_declared(name: str, member: Any) -> bool:

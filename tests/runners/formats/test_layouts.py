@@ -11,6 +11,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
 from agents import InputError
+from runners.experiment.building import devices
+from runners.formats import datasets
 from runners.train import train
 from tests import support
 
@@ -82,6 +84,19 @@ def test_columns_flattened_values_and_numbers_for_flags_are_read(use, tmp_path):
         truncations=1 * PLAIN["truncations"][:, None],
     )
     assert support.trees_equal(replay(tmp_path, use, other), replay(tmp_path, use, save("a-v0")))
+
+
+def test_an_action_at_a_64_bit_bound_and_a_terminal_observation_outside_are_read():
+    source = save(
+        "edges-v0",
+        Box(-0.4, 0.4, (1,), float),
+        observations={"grid": GRID, "room": np.append(ROOM[:-1], 4)},
+        actions=np.full((6, 1), 0.4),
+        terminations=STEPS == 5,
+    )
+    readers = datasets.open_readers([source])
+    loaded = datasets.load(readers, datasets.spaces_of(readers[0]), False, devices.obtain(1))
+    assert loaded.num_steps == 6
 
 
 REFUSED = {

@@ -4,6 +4,7 @@ import collections
 import copy
 import functools
 import logging
+import multiprocessing
 import threading
 
 import gin
@@ -367,6 +368,7 @@ class Diary(gymnasium.Wrapper):
         super().__init__(env)
         self.folder, self.name, self.total = folder, str(folder / "opened"), 0.0
         self.logger = logging.getLogger("diary")
+        self.received, self.pipe = multiprocessing.Pipe()
 
     def step(self, action):
         observation, reward, has_ended, *rest = super().step(action)
@@ -378,6 +380,7 @@ class Diary(gymnasium.Wrapper):
             np.save(f"{self.name} {self.total}", self.total)
             print("return", self.total)
             self.logger.warning("%s", self.total)
+            self.pipe.send(self.total)
             RETURNS.append(self.total)
             self.returns.append(self.total)
         return observation, reward, has_ended, *rest
@@ -392,13 +395,14 @@ class ScalingDiary(Diary):
 @pytest.mark.parametrize("wrapper", [Diary, ScalingDiary])
 def test_trying_a_wrapper_leaves_no_trace(tmp_path, capsys, caplog, wrapper):
     RETURNS.clear()
-    (episode,) = played(around(wrapper, folder=tmp_path))
+    diary = wrapper(noisy(), tmp_path)
+    (episode,) = played(lambda: diary)
 
     assert episode.total_reward == 70
     assert (tmp_path / "opened").read_text() == "70.0\n"
     assert {path.name for path in tmp_path.iterdir()} == {"opened", "opened 70.0.npy", "path 70.0"}
     assert (capsys.readouterr().out, caplog.messages) == ("return 70.0\n", ["70.0"])
-    assert RETURNS == [70, 70]
+    assert RETURNS == [70, 70] and diary.received.recv() == 70
 
 
 def test_statistics_of_rewards_that_are_shared_or_held_inside_are_refused():
