@@ -104,8 +104,8 @@ def with_seed_checked(env: Any, found: EnvironmentSpec) -> EnvironmentSpec:
     refusals = [*found.refusals, *(text for _, own in each for text in own)]
     notices = found.notices
     if not (refusals or wrappers.with_snapshot(env) or _repeats(env)):
-        if holders := [own for own in wrappers.layers(env) if _may_normalise(own)]:
-            refusals.append(_hides_statistics(type(holders[0]).__name__))
+        holders = env.ask(_normalisers) if isinstance(env, Vector) else [_normalisers(env)]
+        refusals += [_hides_statistics(name) for own in holders for name in own]
         notices += (
             "the same seed gave the environment two different first observations, so this run "
             "cannot be repeated or resumed exactly. `python -m runners.check_env` tells whether "
@@ -144,10 +144,11 @@ def check_beside(first: Any, env: Any) -> None:
             raise InputError(refusal)
 
 
-def _may_normalise(layer: Any) -> bool:
+def _normalisers(env: Any) -> list[str]:
     """Call it where first observations differ. A wrapper is to blame if they do not beneath it."""
-    is_core = len(wrappers.layers(layer)) == 1
-    return statistics.has_running_mean(layer) and (is_core or _repeats(layer.env))
+    *outer, core = wrappers.layers(env)
+    holders = filter(statistics.has_running_mean, [*outer, core])
+    return [type(own).__name__ for own in holders if own is core or _repeats(own.env)]
 
 
 def _hides_statistics(name: str) -> str:

@@ -30,6 +30,7 @@ _SETTINGS = ("_saved_kwargs", "_metadata")
 _OF_REWARDS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 _DEEPEST = 3
 _STEPS_OF_THE_PAST, _STEPS_COMPARED, _MOST_CALLS = 16, 2, 2_000
+_MOST_READ_VALUES = 10_000
 _COUNTS = ("count", "n")
 # Such values also move a running maximum.
 _FAR_OUT = 1e6
@@ -177,6 +178,11 @@ class _Trial:
 
     def __init__(self, layer: Any) -> None:
         inner = layer.env
+        # A wrapper may read its environment's numbers, which then stay as they are now.
+        for name, value in vars(inner.unwrapped).items():
+            is_number = isinstance(value, numbers.Real | np.ndarray)
+            if is_number and np.size(value) <= _MOST_READ_VALUES and not hasattr(_Trial, name):
+                setattr(self, name, copy.copy(value))
         for name in (*_SPACES, "num_envs", "metadata"):
             setattr(self, name, copy.deepcopy(getattr(inner, name, None)))
         self._generators, self._calls = sealing.Generators(), 0
@@ -211,13 +217,14 @@ class _Trial:
         return _as_bytes(observations), _as_bytes(rewards)
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
-        return self._observe(), {}
+        return self._observe(), collections.defaultdict(float)
 
     def step(self, action: Any) -> tuple[Any, ...]:
         self._left -= 1
         reward = (-_FAR_OUT) ** (self._left % 2) if self._varied == _REWARDS else 0.5
         flags = np.full(self._shape, self._left <= 0)[()], np.full(self._shape, False)[()]
-        return self._observe(), np.full(self._shape, reward)[()], *flags, {}
+        info = collections.defaultdict[str, float](float)
+        return self._observe(), np.full(self._shape, reward)[()], *flags, info
 
     def _observe(self) -> Any:
         self._calls += 1

@@ -109,6 +109,17 @@ class WarmingUp(gymnasium.ObservationWrapper):
         return observation - self.moments.mean * (self.moments.count > 1_000)
 
 
+class CentredInside(Toy):
+    def __init__(self):
+        super().__init__(observe=CentredInside.centred)
+        self.mean, self.count = np.zeros(4), 0
+
+    def centred(self):
+        self.count += 1
+        self.mean += ((seen := self.np_random.random(4)) - self.mean) / self.count
+        return seen - self.mean
+
+
 def in_a_closure():
     peak, env = np.ones(4, np.float32), noisy()
     return wrappers.TransformObservation(
@@ -150,6 +161,7 @@ NORMALISED = around(wrappers.NormalizeObservation)
         (around(SharingCentred), "SharingCentred"),
         (around(NoisyLocked), "NoisyLocked"),
         (around(WarmingUp), "WarmingUp"),
+        (sync(CentredInside), "CentredInside"),
         (in_a_closure, "TransformObservation"),
         (sync(noisy, around(Centred)), "Centred"),
         (around(wrappers.vector.NormalizeObservation, sync(noisy)), "NormalizeObservation"),
@@ -403,6 +415,15 @@ def test_trying_a_wrapper_leaves_no_trace(tmp_path, capsys, caplog, wrapper):
     assert {path.name for path in tmp_path.iterdir()} == {"opened", "opened 70.0.npy", "path 70.0"}
     assert (capsys.readouterr().out, caplog.messages) == ("return 70.0\n", ["70.0"])
     assert RETURNS == [70, 70] and diary.received.recv() == 70
+
+
+def test_a_scaling_wrapper_may_read_the_info_and_its_environments_numbers():
+    class Reading(OwnScale):
+        def step(self, action):
+            observation, reward, *flags, info = super().step(action)
+            return observation, reward + info["pay"] / self.unwrapped.length, *flags, info
+
+    assert played(around(Reading))[0].total_reward == 70
 
 
 def test_statistics_of_rewards_that_are_shared_or_held_inside_are_refused():
