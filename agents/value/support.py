@@ -10,13 +10,14 @@ CLIPPED_SHARE = "clipped_share"
 
 
 def clipped_share(z: jax.Array, p: jax.Array, reward: jax.Array, ends: jax.Array) -> Metrics:
-    """The targets' mass outside the support, over the steps that have a reward.
+    """The share of a batch's rewards that clipping its targets takes away.
 
-    The masses `p` lie at `z`, both [example, atom]. Each counts by the share of its step's reward
-    that clipping takes away, so a support that is barely too narrow comes out near 0.
+    The masses `p` lie at `z`, both [example, atom]. None loses more than its step's reward, so a
+    support that is barely too narrow comes out near 0. Small rewards do not hide a large one.
     """
-    has_reward = reward != 0
-    lost = jnp.abs(z - jnp.clip(z, ends[0], ends[-1]))
-    share = jnp.minimum(lost / jnp.where(has_reward, jnp.abs(reward), jnp.inf)[:, None], 1.0)
-    mean = (p * share).sum() / jnp.maximum(has_reward.sum(), 1)
-    return {CLIPPED_SHARE: Mean(mean, has_reward.any())}
+    size = jnp.abs(reward)
+    lost = jnp.minimum(jnp.abs(z - jnp.clip(z, ends[0], ends[-1])), size[:, None])
+    has_reward = size.sum() > 0
+    return {
+        CLIPPED_SHARE: Mean((p * lost).sum() / jnp.where(has_reward, size.sum(), 1), has_reward)
+    }

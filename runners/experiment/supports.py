@@ -57,7 +57,7 @@ def _explained(experiment: Experiment, player: str, learner: Any, share: float) 
         )
     return (
         f"The returns do not fit between vmin = {learner.vmin:g} and vmax = {learner.vmax:g}: by "
-        f"step {driver.step:,}, {share:.0%} of the targets' mass falls outside, so the agent "
+        f"step {driver.step:,}, clipping takes away {share:.0%} of the rewards, so the agent "
         f"cannot tell better actions from worse. {cure}, in a new --base_dir. To clip the "
         "returns on purpose, bind Runner.allow_clipped_returns = True."
     )

@@ -20,8 +20,8 @@ class Pays(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, reward=-1.0, period=1):
-        self.reward, self.period = reward, period
+    def __init__(self, reward=-1.0, period=1, otherwise=0.0):
+        self.reward, self.period, self.otherwise = reward, period, otherwise
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
@@ -29,7 +29,7 @@ class Pays(gymnasium.Env):
 
     def step(self, action):
         self.time += 1
-        reward = self.reward * (self.time % self.period == 0)
+        reward = self.otherwise if self.time % self.period else self.reward
         return np.float32([self.time / 10]), reward, self.time == 10, False, {}
 
 
@@ -70,6 +70,12 @@ def test_it_stops_early_with_a_range_that_trains(tmp_path, bindings, name, ends)
     assert support.read_log(tmp_path / "wide")[-1]["clipped_share"] < 0.01
 
 
+def test_small_rewards_that_fit_do_not_hide_a_large_one_that_does_not(tmp_path):
+    own = "Pays.reward = 100", "Pays.period = 10", "Pays.otherwise = 0.01"
+    with pytest.raises(RunError, match=r"RainbowAgent\.vmax = 100\b"):
+        support.train(tmp_path, *RUN, *own, "DQNAgent.update_horizon = 1")
+
+
 def test_a_run_that_clips_on_purpose_goes_on(tmp_path):
     own = *RUN, "RainbowAgent.vmin = 0"
     with pytest.raises(RunError):
@@ -104,4 +110,4 @@ def test_the_share_is_that_worked_by_hand():
     z = jnp.array([[-1.0, 3.0], [9.0, 11.0], [-5.0, 20.0]])
     p = jnp.array([[0.5, 0.5], [0.6, 0.4], [0.5, 0.5]])
     share = clipped_share(z, p, jnp.array([-1.0, 2.0, 0.0]), jnp.array([0.0, 10.0]))
-    assert share["clipped_share"].value == pytest.approx((0.5 * 1 + 0.4 * 0.5) / 2)
+    assert share["clipped_share"].value == pytest.approx((0.5 * 1 + 0.4 * 1) / (1 + 2))
