@@ -16,6 +16,7 @@ from runners.hooks import Hook
 from runners.record import record
 from runners.report import table
 from runners.support import machine
+from runners.sweep import sweep
 from runners.sweeps import jobs
 from runners.train import load_run, train
 from tests import support
@@ -297,3 +298,13 @@ def test_a_hook_can_sample_relabelled_steps_of_a_dataset_on_two_devices(tmp_path
     own |= {"dataset": "bits/a-v0", "environment_options": {"bits": 3}, "hooks": [Samples()]}
     run = train("dqn", "BitFlip-v0", steps=2, num_iterations=1, base_dir=tmp_path / "run", **own)
     assert sizes == [3, 8] and len(run.sample(5).reward) == 5
+
+
+def test_a_sweep_cannot_vary_what_only_collecting_steps_would_use(tmp_path):
+    def vary(axis):
+        own = *OFFLINE, "create_agent.agent_name = 'td3_bc'"
+        sweep([], own, tmp_path / "sweep", grid=[axis], dry_run=True)
+
+    vary("TD3BCAgent.gamma = [0.9, 0.99]")
+    with pytest.raises(InputError, match="no effect"):
+        vary("ReplayBuffer.replay_capacity = [100, 200]")
