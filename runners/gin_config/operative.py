@@ -98,6 +98,7 @@ def _report_unused(config: Config, player_names: Sequence[str], is_traced: bool)
             else:
                 outranked[binding] = f" ({bindings.key(*winner)} outranks it)"
     of_own_code = _of_own_code()
+    used |= {(own.config_key, "value") for own in gin.config.iterate_references(of_own_code)}
     if not is_traced:
         used |= {(target, name) for target, values in of_own_code.items() for name in values}
 

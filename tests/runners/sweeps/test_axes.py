@@ -1,5 +1,6 @@
 """A setting with no effect is refused where it would be varied, and otherwise labels no group."""
 
+import gin
 import jax
 import pytest
 
@@ -55,6 +56,17 @@ def test_a_grid_axis_with_no_effect_is_refused(tmp_path, bindings, axis):
     with pytest.raises(InputError, match=f"varies {axis.split()[0]}, but that has no effect"):
         sweep([], [*support.TINY_DQN, *bindings], tmp_path / "sweep", grid=[axis], dry_run=True)
     assert not (tmp_path / "sweep").exists()
+
+
+@gin.configurable(module="axes")
+def called_late(bonus=0.0):
+    return bonus
+
+
+def test_a_macro_of_a_function_that_may_be_called_late_counts(tmp_path, capsys):
+    own = *support.TINY_DQN, "called_late.bonus = %late_bonus", "late_bonus = 0.0"
+    sweep([], own, tmp_path, grid=["late_bonus = [0.0, 1.0]"], dry_run=True)
+    assert "the macro" not in capsys.readouterr().err
 
 
 def test_so_is_a_space(tmp_path):
