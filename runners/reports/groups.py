@@ -17,7 +17,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 def with_labels(runs: Sequence[LoggedRun]) -> list[LoggedRun]:
     """Gives each run's task the arguments that differ among the runs on its environment."""
-    runs = _with_short_paths(_with_files_named(runs))
+    runs = _with_short_paths(_with_files_named(_with_unused_alike(runs)))
     variants: dict[str, list[Mapping[str, str]]] = collections.defaultdict(list)
     for run in runs:
         if run.task_arguments is not None and run.task_arguments not in variants[run.task]:
@@ -61,6 +61,21 @@ def short_paths(paths: Collection[PurePath]) -> dict[PurePath, PurePath]:
         return PurePath(*next((own for own in endings if counts[own] == 1), path.parts))
 
     return {path: shortest(path) if path.is_absolute() else path for path in paths}
+
+
+def _with_unused_alike(runs: Sequence[LoggedRun]) -> list[LoggedRun]:
+    """Earlier releases and a search's batches record no unused settings, but equal runs may."""
+    defaults: dict[Hashable, dict[Place, Setting]] = collections.defaultdict(dict)
+    for run in runs:
+        bound = dict(run.as_bound)
+        defaults[run.as_bound] |= {
+            place: own
+            for place, own in run.bindings.items()
+            if place[0] == "agent" and bound.get(place, own) != own
+        }
+    return [
+        dataclasses.replace(run, bindings=run.bindings | defaults[run.as_bound]) for run in runs
+    ]
 
 
 def _with_files_named(runs: Sequence[LoggedRun]) -> list[LoggedRun]:

@@ -67,6 +67,7 @@ class LoggedRun:
 
     Attributes:
         task: Its `task_name` or its environment's name, until `with_labels` adds `task_arguments`.
+        as_bound: The `bindings`, before those that have no effect are given their defaults.
         game: The Atari game, if it is one.
         changes: Of its method, on resuming.
         paths: Of the files that it learnt from, by their checksums.
@@ -83,6 +84,7 @@ class LoggedRun:
     agent: str
     log: LogColumns
     bindings: dict[settings.Place, settings.Setting] = dataclasses.field(default_factory=dict)
+    as_bound: frozenset[tuple[settings.Place, settings.Setting]] = frozenset()
     incidental: Sequence[settings.Setting] = ()
     seed: int | None = None
     planned_iterations: int = 0

@@ -72,6 +72,7 @@ def _described(folder: Path, record: records.Record) -> LoggedRun:
         agent=settings.agent_name(spec.agent),
         log=LogColumns.of([]),
         bindings=settings.of_method(spec),
+        as_bound=frozenset(settings.of_method(dataclasses.replace(spec, unused={})).items()),
         incidental=settings.incidental(spec),
         seed=spec.runner["seed"],
         planned_iterations=spec.runner["num_iterations"],

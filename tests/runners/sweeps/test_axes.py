@@ -1,5 +1,7 @@
 """A setting with no effect is refused where it would be varied, and otherwise labels no group."""
 
+import json
+
 import gin
 import jax
 import pytest
@@ -101,6 +103,13 @@ def test_a_single_one_is_named_and_labels_no_group(tmp_path, capsys, bindings, s
     assert name not in capsys.readouterr().err
     support.train(tmp_path / "bound", *support.TINY_DQN, *bindings, setting, "Runner.seed = 1")
     assert f"nothing uses {name}" in capsys.readouterr().err
+    assert len({row["group"] for row in table(tmp_path)}) == 1
+    # An earlier release did not record which settings were unused.
+    record = json.loads((tmp_path / "bound/run.json").read_text())
+    del record["settings"]["gin"]["unused"]
+    (tmp_path / "earlier").mkdir()
+    (tmp_path / "earlier/run.json").write_text(json.dumps(record))
+    (tmp_path / "earlier/metrics.jsonl").write_text((tmp_path / "bound/metrics.jsonl").read_text())
     assert len({row["group"] for row in table(tmp_path)}) == 1
 
 
