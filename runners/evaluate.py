@@ -34,7 +34,6 @@ def evaluate(
     """Returns what `--json` prints. It leaves gin's config as it is."""
     film = None if video is None else VideoFile(video)
     with playing.reopen(policy, gin_bindings, imports, renders=film is not None) as reopened:
-        reopened.builder.require_wrappers_of(reopened.policy.origin)
         return playing.play(reopened, episodes, seed, evaluation_mode, film)
 
 

@@ -59,7 +59,6 @@ def record(
                 "A dataset holds one agent's episodes, with one reward a step, but this policy is "
                 "a team's."
             )
-        builder.require_wrappers_of(loaded.origin)
         # A policy that reads rewards must get those that it learnt with.
         builder.bypasses_reward_aids = not agent.reads_rewards
         player = Exploring.around(agent, noise, epsilon)

@@ -91,6 +91,9 @@ def reopen(
         bound, max_steps = map(_runner_setting, _RUNNER_SETTINGS)
         builder = EnvironmentBuilder(factory or bound or factories.default_factory())
         with contextlib.closing(builder), inheritance.recording() as called:
+            builder.require_wrappers_of(policy.origin)
+            if not policy.origin and not ActionLayout(policy.agent.action_space).is_bounded:
+                policy = bounds.within(policy, builder.spec_of(builder.open()).action_space)
             yield Reopened(policy, builder, max_steps)
     if unused := [bindings.key(*binding) for binding in own if not _is_used(*binding, called)]:
         notice(f"nothing uses {', '.join(unused)}: bindings reach only the policy's environment.")
@@ -106,8 +109,6 @@ def play(
     mode = normalise("--evaluation_mode", EvaluationMode, mode)
     episodes, seed = normalise("--episodes", Count, episodes), normalise("--seed", Seed, seed)
     policy, builder, max_steps = reopened
-    if not policy.origin and not ActionLayout(policy.agent.action_space).is_bounded:
-        policy = bounds.within(policy, builder.spec_of(builder.open()).action_space)
     evaluation = Evaluation(
         policy.agent, builder, episodes=episodes, max_steps=max_steps, mode=mode
     )
@@ -137,8 +138,6 @@ def play(
 def check_camera(reopened: Reopened) -> None:
     """Refuses an environment that cannot be filmed."""
     policy, builder, max_steps = reopened
-    if not policy.origin and not ActionLayout(policy.agent.action_space).is_bounded:
-        policy = bounds.within(policy, builder.spec_of(builder.open()).action_space)
     evaluation = Evaluation(policy.agent, builder, episodes=1, max_steps=max_steps)
     cameras.choose(evaluation.environment, evaluation.driver)
 

@@ -25,6 +25,7 @@ from runners.experiment import memory_checks, runner, trainer  # noqa: F401 (Gin
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.hooks import mlflow, video, wandb  # noqa: F401 (And the hooks.)
+from runners.experiment.hooks.tracker import Tracker
 from runners.run_spec import changes, code
 from runners.run_spec.spec import RunSpec
 from runners.storage import folder
@@ -150,6 +151,7 @@ class Job(NamedTuple):
     pauses_after: int | None = None  # In iterations.
     signature: Signature | None = None  # With one, the process keeps the job's program.
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
+    is_tracked: bool = True
 
     @property
     def log(self) -> Path:
@@ -239,11 +241,18 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
             own, batch = _borrowing(own, program), program.batch
         own = dataclasses.replace(own, pauses_after=job.pauses_after)
         experiments += [own.for_seed(run.seed, job.base_dir / run.name) for run in runs]
+    experiments = experiments if job.is_tracked else list(map(_without_trackers, experiments))
     drivers = [experiment.driver for experiment in experiments]
     if batch or len(drivers) > 1:
         batch = batch or VmappedRuns(drivers)
         built.enter_context(batch.reused_for(drivers))
     return experiments, batch
+
+
+def _without_trackers(experiment: Experiment) -> Experiment:
+    hooks = tuple(own for own in experiment.settings.hooks if not isinstance(own, Tracker))
+    settings = traced.with_numbers(experiment.settings, {"hooks": hooks})
+    return dataclasses.replace(experiment, settings=settings)
 
 
 def _build_as_checked(checked: CheckedPoint, path: Path, traces: bool = True) -> Experiment:

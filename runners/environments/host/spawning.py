@@ -21,19 +21,22 @@ from runners.environments.host import workers
 from runners.environments.host.vector_view import ASK, SPEC
 
 _CALLS = "levodopa_calls"
-_lock = threading.RLock()
+_lock, _factories = threading.Lock(), list[None]()  # An entry for each that runs, in any thread.
 _construct = AsyncVectorEnv.__init__
 
 
 @contextlib.contextmanager
 def in_place_of_forking() -> Iterator[None]:
     with _lock:
-        before = AsyncVectorEnv.__init__
+        _factories.append(None)
         AsyncVectorEnv.__init__ = _spawn  # type: ignore[method-assign]
-        try:
-            yield
-        finally:
-            AsyncVectorEnv.__init__ = before  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        with _lock:
+            _factories.pop()
+            if not _factories:
+                AsyncVectorEnv.__init__ = _construct  # type: ignore[method-assign]
 
 
 @functools.wraps(_construct)

@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import gin
 import numpy as np
 import pytest
 
@@ -18,6 +19,7 @@ from agents import InputError, load_policy
 from runners.drivers import compiled
 from runners.drivers.batches import VmappedRuns
 from runners.errors import RunError
+from runners.hooks import Hook, MLflow
 from runners.report import table
 from runners.reports.runs import read_run
 from runners.search import search
@@ -355,6 +357,23 @@ def test_values_that_are_wrong_only_together_fail_their_trial(tmp_path):
     space = ["DQNAgent.update_horizon=[1, 30]", "ReplayBuffer.replay_capacity=[64, 32]"]
     (failed,) = run(tmp_path, space=space, batch_size=4, fresh_seeds=1).having("failed")
     assert list(failed.values.values()) == ["30", "32"] and "replay_capacity" in failed.cause
+
+
+def test_no_tracker_sees_the_run_that_clears_other_settings(tmp_path, monkeypatch):
+    seen = set()
+    for event in ("on_iteration", "on_end", "_on_saved"):
+        monkeypatch.setattr(MLflow, event, lambda self, run: None)
+    monkeypatch.setattr(MLflow, "on_start", lambda self, run: seen.add(run.base_dir.parent.name))
+
+    @gin.configurable
+    class PlainHook(Hook):
+        def on_start(self, run):
+            seen.add(f"of {run.base_dir.parent.name}")
+
+    hooks = "Runner.hooks = [@MLflow(), @PlainHook()]", "MLflow.tracking_uri = 'sqlite://'"
+    space = ["DQNAgent.update_horizon=[1, 30]", "ReplayBuffer.replay_capacity=[64, 32]"]
+    run(tmp_path, *hooks, space=space, batch_size=4, fresh_seeds=1)
+    assert {"start", "of control"} <= seen and "control" not in seen
 
 
 def test_tasks_on_the_host(tmp_path):
