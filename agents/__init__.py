@@ -80,6 +80,7 @@ from agents.value.r2d2 import R2D2Agent
 from agents.value.rainbow import RainbowAgent
 from agents.value.regularized import DQNClippedAgent, DQNRegAgent
 from agents.value.spr import SPRAgent
+from agents.value.support import clipped_share
 
 __all__ = [
     "DDPGOM",
@@ -173,6 +174,7 @@ __all__ = [
     "TeamPolicy",
     "Traced",
     "ValueNetwork",
+    "clipped_share",
     "clipped_surrogate_loss",
     "configurable",
     "differentiate",

@@ -126,7 +126,7 @@ DEFAULTS = {
 def test_silent_defaults(name, old_file, capsys):
     agent = agent_of(files=[old_file(name)], env=screens())
     check(agent, kind=CLASSES[name][1], **{**SILENT, **DEFAULTS[name]})
-    runner = {"clip_rewards": True, "max_steps_per_episode": 27_000}
+    runner = {"clip_rewards": True, "max_steps_per_episode": 27_000, "allow_clipped_returns": True}
     assert gin.get_bindings(run_experiment.TrainRunner) == runner
     assert capsys.readouterr().err == ""
     assert not {"dopamine", "tensorflow", "gin.tf"} & set(sys.modules)
@@ -339,7 +339,8 @@ def atari_100k_lines(preset):
 def test_an_atari_100k_preset_equals_the_old_spelling(preset, old_file):
     def resolve(file):
         agent = agent_of(files=[file], env=screens())
-        runner = {"evaluation_steps": 125_000, **gin.get_bindings(run_experiment.Runner)}
+        runner = {"evaluation_steps": 125_000, "allow_clipped_returns": True}
+        runner |= gin.get_bindings(run_experiment.Runner)
         return agent, runner, gin.get_bindings(run_experiment.create_atari_environment)
 
     agent, runner, game = ours = resolve(f"configs/atari_100k/{preset}.gin")

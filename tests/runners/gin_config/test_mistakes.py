@@ -60,7 +60,7 @@ MISTAKES = {
     "DQNAgent.optimizer = @adam()": "Did you mean Adam?",
     "DQNAgent.optimizer = 'adam'": "DQNAgent.optimizer = @Adam()",
     "DQNAgent.optimizer = @MLP()": "must be an @reference to an Optimizer, not MLP.",
-    "RMSProp.learning_rate = @LinearSchedule()": "LinearSchedule.start and LinearSchedule.steps",
+    "RMSProp.learning_rate = @LinearSchedule()": "a binding for LinearSchedule.start",
     "create_agent.agent_name = @RainbowAgent()": "Write @RainbowAgent, with no parentheses",
     "Runner.create_agent_fn = @RainbowAgent": "create_agent.agent_name = @RainbowAgent",
     f"Runner.create_environment_fn = @{GYM}()": "without parentheses",

@@ -30,7 +30,7 @@ def repeated(folder):
     "settings",
     [
         {},
-        {"optimizer": Adam(learning_rate=LinearSchedule(start=0.1, steps=9)), "seed": np.int64(3)},
+        {"optimizer": Adam(learning_rate=LinearSchedule(start=0.1, steps=99)), "seed": np.int64(3)},
         {"environment_options": {"pay": 2.5}, "gin_bindings": ["RainbowAgent.vmax = 3"]},
         {"evaluation_episodes": 0, "task_name": "Shop"},
     ],
