@@ -186,7 +186,8 @@ def _package(code: Any) -> str:
         name = getattr(code, "__module__", "")
     package = (name or "builtins").partition(".")[0]
     # As `_operator` holds the functions of `operator`.
-    return package[1:] if package[1:] in _COMPUTING else package
+    public = package.removeprefix("_")
+    return public if public in _COMPUTING else package
 
 
 def _holds_only_numbers(part: Any) -> bool:
