@@ -14,6 +14,7 @@ from agents.settings import Fixed, NonNegative, Positive, Range, Settings, Trace
 from replay_memory.records import Tree, cast_like
 
 Decay = Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")]
+_SMALL_LEAF = 16_384
 
 
 class Optimizer(Settings, abc.ABC):
@@ -42,15 +43,23 @@ class Optimizer(Settings, abc.ABC):
         It leaves `params["statistics"]` as it is.
         """
         weights, gradients = weights_of(params), weights_of(gradients)
-        # The barrier keeps XLA from storing the squares in order to share them with the optimizer.
-        leaves = [jax.lax.optimization_barrier(leaf) for leaf in jax.tree.leaves(gradients)]
-        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in leaves))
+        norm = _global_norm(gradients)
         if max_gradient_norm is not None:
             scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
             gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
         updates, new_state = self.transformation_at(step).update(gradients, state, weights)
         params = with_weights(params, optax.apply_updates(weights, updates))
         return params, cast_like(state, new_state), norm
+
+
+def _global_norm(tree: Tree) -> jax.Array:
+    """Small leaves are joined first, since a kernel for each would cost more than their sums."""
+    leaves = [leaf.ravel() for leaf in jax.tree.leaves(tree)]
+    small = [leaf for leaf in leaves if leaf.size <= _SMALL_LEAF]
+    parts = [leaf for leaf in leaves if leaf.size > _SMALL_LEAF]
+    parts += [jnp.concatenate(small)] if small else []
+    # The barrier keeps XLA from storing the squares in order to share them with the optimizer.
+    return jnp.sqrt(sum(jnp.vdot(part, part) for part in map(jax.lax.optimization_barrier, parts)))
 
 
 @configurable
