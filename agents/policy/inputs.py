@@ -1,11 +1,12 @@
 """Reads what a user passes to a policy: one observation or a batch, of frames or of stacks."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Space
 from numpy.typing import NDArray
 
 from agents import spaces
@@ -13,6 +14,23 @@ from agents.agent import Agent
 from agents.components.unknown_categories import blank
 from agents.errors import InputError
 from replay_memory.records import Tree
+
+
+def usual_shape(agent: Agent) -> tuple[int, ...] | None:
+    """Returns that of the observations, if each is one array of float32 and none is stacked."""
+    space = agent.observation_space
+    is_usual = isinstance(space, Box) and spaces.dtype_of(space) == np.float32
+    return space.shape if is_usual and agent.stack_size == 1 else None
+
+
+def read_usual(shape: tuple[int, ...] | None, observation: Any) -> NDArray[Any] | None:
+    """Is a quick `as_batch` for one sound observation of the `usual_shape`, and else None."""
+    if observation.__class__ is not np.ndarray or observation.shape != shape:
+        return None
+    if observation.dtype.kind != "f":
+        return None
+    batch = observation.astype(np.float32)[None]
+    return batch if math.isfinite(np.vdot(batch, batch)) else None
 
 
 def as_batch(

@@ -14,7 +14,7 @@ from agents.agent import Agent, Mode
 from agents.components.unknown_categories import UnknownCategories
 from agents.errors import InputError, suggest
 from agents.policy import description, tensor_file
-from agents.policy.inputs import as_batch
+from agents.policy.inputs import as_batch, read_usual, usual_shape
 from agents.policy.model import Model
 from replay_memory.records import Tree
 from replay_memory.views import push_frame
@@ -37,7 +37,14 @@ class Policy:
         self.agent = agent
         self.origin = origin or {}
         self.params = params
-        self._compiled_act = jax.jit(functools.partial(_act, agent), static_argnames="mode")
+        self._greedy, self._sample = (
+            jax.jit(functools.partial(_act, agent, mode)) for mode in (Mode.GREEDY, Mode.SAMPLE)
+        )
+        self._to_samples, self._reads_rewards = (
+            spaces.to_samples(agent.action_space),
+            agent.reads_rewards,
+        )
+        self._usual_shape = usual_shape(agent)
         self._compiled_readouts = jax.jit(agent.readouts)
         self._unknown_categories = UnknownCategories(agent.observation_space)
         self.reset(seed=0)
@@ -56,7 +63,7 @@ class Policy:
         self._episode: tuple[int, Tree, Tree] | None = None
         self._awaits_reward = False
         if seed is not None:
-            self._key = jax.random.key(seed)
+            self._key, self._calls = jax.random.key(seed), 0
 
     def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
         """Returns the best action, or a draw from the policy.
@@ -64,13 +71,12 @@ class Policy:
         Pass `action_mask` if the environment gives its mask in `info` or by `action_masks()`.
         """
         stack, carry, is_batch = self._prepare(observation, action_mask, only_to_act=True)
-        mode = Mode.GREEDY if deterministic else Mode.SAMPLE
-        action, carry, self._key = self._compiled_act(
-            self.params, carry, stack, self._key, mode=mode
-        )
-        self._episode = (spaces.batch_size(stack), stack, carry)
-        self._awaits_reward = self.agent.reads_rewards
-        return _unbatch(spaces.as_sample(self.agent.action_space, action), is_batch)
+        act = self._greedy if deterministic else self._sample
+        action, carry = act(self._params, carry, stack, self._key, self._calls)
+        self._calls = (self._calls + 1) % 2**31
+        self._episode = (spaces.batch_size(stack) if is_batch else 1, stack, carry)
+        self._awaits_reward = self._reads_rewards
+        return _unbatch(self._to_samples(action), is_batch)
 
     def observe(self, reward: Any) -> None:
         """Takes the reward of the last action. Only a policy with `previous_reward` needs it."""
@@ -123,6 +129,7 @@ class Policy:
 
     def _read(self, name: str, observation: Any, action_mask: Any) -> Any:
         stack, carry, is_batch = self._prepare(observation, action_mask, name == "probabilities")
+        carry = self.agent.init_carry(spaces.batch_size(stack)) if carry is None else carry
         readouts = self._compiled_readouts(self.params, carry, stack)
         if name not in readouts:
             raise InputError(
@@ -134,22 +141,28 @@ class Policy:
     def _prepare(
         self, observation: Any, action_mask: Any, only_to_act: bool
     ) -> tuple[Tree, Tree, bool]:
-        """Returns a batch of stacks, the carry that goes with it, and whether a batch came in."""
+        """Returns a batch of stacks, its carry or None at first, and whether a batch came in."""
         agent = self.agent
         if self._awaits_reward:
             raise InputError(
                 "This policy reads the previous reward. Call policy.observe(reward) after each "
                 "step, and policy.reset() when an episode starts."
             )
+        size, stack, carry = self._episode or (0, None, None)
+        if (
+            action_mask is None
+            and (batch := read_usual(self._usual_shape, observation)) is not None
+        ):
+            return batch, carry if size == 1 else None, False
         batch, is_batch, is_stack = as_batch(agent, observation, action_mask, only_to_act)
-        size, has_frames = spaces.batch_size(batch), is_stack and agent.stack_size > 1
+        has_frames = is_stack and agent.stack_size > 1
         newest = jax.tree.map(lambda leaf: leaf[..., -1], batch) if has_frames else batch
         self._unknown_categories.check([newest])
-        if self._episode is not None and self._episode[0] == size:
-            _, stack, carry = self._episode
-        else:
-            stack = spaces.zeros(agent.observation_space, size, agent.stack_size)
-            carry = agent.init_carry(size)
+        if size != spaces.batch_size(batch):
+            size, carry = spaces.batch_size(batch), None
+            stack = (
+                None if is_stack else spaces.zeros(agent.observation_space, size, agent.stack_size)
+            )
         return (
             batch if is_stack else push_frame(stack, batch, jnp.zeros(size, bool)),
             carry,
@@ -164,16 +177,22 @@ def create_policy(agent: Agent, params: Tree, origin: dict[str, Any]) -> Policy:
 
 
 def _act(
-    agent: Agent, params: Tree, carry: Tree, stack: Tree, key: jax.Array, mode: Mode
-) -> tuple[Tree, Tree, jax.Array]:
-    key, act_key = jax.random.split(key)
+    agent: Agent, mode: Mode, params: Tree, carry: Tree, stack: Tree, key: jax.Array, call: int
+) -> tuple[Tree, Tree]:
+    """Each array costs time to pass. So it returns no key, and no carry that holds nothing."""
+    act_key = jax.random.fold_in(key, call)
     is_first = jnp.zeros(spaces.batch_size(stack), bool)
+    carry = agent.init_carry(len(is_first)) if carry is None else carry
     action, carry, _ = agent.act(params, carry, stack, is_first, act_key, jnp.zeros(()), mode)
-    return spaces.to_environment(agent.action_space, action), carry, key
+    holds_any = agent.reads_rewards or any(leaf.size for leaf in jax.tree.leaves(carry))
+    action = spaces.to_environment(agent.action_space, action)
+    return action, carry if holds_any else None
 
 
 def _unbatch(tree: Tree, is_batch: bool) -> Tree:
-    return tree if is_batch else jax.tree.map(lambda leaf: leaf[0], tree)
+    if is_batch:
+        return tree
+    return tree[0] if isinstance(tree, np.ndarray) else jax.tree.map(lambda leaf: leaf[0], tree)
 
 
 @functools.lru_cache(maxsize=8)
