@@ -6,9 +6,10 @@ scatters of a fixed size, because a NumPy view of a track would make its next up
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +21,10 @@ from agents.policy.tensor_file import DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
 
+T = TypeVar("T")
 _KIND = "replay"
 _BLOCK_BYTES = 1 << 20
-_BLOCKS_IN_CHUNK = 32
+_BLOCKS_IN_CHUNK, _CHUNKS_AT_ONCE = 32, 3
 # Small chunks merge up to this share of a track, which bounds the disk space that merging costs.
 _LARGEST_MERGED_SHARE = 1 / 16
 
@@ -44,25 +46,30 @@ def save(track: Track, chain: list[ReplayFile], folder: Path, prefix: str) -> li
     block = _block_rows(track)
     largest = min(block * _BLOCKS_IN_CHUNK, int(track.rows * _LARGEST_MERGED_SHARE))
     count = min(_merged_count(chain, end, int((end - saved_end).max()) + 2, largest), track.rows)
-    chain = list(chain)
-    for offset in range(0, count, block * _BLOCKS_IN_CHUNK):
+
+    def write(offset: int) -> ReplayFile:
         first, size = end - count + offset, min(block * _BLOCKS_IN_CHUNK, count - offset)
         blocks = [_read(track, rows) for _, rows in _blocks(track, first, size)]
-        data = jax.tree.map(lambda *parts, size=size: np.concatenate(parts)[:size], *blocks)
+        data = jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *blocks)
         name = f"{prefix}-{offset:010d}.safetensors"
         checksum = tensor_file.write(folder / name, _KIND, {}, tensor_file.flatten({"data": data}))
-        chain.append(ReplayFile(file=name, sha256=checksum, first=first.tolist(), count=size))
-    return _needed(chain, end, track.rows)
+        return ReplayFile(file=name, sha256=checksum, first=first.tolist(), count=size)
+
+    offsets = range(0, count, block * _BLOCKS_IN_CHUNK)
+    return _needed([*chain, *_map_ahead(write, offsets)], end, track.rows)
 
 
 def restore(track: Track, chain: list[ReplayFile], folder: Path) -> Track:
     """Fills an empty track, which is given up for the purpose."""
-    block = _block_rows(track)
-    for chunk in chain:
+    block, shapes = _block_rows(track), track.shapes
+
+    def read(chunk: ReplayFile) -> Tree:
         contents = tensor_file.read(folder / chunk["file"], _KIND)
         if contents.checksum != chunk["sha256"]:
             raise DamagedFileError(f"{folder / chunk['file']} belongs to another checkpoint.")
-        data = tensor_file.unflatten({"data": track.shapes}, contents.arrays)["data"]
+        return tensor_file.unflatten({"data": shapes}, contents.arrays)["data"]
+
+    for chunk, data in zip(chain, _map_ahead(read, chain), strict=True):
         for offset, rows in _blocks(track, np.array(chunk["first"]), chunk["count"]):
             mask = offset + np.arange(block)[:, None] < chunk["count"]
             entries = jax.tree.map(functools.partial(_padded, offset, block), data)
@@ -70,6 +77,18 @@ def restore(track: Track, chain: list[ReplayFile], folder: Path) -> Track:
         # Otherwise chunks queue up in memory faster than they are copied in.
         jax.block_until_ready(track)
     return track
+
+
+def _map_ahead(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    """Works on a few chunks at once, so that hashing and copying go on while the disk is busy."""
+    with futures.ThreadPoolExecutor(_CHUNKS_AT_ONCE) as threads:
+        begun = [threads.submit(function, item) for item in items[1:_CHUNKS_AT_ONCE]]
+        yield from map(function, items[:1])
+        for item in items[_CHUNKS_AT_ONCE:]:
+            begun.append(threads.submit(function, item))
+            yield begun.pop(0).result()
+        while begun:
+            yield begun.pop(0).result()
 
 
 def _merged_count(chain: list[ReplayFile], end: NDArray[np.int64], count: int, largest: int) -> int:
@@ -107,7 +126,8 @@ def _blocks(track: Track, first: NDArray[np.int64], count: int) -> Iterator[tupl
 
 
 def _padded(offset: int, size: int, array: NDArray[Any]) -> NDArray[Any]:
-    return np.resize(array[offset : offset + size], (size, *array.shape[1:]))
+    rows = array[offset : offset + size]
+    return rows if len(rows) == size else np.resize(rows, (size, *array.shape[1:]))
 
 
 @jax.jit
