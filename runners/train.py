@@ -60,4 +60,6 @@ def launch_experiment(
 
 
 if __name__ == "__main__":
+    # A user's module may import this one, which would define the flags again.
+    sys.modules.setdefault("runners.train", sys.modules[__name__])
     command.run(launch_experiment, __doc__)
