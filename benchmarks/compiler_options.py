@@ -16,12 +16,13 @@ from absl import flags
 
 from benchmarks.workloads import gin_file
 from runners import run_experiment
-from runners.drivers import host_steps
+from runners.drivers import compiler_options, sharing
 from runners.support import command
 
 
 def rate(workload: str) -> float:
     lines: list[dict[str, float]] = []
+    sharing.forget()
     run_experiment.load_gin_configs([gin_file(workload)], flags.FLAGS.gin_bindings)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         run_experiment.TrainRunner(folder, callbacks=[lines.append]).run_experiment()
@@ -34,7 +35,7 @@ def main() -> None:
         tuned, plain = [], []
         for _ in range(flags.FLAGS.repeats):
             tuned.append(rate(workload))
-            with mock.patch.object(host_steps, "_compiler_options", return_value=None):
+            with mock.patch.object(compiler_options, "_is_accepted", return_value=False):
                 plain.append(rate(workload))
         cells = (
             f"{statistics.median(own):,.0f} ({min(own):,.0f} to {max(own):,.0f})"

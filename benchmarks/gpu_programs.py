@@ -107,12 +107,12 @@ def measure(preset: str, device: Any) -> dict[str, Any]:
         step += length * loop.num_envs
 
     sharding, total, temporaries = jax.sharding.SingleDeviceSharding(device), np.zeros(2), 0
-    agent_state, own, *timing = jax.tree.map(
+    agent_state, own, numbers, *timing = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-        (states[0], states[1:], counters, np.int32(0)),
+        (states[0], states[1:], loop.numbers, counters, np.int32(0)),
     )
     for stretch, length in lengths.items():
-        inputs = agent_state, own, None, (), *timing, None, stretch
+        inputs = agent_state, own, numbers, (), *timing, None, stretch
         program = driver.chunks.compiled.lower(*inputs).compile()
         total += np.array(count(program.as_text())) * length / (stretch.length if stretch else 1)
         temporaries = max(temporaries, program.memory_analysis().temp_size_in_bytes)

@@ -5,5 +5,6 @@ PEERS = {
     "sb3": "Stable-Baselines3",
     "sbx": "SBX",
     "rejax": "rejax",
+    "rltools": "RLtools",
     "brax": "Brax",
 }

@@ -17,8 +17,10 @@ WORKLOADS: dict[str, dict[str, str]] = {
         **dict.fromkeys(["sb3", "sbx"], "ppo_cartpole_host"),
         "rejax": "ppo_cartpole_compiled",
     },
+    "ppo_pendulum_host": dict.fromkeys(["sbx", "rltools"], "ppo_pendulum_host"),
     "ppo_playground": {"brax": "ppo_playground"},
-    "sac_pendulum_host": dict.fromkeys(["sb3", "sbx"], "sac_pendulum_host"),
+    "sac_pendulum_small": dict.fromkeys(["sbx", "rltools"], "sac_pendulum_small"),
+    "sac_pendulum_host": dict.fromkeys(["sb3", "sbx", "rltools"], "sac_pendulum_host"),
     "sac_pendulum_bfloat16": {"sbx": "sac_pendulum_host"},
     "sac_pendulum_compiled": {
         **dict.fromkeys(["sb3", "sbx"], "sac_pendulum_host"),
