@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from agents.errors import InputError
 from replay_memory.records import Tree
 
+Converter = Callable[[Tree], Tree]
+
 MASK = "action_mask"
 # Environments write "no bound" as their dtype's largest number, or as MuJoCo's 1e10.
 _HUGE_BOUND = 1e9
@@ -19,14 +21,22 @@ _HUGE_BOUND = 1e9
 
 def map_leaves(function: Callable[..., Any], space: Space[Any], *values: Tree) -> Tree:
     """Calls `function(leaf_space, *leaf_values)` through nested Dict and Tuple spaces."""
-    # Dict and Tuple are abstract collections, which are slow to test for at every step.
-    if type(space) in (Box, Discrete):
-        return function(space, *values)
     if isinstance(space, Dict):
         return {k: map_leaves(function, space[k], *(v[k] for v in values)) for k in sorted(space)}
     if isinstance(space, Tuple):
         return tuple(map_leaves(function, s, *(v[i] for v in values)) for i, s in enumerate(space))
     return function(space, *values)
+
+
+def by_leaf(choose: Callable[[Any], Converter], space: Space[Any]) -> Converter:
+    """Is `map_leaves` for many values. It calls `choose(leaf_space)` once, for that leaf's work."""
+    if isinstance(space, Dict):
+        named = [(key, by_leaf(choose, space[key])) for key in sorted(space)]
+        return lambda value: {key: convert(value[key]) for key, convert in named}
+    if isinstance(space, Tuple):
+        parts = [by_leaf(choose, part) for part in space]
+        return lambda value: tuple(convert(value[i]) for i, convert in enumerate(parts))
+    return choose(space)
 
 
 def leaves(space: Space[Any]) -> list[Any]:
@@ -137,17 +147,23 @@ def as_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return array
 
 
+def to_samples(space: Space[Any]) -> Converter:
+    """Returns what copies an action in the form of a sample, with an int for a Discrete."""
+
+    def choose(leaf: Any) -> Converter:
+        dtype = leaf.dtype
+        if isinstance(leaf, Discrete):
+            return lambda value: np.array(value, dtype) if getattr(value, "ndim", 0) else int(value)
+        if dtype == np.float64:
+            # In float32 a bound may lie just outside itself in float64.
+            return lambda value: (own := np.array(value, dtype)).clip(leaf.low, leaf.high, out=own)
+        return lambda value: np.array(value, dtype)
+
+    return by_leaf(choose, space)
+
+
 def as_sample(space: Space[Any], action: Tree) -> Tree:
-    """Returns an action as the space's own samples look, with a plain int for one Discrete."""
-
-    def convert(leaf: Any, value: Any) -> Any:
-        if isinstance(leaf, Discrete) and getattr(value, "ndim", 0) == 0:
-            return int(value)
-        array = np.array(value, leaf.dtype)
-        # In float32 a bound may lie just outside itself in float64.
-        return array.clip(leaf.low, leaf.high, out=array) if leaf.dtype == np.float64 else array
-
-    return map_leaves(convert, space, action)
+    return to_samples(space)(action)
 
 
 def zeros(space: Space[Any], batch_size: int, stack_size: int = 1) -> Tree:

@@ -1,4 +1,3 @@
-import functools
 import gc
 import importlib.metadata
 import os
@@ -47,29 +46,6 @@ def pytest_runtest_call():
         if JAX_RELEASE >= (0, 12) and "needs the 'onnx' extra" in str(error):
             pytest.skip("The ONNX exporter does not import on this JAX.")
         raise
-
-
-@pytest.fixture(scope="session", autouse=True)
-def share_programs():
-    """Tracing takes even longer than compiling, so runners of equal settings share their loops."""
-    from agents.settings.settings import recording_reads
-    from runners.core import loop
-    from runners.drivers import host
-    from runners.experiment import evaluation
-    from runners.experiment.building import parts
-
-    shared = functools.lru_cache(16)(recording_reads()(loop.Loop))
-
-    @recording_reads(False)  # Hashing an agent reads all its settings.
-    def build(*arguments, **keywords):
-        # Such a loop owns its replay's memory.
-        return (loop.Loop if "observations_on_host" in keywords else shared)(*arguments, **keywords)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parts, "Loop", build)
-        patch.setattr(evaluation, "Loop", build)
-        patch.setattr(host, "Programs", functools.lru_cache(16)(host.Programs))
-        yield
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Builds and runs tiny experiments. Equal settings share their compiled programs across tests."""
 
+import copy
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 
 from runners import run_experiment
+from runners.core.time_step import TimeStep
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMINGS = ("steps_per_second", "wall_seconds")
@@ -73,6 +75,13 @@ def run_python(*arguments, cwd=ROOT, **variables):
         text=True,
         timeout=600,
     )
+
+
+def step(environments, observations, actions):
+    """Steps a run's host environments, which show such `observations`. Returns the episodes."""
+    flags = np.zeros((2, environments.num_envs), bool)
+    result = TimeStep(np.float32(flags[0]), *flags, *map(copy.deepcopy, [observations] * 2))
+    return environments.step_into(result, actions)
 
 
 def trees_equal(first, second):

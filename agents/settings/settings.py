@@ -108,6 +108,12 @@ def was_read(settings: Settings, name: str) -> bool:
     return name in vars(settings)["_read"]
 
 
+def share_reads(settings: Settings, earlier: Settings) -> None:
+    """For settings that will use the traces of `earlier`, and so are not read again."""
+    vars(earlier)["_read"] |= vars(settings)["_read"]
+    vars(settings)["_read"] = vars(earlier)["_read"]
+
+
 def is_traced(cls: type, name: str) -> bool:
     return issubclass(cls, Settings) and TRACED in getattr(
         annotations(cls)[name], "__metadata__", ()

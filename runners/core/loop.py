@@ -7,8 +7,8 @@ driver pauses.
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Self, cast
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,9 @@ from runners.core import clock, error_flags
 from runners.core.clock import LEARNER_STEPS, StepCounter, Stream
 from runners.core.metric_sums import NOTHING, MetricSums, name_of_each_total
 from runners.core.time_step import TimeStep
+from runners.core.trail import Trail
+
+T = TypeVar("T")
 
 
 class Pending(NamedTuple):
@@ -47,11 +50,15 @@ class LoopState(NamedTuple):
     error_flag: jax.Array
     buffer_state: BufferState = None
     metric_sums: MetricSums | None = None
-    last_result: TimeStep | None = None
+    trail: Trail | None = None
 
 
 class Loop:
-    """Trains in `Mode.TRAIN`, and otherwise only acts. If `watched`, it keeps the last result."""
+    """Trains in `Mode.TRAIN`, and otherwise only acts. If `watched`, it keeps a `Trail`.
+
+    Attributes:
+        numbers: Those of the agent's traced numbers that programs take as arguments, by path.
+    """
 
     is_offline: ClassVar[bool] = False
 
@@ -79,9 +86,15 @@ class Loop:
             self.buffer = dataclasses.replace(cast(Ring, self.buffer), goals=goals, devices=devices)
         if self.buffer and observations_on_host:
             self.buffer = self.buffer.with_observations_on_host()
+        self.numbers: Mapping[str, Tree] = {}
+        self._original, self._kept = self, dict[Hashable, Any]()
         # Finding the metrics' names traces an update, and `jit` keeps that trace for the loop.
-        self._learner_step = jax.jit(self.learner_step, inline=True)
-        self.init_agent = jax.jit(agent.init)
+        self._learner_step = self.jit(type(self).learner_step, inline=True)
+        self._init_agent = self.jit(lambda loop, *arguments: loop.agent.init(*arguments))
+
+    def init_agent(self, key: jax.Array, *params: Tree) -> AgentState:
+        """Starts from `params`, if they are given."""
+        return cast(AgentState, self._init_agent(self.numbers, key, *params))
 
     def begin(self, params: Tree, keys: jax.Array, frame: Tree) -> tuple[LoopState, Tree]:
         """Returns the first state, and the first action in the environments' units."""
@@ -112,11 +125,11 @@ class Loop:
         has_flag_for_each_device = state.error_flag.ndim == 2
         if has_flag_for_each_device:
             check = self.devices.map(check, (BY_ROW, BY_ROW, WHOLE), BY_ROW)
+        step = self._step(state.pending, timestep)
         new = state._replace(
             error_flag=check(state.error_flag, timestep, counter),
-            last_result=timestep if self._watched else None,
+            trail=state.trail.add(step) if state.trail else None,
         )
-        step = self._step(state.pending, timestep)
         if self.learns or self.agent.reads_rewards:
             carry = self.agent.observe(state.pending.carry, step.reward)
             new = new._replace(pending=state.pending._replace(carry=carry))
@@ -148,7 +161,8 @@ class Loop:
             buffer_state = state.buffer_state._replace(priorities=priorities)
             # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
             _, buffer_state = jax.lax.optimization_barrier((index, buffer_state))
-            output = self._learner_step(agent_state, buffer_state, key, clock.step_at(counter))
+            step = clock.step_at(counter)
+            output = self._learner_step(self.numbers, agent_state, buffer_state, key, step)
             sums = sums.add(self.reductions, output)
             learnt = self.devices.place(output.state, WHOLE)
             return cast_like(carry, (learnt, output.buffer_state.priorities, sums))
@@ -170,6 +184,21 @@ class Loop:
             error_flag=error_flags.note(state.error_flag, diverged, counter, offset),
         )
         return agent_state, _in_dtypes_of(state, new)
+
+    def step(
+        self,
+        agent_state: AgentState,
+        state: LoopState,
+        timestep: TimeStep,
+        counter: StepCounter,
+        due: int | None = None,
+        took_step: jax.Array | None = None,
+    ) -> tuple[AgentState, LoopState]:
+        """The whole body, which follows each step of the environments."""
+        state = self.store(state, timestep, counter, took_step)
+        if self.learns:
+            agent_state, state = self.learn(agent_state, state, counter, due)
+        return agent_state, self.act(agent_state.params, state, timestep, counter)
 
     def act(
         self, params: Tree, state: LoopState, timestep: TimeStep, counter: StepCounter
@@ -229,33 +258,41 @@ class Loop:
         """Returns all that a learner step reads, given the part of it that a `LoopState` holds."""
         return buffer_state
 
-    def without_buffer(self) -> Self:
-        """Returns this loop for steps that are stored later."""
-        twin = copy.copy(self)
-        twin.buffer = None
-        return twin
-
     def with_numbers(self, numbers: Mapping[str, Tree]) -> Self:
         """Returns this loop with other values, or arrays, for its agent's traced numbers."""
-        if not numbers:
-            return self
-        twin, agent = copy.copy(self), traced.with_numbers(self.agent, numbers)
-        twin.agent, twin.shapes, twin.reductions = agent, self.shapes, self.reductions
-        twin._learner_step = jax.jit(twin.learner_step, inline=True)
+        agent = traced.with_numbers(self.agent, numbers)
+        return self.for_agent(agent, {**self.numbers, **numbers}) if numbers else self
+
+    def for_agent(self, agent: Agent, numbers: Mapping[str, Tree]) -> Self:
+        """Returns a twin, which shares what is `kept`. Its agent may differ in these `numbers`."""
+        twin = copy.copy(self)
+        twin.agent, twin.numbers = agent, numbers
         return twin
 
-    @functools.cached_property
+    def kept(self, name: Hashable, make: Callable[["Loop"], T]) -> T:
+        """Makes a trace or a program once for this loop and its twins, from the first of them."""
+        if name not in self._kept:
+            self._kept[name] = make(self._original)
+        return cast(T, self._kept[name])
+
+    def jit(self, function: Callable[..., Tree], **options: Any) -> Any:
+        """Compiles `function(loop, *arguments)`, to be called with numbers in the loop's place."""
+
+        def with_numbers(numbers: Mapping[str, Tree], *arguments: Tree) -> Tree:
+            return function(self._original.with_numbers(numbers), *arguments)
+
+        with_numbers.__name__ = function.__name__
+        return jax.jit(with_numbers, **options)
+
+    @property
+    def form(self) -> tuple[Hashable, ...]:
+        """All that its programs depend on beside the agent, unless the buffer calls the host."""
+        return self.num_envs, self.mode, self.clip_rewards, self._watched, self.devices.count
+
+    @property
     def shapes(self) -> tuple[AgentState, LoopState]:
         """The shapes of the whole state, apart from the metric sums. Nothing is allocated."""
-
-        def build() -> tuple[AgentState, LoopState]:
-            agent_state = self.agent.init(jax.random.key(0))
-            frame = spaces.zeros(self.agent.observation_space, self.num_envs)
-            keys = jnp.asarray(clock.stream_keys([0]))
-            return agent_state, self._begin(agent_state.params, keys, frame)
-
-        shapes: tuple[AgentState, LoopState] = jax.eval_shape(build)
-        return shapes
+        return self.kept("shapes", lambda loop: jax.eval_shape(loop._blank_states))
 
     def learner_step_shapes(self) -> tuple[AgentState, BufferState, jax.Array, jax.Array]:
         """Returns the shapes of the arguments of `learner_step`."""
@@ -263,14 +300,17 @@ class Loop:
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
         return agent_state, jax.eval_shape(self.readable, state.buffer_state), key, step
 
-    @functools.cached_property
+    @property
     def reductions(self) -> dict[str, type[Metric]]:
         """The kind of each metric, such as `Mean`, by name."""
-        if not self.learns:
-            return {}
-        metrics = self._learner_step.eval_shape(*self.learner_step_shapes()).metrics
-        names = sorted(metrics, key=lambda name: ("loss" not in name, name))
-        return {name: type(metrics[name]) for name in names}
+
+        def find(loop: Loop) -> dict[str, type[Metric]]:
+            shapes = self.numbers, *loop.learner_step_shapes()
+            metrics = loop._learner_step.eval_shape(*shapes).metrics
+            names = sorted(metrics, key=lambda name: ("loss" not in name, name))
+            return {name: type(metrics[name]) for name in names}
+
+        return self.kept("reductions", find) if self.learns else {}
 
     @property
     def metric_names(self) -> list[str]:
@@ -289,6 +329,13 @@ class Loop:
     def _create_buffer(self) -> Buffer:
         return self.agent.memory.buffer(self.num_envs, self.agent.stack_size)
 
+    def _blank_states(self) -> tuple[AgentState, LoopState]:
+        agent_state = self.init_agent(jax.random.key(0))
+        frame = spaces.zeros(self.agent.observation_space, self.num_envs)
+        return agent_state, self._begin(
+            agent_state.params, jnp.asarray(clock.stream_keys([0])), frame
+        )
+
     def _empty_buffer(self, example: Step) -> BufferState:
         return self.buffer.init(example) if self.buffer else None
 
@@ -297,13 +344,13 @@ class Loop:
         stack = spaces.zeros(agent.observation_space, self.num_envs, agent.stack_size)
         nothing = Pending(stack, agent.init_carry(self.num_envs), None, None)
         pending = self._choose(params, keys, nothing, frame, timestep.terminated, counter)
-        errors = error_flags.input_errors(agent, timestep)
+        errors, example = error_flags.input_errors(agent, timestep), self._step(pending, timestep)
         return LoopState(
             keys=keys,
             pending=pending,
             error_flag=error_flags.note(error_flags.none(), errors, counter),
-            buffer_state=self._empty_buffer(self._step(pending, timestep)),
-            last_result=timestep if self._watched else None,
+            buffer_state=self._empty_buffer(example),
+            trail=Trail.empty(example) if self._watched else None,
         )
 
     def _choose(

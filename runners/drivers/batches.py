@@ -14,21 +14,19 @@ from agents.settings import traced
 from replay_memory.records import Tree
 from runners.core import clock, error_flags
 from runners.core.metric_sums import NOTHING, MetricSums
-from runners.drivers.chunk import ChunkRunner
 from runners.drivers.compiled import ChunkDriver, CompiledDriver
 from runners.drivers.driver import Driver
-from runners.drivers.endings import Endings
+from runners.drivers.endings import ChunkResult
 from runners.support import machine
 from runners.support.errors import RunError
 
-ChunkResult = Endings | RunError  # Of one run in one chunk.
 _FIRST_ACTING_CHUNK = 64
 
 
 class Alone:
     """Has the members of `VmappedRuns`, for one run that keeps its state in its own driver.
 
-    A run that only acts stops at each ending.
+    A run that only acts takes no step after its room for episodes is full.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -42,7 +40,7 @@ class Alone:
         return 1
 
     def expect_iterations_of(self, steps: int) -> None:
-        self._driver.expect_iterations_of(steps)
+        self._driver.chunks.expect_iterations_of(steps)
 
     def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
         driver = self._driver
@@ -73,33 +71,38 @@ class VmappedRuns:
     """Its states lead with an axis of runs. They share a clock, so learning is never a `select`.
 
     A run's results do not depend on what the others hold. One that is not loaded runs idle.
-    The program takes as arguments the agents' numbers at `paths`, by default those that differ.
+    The program takes as arguments the loop's own `numbers`, and the agents' numbers at `paths`. By
+    default those are the ones that differ.
     """
 
     def __init__(self, drivers: Sequence[Driver], paths: Collection[str] | None = None) -> None:
         first = drivers[0]
-        assert isinstance(first, ChunkDriver)
         self._first, self.loop, self._count = first, first.loop, len(drivers)
-        self._chunks = ChunkRunner(self.loop, first.pure_chunk, self._count)
+        self._chunks, self._shared = first.chunk_runner(self._count), first.shared_by(drivers)
         self.step = 0
         self._states: Tree = None
         self._ended: tuple[Tree, int] | None = None
         self._numbers = {
             path: np.array(column, np.float32)
             for path, column in _columns(drivers).items()
-            if (len(set(column)) > 1 if paths is None else path in paths)
+            if path in self.loop.numbers
+            or (len(set(column)) > 1 if paths is None else path in paths)
         }
         self._acting: VmappedRuns | None = None
-        self._begin = jax.jit(jax.vmap(self._begin_one))
 
     def __len__(self) -> int:
         return self._count
+
+    @property
+    def paths(self) -> Collection[str]:
+        return self._numbers.keys()
 
     @contextlib.contextmanager
     def reused_for(self, drivers: Sequence[Driver]) -> Iterator[None]:
         """Gives its first places to other runs of this program, and then frees their states."""
         columns = _columns([*drivers, *[drivers[0]] * (self._count - len(drivers))])
         self._numbers = {path: np.array(columns[path], np.float32) for path in self._numbers}
+        self._shared = self._first.shared_by(drivers)
         try:
             yield
         finally:
@@ -138,7 +141,7 @@ class VmappedRuns:
         return any(is_used[: len(self._numbers)])
 
     def expect_iterations_of(self, steps: int) -> None:
-        self._chunks.pacer.expect_iterations_of(steps)
+        self._chunks.expect_iterations_of(steps)
 
     def run(self, steps: int, rooms: Sequence[float | None]) -> list[ChunkResult]:
         """Takes up to `steps` steps in each run. `rooms` are those of `endings.read`."""
@@ -146,10 +149,10 @@ class VmappedRuns:
             # Chunks grow, so that they are few and yet go little beyond the last episode.
             steps = min(steps, max(self.step // 2, _FIRST_ACTING_CHUNK * self.loop.num_envs))
         self._states, self.step, endings = self._chunks.run(
-            self._states, self.step, steps, rooms, self._first.shared, self._numbers
+            self._states, self.step, steps, rooms, self._shared, self._numbers
         )
 
-        def outcome(own: Endings, flag: Tree) -> ChunkResult:
+        def outcome(own: ChunkResult, flag: Tree) -> ChunkResult:
             try:
                 self.loop.check_error_flag(flag)
             except RunError as error:
@@ -164,7 +167,6 @@ class VmappedRuns:
 
     def load(self, index: int, driver: Driver) -> None:
         """Takes over a driver's states, and its clock."""
-        assert isinstance(driver, ChunkDriver)
         own = driver.hand_over()
         if self._states is None:
             self._states = _repeat(own, self._count)
@@ -173,7 +175,6 @@ class VmappedRuns:
     @contextlib.contextmanager
     def lent(self, index: int, driver: Driver) -> Iterator[None]:
         """Inside the block, the driver has its run's states."""
-        assert isinstance(driver, ChunkDriver)
         states, step = self._ended or (self._states, self.step)
         driver.take_over(_read(states, index), step)
         yield
@@ -183,7 +184,9 @@ class VmappedRuns:
     def iteration_ended(self, indices: Sequence[int], would_go_on: bool) -> Iterator[bool]:
         """In the block, these runs log and save. It yields whether `run` may go on meanwhile."""
         agent_state, state, world = ended = self._states
-        goes_on = would_go_on and machine.can_copy_to_host(ended)
+        # Environments on the host have to stand still, and must stay on this thread.
+        goes_on = would_go_on and isinstance(self._first, ChunkDriver)
+        goes_on = goes_on and machine.can_copy_to_host(ended)
         self._ended = machine.copy_to_host(ended) if goes_on else ended, self.step
         sums, nothing = state.metric_sums, MetricSums.from_host(self.loop.reductions, NOTHING)
         sums = _write(jax.tree.map(jnp.copy, sums), np.array(indices), nothing)
@@ -200,19 +203,17 @@ class VmappedRuns:
         own = self._acting = self._acting or VmappedRuns([driver] * self._count, ())
         # Evaluation has the agent without its wrapper.
         prefix = "" if self.loop.agent is self.loop.agent.unwrapped else "agent/"
-        own._numbers = {
+        own._numbers |= {
             path.removeprefix(prefix): column
             for path, column in self._numbers.items()
             if path.startswith(prefix)
         }
         params = self._states[0].params
         keys = np.stack([clock.stream_keys(seeds.get(i, [0])) for i in range(self._count)])
-        own._states, own.step = (AgentState(params), *own._begin(params, own._numbers, keys)), 0
+        assert isinstance(own._first, CompiledDriver)
+        own._states = AgentState(params), *own._first.begin(own._numbers, params, keys)
+        own.step = 0
         return own
-
-    def _begin_one(self, params: Tree, numbers: Tree, keys: jax.Array) -> Tree:
-        assert isinstance(self._first, CompiledDriver)
-        return self._first.begin(self.loop.with_numbers(numbers), params, keys)
 
     def _first_numbers(self) -> Tree:
         return {path: column[0] for path, column in self._numbers.items()}

@@ -11,13 +11,12 @@ from agents.components.unknown_categories import UnknownCategories
 from replay_memory.records import Tree
 from runners.core import error_flags
 from runners.core.loop import Loop, LoopState
-from runners.drivers import endings, placement
-from runners.drivers.endings import Endings, Report
+from runners.drivers import compiler_options, endings, placement
+from runners.drivers.driver import States
+from runners.drivers.endings import ChunkResult, Report
 from runners.drivers.pacing import Pacer, Stretch, take_steps
 from runners.environments.compiled.adapter import Ending
 from runners.environments.compiled.vector import JaxEnvironments, World
-
-States = tuple[AgentState, LoopState, World]
 
 
 class Chunk(NamedTuple):
@@ -59,12 +58,9 @@ def run_chunk(
         (agent_state, state, world, rows, index, unknown), wanted = carry
         counter = counters[index]
         world, timestep, ending = environments.step(state.keys, world, loop.action(state), counter)
-        state = loop.store(state, timestep, counter)
-        if loop.learns:
-            agent_state, state = loop.learn(agent_state, state, counter, due)
-        elif until_ending is not None:
+        agent_state, state = loop.step(agent_state, state, timestep, counter, due)
+        if until_ending is not None:
             wanted = jnp.where(until_ending & ending.ended.any(), 0, wanted)
-        state = loop.act(agent_state.params, state, timestep, counter)
         # One array is quicker to update than one for each number.
         row = jnp.stack(jax.tree.leaves(report_of(ending)), -1).astype(rows.dtype)
         rows = jax.lax.dynamic_update_index_in_dim(rows, row, index, 0)
@@ -101,32 +97,41 @@ def run_chunk(
 PureChunk = Callable[..., Chunk]
 
 
-class ChunkRunner:
-    """Compiles a chunk, for one run or vmapped over `num_runs`, and paces the calls to it."""
+def compile_chunk(loop: Loop, pure_chunk: PureChunk, num_runs: int | None) -> Any:
+    """Returns the program for one run, or vmapped over `num_runs`."""
 
-    def __init__(self, loop: Loop, pure_chunk: PureChunk, num_runs: int | None = None) -> None:
-        self._loop, self.pacer = loop, Pacer(loop, num_runs or 1)
+    def chunk(agent_state: Tree, own: Tree, numbers: Tree, shared: Tree, *clock: Tree) -> Chunk:
+        def of_one(agent_state: AgentState, own: Tree, numbers: Tree) -> Chunk:
+            done = pure_chunk(loop.with_numbers(numbers), shared, agent_state, *own, *clock)
+            agent_state, state, world = placement.place(loop, done[:3])
+            # Acting only borrows the parameters, and returning them would copy them.
+            agent_state = agent_state if loop.learns else AgentState(None)
+            return done._replace(agent_state=agent_state, state=state, world=world)
+
+        if num_runs is None:
+            return of_one(agent_state, own, numbers)
+        axes: Any = Chunk._make((0, 0, 0, 1, None, 0))
+        done: Chunk = jax.vmap(of_one, out_axes=axes)(agent_state, own, numbers)
+        # The report has all the runs' environments side by side.
+        return done._replace(report=jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), done.report))
+
+    return jax.jit(
+        chunk,
+        donate_argnums=(0, 1) if loop.learns else 1,
+        static_argnums=7,
+        compiler_options=compiler_options.of_any(),
+    )
+
+
+class ChunkRunner:
+    """Paces the calls to a program from `compile_chunk`."""
+
+    def __init__(self, loop: Loop, compiled: Any, num_runs: int | None) -> None:
+        self._loop, self.compiled, self.pacer = loop, compiled, Pacer(loop, num_runs or 1)
         self._unknown_categories = UnknownCategories(loop.agent.observation_space)
 
-        def chunk(agent_state: Tree, own: Tree, numbers: Tree, shared: Tree, *clock: Tree) -> Chunk:
-            def of_one(agent_state: AgentState, own: Tree, numbers: Tree) -> Chunk:
-                done = pure_chunk(loop.with_numbers(numbers), shared, agent_state, *own, *clock)
-                agent_state, state, world = placement.place(loop, done[:3])
-                # Acting only borrows the parameters, and returning them would copy them.
-                agent_state = agent_state if loop.learns else AgentState(None)
-                return done._replace(agent_state=agent_state, state=state, world=world)
-
-            if num_runs is None:
-                return of_one(agent_state, own, numbers)
-            axes: Any = Chunk._make((0, 0, 0, 1, None, 0))
-            done: Chunk = jax.vmap(of_one, out_axes=axes)(agent_state, own, numbers)
-            # The report has all the runs' environments side by side.
-            return done._replace(
-                report=jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), done.report)
-            )
-
-        donated = (0, 1) if loop.learns else 1
-        self.compiled = jax.jit(chunk, donate_argnums=donated, static_argnums=7)
+    def expect_iterations_of(self, steps: int) -> None:
+        self.pacer.expect_iterations_of(steps)
 
     def run(
         self,
@@ -134,10 +139,10 @@ class ChunkRunner:
         step: int,
         steps: int,
         rooms: Sequence[float | None],
-        shared: Tree = (),
-        numbers: Tree = None,
+        shared: Tree,
+        numbers: Tree,
         until_ending: bool | None = None,
-    ) -> tuple[States, int, list[Endings]]:
+    ) -> tuple[States, int, Sequence[ChunkResult]]:
         """Takes up to `steps` steps. Returns the new states and step, and each run's endings."""
         loop = self._loop
         counters, length, stretch = self.pacer.begin(step, -(-steps // loop.num_envs))

@@ -1,7 +1,7 @@
 """Runs the loop wholly compiled, with JAX environments or a dataset inside."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,10 @@ from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import Loop, LoopState
 from runners.core.offline import OfflineLoop, only_priorities
-from runners.drivers import placement
-from runners.drivers.chunk import Chunk, ChunkRunner, PureChunk, States, run_chunk
+from runners.drivers import compiler_options, placement
+from runners.drivers.chunk import Chunk, ChunkRunner, PureChunk, compile_chunk, run_chunk
 from runners.drivers.driver import Driver
-from runners.drivers.endings import Endings, Report
+from runners.drivers.endings import Report
 from runners.drivers.pacing import Stretch, take_steps
 from runners.environments.compiled.vector import JaxEnvironments, World
 from runners.environments.curricula import Curricula, CurriculaState
@@ -28,36 +28,29 @@ _NO_WORLD: Tree = ()
 
 
 class ChunkDriver(Driver):
-    """Makes one compiled call for each chunk. A sweep can vmap that call over runs."""
+    """Makes one compiled call for each chunk.
 
-    world: World
-    # What a chunk reads and never changes, and all the runs of a batch share.
-    shared: Tree = ()
+    Attributes:
+        name: Drivers of one name, whose loops are twins, share their programs.
+    """
 
     def __init__(self, loop: Loop, curricula: Curricula | None, pure_chunk: PureChunk) -> None:
         super().__init__(loop, curricula)
-        self.pure_chunk, self.chunks = pure_chunk, ChunkRunner(loop, pure_chunk)
+        self._pure_chunk, self._own = pure_chunk, dict[Hashable, Any]()
+        self.name: str | None = None
 
-    def expect_iterations_of(self, steps: int) -> None:
-        self.chunks.pacer.expect_iterations_of(steps)
+    def chunk_runner(self, num_runs: int | None) -> ChunkRunner:
+        def compile_(loop: Loop) -> Any:
+            return compile_chunk(loop, self._pure_chunk, num_runs)
 
-    def hand_over(self) -> States:
-        """Gives up the states, for a batch of runs to hold."""
-        states = self.agent_state, self.state, self.world
-        del self.agent_state, self.state, self.world
-        return states
+        return ChunkRunner(self.loop, self._kept(num_runs, compile_), num_runs)
 
-    def take_over(self, states: States, step: int) -> None:
-        (self.agent_state, self.state, self.world), self.step = states, step
-
-    def _run(self, length: int, until_ending: bool, room: float) -> Endings:
-        states, steps = (self.agent_state, self.state, self.world), length * self.loop.num_envs
-        stops = None if self.loop.learns else until_ending
-        states, step, (ended,) = self.chunks.run(
-            states, self.step, steps, [room], self.shared, None, stops
-        )
-        self.take_over(states, step)
-        return ended
+    def _kept(self, part: Hashable, make: Callable[[Loop], Any]) -> Any:
+        if self.name:
+            return self.loop.kept((self.name, part), make)
+        if part not in self._own:
+            self._own[part] = make(self.loop)
+        return self._own[part]
 
     def _snapshot_environments(self) -> Arrays:
         return tensor_file.flatten(jax.tree.map(_as_array, self.world))
@@ -72,14 +65,24 @@ class CompiledDriver(ChunkDriver):
 
         super().__init__(loop, environments.curricula, pure_chunk)
         self.environments = environments
-        self._begin = jax.jit(functools.partial(self.begin, loop))
 
-    def begin(self, loop: Loop, params: Tree, keys: jax.Array) -> tuple[LoopState, World]:
-        """It is pure, and `loop` may differ from its own in traced numbers."""
-        world, frame = self.environments.reset(keys)
-        state, _ = loop.begin(params, keys, frame)
-        _, state, world = placement.place(loop, (None, state, world))
-        return state, world
+    def begin(self, numbers: Tree, params: Tree, keys: Tree) -> tuple[LoopState, World]:
+        """Returns a run's first states, or several runs' if each argument has an axis of them."""
+        is_batch = keys.ndim == 3
+
+        def compile_(loop: Loop) -> Any:
+            def begin(numbers: Tree, params: Tree, keys: jax.Array) -> Tree:
+                world, frame = self.environments.reset(keys)
+                state, _ = loop.with_numbers(numbers).begin(params, keys, frame)
+                return placement.place(loop, (None, state, world))[1:]
+
+            options = compiler_options.of_any()
+            return jax.jit(jax.vmap(begin) if is_batch else begin, compiler_options=options)
+
+        first: tuple[LoopState, World] = self._kept(("begin", is_batch), compile_)(
+            numbers, params, keys
+        )
+        return first
 
     @property
     def curricula_state(self) -> CurriculaState | None:
@@ -87,7 +90,8 @@ class CompiledDriver(ChunkDriver):
 
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         self.agent_state, self.step = agent_state, 0
-        self.state, self.world = self._begin(agent_state.params, clock.stream_keys(seed))
+        keys = clock.stream_keys(seed)
+        self.state, self.world = self.begin(self.loop.numbers, agent_state.params, keys)
 
     def trace(self) -> None:
         super().trace()
@@ -150,7 +154,10 @@ class OfflineDriver(ChunkDriver):
 
     def __init__(self, loop: OfflineLoop) -> None:
         super().__init__(loop, None, learn_chunk)
-        self.shared, self._begin = loop.rows, jax.jit(loop.begin)
+        self._rows, self._begin = loop.rows, jax.jit(loop.begin)
+
+    def shared_by(self, drivers: Sequence[Driver]) -> Tree:
+        return self._rows
 
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         frame = spaces.zeros(self.loop.agent.observation_space, 1)

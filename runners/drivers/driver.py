@@ -2,9 +2,10 @@
 
 import abc
 import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from agents.agent import AgentState
 from agents.policy.tensor_file import Arrays
@@ -13,9 +14,31 @@ from runners.core import metric_sums
 from runners.core.loop import Loop, LoopState
 from runners.core.metric_sums import MetricSums
 from runners.drivers import placement
-from runners.drivers.endings import Endings
-from runners.drivers.pacing import LONGEST_CHUNK
+from runners.drivers.endings import ChunkResult, Endings
 from runners.environments.curricula import Curricula, CurriculaState
+
+# The agent's, the loop's, and that of any environments inside the compiled code.
+States = tuple[AgentState, LoopState, Tree]
+
+
+class Chunks(Protocol):
+    """Moves the states of one run, or of a batch of runs, on by a chunk."""
+
+    def expect_iterations_of(self, steps: int) -> None:
+        """Lets it shape its programs for them."""
+
+    def run(
+        self,
+        states: States,
+        step: int,
+        steps: int,
+        rooms: Sequence[float | None],
+        shared: Tree,
+        numbers: Tree,
+        until_ending: bool | None = None,
+        /,
+    ) -> tuple[States, int, Sequence[ChunkResult]]:
+        """Takes up to `steps` steps. Returns the new states and step, and each run's result."""
 
 
 class Snapshot(NamedTuple):
@@ -34,6 +57,7 @@ class Driver(abc.ABC):
 
     agent_state: AgentState
     state: LoopState
+    world: Tree = ()
     step: int
 
     def __init__(self, loop: Loop, curricula: Curricula | None) -> None:
@@ -55,8 +79,27 @@ class Driver(abc.ABC):
     def start(self, agent_state: AgentState, seed: Sequence[int]) -> None:
         """Resets the environments and the loop."""
 
-    def expect_iterations_of(self, steps: int) -> None:  # noqa: B027
-        """Lets a driver shape its programs for them."""
+    @abc.abstractmethod
+    def chunk_runner(self, num_runs: int | None) -> Chunks:
+        """Returns one for this run alone, or for `num_runs` like it under `vmap`."""
+
+    def shared_by(self, drivers: Sequence["Driver"]) -> Tree:
+        """Returns what the chunks of these runs work with, beside their states."""
+        return ()
+
+    @functools.cached_property
+    def chunks(self) -> Chunks:
+        return self.chunk_runner(None)
+
+    def hand_over(self) -> States:
+        """Gives up the states, for a batch of runs to hold."""
+        states = self.agent_state, self.state, self.world
+        del self.agent_state, self.state
+        self.world = ()
+        return states
+
+    def take_over(self, states: States, step: int) -> None:
+        (self.agent_state, self.state, self.world), self.step = states, step
 
     def prefill(self, steps: Step) -> None:
         self.state = self.loop.prefill(self.state, steps)
@@ -66,13 +109,15 @@ class Driver(abc.ABC):
 
         Of those beyond the first `room`, it may return only sums.
         """
-        length = min(-(-steps // self.loop.num_envs), LONGEST_CHUNK)
-        try:
-            return self._run(length, until_ending, room)
-        finally:
-            # A NaN action can make an environment raise, and the NaN is the better explanation.
-            if not self.state.error_flag.is_deleted():
-                self.loop.check_error_flag(self.state.error_flag)
+        states, stops = (self.agent_state, self.state, self.world), until_ending
+        inputs = self.shared_by([self]), self.loop.numbers, None if self.loop.learns else stops
+        states, step, (result,) = self.chunks.run(states, self.step, steps, [room], *inputs)
+        self.take_over(states, step)
+        # A NaN action can make an environment raise, and the NaN is the better explanation.
+        self.loop.check_error_flag(self.state.error_flag)
+        if isinstance(result, BaseException):
+            raise result
+        return result
 
     def metrics(self) -> tuple[dict[str, Any], int]:
         """Returns the metrics and the number of updates since `clear_metrics`."""
@@ -108,10 +153,6 @@ class Driver(abc.ABC):
     @property
     @abc.abstractmethod
     def curricula_state(self) -> CurriculaState | None: ...
-
-    @abc.abstractmethod
-    def _run(self, length: int, until_ending: bool, room: float) -> Endings:
-        """Takes up to `length` vector steps."""
 
     @abc.abstractmethod
     def _snapshot_environments(self) -> Arrays: ...

@@ -32,6 +32,9 @@ class Endings(NamedTuple):
         return self.episodes[-1].total_reward if self.episodes else None
 
 
+ChunkResult = Endings | BaseException  # Of one run in one chunk.
+
+
 class Report(NamedTuple):
     """[vector step, env] arrays on the device. `length` is 0 unless an episode ended."""
 

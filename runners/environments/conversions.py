@@ -14,29 +14,31 @@ from agents.errors import InputError
 from replay_memory.records import Tree
 
 _MISFITS = (KeyError, IndexError, OverflowError, TypeError, ValueError)
-# Writing `float | int` in place would build that union at every step.
-_NUMBERS, _SEQUENCES, _MAPPINGS = (float, int), (tuple, list), (dict, Mapping)
+# Writing `tuple | list` in place would build that union at every step.
+_SEQUENCES, _MAPPINGS = (tuple, list), (dict, Mapping)
+_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _DEEPEST_INFO = 4
 
 
-def read_observation(space: Space[Any], dtypes: Tree, observation: Any) -> Tree:
-    """Returns a copy, because an environment may go on writing to the arrays that it returned."""
-    try:
-        return spaces.map_leaves(_read_leaf, space, dtypes, observation)
-    except _MISFITS as error:
-        raise misfit(space, error) from None
+def observation_reader(space: Space[Any], count: int | None = None) -> spaces.Converter:
+    """Returns what reads one observation, or one from each of `count` environments.
 
+    It copies, because an environment may go on writing to the arrays that it returned.
+    """
 
-def read_observations(space: Space[Any], count: int, batch: Any) -> Tree:
-    """Reads one observation from each of `count` environments."""
+    def of_batch(leaf: Any) -> spaces.Converter:
+        dtype, shape = spaces.dtype_of(leaf), (count, *leaf.shape)
+        return lambda rows: spaces.as_array(rows, dtype).reshape(shape)
 
-    def read(leaf: Any, rows: Any) -> NDArray[Any]:
-        return spaces.as_array(rows, spaces.dtype_of(leaf)).reshape(count, *leaf.shape)
+    read_leaves = spaces.by_leaf(_leaf_reader if count is None else of_batch, space)
 
-    try:
-        return spaces.map_leaves(read, space, batch)
-    except _MISFITS as error:
-        raise misfit(space, error) from None
+    def read(observation: Any) -> Tree:
+        try:
+            return read_leaves(observation)
+        except _MISFITS as error:
+            raise misfit(space, error) from None
+
+    return read
 
 
 def misfit(space: Space[Any], error: Exception) -> InputError:
@@ -50,13 +52,24 @@ def not_a_number(name: str, value: Any) -> InputError:
     return InputError(f"The environment's {name} must be one number, not {value!r}.")
 
 
-def _read_leaf(leaf: Any, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
-    array = spaces.as_array(value, dtype)
-    if array.shape == leaf.shape:
-        return array
-    if array.size == 1 == np.prod(leaf.shape):
-        return array.reshape(leaf.shape)
-    raise ValueError(f"shape {array.shape} is not {leaf.shape}")
+def _leaf_reader(leaf: Any) -> spaces.Converter:
+    shape, dtype = leaf.shape, spaces.dtype_of(leaf)
+    is_float = dtype.kind == "f"
+    # A Python int among these fits for certain.
+    choices = range(-(2**31), 2**31) if shape == () and dtype == np.int32 else ()
+
+    def read(value: Any) -> NDArray[Any]:
+        if value.__class__ is np.ndarray:
+            if value.shape == shape and (is_float or value.dtype is dtype):
+                return value.astype(dtype)
+        elif value.__class__ is int and value in choices:
+            return np.array(value, dtype)
+        array = spaces.as_array(value, dtype)
+        if array.shape == shape or array.size == 1 == np.prod(shape):
+            return array.reshape(shape)
+        raise ValueError(f"shape {array.shape} is not {shape}")
+
+    return read
 
 
 def read_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
@@ -87,20 +100,21 @@ def check_step(result: Any) -> None:
 
 
 def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
-    check_step(result)
+    """It runs at each step, so the usual types go the shortest way."""
+    if not (result.__class__ is tuple and len(result) == 5 and result[4].__class__ is dict):
+        check_step(result)
     observation, reward, terminated, truncated, info = result
-    return (
-        observation,
-        read_number("reward", reward),
-        bool(read_number("terminated flag", terminated)),
-        bool(read_number("truncated flag", truncated)),
-        info,
-    )
+    reward = read_number("reward", reward)
+    if terminated.__class__ is not bool:
+        terminated = bool(read_number("terminated flag", terminated))
+    if truncated.__class__ is not bool:
+        truncated = bool(read_number("truncated flag", truncated))
+    return observation, reward, terminated, truncated, info
 
 
 def read_number(name: str, value: Any) -> float:
     """Reads a Python number, a NumPy scalar or an array of one element."""
-    if isinstance(value, _NUMBERS):
+    if type(value) in _SCALARS:
         return float(value)
     try:
         return float(np.asarray(value).item())

@@ -1,7 +1,7 @@
 """Varies an environment's numbers from episode to episode, by samplers and curricula."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import gin
@@ -127,6 +127,10 @@ class Curriculum(Settings):
         return jnp.asarray(getattr(self, name))[jnp.minimum(lesson, len(self.thresholds) - 1)]
 
 
+# Gives each environment's values for its next episode. It is called only when one starts.
+Upcoming = Callable[[], Sequence[Values]] | None
+
+
 class CurriculaState(NamedTuple):
     """`returns` are the latest of the `episodes` that ended since a lesson last changed."""
 
@@ -146,6 +150,10 @@ class Curricula:
             for name, own in parameters.items()
             if isinstance(own, Curriculum) and own.thresholds
         }
+
+    @property
+    def cuts_episodes(self) -> bool:
+        return any(any(own.require_reset) for own in self._curricula.values())
 
     def init(self) -> CurriculaState:
         window = max([1, *(n for own in self._curricula.values() for n in own.min_lesson_length)])

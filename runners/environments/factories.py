@@ -33,6 +33,7 @@ from runners.environments.host.vector_view import Vector
 from runners.environments.host.workers import Worker, WorkerEnvironments
 from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.environments.suites import envpool
+from runners.support import machine
 
 Environment = adapter.Env | CompiledEnvironment | Worker
 Factory = Callable[..., Any]
@@ -181,7 +182,9 @@ class EnvironmentBuilder:
         if isinstance(first, Vector):
             return VectorEnvironments(first, max_steps, wanted)
         if isinstance(first, Worker):
-            size = self._envs_per_worker
+            # Only these are known to get on with each other in one process.
+            share = -(-count // machine.usable_cores()) if first.is_gymnasiums else 1
+            size = max(self._envs_per_worker, share)
             shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
             with self._beside_others():
                 others = self._open(len(shares) - 1)

@@ -66,7 +66,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
             size = ActionLayout(self._action_spaces[id_]).num_logits
             if has_masks and size and not spaces.has_mask(space):
                 self._spaces[id_] = masks.space_with_mask(space, np.ones(size))
-        self._dtypes = {i: spaces.map_leaves(spaces.dtype_of, s) for i, s in self._spaces.items()}
+        self._readers = {i: conversions.observation_reader(s) for i, s in self._spaces.items()}
         self.observation_space = game.observation_space(self._by_name(self._spaces))
         self.action_space = Dict(self._by_name(self._action_spaces))
 
@@ -151,7 +151,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
         if space is not self._own_spaces[id_]:
             mask = view.info.get(spaces.MASK, np.ones(space[spaces.MASK].shape))
             observation = masks.with_mask(self._own_spaces[id_], observation, mask)
-        return conversions.read_observation(space, self._dtypes[id_], observation)
+        return self._readers[id_](observation)
 
     def _observe(self) -> Tree:
         ids, movers = list(self._ids.values()), self._movers()

@@ -11,13 +11,14 @@ from agents import spaces
 from agents.agent import Agent, AgentState, Mode
 from agents.errors import notice
 from replay_memory.records import Step, Tree
+from runners.core import trail
 from runners.core.loop import Loop
+from runners.drivers import sharing
 from runners.drivers.batches import Alone, RunBatch
 from runners.drivers.choosing import create_driver
 from runners.environments.curricula import read_curricula
 from runners.environments.factories import EnvironmentBuilder
 from runners.environments.spec import Episode
-from runners.support.errors import RunError
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000
@@ -52,7 +53,7 @@ class Evaluation:
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and spec.time_limit is None
         count = builder.count_for(self.environment, min(num_envs, episodes or num_envs))
-        loop = Loop(agent, count, _MODES[mode], watched=watched)
+        loop = sharing.shared(Loop(agent, count, _MODES[mode], watched=watched))
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
         curricula = read_curricula(is_evaluation=True)
         self.driver = create_driver(loop, builder, self.environment, max_steps, curricula)
@@ -63,16 +64,13 @@ class Evaluation:
         """Plays one episode, and returns its steps with the actions in the environment's units."""
         driver, steps = self.driver, list[Step]()
         driver.start(AgentState(params), seed)
-        is_over = False
+        is_over, most = False, trail.LENGTH * driver.loop.num_envs
         while not is_over:
-            before, pending = jax.tree.map(
-                np.array, (driver.state.last_result, driver.state.pending)
-            )
-            is_over = any(episode.env == 0 for episode in driver.run(1).episodes)
-            after = jax.tree.map(np.array, driver.state.last_result)
-            outcome = after.reward, after.terminated, after.truncated
-            steps.append(Step(before.observation, pending.action, *outcome, after.next_observation))
-        played: Step = jax.tree.map(lambda *rows: np.stack(rows)[:, 0], *steps)
+            episodes = driver.run(most, until_ending=True, room=1).episodes
+            is_over = any(episode.env == 0 for episode in episodes)
+            assert driver.state.trail is not None
+            steps.append(driver.state.trail.since(sum(len(own.reward) for own in steps)))
+        played: Step = jax.tree.map(lambda *parts: np.concatenate(parts), *steps)
         action = spaces.to_environment(driver.loop.agent.action_space, played.action)
         return played._replace(action=action)
 
@@ -83,20 +81,22 @@ class Evaluation:
         # A run on several devices evaluates on the first.
         self.driver.start(AgentState(jax.tree.map(_on_one_device, params)), seed)
         episodes = self.play(Alone(self.driver), [0], pause)[0]
-        assert not isinstance(episodes, RunError)  # A run alone raises it.
+        assert not isinstance(episodes, BaseException)  # A run alone raises it.
         return episodes
 
     def play(
         self, batch: RunBatch, places: Sequence[int], pause: Callable[[], int | None]
-    ) -> dict[int, list[Episode] | RunError]:
+    ) -> dict[int, list[Episode] | BaseException]:
         """Plays the runs at these places of a batch that has just been started."""
         share = self.driver.loop.num_envs, self._episodes, self._steps
         playing, results = {place: _Played(*share) for place in places}, dict[int, Any]()
         while playing:
             rooms = [math.inf if place in playing else None for place in range(len(batch))]
+            if isinstance(batch, Alone):
+                rooms = [playing[0].fewest_left]
             outcomes = batch.run(pause() or 2**31, rooms)
             for place, played in list(playing.items()):
-                if isinstance(outcome := outcomes[place], RunError):
+                if isinstance(outcome := outcomes[place], BaseException):
                     results[place] = outcome
                 elif played.add(outcome.episodes):
                     results[place] = self._episodes_of(played)
@@ -124,6 +124,11 @@ class _Played:
             env: math.inf if episodes is None else (episodes + num_envs - 1 - env) // num_envs
             for env in range(min(num_envs, episodes or num_envs))
         }
+
+    @property
+    def fewest_left(self) -> float:
+        """The episodes that must still end."""
+        return sum(self._left.values()) if self._steps == math.inf else len(self._left)
 
     def add(self, episodes: Sequence[Episode]) -> bool:
         """Returns whether all have now played theirs."""

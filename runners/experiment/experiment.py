@@ -80,6 +80,13 @@ class Experiment:
         own: Any = {"folder": folder.local(str(base_dir)), "driver": self.driver.for_another_run()}
         return dataclasses.replace(self, spec=spec, settings=settings, **own)
 
+    def with_programs_of(self, other: Self) -> Self:
+        """For an equal run, which has environments of its own on the host, and has not started."""
+        self.driver.loop = other.driver.loop
+        if self.evaluation and other.evaluation:
+            self.evaluation.driver.loop = other.evaluation.driver.loop
+        return dataclasses.replace(self, spec=other.spec, agent=other.agent)
+
 
 def settings_of(spec: RunSpec) -> RunSettings:
     """Call it under the spec's gin config."""

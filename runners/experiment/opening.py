@@ -18,7 +18,7 @@ from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
 from runners.storage import folder, records, upgrade
 from runners.storage.logs import METRICS
 from runners.storage.records import Record
-from runners.support.process_settings import cache_programs
+from runners.support.program_cache import cache_programs
 
 _INITIAL_POLICY = "Runner.initial_policy"
 

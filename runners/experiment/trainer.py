@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 
 from runners.core import error_flags
-from runners.drivers.batches import Alone, ChunkResult, RunBatch
+from runners.drivers.batches import Alone, RunBatch
+from runners.drivers.endings import ChunkResult, Endings
 from runners.environments.spec import Episode
 from runners.experiment import opening
 from runners.experiment.display import Display
@@ -17,7 +18,7 @@ from runners.experiment.progress import Progress
 from runners.run_spec import code
 from runners.storage import failures, folder
 from runners.support import output
-from runners.support.errors import Aborted, Interrupted, RunError, failing_on_exit
+from runners.support.errors import Aborted, Interrupted, failing_on_exit
 from runners.support.signals import Signalled, Signals
 from runners.support.stopwatch import Stopwatch
 
@@ -146,7 +147,7 @@ class _Trainer:
     def _take_in(self, chunk: _Chunk) -> None:
         outcomes, seconds = chunk
         for index, run in list(self._running.items()):
-            if isinstance(outcome := outcomes[index], RunError):
+            if isinstance(outcome := outcomes[index], BaseException):
                 # The hooks of a run that fails may want its state.
                 with self._with_own_state(index):
                     raise outcome
@@ -183,7 +184,7 @@ class _Trainer:
         """Leaves out the runs that fail. A batch evaluates as one, unless that is on the host."""
         evaluation, evaluated = self._experiments[0].evaluation, {}
         seeds = {index: self._running[index].evaluation_seed for index in due}
-        played: dict[int, list[Episode] | RunError] = {}
+        played: dict[int, list[Episode] | BaseException] = {}
         if evaluation and due and (acting := self._batch.acting(evaluation.driver, seeds)):
             played = evaluation.play(acting, due, self._signals.raise_if_received)
         for index in due:
@@ -198,7 +199,7 @@ class _Trainer:
                 error_flags.check_params(params, run.step)
                 if own and index not in played:
                     played[index] = own.run(params, seeds[index], between_chunks)
-                if isinstance(episodes := played.get(index, []), RunError):
+                if isinstance(episodes := played.get(index, []), BaseException):
                     raise episodes
                 evaluated[index] = episodes
         return evaluated
@@ -213,7 +214,7 @@ class _Trainer:
             while self._batch.step < end and not (is_over.is_set() or self._signals.received):
                 chunks.append(self._run_chunk(end, rooms))
                 for index, outcome in enumerate(chunks[-1][0]):
-                    if index in rooms and not isinstance(outcome, RunError):
+                    if index in rooms and isinstance(outcome, Endings):
                         rooms[index] = max(rooms[index] - len(outcome.episodes), 0)
 
         with futures.ThreadPoolExecutor(1) as thread:

@@ -163,7 +163,7 @@ def present_conditions(own_packages: Sequence[str], batch_size: int) -> Conditio
     """Returns entries of run.json."""
     libraries = [*_ALWAYS_USED, "gin-config", *_SIMULATORS.values(), *own_packages]
     versions = {name: version for name in libraries if (version := _version(name))}
-    cores = len(machine.cores())
+    cores = machine.thread_count()
     # A pool of one thread a core is also what an unset variable gives.
     threads = {name: os.environ.get(name) for name in ("PJRT_NPROC", *machine.THREAD_COUNTS)}
     return {

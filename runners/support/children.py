@@ -5,6 +5,8 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import pickle
+import select
 import signal
 import sys
 import threading
@@ -46,13 +48,14 @@ class Child:
             self.process.start()
         their_pipe.close()
         their_lifeline.close()
+        self._waits_for_answer = _waiting_for(self.pipe)
         atexit.register(self.close)
 
     def send(self, request: Any) -> None:
         self._is_called = True
         # If the process has ended, `receive` says so.
         with contextlib.suppress(ConnectionError):
-            self.pipe.send(request)
+            self.pipe.send_bytes(pickle.dumps(request))
 
     def is_ready(self, seconds: float = 0) -> bool:
         """Returns whether it has answered or ended. Its own children may keep the pipe open."""
@@ -60,7 +63,7 @@ class Child:
 
     def receive(self) -> Any:
         """Raises EOFError if the process has ended."""
-        while not self.pipe.poll(1):
+        while not self._waits_for_answer(1):
             if not self.process.is_alive() and not self.pipe.poll():
                 raise EOFError
         self._is_called = False
@@ -86,6 +89,15 @@ class Child:
             self.process.kill()
             self.process.join()
             self._lifeline.close()
+
+
+def _waiting_for(pipe: Connection) -> Callable[[float], object]:
+    """`pipe.poll` builds a selector at each call, which takes as long as a cheap step."""
+    if sys.platform == "win32":
+        return pipe.poll
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    return lambda seconds: pipe.closed or poller.poll(1_000 * seconds)
 
 
 @contextlib.contextmanager
@@ -135,7 +147,7 @@ def _serve(setup: Setup, pipe: Connection, lifeline: Connection) -> None:
             if lifeline.poll():  # The parent died while this process was starting.
                 return
             while True:
-                pipe.send(answer(pipe.recv()))
+                pipe.send_bytes(pickle.dumps(answer(pipe.recv())))
         except (EOFError, ConnectionError):
             pass
         finally:

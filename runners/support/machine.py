@@ -90,14 +90,25 @@ def can_copy_to_host(tree: Tree) -> bool:
 
 def copy_to_host(tree: Tree) -> Tree:
     """Computing with the copy leaves an accelerator free."""
-    copy = jax.device_put(tree, jax.local_devices(backend="cpu")[0], may_alias=False)
-    return jax.block_until_ready(copy)
+    # Arrays that name their device would need programs of their own.
+    cpu = None if jax.default_backend() == "cpu" else jax.local_devices(backend="cpu")[0]
+    return jax.block_until_ready(jax.device_put(tree, cpu, may_alias=False))
 
 
 def cores() -> list[int]:
     """Returns the cores that this process may run on."""
     every = range(os.cpu_count() or 1)
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else every)
+
+
+def usable_cores() -> int:
+    return max(int(min(thread_count(), core_limit())), 1)
+
+
+def thread_count() -> int:
+    """Returns how many cores XLA's kernels use."""
+    limit = os.environ.get("NPROC", "")
+    return min(len(cores()), int(limit)) if limit.isdecimal() else len(cores())
 
 
 def core_limit() -> float:

@@ -19,8 +19,9 @@ import jax
 from agents.errors import InputError, notice, notices_to
 from agents.policy import description
 from agents.settings import credentials, traced
+from runners.drivers import sharing
 from runners.drivers.batches import VmappedRuns
-from runners.drivers.compiled import ChunkDriver
+from runners.drivers.host import HostDriver
 from runners.experiment import memory_checks, runner, trainer  # noqa: F401 (Gin must know runner.)
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
@@ -31,6 +32,7 @@ from runners.run_spec.spec import RunSpec
 from runners.storage import folder
 from runners.support import machine, output
 from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
+from runners.sweeps import neighbours
 from runners.sweeps.grid import Point
 
 _MOST_KEPT = 12
@@ -44,6 +46,10 @@ _OF_THE_MACHINE = (OSError, MemoryError, EOFError, KeyboardInterrupt, jax.errors
 
 class CodeFailure(str):
     """A cause that the run's own code raised, with no sign of the machine in it."""
+
+
+class BatchFailure(str):
+    """Why runs with environments on the host could not train in one process. Each may alone."""
 
 
 class Signature(NamedTuple):
@@ -63,11 +69,15 @@ class Program(NamedTuple):
 
 
 _KEPT: dict[Signature, Program] = {}
+_JOBS_DONE = itertools.count(1)
 
 
-def program_of(experiment: Experiment) -> str | None:
+def program_of(experiment: Experiment, with_hosts: bool) -> str | None:
     """Is equal for runs that differ only in traced numbers, and None if they cannot be vmapped."""
-    if not isinstance(experiment.driver, ChunkDriver) or _has_rows_on_host(experiment):
+    is_on_host = isinstance(experiment.driver, HostDriver)
+    if (is_on_host and not (with_hosts and neighbours.may_share(experiment))) or _has_rows_on_host(
+        experiment
+    ):
         return None
     blank = traced.with_numbers(
         experiment.agent, dict.fromkeys(traced.numbers(experiment.agent), 0.0)
@@ -91,7 +101,8 @@ def _borrowing(experiment: Experiment, program: Program) -> Experiment:
     if not program.lends:
         return experiment
     driver = program.first.driver.for_another_run()
-    driver.loop = driver.loop.with_numbers(traced.numbers(experiment.agent))
+    numbers = traced.numbers(experiment.agent)
+    driver.loop = driver.loop.with_numbers({path: numbers[path] for path in program.batch.paths})
     return dataclasses.replace(experiment, driver=driver, evaluation=program.first.evaluation)
 
 
@@ -99,7 +110,7 @@ def forget_programs() -> None:
     while _KEPT:
         _, program = _KEPT.popitem()
         program.first.close()
-    jax.clear_caches()
+    sharing.forget()
 
 
 def _has_rows_on_host(experiment: Experiment) -> bool:
@@ -130,6 +141,7 @@ class CheckedPoint(NamedTuple):
     iteration_steps: int
     program: str | None
     numbers: Mapping[str, float]
+    is_on_host: bool
 
     @property
     def iterations(self) -> int:
@@ -164,6 +176,11 @@ class Job(NamedTuple):
 
     def failed(self, cause: str) -> Failures:
         return {run.name: cause for run in self.runs}
+
+    def failed_together(self, cause: str) -> Failures:
+        """For a cause that may lie in one run's environments, or in their number."""
+        is_host_batch = len(self.runs) > 1 and self.points[self.runs[0].point].is_on_host
+        return self.failed(BatchFailure(cause) if is_host_batch else cause)
 
 
 def run_job(job: Job, tell: Callable[[str], object] = lambda message: None) -> Failures:
@@ -201,12 +218,12 @@ def run_job(job: Job, tell: Callable[[str], object] = lambda message: None) -> F
             failures = job.failed(str(stop))
         except BaseException as error:
             traceback.print_exc()
-            failures = job.failed(cause_of(error))
+            failures = job.failed_together(cause_of(error))
         finally:
             log.flush()
             # The process goes on to other jobs, and compiled programs would pile up.
-            if job.signature is None:
-                jax.clear_caches()
+            if job.signature is None and next(_JOBS_DONE) % _MOST_KEPT == 0:
+                sharing.forget()
     if log.error:
         return job.failed(f"Cannot write to {job.log}: {log.error.strerror}.") | failures
     return failures
@@ -240,13 +257,24 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
             program = _kept_program(job.signature, build_point)
             own, batch = _borrowing(own, program), program.batch
         own = dataclasses.replace(own, pauses_after=job.pauses_after)
-        experiments += [own.for_seed(run.seed, job.base_dir / run.name) for run in runs]
+        for index, run in enumerate(runs):
+            if index and isinstance(own.driver, HostDriver):
+                further = built.enter_context(contextlib.closing(build_point(traces=False)))
+                own = further.with_programs_of(own)
+            experiments.append(own.for_seed(run.seed, job.base_dir / run.name))
+            if len(experiments) == 2 and job.points[point].is_on_host and not _has_begun(job):
+                neighbours.check(*experiments)
     experiments = experiments if job.is_tracked else list(map(_without_trackers, experiments))
     drivers = [experiment.driver for experiment in experiments]
     if batch or len(drivers) > 1:
         batch = batch or VmappedRuns(drivers)
         built.enter_context(batch.reused_for(drivers))
     return experiments, batch
+
+
+def _has_begun(job: Job) -> bool:
+    """A batch that has trained stays one, so that it rounds as before."""
+    return any((job.base_dir / run.name / folder.RECORD).exists() for run in job.runs)
 
 
 def _without_trackers(experiment: Experiment) -> Experiment:

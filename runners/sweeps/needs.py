@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.errors import InputError
+from runners.drivers.host import HostDriver
 from runners.experiment import memory_checks
 from runners.experiment.building import imitation
 from runners.experiment.experiment import Experiment
@@ -13,6 +14,8 @@ from runners.support import machine
 # Python with JAX and this library, before it trains.
 PROCESS_BYTES = 200_000_000
 _LARGEST_BATCH = 256
+# Nothing tells how much memory an environment on the host takes.
+_LARGEST_HOST_BATCH = 16
 # Runs are opened apart before they move into their batch, and updates need room too.
 _COPIES = 2.5
 # A run keeps its lock, its folder and TensorBoard's file open. A plan leaves room for hooks too.
@@ -29,6 +32,7 @@ class Needs(NamedTuple):
     host_size: int = 0  # Of observations that lie on the host, and of demonstrations being read.
     temporaries: int = 0  # Of an update, on an accelerator.
     dataset: int = 0  # It is read on the host, and a batch's runs share it on the device.
+    is_on_host: bool = False
 
     @property
     def on_device(self) -> int:
@@ -43,7 +47,8 @@ class Needs(NamedTuple):
     def largest_batch(self, memory: float) -> int:
         for_memory = (memory - self.dataset) / (_COPIES * self.size + self.temporaries)
         files = machine.open_file_limit() - _PLANNED_FILES_OF_A_PROCESS
-        return int(np.clip(min(for_memory, files / _PLANNED_FILES_OF_A_RUN), 1, _LARGEST_BATCH))
+        largest = _LARGEST_HOST_BATCH if self.is_on_host else _LARGEST_BATCH
+        return int(np.clip(min(for_memory, files / _PLANNED_FILES_OF_A_RUN), 1, largest))
 
 
 def needs_of(built: Experiment, is_vmapped: bool) -> Needs:
@@ -62,6 +67,7 @@ def needs_of(built: Experiment, is_vmapped: bool) -> Needs:
             host_size=memory_checks.size_on_host(loop) + imitation.size_while_read(built.agent),
             temporaries=0 if machine.shares_memory() else memory_checks.temporaries(loop),
             dataset=memory_checks.size_of_dataset(loop),
+            is_on_host=isinstance(built.driver, HostDriver),
         )
 
 

@@ -6,6 +6,7 @@ import math
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Callable, Collection, Generator, Sequence
 from multiprocessing import connection
 from typing import Any
@@ -16,7 +17,7 @@ from absl import flags
 from agents.errors import InputError
 from agents.settings import Count, NonNegative, Positive, normalise
 from runners.experiment.memory_checks import format_size
-from runners.support import extras, machine
+from runners.support import extras, machine, program_cache
 from runners.support.children import Answer, Child
 from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, Signature, forget_programs, run_job
@@ -40,15 +41,17 @@ def thread_limits(cores: int) -> dict[str, str]:
 
 
 class Pool:
-    """`workers` is how many jobs can run at once, and `memory` is what each may take."""
+    """`workers` is how many jobs can run at once, and `memory` is what each may take.
+
+    Runs on the host make as few as `batches_at_once` batches, since one can fill a GPU.
+    """
 
     def __init__(self, needs: Collection[Needs], processes: int | None) -> None:
-        self._cores = machine.cores()
-        self._usable_cores = max(int(min(len(self._cores), machine.core_limit())), 1)
+        self._usable_cores = machine.usable_cores()
         self._gpus = len(jax.local_devices()) if jax.default_backend() == "gpu" else 0
         devices = max(self._gpus, 1)
         workers = self._usable_cores // max(own.processes for own in needs)
-        if self._gpus and all(own.is_vmapped for own in needs):
+        if self._gpus and all(own.is_vmapped and not own.is_on_host for own in needs):
             workers = self._gpus
         elif self._gpus:
             workers = min(workers, _MOST_PROCESSES_ON_A_GPU * self._gpus)
@@ -71,6 +74,7 @@ class Pool:
         self.workers = processes or max(int(min(workers, fit_devices, fit_host, fit_files)), 1)
         self.memory = free * devices / self.workers - context
         self.has_gpus, self._slots = bool(self._gpus), list[_Slot]()
+        self.batches_at_once = processes or self._gpus or self.workers
 
     def run(self, jobs: Sequence[Job], share: int, tell: Tell) -> Generator[Failures, None, None]:
         """Yields ten times a second. Cores are divided by `share`, however few jobs are left.
@@ -79,7 +83,9 @@ class Pool:
         Once all jobs are done, the processes wait for those of a later call, with the same `share`.
         """
         queue = list(jobs)
-        self._slots = self._slots or [_Slot(*self._part(index, share)) for index in range(share)]
+        if not self._slots:
+            self._locks = tempfile.TemporaryDirectory(prefix="levodopa-")
+            self._slots = [_Slot(self._variables(i, share), self._locks.name) for i in range(share)]
         busy: dict[Child, tuple[_Slot, Job]] = {}
         try:
             while queue or busy:
@@ -110,6 +116,8 @@ class Pool:
     def close(self) -> None:
         slots, self._slots = self._slots, []
         with contextlib.ExitStack() as closing:
+            if slots:
+                closing.enter_context(self._locks)
             for child in filter(None, (slot.child for slot in slots)):
                 closing.callback(child.close)
                 child.hang_up()
@@ -124,24 +132,22 @@ class Pool:
         kept = {program for slot in self._slots for program in slot.programs}
         return idle[0], min(queue, key=lambda job: job.signature in kept)
 
-    def _part(self, index: int, share: int) -> tuple[list[int], dict[str, str]]:
-        count = max(len(self._cores) // share, 1)
-        cores = [self._cores[(index * count + i) % len(self._cores)] for i in range(count)]
-        # A quota limits the time on the cores, and not which of them are used.
+    def _variables(self, index: int, share: int) -> dict[str, str]:
+        """No process is tied to a core, so one that compiles can use those of the waiting ones."""
         variables = thread_limits(max(self._usable_cores // share, 1))
         if self._gpus:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
             device = index % self._gpus
             variables["CUDA_VISIBLE_DEVICES"] = visible[device] if visible[0] else str(device)
             variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        return cores, variables
+        return variables
 
 
 class _Slot:
     """One process, which is replaced if it dies, so that a crash costs only its own job."""
 
-    def __init__(self, cores: list[int], variables: dict[str, str]) -> None:
-        self._cores, self._variables = cores, variables
+    def __init__(self, variables: dict[str, str], locks: str) -> None:
+        self._variables, self._locks = variables, locks
         self.child: Child | None = None
         self.programs: set[Signature] = set()
         self._notices, self._their_notices = connection.Pipe(duplex=False)
@@ -150,7 +156,7 @@ class _Slot:
         if self.child is not None and not self.child.process.is_alive():
             self._close()
         if self.child is None:
-            setup = functools.partial(_settle, self._cores, self._their_notices)
+            setup = functools.partial(_settle, self._locks, self._their_notices)
             self.child = Child(setup, self._variables)
         self.child.send(job)
         if job.signature:
@@ -168,8 +174,8 @@ class _Slot:
         except EOFError:
             status = self._close()
         if status == _KILLED:
-            return job.failed("Its process was killed, perhaps for lack of memory.")
-        return job.failed(f"Its process crashed or was ended, with exit code {status}.")
+            return job.failed_together("Its process was killed, perhaps for lack of memory.")
+        return job.failed_together(f"Its process crashed or was ended, with exit code {status}.")
 
     def _close(self) -> int | None:
         assert self.child is not None
@@ -178,11 +184,8 @@ class _Slot:
         return child.process.exitcode
 
 
-def _settle(
-    cores: list[int], notices: connection.Connection, closing: contextlib.ExitStack
-) -> Answer:
-    with contextlib.suppress(AttributeError):
-        os.sched_setaffinity(0, cores)
+def _settle(locks: str, notices: connection.Connection, closing: contextlib.ExitStack) -> Answer:
+    program_cache.take_turns(locks)
     # Ctrl-C reaches the whole group, and the sweep passes it on.
     signal.signal(signal.SIGINT, lambda *_: None)
     Signals.second_aborts = False
@@ -192,7 +195,7 @@ def _settle(
 class ThisProcess:
     """Has the members of a `Pool`. A TPU serves one process, and this one has opened it."""
 
-    workers, has_gpus = 1, True  # Like a GPU, it is filled by large batches.
+    workers, batches_at_once, has_gpus = 1, 1, True  # Like a GPU, it is filled by large batches.
 
     def __init__(self, processes: int | None) -> None:
         if (processes or 1) > 1:
@@ -260,10 +263,13 @@ class Cluster:
         self._offered = max(own["memory"] for own, n in zip(nodes, room, strict=True) if n)
         memory = self._memory_for(1)
         room = [min(n, own.get("memory", 0) // memory) for own, n in zip(nodes, room, strict=True)]
-        self.workers = int(sum(room))
+        self.workers = self.batches_at_once = int(sum(room))
         shares = [own["memory"] / count for own, count in zip(nodes, room, strict=True) if count]
         # Ray does not know a GPU's memory, so this machine's stands for it.
         self.memory = min(min(shares) - PROCESS_BYTES, machine.available() * min(gpus or 1, 1))
+
+    def close(self) -> None:
+        """Ray keeps its own workers."""
 
     def _memory_for(self, num_runs: int) -> int:
         needed = max(own.in_host_memory(not self.has_gpus, num_runs) for own in self._needs)
@@ -288,7 +294,7 @@ class Cluster:
                         for message in notices:
                             tell(job, message)
                     except ray.exceptions.RayError as error:
-                        failures |= job.failed(str(error).strip().splitlines()[-1])
+                        failures |= job.failed_together(str(error).strip().splitlines()[-1])
                 yield failures
         except GeneratorExit:
             for reference in busy:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from agents.errors import InputError, notice, notices_to, shorten
 from agents.settings import gin_internals, traced
 from runners.drivers.batches import VmappedRuns
+from runners.drivers.host import HostDriver
 from runners.experiment import opening
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
@@ -92,9 +94,9 @@ class Planner:
                 _refuse_credentials(point, asked.config.without_credentials())
                 with contextlib.closing(self._build(asked, point, traces)) as built:
                     self._check_folders(point, built, num_seeds)
-            program, numbers = jobs.program_of(built), traced.numbers(built.agent)
+            program, numbers = self._program_of(built), traced.numbers(built.agent)
             own = built.spec, built.modules, built.iteration_steps, program, numbers
-            self.checked[point] = CheckedPoint(asked, *own)
+            self.checked[point] = CheckedPoint(asked, *own, isinstance(built.driver, HostDriver))
         return self.checked[point]
 
     def try_to_check(
@@ -147,8 +149,12 @@ class Planner:
         stored: Sequence[Sequence[str]],
         workers: int,
         memory: float,
+        host_batches: int,
     ) -> list[Job]:
-        """`stored` are the batches of earlier commands. Runs stay in them, and so round alike."""
+        """`stored` are the batches of earlier commands. Runs stay in them, and so round alike.
+
+        Host environments step in turn, so their batches come to a multiple of `host_batches`.
+        """
         left, batches = {run.name: run for run in runs}, list[list[PlannedRun]]()
         for names in stored:
             batches += self._by_program([left.pop(name) for name in names if name in left])
@@ -157,6 +163,9 @@ class Planner:
             needs = self._needs[self.checked[group[0].point].program or group[0].point]
             for_memory = -(-len(group) // needs.largest_batch(memory))
             count = max(for_memory, min(workers // len(groups), len(group) // _SMALLEST_BATCH))
+            if needs.is_on_host:
+                unit = host_batches // math.gcd(host_batches, len(groups))
+                count = min(-(-for_memory // unit) * unit, len(group))
             batches += [[group[i] for i in own] for own in np.array_split(range(len(group)), count)]
         return [self._job(batch) for batch in batches]
 
@@ -167,6 +176,13 @@ class Planner:
             for group in self._by_program(runs)
             for start in range(0, len(group), size)
         ]
+
+    def jobs_apart(self, runs: Sequence[PlannedRun]) -> list[Job]:
+        return [self._job([run]) for run in runs]
+
+    def _program_of(self, built: Experiment) -> str | None:
+        """A search's batches have one size, which need not suit environments on the host."""
+        return jobs.program_of(built, with_hosts=self._kind == "sweep")
 
     def _by_program(self, runs: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
         groups: dict[str, list[PlannedRun]] = {}
@@ -206,13 +222,13 @@ class Planner:
 
     def _build(self, asked: RunSpec, point: Point, traces: bool) -> Experiment:
         built = build(asked, self.base_dir / point.name, traces and not self._traced)
-        if traces and jobs.program_of(built) not in self._traced:
+        if traces and self._program_of(built) not in self._traced:
             if self._traced:
                 built.close()
                 built = build(asked, self.base_dir / point.name)
             with contextlib.ExitStack() as unless_it_fits:
                 unless_it_fits.callback(built.close)
-                program = jobs.program_of(built)
+                program = self._program_of(built)
                 self._needs[program or point] = needs_of(built, bool(program))
                 unless_it_fits.pop_all()
             self._traced |= {program: built} if program else {}

@@ -21,7 +21,7 @@ from runners.support.errors import Interrupted, RunError
 from runners.support.signals import Signals
 from runners.sweeps import axes
 from runners.sweeps.grid import Point
-from runners.sweeps.jobs import LOGS, Failures, Job, PlannedRun
+from runners.sweeps.jobs import LOGS, BatchFailure, Failures, Job, PlannedRun
 from runners.sweeps.places import Place
 from runners.sweeps.planner import Planner
 
@@ -43,7 +43,7 @@ def check(planner: Planner, points: Sequence[Point], seeds: int) -> list[Planned
 
 def carry_out(planner: Planner, runs: Sequence[PlannedRun], place: Place, dry_run: bool) -> None:
     stored = sweeps.read_batches(planner.base_dir)
-    jobs = planner.jobs_by_room(runs, stored, place.workers, place.memory)
+    jobs = planner.jobs_by_room(runs, stored, place.workers, place.memory, place.batches_at_once)
     share, points = min(place.workers, len(jobs)), dict.fromkeys(run.point for run in runs)
     print(describe_plan(planner.base_dir, runs, jobs, share), flush=True)
     if dry_run:
@@ -57,6 +57,15 @@ def carry_out(planner: Planner, runs: Sequence[PlannedRun], place: Place, dry_ru
         new = [[run.name for run in job.runs] for job in jobs if job.runs[0].name not in known]
         sweeps.write_batches(claim, stored + new)
         failures = planner.failures(runs) | train(planner, place, jobs, share, claim)
+        if apart := [run for run in runs if isinstance(failures.get(run.name), BatchFailure)]:
+            causes = dict.fromkeys(failures.pop(run.name) for run in apart)
+            print(f"{len(apart)} runs get a process each.", *causes, flush=True)
+            names, singles = [run.name for run in apart], planner.jobs_apart(apart)
+            kept = [[name for name in batch if name not in names] for batch in stored + new]
+            sweeps.write_batches(claim, [*filter(None, kept), *([name] for name in names)])
+            place.close()
+            failures |= train(planner, place, singles, min(place.workers, len(singles)), claim)
+            jobs = [job for job in jobs if job.runs[0] not in apart] + singles
         _record_lost_runs(jobs, failures)
     print_table(planner.base_dir, runs)
     if failures:
@@ -96,7 +105,8 @@ def train(
             if signals.received:
                 break
             for name, cause in () if is_quiet else failed.items():
-                display.say(f"{name} failed: {cause}")
+                if not isinstance(cause, BatchFailure):
+                    display.say(f"{name} failed: {cause}")
             failures |= failed
             if time.monotonic() < next_count:
                 continue

@@ -59,8 +59,8 @@ def by_load_run(settings, folder):
 
 
 def by_sweep(settings, folder):
-    """Two seeds make a batch. On the host, a second would only be the same job again."""
-    seeds = 2 if is_compiled(settings) else 1
+    """Two seeds make a batch. With workers, a second would only be the same job again."""
+    seeds = 1 if "Runner.worker_processes" in settings else 2
     sweep([], _bindings(settings), folder, seeds=seeds, processes=1)
 
 

@@ -29,15 +29,16 @@ class Table:
             assert not folder.exists()
             return
 
-        # A run in a batch rounds in its own way, so it is compared with one from the same door.
-        is_batch = door.has_jobs and doors.is_compiled(settings)
         whole = folder.with_name("undisturbed")
         with _watched(folder, settings), jobs_in_process():
-            if is_batch:
-                door.call(settings, whole)
             for iteration in door.stopped_in:
                 _stop(door, iteration, settings, folder)
             (door.last_call or door.call)(settings, folder)
+            # A run in a batch rounds in its own way, so it is compared with one from the same door.
+            record = (folder / door.run / "run.json").read_text()
+            is_alone = '"runs_in_vmapped_batch": 2' not in record
+            if is_batch := door.has_jobs and (doors.is_compiled(settings) or not is_alone):
+                door.call(settings, whole)
 
         runs = [file.parent for file in folder.rglob("run.json")]
         assert folder / door.run in runs

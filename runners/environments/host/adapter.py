@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.spaces import Space
 
@@ -21,7 +22,7 @@ from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments import conversions, derived
-from runners.environments.curricula import Values, as_info, check_parameter_names
+from runners.environments.curricula import Upcoming, Values, as_info, check_parameter_names
 from runners.environments.host import conventions, inspection, masks, reward_aids, wrappers
 from runners.environments.host.protocol import (
     LIFE_LOST,
@@ -79,7 +80,8 @@ class HostEnvironment(Bookkeeping):
         self._forms = _form(self._own_space), _form(self._action_space)
         self._action_bounds = _bounds(self._action_space)
         self._first_action_space = copy.deepcopy(self._action_space)
-        self._dtypes = spaces.map_leaves(spaces.dtype_of, self._space)
+        self._to_sample = spaces.to_samples(self._action_space)
+        self._read_observation = conversions.observation_reader(self._space)
         reward_aids.report_true_rewards(env)
         self._saver = wrappers.with_snapshot(env)
         # A TimeLimit wrapper's count is not in the snapshot, so its limit is applied here as well.
@@ -116,10 +118,10 @@ class HostEnvironment(Bookkeeping):
         return self._observation
 
     def step(
-        self, action: Tree, upcoming: Values | None = None, cut: bool = False
+        self, action: Tree, upcoming: Upcoming = None, cut: bool = False, row: int = 0
     ) -> tuple[TimeStep, Episode | None]:
-        """`upcoming` are the parameters of the next episode, and `cut` truncates this one."""
-        sample = spaces.as_sample(self._action_space, action)
+        """The next episode takes this `row` of `upcoming`, and `cut` truncates this one."""
+        sample = self._to_sample(action)
         try:
             result = self.env.step(sample)
         except Exception as error:
@@ -127,22 +129,23 @@ class HostEnvironment(Bookkeeping):
             conventions.explain(error)
             raise
         observation, reward, terminated, truncated, info = conversions.read_step(result)
-        is_late = self._count(info.get(TRUE_REWARD, reward), 1)
-        self._info.update(info)
+        paid, episode, is_life_lost = reward, None, False
+        if info:
+            paid, reward = info.get(TRUE_REWARD, reward), info.get(PLAYER_REWARDS, reward)
+            # The next reset may write to the same dict.
+            is_life_lost = bool(info.get(LIFE_LOST))
+            self._info.update(info)
+        truncated = self._count(paid, 1) or truncated or cut
         if self._saver is None:
             self._actions.append(action)
         self._observation = successor = self._read(observation, info, terminated)
-        truncated = truncated or cut or is_late
-        # The next reset may write to the same dict.
-        episode, is_life_lost = None, bool(info.get(LIFE_LOST))
-        learnt_from = np.float32(info.get(PLAYER_REWARDS, reward))
         if terminated or truncated:
             self._check_spaces()
             shown = logged_numbers({**self._info, **as_info(self._parameters)})
             episode = Episode(0, 0, self._return, self._length, shown)
-            self.start(self._seed, self._episode + 1, upcoming)
+            self.start(self._seed, self._episode + 1, upcoming()[row] if upcoming else None)
         terminated |= is_life_lost
-        return TimeStep(learnt_from, terminated, truncated, successor, self._observation), episode
+        return TimeStep(reward, terminated, truncated, successor, self._observation), episode
 
     def snapshot(self) -> Arrays:
         parts: dict[str, Any] = {"reward_aids": reward_aids.snapshot(self.env)}
@@ -205,7 +208,7 @@ class HostEnvironment(Bookkeeping):
         elif self._ignores_masks and spaces.MASK in info:
             masks.refuse_late_mask(info[spaces.MASK])
         try:
-            return conversions.read_observation(self._space, self._dtypes, observation)
+            return self._read_observation(observation)
         except InputError:
             self._check_spaces()
             raise
@@ -218,6 +221,17 @@ def _form(space: Space[Any]) -> Tree:
 def _bounds(space: Space[Any]) -> list[bytes]:
     boxes = [leaf for leaf in spaces.leaves(space) if isinstance(leaf, gymnasium.spaces.Box)]
     return [bound.tobytes() for box in boxes for bound in (box.low, box.high)]
+
+
+class _Rows:
+    """Assigns to a row of a tree of arrays."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._leaves = jax.tree.leaves(tree)
+
+    def __setitem__(self, row: int, values: Tree) -> None:
+        for leaf, value in zip(self._leaves, jax.tree.leaves(values), strict=True):
+            leaf[row] = value
 
 
 class SeparateEnvironments(HostEnvironments):
@@ -233,6 +247,7 @@ class SeparateEnvironments(HostEnvironments):
     def __init__(self, members: Sequence[HostEnvironment]) -> None:
         self._members = members
         self.num_envs = len(members)
+        self.is_gymnasiums = all(wrappers.is_gymnasiums(own.env) for own in members)
 
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Sequence[Any]:
         """Calls a method of each `HostEnvironment`, with that one's own arguments."""
@@ -246,13 +261,19 @@ class SeparateEnvironments(HostEnvironments):
         each = parameters or [{}] * self.num_envs
         return stack(self.call("start", [([*seed, e], 0, own) for e, own in enumerate(each)]))
 
-    def step(
-        self, actions: Tree, upcoming: Sequence[Values] = (), cut: bool = False
-    ) -> tuple[TimeStep, list[Episode]]:
-        each = zip(unstack(actions), upcoming or [{}] * self.num_envs, strict=True)
-        timesteps, endings = zip(*self.call("step", [(*own, cut) for own in each]), strict=True)
-        episodes = [episode._replace(env=env) for env, episode in enumerate(endings) if episode]
-        return TimeStep(*map(stack, zip(*timesteps, strict=True))), episodes
+    def step_into(
+        self, result: TimeStep, actions: Tree, upcoming: Upcoming = None, cut: bool = False
+    ) -> list[Episode]:
+        rewards, terminated, truncated, successors, observations = result
+        if not isinstance(observations, np.ndarray):
+            successors, observations = _Rows(successors), _Rows(observations)
+        episodes, members = [], self._members
+        for env, action in enumerate(unstack(actions)):
+            step, episode = members[env].step(action, upcoming, cut, env)
+            rewards[env], terminated[env], truncated[env], successors[env], observations[env] = step
+            if episode:
+                episodes.append(episode._replace(env=env))
+        return episodes
 
     def snapshot(self) -> Arrays:
         snapshots = self.call("snapshot", [()] * self.num_envs)

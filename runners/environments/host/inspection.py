@@ -181,9 +181,7 @@ def _first_reset(env: Any) -> tuple[Tree, Mapping[str, Any]]:
 
 
 def _read(env: Any, observation: Any) -> Tree:
-    space = env.observation_space
-    dtypes = spaces.map_leaves(spaces.dtype_of, space)
-    return conversions.read_observation(space, dtypes, observation)
+    return conversions.observation_reader(env.observation_space)(observation)
 
 
 def reset(env: Any, seed: int) -> tuple[Any, Mapping[str, Any]]:

@@ -18,7 +18,7 @@ from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
 from runners.core.time_step import TimeStep
 from runners.environments import conversions
-from runners.environments.curricula import Values
+from runners.environments.curricula import Upcoming, Values
 from runners.environments.host import inspection, masks
 from runners.environments.host.reward_aids import TRUE_REWARD, TRUE_REWARDS
 from runners.environments.spec import Episode, Spaces
@@ -36,11 +36,13 @@ class HostEnvironments(abc.ABC):
     Attributes:
         took_step: If some steps only reset an environment, which ones really took the latest.
             The others' entries of that step mark a new episode, and are not to be stored.
+        is_gymnasiums: Whether they are Gymnasium's own, which any thread may step beside others.
         why_not_repeated: What to tell the user if `restore` had to start new episodes.
     """
 
     num_envs: int
     took_step: Flags | None = None
+    is_gymnasiums = False
     why_not_repeated: str
 
     @abc.abstractmethod
@@ -53,9 +55,13 @@ class HostEnvironments(abc.ABC):
     def start(self, seed: Sequence[int], parameters: Sequence[Values] = ()) -> Tree: ...
 
     @abc.abstractmethod
-    def step(
-        self, actions: Tree, upcoming: Sequence[Values] = (), cut: bool = False
-    ) -> tuple[TimeStep, list[Episode]]: ...
+    def step_into(
+        self, result: TimeStep, actions: Tree, upcoming: Upcoming = None, cut: bool = False
+    ) -> list[Episode]:
+        """Writes a step into the arrays of `result`, and returns the episodes that it ended.
+
+        `upcoming` are the parameters of each one's next episode, and `cut` truncates the present.
+        """
 
     @abc.abstractmethod
     def snapshot(self) -> Arrays: ...
@@ -144,7 +150,9 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def unstack(tree: Tree) -> Sequence[Tree]:
+    """Returns copies."""
     if not isinstance(tree, _NESTED):
-        return list(np.array(tree))
+        rows = np.array(tree)
+        return rows.tolist() if rows.ndim == 1 else [rows[i] for i in range(len(rows))]
     leaves, structure = jax.tree.flatten(tree)
     return [jax.tree.unflatten(structure, row) for row in zip(*map(np.array, leaves), strict=True)]

@@ -21,9 +21,10 @@ from agents.errors import InputError
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory.records import Tree
+from runners.core.layout import copy_into
 from runners.core.time_step import TimeStep
 from runners.environments import conversions
-from runners.environments.curricula import Values
+from runners.environments.curricula import Upcoming, Values
 from runners.environments.host import masks, reward_aids, wrappers
 from runners.environments.host.infos import (
     FINAL_INFO,
@@ -57,7 +58,8 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
     def __init__(self, env: Vector, max_steps: int | None, wanted: Spaces | None = None) -> None:
         super().__init__(env, max_steps, wanted)
         self._env, self.num_envs = env, env.num_envs
-        self._action_batch = batch_space(env.action_space, self.num_envs)
+        self._to_samples = spaces.to_samples(batch_space(env.action_space, self.num_envs))
+        self._read_observations = conversions.observation_reader(self._space, self.num_envs)
         has_reset_steps = env.mode is AutoresetMode.NEXT_STEP and not env.resets_singly
         self.took_step = np.ones(self.num_envs, bool) if has_reset_steps else None
         reward_aids.report_true_rewards(env.vector)
@@ -84,12 +86,17 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
     def start(self, seed: Sequence[int], parameters: Sequence[Values] = ()) -> Tree:
         return self._start(seed, np.zeros(self.num_envs, np.int64))
 
-    def step(
-        self, actions: Tree, upcoming: Sequence[Values] = (), cut: bool = False
-    ) -> tuple[TimeStep, list[Episode]]:
+    def step_into(
+        self, result: TimeStep, actions: Tree, upcoming: Upcoming = None, cut: bool = False
+    ) -> list[Episode]:
+        timestep, episodes = self.step(actions)
+        copy_into(result, timestep)
+        return episodes
+
+    def step(self, actions: Tree) -> tuple[TimeStep, list[Episode]]:
         env, before, is_reset = self._env, self._observation, self._awaits_reset
         actions = jax.tree.map(np.array, actions)
-        result = env.vector.step(spaces.as_sample(self._action_batch, actions))
+        result = env.vector.step(self._to_samples(actions))
         shown, rewards, terminated, truncated, info = self._read_step(result)
         terminated, truncated = terminated & ~is_reset, truncated & ~is_reset
         has_ended = terminated | truncated
@@ -266,7 +273,7 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
             observations[spaces.MASK] = flags
         elif self._ignores_masks and spaces.MASK in info:
             masks.refuse_late_mask(*np.ravel(info[spaces.MASK]))
-        return conversions.read_observations(self._space, self.num_envs, observations)
+        return self._read_observations(observations)
 
     def _masks(self, info: Info, asks: bool) -> Flags:
         """A member that gives no mask allows every action."""

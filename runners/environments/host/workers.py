@@ -6,6 +6,7 @@ The run's folder and its policy files record those bindings, as if the factory h
 import contextlib
 import dataclasses
 import importlib
+import operator
 import pickle
 import signal
 import sys
@@ -17,16 +18,22 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gin
 import gymnasium
+import jax
+import numpy as np
 from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
 
 from agents.errors import InputError
 from agents.settings import gin_internals, inheritance
+from replay_memory.records import Tree
+from runners.core.time_step import TimeStep
 from runners.environments import petting_zoo
 from runners.environments.compiled.protocol import JaxEnvironment
-from runners.environments.host import adapter, conventions, inspection
+from runners.environments.curricula import Upcoming, Values
+from runners.environments.host import adapter, conventions, inspection, wrappers
 from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
 from runners.environments.host.goals import GoalMethods
-from runners.environments.spec import EnvironmentSpec, Spaces
+from runners.environments.spec import EnvironmentSpec, Episode, Spaces
 from runners.gin_config import bindings, frozen, parsing
 from runners.support.children import Answer, Child
 from runners.support.errors import Aborted, RunError
@@ -147,7 +154,7 @@ class Worker:
         self.send("open", config)
 
     def wait_until_open(self) -> None:
-        self.spec, calls = self.receive()
+        self.spec, calls, self.is_gymnasiums = self.receive()
         self.observation_space, self.action_space = self.spec[:2]
         record_calls(calls)
 
@@ -183,7 +190,8 @@ class WorkerEnvironments(SeparateEnvironments):
         wanted: Spaces,
     ) -> None:
         self._shares = list(zip(workers, shares, strict=True))
-        self.num_envs = shares[-1].stop
+        self.num_envs, self._has_sent_forms = shares[-1].stop, False
+        self.is_gymnasiums = all(worker.is_gymnasiums for worker in workers)
         for worker, share in self._shares:
             worker.send("fill", len(share), max_steps, wanted)
         for worker in workers:
@@ -193,6 +201,35 @@ class WorkerEnvironments(SeparateEnvironments):
         for worker, share in self._shares:
             worker.send("call", method, [arguments[env] for env in share])
         return [result for worker, _ in self._shares for result in worker.receive()]
+
+    def step_into(
+        self, result: TimeStep, actions: Tree, upcoming: Upcoming = None, cut: bool = False
+    ) -> list[Episode]:
+        """Arrays travel as bytes, which are far quicker to pickle."""
+        given, wanted = jax.tree.leaves(actions), jax.tree.leaves(result)
+        if not self._has_sent_forms:
+            self._has_sent_forms = True
+            for worker, share in self._shares:
+                own = operator.itemgetter(slice(share.start, share.stop))
+                worker.send("expect", *jax.tree.map(own, (result, actions)))
+            for worker, _ in self._shares:
+                worker.receive()
+        for worker, share in self._shares:
+            rows = slice(share.start, share.stop)
+            values = upcoming()[rows] if upcoming else ()
+            worker.send("step", [leaf[rows].tobytes() for leaf in given], values, cut)
+        episodes = []
+        for worker, share in self._shares:
+            parts, ended = worker.receive()
+            _fill([leaf[share.start : share.stop] for leaf in wanted], parts)
+            episodes += [episode._replace(env=share[episode.env]) for episode in ended]
+        return episodes
+
+
+def _fill(arrays: Sequence[NDArray[Any]], parts: Sequence[bytes]) -> None:
+    for array, part in zip(arrays, parts, strict=True):
+        if part:
+            array.data.cast("B")[:] = part
 
 
 class WorkerGoalMethods:
@@ -215,19 +252,34 @@ class _Server:
         self._closing = closing
         self._opened, self._envs = adapter.Opened(), list[adapter.Env]()
 
-    def open(self, config: WorkerConfig) -> tuple[EnvironmentSpec, list[Call]]:
+    def open(self, config: WorkerConfig) -> tuple[EnvironmentSpec, list[Call], bool]:
         # Starting this process ran the top level of the user's script, which may load a config.
         gin_internals.store().clear()
         self._config = config
         calls, env = self._open_another(), self._envs[0]
-        return inspection.with_seed_checked(env, inspection.read_spec(env)), calls
+        spec = inspection.with_seed_checked(env, inspection.read_spec(env))
+        return spec, calls, wrappers.is_gymnasiums(env)
 
     def fill(self, count: int, max_steps: int | None, wanted: Spaces) -> None:
         while len(self._envs) < count:
             self._open_another()
             inspection.check_beside(self._envs[0], self._envs[-1])
         members = [HostEnvironment(env, max_steps, wanted) for env in self._envs]
-        self.call = SeparateEnvironments(members).call
+        self._members = SeparateEnvironments(members)
+        self.call = self._members.call
+
+    def expect(self, result: TimeStep, actions: Tree) -> None:
+        """Takes arrays like those of each step, to write into."""
+        self._arrays = jax.tree.map(np.array, (result, actions))
+        self._result_leaves, self._action_leaves = map(jax.tree.leaves, self._arrays)
+
+    def step(
+        self, actions: Sequence[bytes], values: Sequence[Values], cut: bool
+    ) -> tuple[list[bytes], list[Episode]]:
+        _fill(self._action_leaves, actions)
+        upcoming = (lambda: values) if values else None
+        episodes = self._members.step_into(self._arrays[0], self._arrays[1], upcoming, cut)
+        return [leaf.tobytes() for leaf in self._result_leaves], episodes
 
     def find_goal_methods(self) -> list[str]:
         methods = GoalMethods(self._envs[0])

@@ -43,12 +43,24 @@ class ResetWith(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 ADDED_BY_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit, ResetWith)
+_SIMULATORS = tuple(
+    f"gymnasium.envs.{name}." for name in ("classic_control", "toy_text", "box2d", "mujoco")
+)
 _WRAPPERS = (gymnasium.Wrapper, VectorWrapper)
 
 
 def layers(env: Any) -> list[Any]:
     """Returns the wrappers from the outside in, and then the environment itself."""
     return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else [env]
+
+
+def is_gymnasiums(env: Any) -> bool:
+    """Returns whether it is one of Gymnasium's own simulators, unchanged and drawing nothing."""
+    *outer, core = layers(env)
+    step = getattr(core.step, "__func__", None)
+    is_known = all(getattr(own, "__module__", "").startswith(_SIMULATORS) for own in (core, step))
+    is_plain = all(type(own) in ADDED_BY_MAKE and "step" not in vars(own) for own in outer)
+    return is_known and is_plain and core.render_mode is None
 
 
 def attribute(env: Any, name: str) -> Any:

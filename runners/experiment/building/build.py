@@ -24,6 +24,9 @@ from agents.settings import annotations, credentials, gin_internals
 from agents.settings.gin_internals import Config
 from agents.settings.settings import given_fields, recording_reads
 from agents.settings.traced import with_numbers
+from runners.drivers.compiled import CompiledDriver
+from runners.environments.compiled.gymnax_style import GymnaxEnvironment
+from runners.environments.gym import create_gym_environment
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment.building import devices, effects
 from runners.experiment.building.parts import OfflineParts, OnlineParts, Parts
@@ -62,6 +65,7 @@ def build(
         modules = code.own_modules(of_environment | _modules_used(spec))
         if code.SCRIPT in modules:
             modules |= code.in_script(_used_in_script(spec, own.create_environment_fn))
+        _name_environments(spec, parts)
         return Experiment(
             spec=spec,
             settings=with_numbers(own, {"num_envs": parts.num_envs}),
@@ -75,6 +79,21 @@ def build(
             packages=records.packages_of(of_environment),
             close=opened.pop_all().close,
         )
+
+
+def _name_environments(spec: RunSpec, parts: Parts) -> None:
+    """Lets runs share the programs of a gymnax task that plain values describe in full.
+
+    Users can register their own code with the other suites.
+    """
+    name = str((spec.environment, spec.evaluation, spec.runner["max_steps_per_episode"]))
+    has_own_factory = parts.settings.create_environment_fn not in (None, create_gym_environment)
+    if has_own_factory or spec.factory_arguments or "@" in name:
+        return
+    for driver in (parts.driver, parts.evaluation and parts.evaluation.driver):
+        if isinstance(driver, CompiledDriver):
+            is_gymnax = isinstance(driver.environments.environment, GymnaxEnvironment)
+            driver.name = name if is_gymnax else None
 
 
 def _new_folder(spec: RunSpec, agent: object) -> Path:

@@ -43,7 +43,7 @@ def unused_settings(loop: Loop, names_them: bool) -> Described:
         return {}
     with settings.recording_reads():
         loop.learner_steps_by(_STEPS[:1])
-        jax.eval_shape(functools.partial(_acting, agent, Mode), *_of_acting(loop))
+        loop.kept(_acting, _trace_acting)
     unread = list(_unread(agent))
     names = [f"{type(own).__name__}.{f.name}" for _, own, f in unread if _is_typed(own, f.name)]
     if names and names_them:
@@ -78,6 +78,10 @@ def _program(function: Callable[..., Tree], *shapes: Tree) -> str:
 def _any_reward(achieved: Tree, desired: Tree) -> jax.Array:
     leaves = jax.tree.leaves((achieved, desired))
     return jnp.asarray(sum(leaf.reshape(len(leaf), -1).sum(1) for leaf in leaves), jnp.float32)
+
+
+def _trace_acting(loop: Loop) -> None:
+    jax.eval_shape(functools.partial(_acting, loop.agent, Mode), *_of_acting(loop))
 
 
 def _of_acting(loop: Loop) -> tuple[Tree, ...]:

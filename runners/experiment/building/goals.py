@@ -1,6 +1,5 @@
 """Gives hindsight replay the functions that say what a step earns for a goal, and tries them."""
 
-import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -16,14 +15,13 @@ from agents.off_policy import OffPolicyAgent
 from replay_memory import Ring, views
 from replay_memory.records import GoalFunctions, Tree
 from runners.core.offline import OfflineLoop, only_priorities
-from runners.drivers import Driver
+from runners.drivers import Driver, callbacks
 from runners.drivers.goal_checks import GoalCheck, GoalSteps
 from runners.drivers.host import HostDriver
 from runners.environments.checks import RandomPlayer
 from runners.environments.compiled.adapter import CompiledEnvironment
 from runners.environments.factories import Environment
 from runners.environments.host.goals import REWARD, TERMINATED, GoalMethods
-from runners.environments.host.protocol import random_actions
 from runners.environments.host.workers import Worker, WorkerGoalMethods
 
 _TRIED_STEPS, _ROWS_AT_ONCE = 200, 4_096
@@ -68,12 +66,10 @@ def try_on_real_steps(driver: Driver, env: Environment | None) -> None:
 
 
 def _played_on_host(driver: HostDriver) -> Iterator[GoalSteps]:
-    environments, agent = driver.environments, driver.loop.agent
-    (space := copy.deepcopy(agent.action_space)).seed(0)
-    frame = environments.start([0])
-    for _ in range(-(-_TRIED_STEPS // environments.num_envs)):
-        timestep, _ = environments.step(random_actions(agent.observation_space, space, frame))
-        own, frame = GoalSteps.of(frame, timestep), timestep.observation
+    environments = driver.environments
+    count = -(-_TRIED_STEPS // environments.num_envs)
+    for step in itertools.islice(driver.random_steps(0), count):
+        own = GoalSteps.of(step.observation, step.result)
         yield own if environments.took_step is None else own.rows(environments.took_step)
 
 
@@ -94,13 +90,10 @@ def _of_environment(env: Any) -> GoalFunctions | None:
     methods = WorkerGoalMethods(env) if isinstance(env, Worker) else GoalMethods(env)
 
     def on_host(name: str, dtype: Any) -> Callable[[Tree, Tree], jax.Array]:
-        def call(*goals: Tree) -> Any:
-            return methods.call(name, *jax.tree.map(np.array, goals)).astype(dtype)
-
         def traced(achieved: Tree, desired: Tree) -> jax.Array:
             result = jax.ShapeDtypeStruct((spaces.batch_size(achieved),), dtype)
-            callback = functools.partial(jax.pure_callback, vmap_method="sequential")
-            return jnp.asarray(callback(call, result, achieved, desired))
+            call = functools.partial(methods.call, name)
+            return jnp.asarray(callbacks.call_pure(call, result, achieved, desired))
 
         return traced
 

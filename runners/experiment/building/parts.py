@@ -18,7 +18,7 @@ from agents.settings import inheritance
 from agents.settings.traced import with_numbers
 from runners.core.loop import Loop
 from runners.core.offline import OfflineLoop
-from runners.drivers import Driver
+from runners.drivers import Driver, sharing
 from runners.drivers.choosing import create_driver
 from runners.drivers.compiled import OfflineDriver
 from runners.environments import cautions, factories
@@ -200,6 +200,8 @@ class OnlineParts(Parts):
                 "that steps. Bind Hindsight.reward_fn, or unbind Runner.overlap."
             )
         loop = Loop(*arguments, goals=of_goals, devices=self._devices)
+        if not of_goals:
+            loop = sharing.shared(loop, self.traces)
         is_crowded = own.replay_on_host is None and memory_checks.crowds_device(loop)
         if is_crowded:
             notice(memory_checks.host_replay_notice(loop))

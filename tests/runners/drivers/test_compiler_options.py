@@ -4,7 +4,7 @@ import jax
 import pytest
 from gymnasium.spaces import Box
 
-from runners.drivers import host_steps
+from runners.drivers import compiler_options
 
 VECTOR, IMAGE = Box(0, 1, (4,)), Box(0, 255, (84, 84, 1), "uint8")
 
@@ -13,9 +13,15 @@ VECTOR, IMAGE = Box(0, 1, (4,)), Box(0, 255, (84, 84, 1), "uint8")
 def test_the_compiler_options_depend_on_no_version_number(monkeypatch, space):
     """It also fails on a JAX that has dropped an option, which then needs measuring anew."""
     monkeypatch.setattr(jax, "__version__", "99.0.0")
-    assert host_steps._compiler_options(space, learns=True)
+    monkeypatch.setenv("XLA_FLAGS", "")
+    assert len(compiler_options.of_host(space, learns=True)) == 2
 
 
 def test_an_option_that_the_compiler_lacks_is_left_out(monkeypatch):
-    monkeypatch.setattr(host_steps, "_KERNELS_IN_TURN", ("xla_cpu_no_such_option", "ON"))
-    assert host_steps._compiler_options(VECTOR, learns=True) is None
+    monkeypatch.setattr(compiler_options, "_KERNELS_IN_TURN", ("xla_cpu_no_such_option", "ON"))
+    assert compiler_options.of_host(VECTOR, learns=True) == compiler_options.of_any()
+
+
+def test_the_users_own_flag_wins(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
+    assert compiler_options.of_any() == {}

@@ -90,8 +90,9 @@ def test_each_device_holds_and_multiplies_only_its_share(tmp_path, agent):
     driver = support.build(tmp_path, *settings(agent, 8, *own)).driver
     driver.start(driver.loop.init_agent(jax.random.key(0)), [0])
     states, counters = (driver.agent_state, driver.state, driver.world), np.zeros((2048, 3), "u4")
+    numbers = driver.loop.numbers
     text = (
-        driver.chunks.compiled.lower(states[0], states[1:], None, (), counters, 4, None, None)
+        driver.chunks.compiled.lower(states[0], states[1:], numbers, (), counters, 4, None, None)
         .compile()
         .as_text()
     )
@@ -178,7 +179,7 @@ def test_an_offline_run_divides_its_dataset(tmp_path):
         "Runner.num_devices = 2",
     )
     runner = support.train(tmp_path / "two", *own)
-    assert runner.driver.shared.observations.data.addressable_shards[0].data.shape[1] == 1
+    assert runner.driver.loop.rows.observations.data.addressable_shards[0].data.shape[1] == 1
     with pytest.raises(InputError, match="dataset has only 5"):
         support.build(tmp_path / "run", *own, "Runner.num_devices = 8")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from agents.errors import InputError
-from runners.drivers import host
+from runners.drivers import host_chunk
 from tests import support
 from tests.agents.test_contract import bindings_for
 from tests.runners import disturbances
@@ -29,7 +29,7 @@ def test_an_action_comes_from_the_parameters_before_the_latest_update(tmp_path):
 
 def test_an_environment_steps_during_an_update(tmp_path, monkeypatch):
     runner = support.build(tmp_path, *OVERLAP, disturbances.TAMPERED, disturbances.NO_EVALUATION)
-    programs, stepped, overlaps = runner.driver._programs, threading.Semaphore(0), []
+    programs, stepped, overlaps = runner.driver.chunks._program, threading.Semaphore(0), []
     learn, steps = programs.learn, []
 
     def on_step(self, *result):
@@ -37,16 +37,16 @@ def test_an_environment_steps_during_an_update(tmp_path, monkeypatch):
         stepped.release()
         return result
 
-    def slow_learn(learner, own, counter):
+    def slow_learn(numbers, learner, own, counter):
         # The last update of an iteration has no step beside it.
         while len(steps) <= counter[1] and counter[1] % 48 and stepped.acquire(timeout=20):
             pass
         overlaps.append(len(steps) - counter[1])
-        return learn(learner, own, counter)
+        return learn(numbers, learner, own, counter)
 
     monkeypatch.setattr(disturbances.Tampered, "on_step", on_step)
     monkeypatch.setattr(programs, "learn", slow_learn)
-    monkeypatch.setattr(host, "CHUNK_SECONDS", 1_000)
+    monkeypatch.setattr(host_chunk, "CHUNK_SECONDS", 1_000)
     runner.run_experiment()
     assert overlaps == [1] * 7 + [0] + [1] * 11 + [0]
 

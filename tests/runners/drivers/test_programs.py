@@ -16,7 +16,7 @@ def program(folder, *bindings):
     )
     return (
         driver.chunks.compiled.lower(
-            states[0], states[1:], None, driver.shared, counters, 4, None, None
+            states[0], states[1:], driver.loop.numbers, (), counters, 4, None, None
         )
         .compile()
         .as_text()

@@ -70,7 +70,7 @@ def test_stretches_give_the_cpus_results_wherever_chunks_end(
     found = list(
         primitives(
             driver.chunks.compiled.trace(
-                states[0], states[1:], None, (), counters, length, None, stretch
+                states[0], states[1:], driver.loop.numbers, (), counters, length, None, stretch
             ).jaxpr
         )
     )

@@ -6,10 +6,10 @@ from tests import support
 
 COMPILE = """
 import sys, jax
-from runners.support import process_settings
+from runners.support import process_settings, program_cache
 
 process_settings.tune_process()
-process_settings.cache_programs()
+program_cache.cache_programs()
 for power in sys.argv[1:]:
     jax.jit(lambda x: x ** int(power))(2.0)
 """

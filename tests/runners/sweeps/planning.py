@@ -11,5 +11,6 @@ class Planned:
         self.runs = sweeping.check(self._planner, grid.points(flags, seeds), seeds)
         self.needs = self._planner.needs
 
-    def jobs(self, stored, workers, memory):
-        return self._planner.jobs_by_room(self.runs, stored, workers, memory)
+    def jobs(self, stored, workers, memory, host_batches=None):
+        at_once = host_batches or workers
+        return self._planner.jobs_by_room(self.runs, stored, workers, memory, at_once)

@@ -200,7 +200,7 @@ def test_on_a_tpu_the_sweeps_own_process_trains_and_stops(tmp_path, monkeypatch)
         sweep([], bindings, "sweep", seeds=2, processes=2)
 
     Path("interrupt").touch()
-    with pytest.raises(KeyboardInterrupt, match="SIGTERM and saved at step 48"):
+    with pytest.raises(KeyboardInterrupt, match="SIGTERM and saved at step 96"):
         sweep([], bindings, "sweep", seeds=2)
     sweep([], bindings, "sweep", seeds=2)
 

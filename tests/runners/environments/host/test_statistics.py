@@ -365,8 +365,8 @@ def played(factory, steps=7, count=1):
     spec = builder.spec_of(first := builder.open())
     count = builder.count_for(first, count)
     environments = builder.host_environments(first, count, None, spec[:2])
-    environments.start([0])
-    return [own for _ in range(steps) for own in environments.step(np.zeros(count, int))[1]]
+    first, actions = environments.start([0]), np.zeros(count, int)
+    return [own for _ in range(steps) for own in support.step(environments, first, actions)]
 
 
 RETURNS = []

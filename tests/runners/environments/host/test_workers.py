@@ -60,12 +60,12 @@ def test_workers_see_the_bindings_and_repeat_a_run_in_one_process(tmp_path):
 def test_a_workers_exception_or_crash_reaches_the_user(tmp_path):
     runner = support.build(tmp_path / "run", *simulated(tmp_path), WORKERS, toys.TRAIN_ONLY)
     environments = runner.driver.environments
-    environments.start([0])
+    first = environments.start([0])
 
     def step_with(request):
         (tmp_path / request).touch()
         try:
-            environments.step(np.zeros(1, int))
+            support.step(environments, first, np.zeros(1, int))
         finally:
             (tmp_path / request).unlink()
 

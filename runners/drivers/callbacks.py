@@ -1,0 +1,139 @@
+"""Lets a compiled loop on the CPU ask Python for each step of the environments.
+
+XLA calls back on threads of its own. Gymnasium's own simulators can be stepped there. Any other
+may be bound to its thread, so the callback hands the step to that thread, and waits. It waits only
+briefly, since an environment that calls JAX may need the very thread that is waiting. The loop then
+returns, and is called again once the step is there.
+"""
+
+import contextlib
+import contextvars
+import ctypes
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from agents.components import control
+from replay_memory.records import Tree
+
+# Takes the words of the actions. Returns those of the step that they led to, or None from the
+# chunk's end on. It keeps what the environments raise.
+Answer = Callable[[Tree], Tree]
+# Takes a step's words, runs the loop from there, and returns the words of its last actions.
+Call = Callable[[Tree], Tree]
+# This word of a step names who answers for the next. With 0 there is no step, and the loop ends.
+SERVER = 0
+
+_SECONDS_TO_WAIT = 0.01
+# After so many late steps in a row, the rest of a chunk does not wait.
+_MOST_LATE_STEPS = 2
+_answers: dict[int, Answer] = {}
+_numbers = itertools.count()
+
+
+class _ThisThread(threading.local):
+    is_kept = False
+
+
+_this_thread = _ThisThread()
+
+
+def next_step(step: jax.Array, actions: jax.Array) -> jax.Array:
+    """In compiled code, returns the words of the step that follows this one."""
+    return jnp.asarray(buffer_callback(_call_back, step)(jnp.append(step[SERVER], actions)))
+
+
+def call_pure(function: Callable[..., Tree], result: jax.ShapeDtypeStruct, *inputs: Tree) -> Tree:
+    """Is `jax.pure_callback` for NumPy's arrays, and many times as quick on a CPU."""
+
+    def on_copies(*arrays: Tree) -> Tree:
+        copies = jax.tree.map(lambda leaf: np.asarray(leaf).copy(), arrays)
+        return np.asarray(function(*copies), result.dtype)
+
+    def into(context: object, output: Any, *buffers: Tree) -> None:
+        _keep_this_thread()
+        np.asarray(output)[...] = on_copies(*buffers).reshape(result.shape)
+
+    if control.on_accelerator():
+        return jax.pure_callback(on_copies, result, *inputs, vmap_method="sequential")
+    return buffer_callback(into, result, vmap_method="sequential")(*inputs)
+
+
+def _keep_this_thread() -> None:
+    """Otherwise Python builds a state for XLA's thread at each call, which costs a cheap step."""
+    if not _this_thread.is_kept:
+        ctypes.pythonapi.PyGILState_Ensure()
+        _this_thread.is_kept = True
+
+
+def _call_back(context: object, step: Any, request: Any) -> None:
+    _keep_this_thread()
+    words, step = request.__array__(), step.__array__()
+    if (answered := _answers[server := words.item(0)](words[1:])) is None:
+        step[SERVER] = 0
+    else:
+        step[:] = answered
+        step[SERVER] = server
+
+
+def serve(call: Call, answer: Answer, actions: Tree, on_any_thread: bool) -> None:
+    """Takes steps until `answer` has no more. This thread stays free for them and for signals."""
+    relay = _Relay(answer)
+    with (
+        _registered(answer if on_any_thread else relay.ask) as server,
+        futures.ThreadPoolExecutor(1) as helper,
+    ):
+        try:
+            step = answer(actions)
+            while step is not None:
+                step = step.copy()
+                step[SERVER] = server
+                running = helper.submit(contextvars.copy_context().run, call, step)
+                step = relay.serve_until_done(running)
+        finally:
+            _answers[server] = lambda _: None
+
+
+class _Relay:
+    def __init__(self, answer: Answer) -> None:
+        self._answer, self._late_steps = answer, 0
+        self._requests, self._steps = queue.SimpleQueue[Tree](), queue.SimpleQueue[Tree]()
+
+    def ask(self, actions: Tree) -> Tree:
+        """Is called on XLA's thread."""
+        if self._late_steps >= _MOST_LATE_STEPS:
+            return None
+        self._requests.put(actions.copy())
+        try:
+            step = self._steps.get(timeout=_SECONDS_TO_WAIT)
+        except queue.Empty:
+            self._late_steps += 1
+            return None
+        self._late_steps = 0
+        return step
+
+    def serve_until_done(self, running: futures.Future[Tree]) -> Tree:
+        """Returns the step after the loop's last."""
+        running.add_done_callback(lambda _: self._requests.put(None))
+        while (actions := self._requests.get()) is not None:
+            self._steps.put(self._answer(actions))
+        actions = running.result()
+        return self._answer(np.asarray(actions)) if self._steps.empty() else self._steps.get()
+
+
+@contextlib.contextmanager
+def _registered(answer: Answer) -> Iterator[int]:
+    server = next(_numbers) % (2**32 - 1) + 1
+    _answers[server] = answer
+    try:
+        yield server
+    finally:
+        del _answers[server]

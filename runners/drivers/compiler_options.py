@@ -1,0 +1,51 @@
+"""The options under which XLA's programs are fastest on a CPU."""
+
+import functools
+import os
+from typing import Any
+
+import jax
+from gymnasium.spaces import Space
+
+from agents import spaces
+
+_LARGE_IMAGE_PIXELS = 36
+# Higher levels take 1.7 times as long to compile, and run no faster.
+_QUICK_TO_COMPILE = "xla_backend_optimization_level", 1
+_KERNELS_IN_TURN = "xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+_PRODUCTS_BY_EIGEN = "xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_REDUCE"
+
+
+def of_any() -> dict[str, Any]:
+    return _chosen(*_QUICK_TO_COMPILE)
+
+
+def of_host(observation_space: Space[Any], learns: bool) -> dict[str, Any]:
+    """On large images, updates leave products and convolutions to Eigen.
+
+    On all else, kernels are too small to hand to other threads, so they run in turn.
+    """
+    if not has_large_images(observation_space):
+        return of_any() | _chosen(*_KERNELS_IN_TURN)
+    return of_any() | (_chosen(*_PRODUCTS_BY_EIGEN) if learns else {})
+
+
+def has_large_images(space: Space[Any]) -> bool:
+    sides = (spaces.image_size(leaf) or 0 for leaf in spaces.leaves(space))
+    return max(sides) >= _LARGE_IMAGE_PIXELS
+
+
+def _chosen(name: str, value: object) -> dict[str, Any]:
+    """The user's own flag wins."""
+    is_ours = jax.default_backend() == "cpu" and name not in os.environ.get("XLA_FLAGS", "")
+    return {name: value} if is_ours and _is_accepted(name, value) else {}
+
+
+@functools.cache
+def _is_accepted(name: str, value: Any) -> bool:
+    """XLA drops options from one release to the next, and then refuses to compile with them."""
+    try:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
