@@ -48,6 +48,17 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(scope="session", autouse=True)
+def keep_programs():
+    """Tracing takes even longer than compiling, and many tests have equal settings."""
+    from runners.drivers import sharing
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sharing, "_MOST_KEPT", 48)
+        patch.setattr(sharing, "forget", lambda: None)
+        yield
+
+
 @pytest.fixture
 def cartpole_expert(tmp_path_factory, monkeypatch):
     """Some dataset under the id that the imitation presets name."""

@@ -33,6 +33,7 @@ from runners.core.time_step import TimeStep
 from runners.core.trail import Trail
 
 T = TypeVar("T")
+_MOST_KEPT = 32
 
 
 class Pending(NamedTuple):
@@ -273,6 +274,8 @@ class Loop:
         """Makes a trace or a program once for this loop and its twins, from the first of them."""
         if name not in self._kept:
             self._kept[name] = make(self._original)
+            if len(self._kept) > _MOST_KEPT:
+                del self._kept[next(iter(self._kept))]
         return cast(T, self._kept[name])
 
     def jit(self, function: Callable[..., Tree], **options: Any) -> Any:

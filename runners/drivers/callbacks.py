@@ -9,6 +9,7 @@ returns, and is called again once the step is there.
 import contextlib
 import contextvars
 import ctypes
+import functools
 import itertools
 import queue
 import threading
@@ -36,6 +37,7 @@ _SECONDS_TO_WAIT = 0.01
 # After so many late steps in a row, the rest of a chunk does not wait.
 _MOST_LATE_STEPS = 2
 _answers: dict[int, Answer] = {}
+_relays: dict[int, "_Relay"] = {}  # By the thread that serves.
 _numbers = itertools.count()
 
 
@@ -52,7 +54,11 @@ def next_step(step: jax.Array, actions: jax.Array) -> jax.Array:
 
 
 def call_pure(function: Callable[..., Tree], result: jax.ShapeDtypeStruct, *inputs: Tree) -> Tree:
-    """Is `jax.pure_callback` for NumPy's arrays, and many times as quick on a CPU."""
+    """Is `jax.pure_callback` for NumPy's arrays, and many times as quick on a CPU.
+
+    While the thread that traces it serves a loop, that thread calls `function`.
+    """
+    owner = threading.get_ident()
 
     def on_copies(*arrays: Tree) -> Tree:
         copies = jax.tree.map(lambda leaf: np.asarray(leaf).copy(), arrays)
@@ -60,7 +66,8 @@ def call_pure(function: Callable[..., Tree], result: jax.ShapeDtypeStruct, *inpu
 
     def into(context: object, output: Any, *buffers: Tree) -> None:
         _keep_this_thread()
-        np.asarray(output)[...] = on_copies(*buffers).reshape(result.shape)
+        relay, call = _relays.get(owner), functools.partial(on_copies, *buffers)
+        np.asarray(output)[...] = (relay.delegate(call) if relay else call()).reshape(result.shape)
 
     if control.on_accelerator():
         return jax.pure_callback(on_copies, result, *inputs, vmap_method="sequential")
@@ -86,7 +93,7 @@ def _call_back(context: object, step: Any, request: Any) -> None:
 
 def serve(call: Call, answer: Answer, actions: Tree, on_any_thread: bool) -> None:
     """Takes steps until `answer` has no more. This thread stays free for them and for signals."""
-    relay = _Relay(answer)
+    relay = _relays[threading.get_ident()] = _Relay(answer)
     with (
         _registered(answer if on_any_thread else relay.ask) as server,
         futures.ThreadPoolExecutor(1) as helper,
@@ -100,11 +107,13 @@ def serve(call: Call, answer: Answer, actions: Tree, on_any_thread: bool) -> Non
                 step = relay.serve_until_done(running)
         finally:
             _answers[server] = lambda _: None
+            _relays.pop(threading.get_ident(), None)
+            relay.is_closed = True
 
 
 class _Relay:
     def __init__(self, answer: Answer) -> None:
-        self._answer, self._late_steps = answer, 0
+        self._answer, self._late_steps, self.is_closed = answer, 0, False
         self._requests, self._steps = queue.SimpleQueue[Tree](), queue.SimpleQueue[Tree]()
 
     def ask(self, actions: Tree) -> Tree:
@@ -120,11 +129,32 @@ class _Relay:
         self._late_steps = 0
         return step
 
+    def delegate(self, call: Callable[[], Tree]) -> Tree:
+        """Is called on XLA's thread, and returns what `call` does on the serving one."""
+        outcomes = queue.SimpleQueue[tuple[Tree, Exception | None]]()
+
+        def errand() -> None:
+            try:
+                outcomes.put((call(), None))
+            except Exception as error:
+                outcomes.put((None, error))
+
+        self._requests.put(errand)
+        while not self.is_closed:
+            with contextlib.suppress(queue.Empty):
+                result, error = outcomes.get(timeout=_SECONDS_TO_WAIT)
+                break
+        else:
+            raise RuntimeError("The run was interrupted.")
+        if error:
+            raise error
+        return result
+
     def serve_until_done(self, running: futures.Future[Tree]) -> Tree:
         """Returns the step after the loop's last."""
         running.add_done_callback(lambda _: self._requests.put(None))
-        while (actions := self._requests.get()) is not None:
-            self._steps.put(self._answer(actions))
+        while (request := self._requests.get()) is not None:
+            request() if callable(request) else self._steps.put(self._answer(request))
         actions = running.result()
         return self._answer(np.asarray(actions)) if self._steps.empty() else self._steps.get()
 

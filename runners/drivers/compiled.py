@@ -68,11 +68,12 @@ class CompiledDriver(ChunkDriver):
 
     def begin(self, numbers: Tree, params: Tree, keys: Tree) -> tuple[LoopState, World]:
         """Returns a run's first states, or several runs' if each argument has an axis of them."""
-        is_batch = keys.ndim == 3
+        # The program outlives this driver, and must not keep its states alive.
+        is_batch, environments = keys.ndim == 3, self.environments
 
         def compile_(loop: Loop) -> Any:
             def begin(numbers: Tree, params: Tree, keys: jax.Array) -> Tree:
-                world, frame = self.environments.reset(keys)
+                world, frame = environments.reset(keys)
                 state, _ = loop.with_numbers(numbers).begin(params, keys, frame)
                 return placement.place(loop, (None, state, world))[1:]
 

@@ -169,6 +169,10 @@ class Job(NamedTuple):
     def log(self) -> Path:
         return self.base_dir / LOGS / f"{self.runs[0].name.replace('/', ',')}.txt"
 
+    @property
+    def is_host_batch(self) -> bool:
+        return len(self.runs) > 1 and self.points[self.runs[0].point].is_on_host
+
     def check_claim(self) -> None:
         """Keeps the job out of a folder that is no longer its sweep's."""
         if self.claim is not None:
@@ -179,8 +183,7 @@ class Job(NamedTuple):
 
     def failed_together(self, cause: str) -> Failures:
         """For a cause that may lie in one run's environments, or in their number."""
-        is_host_batch = len(self.runs) > 1 and self.points[self.runs[0].point].is_on_host
-        return self.failed(BatchFailure(cause) if is_host_batch else cause)
+        return self.failed(BatchFailure(cause) if self.is_host_batch else cause)
 
 
 def run_job(job: Job, tell: Callable[[str], object] = lambda message: None) -> Failures:
@@ -247,6 +250,9 @@ def _train(job: Job) -> Failures:
 
 
 def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], VmappedRuns | None]:
+    if job.is_host_batch and not _has_begun(job):
+        checked, path = job.points[job.runs[0].point], job.base_dir / job.runs[0].point.name
+        neighbours.check(lambda: _build_as_checked(checked, path, traces=False))
     experiments, batch = list[Experiment](), None
     for point, runs in itertools.groupby(job.runs, lambda run: run.point):
         build_point = functools.partial(
@@ -262,8 +268,6 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
                 further = built.enter_context(contextlib.closing(build_point(traces=False)))
                 own = further.with_programs_of(own)
             experiments.append(own.for_seed(run.seed, job.base_dir / run.name))
-            if len(experiments) == 2 and job.points[point].is_on_host and not _has_begun(job):
-                neighbours.check(*experiments)
     experiments = experiments if job.is_tracked else list(map(_without_trackers, experiments))
     drivers = [experiment.driver for experiment in experiments]
     if batch or len(drivers) > 1:

@@ -1,9 +1,14 @@
 """Decides whether runs whose environments are on the host may share a process and a program."""
 
+import contextlib
 import itertools
+import pickle
+import random
 import statistics
+from collections.abc import Callable
 
 import jax
+import numpy as np
 
 from runners.drivers import compiler_options
 from runners.drivers.host import HostDriver
@@ -31,7 +36,23 @@ def may_share(experiment: Experiment) -> bool:
     return bool(experiment.evaluation or settings.num_envs > 1 or driver.environments.is_gymnasiums)
 
 
-def check(first: Experiment, second: Experiment) -> None:
+def check(build: Callable[[], Experiment]) -> None:
+    """Tries two runs that are built for the purpose, since an environment may count its steps."""
+    with contextlib.closing(build()) as first:
+        # After a draw, a generator's state differs from any that a seed gives.
+        np.random.random(), random.random()
+        before = _global_generators()
+        with contextlib.closing(build()) as second:
+            _play(first, second)
+    if _global_generators() != before:
+        raise RunError("Their environments share a global random generator.")
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((np.random.get_state(), random.getstate()))
+
+
+def _play(first: Experiment, second: Experiment) -> None:
     """Plays the first's environments alone, and then in turn with the second's."""
     assert isinstance(first.driver, HostDriver) and isinstance(second.driver, HostDriver)
     alone, seconds = [], []

@@ -1,5 +1,6 @@
 """Ways to disturb a run, and to see whether it ended like an undisturbed one."""
 
+import collections
 import signal
 from pathlib import Path
 
@@ -41,6 +42,18 @@ class Tampered(gymnasium.Wrapper):
 
 
 TAMPERED = "create_gym_environment.wrappers = [@Tampered]"
+
+
+def clock_of(runner):
+    """Returns what `on_step` calls for the training steps before this one, also inside a chunk."""
+    in_chunk = collections.Counter()
+
+    def steps_before(env):
+        driver = runner.driver
+        in_chunk[driver.step] += (is_training := env is driver.environments._members[0].env)
+        return driver.step + is_training * (in_chunk[driver.step] - 1)
+
+    return steps_before
 
 
 def interrupt(runner, step, number=signal.SIGTERM):

@@ -190,7 +190,7 @@ class WorkerEnvironments(SeparateEnvironments):
         wanted: Spaces,
     ) -> None:
         self._shares = list(zip(workers, shares, strict=True))
-        self.num_envs, self._has_sent_forms = shares[-1].stop, False
+        self.num_envs, self._sent_dtypes = shares[-1].stop, list[Any]()
         self.is_gymnasiums = all(worker.is_gymnasiums for worker in workers)
         for worker, share in self._shares:
             worker.send("fill", len(share), max_steps, wanted)
@@ -207,8 +207,8 @@ class WorkerEnvironments(SeparateEnvironments):
     ) -> list[Episode]:
         """Arrays travel as bytes, which are far quicker to pickle."""
         given, wanted = jax.tree.leaves(actions), jax.tree.leaves(result)
-        if not self._has_sent_forms:
-            self._has_sent_forms = True
+        if (dtypes := [leaf.dtype for leaf in given]) != self._sent_dtypes:
+            self._sent_dtypes = dtypes
             for worker, share in self._shares:
                 own = operator.itemgetter(slice(share.start, share.stop))
                 worker.send("expect", *jax.tree.map(own, (result, actions)))

@@ -82,18 +82,15 @@ def build(
 
 
 def _name_environments(spec: RunSpec, parts: Parts) -> None:
-    """Lets runs share the programs of a gymnax task that plain values describe in full.
-
-    Users can register their own code with the other suites.
-    """
+    """Lets runs share the programs of a task of gymnax's own that plain values describe in full."""
     name = str((spec.environment, spec.evaluation, spec.runner["max_steps_per_episode"]))
     has_own_factory = parts.settings.create_environment_fn not in (None, create_gym_environment)
-    if has_own_factory or spec.factory_arguments or "@" in name:
+    if has_own_factory or spec.factory_arguments or spec.config.left_out or "@" in name:
         return
     for driver in (parts.driver, parts.evaluation and parts.evaluation.driver):
-        if isinstance(driver, CompiledDriver):
-            is_gymnax = isinstance(driver.environments.environment, GymnaxEnvironment)
-            driver.name = name if is_gymnax else None
+        own = driver.environments.environment if isinstance(driver, CompiledDriver) else None
+        if isinstance(driver, CompiledDriver) and isinstance(own, GymnaxEnvironment):
+            driver.name = name if type(own.env).__module__.startswith("gymnax.") else None
 
 
 def _new_folder(spec: RunSpec, agent: object) -> Path:
@@ -101,9 +98,9 @@ def _new_folder(spec: RunSpec, agent: object) -> Path:
 
 
 def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
+    """Call it under the run's gin config. A spec that was resolved before keeps its bindings."""
     # A stored run's agent is rebuilt with every field given, so none shows what the user typed.
     is_new = not spec.agent
-    """Call it under the run's gin config. A spec that was resolved before keeps its bindings."""
     own, data = parts.settings, parts.dataset
     names = [name for name in annotations(type(own)) if name not in ("base_dir", "create_agent_fn")]
     runner = {name: _plain(getattr(own, name)) for name in names}

@@ -21,6 +21,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from agents.components import control
 from runners.drivers import callbacks, host_chunk
 from runners.environments.host import wrappers
+from runners.environments.host.goals import GoalMethods
 from runners.support.errors import Interrupted
 from runners.sweep import sweep
 from runners.train import train
@@ -96,6 +97,16 @@ def test_that_holds_in_a_thread_of_the_users_and_in_a_batch(tmp_path):
     with jobs_in_process():
         sweep([], (*WIDE, *wrapped_in("OnSqlite")), tmp_path / "sweep", seeds=2, processes=1)
     assert '"runs_in_vmapped_batch": 2' in (tmp_path / "sweep/base/seed_1/run.json").read_text()
+
+
+def test_hindsight_asks_for_rewards_on_that_thread(tmp_path, monkeypatch):
+    threads, call = set(), GoalMethods.call
+    monkeypatch.setattr(
+        GoalMethods, "call", lambda *a: threads.add(threading.get_ident()) or call(*a)
+    )
+    own = *support.SHORT_RUN, "DQNAgent.min_replay_history = 32", "Runner.training_steps = 400"
+    support.train(tmp_path, *own, files=["configs/goals/dqn_bitflip.gin"])
+    assert support.read_log(tmp_path)[-1]["updates"] and threads == {threading.get_ident()}
 
 
 def test_only_gymnasiums_own_simulators_are_stepped_on_any_thread():

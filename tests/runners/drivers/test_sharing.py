@@ -1,13 +1,20 @@
 """Runs of one process share their programs, but never one that is out of date."""
 
 import contextlib
+import gc
+import weakref
 
+import gin
+import gymnax
 import jax
 import pytest
+from gymnax.environments.classic_control import CartPole
 
 from agents import DQNAgent, register_agent
 from agents.agent import AGENTS
+from runners import run_experiment
 from runners.drivers import sharing
+from runners.environments.curricula import Uniform
 from tests import support
 from tests.runners.disturbances import outcome
 
@@ -63,10 +70,36 @@ def test_any_other_change_gets_its_own_program(tmp_path, monkeypatch, change):
 
 
 def test_a_method_that_a_notebook_replaces_takes_effect(tmp_path, monkeypatch):
-    first, update = support.train(tmp_path / "first", *support.TINY_DQN), DQNAgent.update
-    monkeypatch.setattr(DQNAgent, "update", lambda *a: (a[1], *update(*a)[1:]))
-    second = support.train(tmp_path / "second", *support.TINY_DQN)
-    assert not support.trees_equal(first.driver.agent_state, second.driver.agent_state)
+    update, losses = DQNAgent.update, []
+
+    def scaled(self, state, batch, *rest):
+        return update(self, state, batch._replace(reward=batch.reward * 3 ** len(losses)), *rest)
+
+    for name in ("plain", "patched", "again"):
+        support.train(tmp_path / name, *support.TINY_DQN)
+        losses.append(support.read_log(tmp_path / name)[0]["loss"])
+        monkeypatch.setattr(DQNAgent, "update", scaled)
+    assert losses[2] > 2 * losses[1] > 4 * losses[0]
+
+
+def test_a_task_that_no_plain_value_describes_is_not_shared(tmp_path, monkeypatch):
+    class Own(CartPole):
+        pass
+
+    own = *support.TINY_DQN, support.COMPILED
+    assert support.build(tmp_path, *own).driver.name
+    gin.bind_parameter("environment_parameters.force_mag", Uniform(low=1, high=2))
+    assert run_experiment.create_runner(tmp_path).driver.name is None
+    monkeypatch.setattr(gymnax, "make", lambda *_: (Own(), Own().default_params))
+    assert support.build(tmp_path, *own).driver.name is None
+
+
+@pytest.mark.parametrize("driver", [(), (support.COMPILED,)], ids=["host", "compiled"])
+def test_a_kept_program_holds_no_state(tmp_path, monkeypatch, driver):
+    monkeypatch.setattr(sharing, "_loops", {})
+    kept = weakref.ref(support.train(tmp_path, *support.TINY_DQN, *driver).driver)
+    gc.collect()
+    assert kept() is None
 
 
 def test_a_users_agent_sees_a_global_that_has_changed(tmp_path):

@@ -186,9 +186,10 @@ def test_a_deleted_log_gets_a_notice(copy, runner, capsys):
 
 def spoil(monkeypatch, runner, step, **values):
     """Makes the training environment return these values at one step."""
+    steps_before = disturbances.clock_of(runner)
 
     def on_step(env, observation, reward, *rest):
-        if runner.driver.step + 1 == step:
+        if steps_before(env) + 1 == step:
             observation = observation + np.array([0, 0, values.get("observation", 0), 0])
             reward = values.get("reward", reward)
         return observation, reward, *rest

@@ -171,4 +171,4 @@ def test_a_sweep_shows_the_notice_of_a_run_that_changed_machines(tmp_path):
     edit_record(tmp_path / "base/seed_1", lambda record: record.update(device="abacus"))
     said = [line for line in sweep(2).splitlines() if NOTICE in line]
     assert len(said) == 1 and f"{NOTICE}device from abacus to cpu." in said[0]
-    assert str(Path("logs", "base,seed_1.txt")) in said[0]
+    assert str(Path("logs", "base,seed_0.txt")) in said[0]

@@ -46,10 +46,10 @@ def no_flock(monkeypatch, recwarn):
 
 
 def at_step(monkeypatch, runner, step, act):
-    acts = [act]
+    acts, steps_before = [act], disturbances.clock_of(runner)
 
-    def on_step(_, *result):
-        if runner.driver.step == step and acts:
+    def on_step(env, *result):
+        if steps_before(env) == step and acts:
             acts.pop()()
         return result
 

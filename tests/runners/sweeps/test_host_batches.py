@@ -24,13 +24,22 @@ BINDINGS = *support.TINY_DQN, TAMPERED
 
 
 @gin.configurable
-class NoisyByGlobalGenerator(gymnasium.ObservationWrapper):
+class SeedsTheGlobalGenerator(gymnasium.Wrapper):
+    """It might draw from it only on a rare event."""
+
     def reset(self, *, seed=None, options=None):
         np.random.seed(seed % 2**32)
         return super().reset(seed=seed)
 
+
+@gin.configurable
+class SharesAGenerator(gymnasium.ObservationWrapper):
+    def reset(self, *, seed=None, options=None):
+        SharesAGenerator.generator = np.random.default_rng(seed)
+        return super().reset(seed=seed)
+
     def observation(self, observation):
-        return observation + np.float32(np.random.normal(0, 0.01, 4))
+        return observation + np.float32(self.generator.normal(0, 0.01, 4))
 
 
 def train(folder, *bindings):
@@ -104,12 +113,29 @@ def test_a_signal_leaves_the_results_as_they_were(undisturbed, tmp_path, monkeyp
     assert results(tmp_path) == results(undisturbed)
 
 
-def test_environments_that_share_a_generator_get_a_process_each(tmp_path, capsys):
-    own = "create_gym_environment.wrappers = [@NoisyByGlobalGenerator]"
+@pytest.mark.parametrize("wrapper", ["SeedsTheGlobalGenerator", "SharesAGenerator"])
+def test_environments_that_share_a_generator_get_a_process_each(tmp_path, capsys, wrapper):
+    own = f"create_gym_environment.wrappers = [@{wrapper}]"
     train(tmp_path / "sweep", own)
-    assert "share something" in capsys.readouterr().out and batches(tmp_path / "sweep") == [1, 1, 1]
+    assert "random generator" in capsys.readouterr().out and batches(tmp_path / "sweep") == [
+        1,
+        1,
+        1,
+    ]
     support.train(tmp_path / "alone", *BINDINGS, own)
     assert support.read_log(runs(tmp_path / "sweep")[0]) == support.read_log(tmp_path / "alone")
+
+
+def test_the_trial_steps_leave_no_trace_in_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(Tampered, "on_step", lambda env, seen, _, *rest: (seen, env.steps // 201, *rest))
+    train(tmp_path / "sweep")
+    support.train(tmp_path / "alone", *BINDINGS)
+    first, alone = (
+        support.read_log(run) for run in (runs(tmp_path / "sweep")[0], tmp_path / "alone")
+    )
+    assert (
+        batches(tmp_path / "sweep")[0] == 3 and first[0]["train_return"] == alone[0]["train_return"]
+    )
 
 
 def test_slow_environments_get_a_process_each(tmp_path, monkeypatch):
