@@ -3,6 +3,7 @@ import importlib.metadata
 import os
 import signal
 import tempfile
+import types
 
 import pytest
 
@@ -52,10 +53,11 @@ def pytest_runtest_call():
 def keep_programs():
     """Tracing takes even longer than compiling, and many tests have equal settings."""
     from runners.drivers import sharing
+    from runners.sweeps import jobs
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sharing, "_MOST_KEPT", 48)
-        patch.setattr(sharing, "forget", lambda: None)
+        patch.setattr(jobs, "sharing", types.SimpleNamespace(forget=lambda: None))
         yield
 
 

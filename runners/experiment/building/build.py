@@ -60,12 +60,13 @@ def build(
         with devices.explained(own), recording_reads():
             kind = OfflineParts if spec.schedule == "offline" else OnlineParts
             parts = kind(own, path, opened, traces, trains)
-        spec = _resolve(spec, parts)
+        binds_objects, spec = bool(spec.config.objects), _resolve(spec, parts)
         of_environment = tasks.modules(spec) | _modules_of(own.create_environment_fn)
         modules = code.own_modules(of_environment | _modules_used(spec))
         if code.SCRIPT in modules:
             modules |= code.in_script(_used_in_script(spec, own.create_environment_fn))
-        _name_environments(spec, parts)
+        if not binds_objects:
+            _name_environments(spec, parts)
         return Experiment(
             spec=spec,
             settings=with_numbers(own, {"num_envs": parts.num_envs}),
@@ -85,7 +86,7 @@ def _name_environments(spec: RunSpec, parts: Parts) -> None:
     """Lets runs share the programs of a task of gymnax's own that plain values describe in full."""
     name = str((spec.environment, spec.evaluation, spec.runner["max_steps_per_episode"]))
     has_own_factory = parts.settings.create_environment_fn not in (None, create_gym_environment)
-    if has_own_factory or spec.factory_arguments or spec.config.left_out or "@" in name:
+    if has_own_factory or spec.factory_arguments or "@" in name:
         return
     for driver in (parts.driver, parts.evaluation and parts.evaluation.driver):
         own = driver.environments.environment if isinstance(driver, CompiledDriver) else None

@@ -15,8 +15,8 @@ from benchmarks.imitation import record_script
 from replay_memory import Ring, Step, sampling, views
 from replay_memory.dataset import DatasetBuilder
 from replay_memory.devices import Devices
-from runners.core import error_flags, loop
-from runners.experiment.building import devices, parts
+from runners.core import error_flags
+from runners.experiment.building import devices
 from runners.support.errors import RunError
 from runners.sweep import sweep
 from tests import support
@@ -62,7 +62,6 @@ def test_an_update_is_the_one_device_update_on_the_joined_batch(tmp_path, monkey
         return result
 
     monkeypatch.setattr(cls, "update", watched)
-    monkeypatch.setattr(parts, "Loop", loop.Loop)
     runner = support.train(tmp_path, *settings(name, count))
 
     (state, batch, key, step), result = seen[-1]

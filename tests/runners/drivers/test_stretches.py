@@ -9,10 +9,8 @@ import pytest
 from jax.extend import core
 
 from agents.components import control
-from runners.core import loop
 from runners.drivers import pacing
 from runners.drivers.pacing import Segment, Stretch
-from runners.experiment.building import parts
 from runners.support.errors import Interrupted
 from tests import support
 from tests.agents.test_contract import bindings_for
@@ -32,7 +30,6 @@ terminate = functools.partial(signal.raise_signal, signal.SIGTERM)
 def as_accelerator(monkeypatch):
     def switch():
         monkeypatch.setattr(control, "on_accelerator", lambda: True)
-        monkeypatch.setattr(parts, "Loop", loop.Loop)
         monkeypatch.setattr(pacing, "_SHORTEST", 8)
         monkeypatch.setattr(pacing, "_LONGEST", 16)
 

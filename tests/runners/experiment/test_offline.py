@@ -3,7 +3,6 @@ import shutil
 
 import gymnasium
 import h5py
-import jax
 import minari
 import numpy as np
 import pytest
@@ -134,7 +133,6 @@ def test_python_evaluates_scores_and_goes_on_offline_and_then_online(tmp_path, r
 
 
 def test_a_sweep_vmaps_its_runs_over_one_copy_of_the_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(jax, "clear_caches", lambda: None)
     reads, read = [], datasets._read
     monkeypatch.setattr(datasets, "_read", lambda *own: reads.append(1) or read(*own))
     checked = Planned(tmp_path / "sweep", OFFLINE, ["IQLAgent.expectile=[0.5, 0.9]"])

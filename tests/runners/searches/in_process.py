@@ -3,7 +3,6 @@
 import contextlib
 import functools
 
-import jax
 import pytest
 
 from runners.sweeps import jobs, places
@@ -18,7 +17,6 @@ def _run(self, own, share, tell):
 def jobs_in_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(places.Pool, "run", _run)
-        patch.setattr(jax, "clear_caches", lambda: None)
         try:
             yield
         finally:

@@ -44,13 +44,6 @@ def train(folder, flags=(RATES,), bindings=()):
     return jobs.run_job(job), [folder / run.name for run in job.runs]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def keep_programs():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax, "clear_caches", lambda: None)
-        yield
-
-
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     failures, folders = train(tmp_path_factory.mktemp("sweep"))

@@ -127,7 +127,9 @@ def test_environments_that_share_a_generator_get_a_process_each(tmp_path, capsys
 
 
 def test_the_trial_steps_leave_no_trace_in_a_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(Tampered, "on_step", lambda env, seen, _, *rest: (seen, env.steps // 201, *rest))
+    monkeypatch.setattr(
+        Tampered, "on_step", lambda env, seen, _, *rest: (seen, env.steps // 201, *rest)
+    )
     train(tmp_path / "sweep")
     support.train(tmp_path / "alone", *BINDINGS)
     first, alone = (
