@@ -119,7 +119,7 @@ def compile_chunk(loop: Loop, pure_chunk: PureChunk, num_runs: int | None) -> An
         chunk,
         donate_argnums=(0, 1) if loop.learns else 1,
         static_argnums=7,
-        compiler_options=compiler_options.of_any(),
+        compiler_options=compiler_options.of_chunk(loop, num_runs),
     )
 
 

@@ -8,8 +8,10 @@ import jax
 from gymnasium.spaces import Space
 
 from agents import spaces
+from runners.core.loop import Loop
 
 _LARGE_IMAGE_PIXELS = 36
+_FEW_PARAMETERS, _FEW_ENVIRONMENTS = 32_000, 16
 # Higher levels take 1.7 times as long to compile, and run no faster.
 _QUICK_TO_COMPILE = "xla_backend_optimization_level", 1
 _KERNELS_IN_TURN = "xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
@@ -18,6 +20,13 @@ _PRODUCTS_BY_EIGEN = "xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYP
 
 def of_any() -> dict[str, Any]:
     return _chosen(*_QUICK_TO_COMPILE)
+
+
+def of_chunk(loop: Loop, num_runs: int | None) -> dict[str, Any]:
+    """The kernels of a small run are too short to hand to other threads, so they run in turn."""
+    size = sum(leaf.size for leaf in jax.tree.leaves(loop.shapes[0].params))
+    is_small = size <= _FEW_PARAMETERS and loop.num_envs * (num_runs or 1) <= _FEW_ENVIRONMENTS
+    return of_any() | (_chosen(*_KERNELS_IN_TURN) if is_small else {})
 
 
 def of_host(observation_space: Space[Any], learns: bool) -> dict[str, Any]:
