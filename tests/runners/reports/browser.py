@@ -32,6 +32,12 @@ _FLAGS = (
 )
 _PATIENCE_SECONDS = 120
 
+_HOLD_CLOCK = """
+    window.getTime ??= Date.prototype.getTime;
+    window.gestureTime = (window.gestureTime ?? 0) + 1000;
+    void (Date.prototype.getTime = () => gestureTime);
+"""
+
 
 class Page:
     def __init__(self, process, downloads):
@@ -101,10 +107,14 @@ class Page:
         """Drags the mouse between two shares of an element's width, and two of its height."""
         first, last = self._points(selector, (start, end), heights, block)
         moves = [("mousePressed", first), *[("mouseMoved", last)] * (last != first)]
+        # Plotly counts clicks by the clock. It stands still during a gesture, however busy the
+        # machine is, and each gesture is a second later than the one before.
+        self.evaluate(_HOLD_CLOCK)
         for count in range(1, clicks + 1):
             for kind, point in (*moves, ("mouseReleased", last)):
                 mouse = {"button": "left", "buttons": 1, "clickCount": count}
                 self.call("Input.dispatchMouseEvent", type=kind, **point, **mouse)
+        self.evaluate("void (Date.prototype.getTime = getTime)")
         self._settle()
 
     def mouse_click(self, selector, clicks=1, block="center"):

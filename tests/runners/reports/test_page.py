@@ -553,7 +553,6 @@ def test_a_double_click_on_any_curve_resets_them_all(page):
         for zoomed in ("returns", "throughput"):
             page.drag(f"#{zoomed} .nsewdrag", 0.3, 0.8, heights=(0.2, 0.8))
         assert ranges(page, "y")[0] != whole[1][0]
-        page.evaluate("new Promise(done => setTimeout(done, 350))")  # Or it is a third click.
         page.mouse_click(f"#{card} .nsewdrag", clicks=2)
         assert (ranges(page), ranges(page, "y")) == whole
 
