@@ -32,7 +32,7 @@ def start(settings: Settings) -> timing.Advance:
         shared[f"{part}_ACTIVATION_FUNCTION"] = settings["activation"].upper()
     if settings["agent_name"] == "ppo":
         steps = settings["num_envs"] * settings["rollout_length"]
-        updates = settings["num_epochs"] * (steps // settings["minibatch_size"])
+        updates, warm_up = settings["num_epochs"] * (steps // settings["minibatch_size"]), 0
         module = rltools.PPO(
             create_environment,
             ON_POLICY_RUNNER_STEPS_PER_ENV=settings["rollout_length"],
@@ -42,16 +42,18 @@ def start(settings: Settings) -> timing.Advance:
         )
     else:
         steps, updates = settings["num_envs"], 1
+        # It refuses a warm-up that is shorter than a batch.
+        warm_up = max(settings["min_replay_history"], settings["batch_size"])
         module = rltools.SAC(
             create_environment,
             ACTOR_BATCH_SIZE=settings["batch_size"],
             CRITIC_BATCH_SIZE=settings["batch_size"],
-            N_WARMUP_STEPS=settings["min_replay_history"],
+            N_WARMUP_STEPS=warm_up,
             REPLAY_BUFFER_CAP=settings["replay_capacity"],
             **shared,
         )
     state, taken = module.State(0), 0
-    at_once = max(timing.chunk_steps(settings) // steps, 1, settings.get("min_replay_history", 0))
+    at_once = max(timing.chunk_steps(settings) // steps, 1, warm_up)
 
     def advance() -> tuple[int, int]:
         nonlocal taken
