@@ -1,9 +1,10 @@
 """Lets a compiled loop on the CPU ask Python for each step of the environments.
 
-XLA calls back on threads of its own. Gymnasium's own simulators can be stepped there. Any other
-may be bound to its thread, so the callback hands the step to that thread, and waits. It waits only
-briefly, since an environment that calls JAX may need the very thread that is waiting. The loop then
-returns, and is called again once the step is there.
+XLA calls back on the caller's thread, or after a larger update on one of its own. Gymnasium's own
+simulators can be stepped on either. Any other may be bound to its thread, so on another the loop
+returns, and is called again. If that happens at every step, the callback instead hands each step to
+the environment's thread, and waits. It waits only briefly, since an environment that calls JAX may
+need the very thread that is waiting. The loop then returns too.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import ctypes
 import functools
 import itertools
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -24,6 +26,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from agents.components import control
 from replay_memory.records import Tree
+from runners.support import signals
 
 # Takes the words of the actions. Returns those of the step that they led to, or None from the
 # chunk's end on. It keeps what the environments raise.
@@ -36,6 +39,9 @@ SERVER = 0
 _SECONDS_TO_WAIT = 0.01
 # After so many late steps in a row, the rest of a chunk does not wait.
 _MOST_LATE_STEPS = 2
+_MOST_FRUITLESS_CALLS = 2
+_C = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
+_FLOAT_SETTINGS_BYTES = 64  # More than C's `fenv_t` takes.
 _answers: dict[int, Answer] = {}
 _relays: dict[int, "_Relay"] = {}  # By the thread that serves.
 _numbers = itertools.count()
@@ -91,24 +97,71 @@ def _call_back(context: object, step: Any, request: Any) -> None:
         step[SERVER] = server
 
 
-def serve(call: Call, answer: Answer, actions: Tree, on_any_thread: bool) -> None:
-    """Takes steps until `answer` has no more. This thread stays free for them and for signals."""
+def serve(call: Call, answer: Answer, actions: Tree, on_any_thread: bool, delegates: bool) -> None:
+    """Takes steps until `answer` has no more. With `delegates`, the loop holds a `call_pure`."""
+    step = answer(actions)
+    if not (on_any_thread or delegates):
+        step = _serve_inside_calls(call, answer, step)
+    if step is not None:
+        _serve_beside_calls(call, answer, step, on_any_thread)
+
+
+def _serve_inside_calls(call: Call, answer: Answer, step: Tree) -> Tree:
+    """Returns the next step once XLA keeps leaving this thread, since each time costs a call."""
+    thread, inside, fruitless_calls = threading.get_ident(), _with_subnormals(answer), 0
+
+    def if_on_this_thread(actions: Tree) -> Tree:
+        nonlocal fruitless_calls
+        if threading.get_ident() != thread:
+            fruitless_calls += 1
+            return None
+        fruitless_calls = 0
+        return inside(actions)
+
+    with _registered(if_on_this_thread) as server, signals.raised_through_native_code():
+        while step is not None and fruitless_calls <= _MOST_FRUITLESS_CALLS:
+            step = answer(np.asarray(call(_addressed(step, server))))
+    return step
+
+
+def _serve_beside_calls(call: Call, answer: Answer, step: Tree, on_any_thread: bool) -> None:
+    """Another thread makes the calls, so this one stays free for steps and for signals."""
     relay = _relays[threading.get_ident()] = _Relay(answer)
     with (
-        _registered(answer if on_any_thread else relay.ask) as server,
+        _registered(_with_subnormals(answer) if on_any_thread else relay.ask) as server,
         futures.ThreadPoolExecutor(1) as helper,
     ):
         try:
-            step = answer(actions)
             while step is not None:
-                step = step.copy()
-                step[SERVER] = server
-                running = helper.submit(contextvars.copy_context().run, call, step)
+                words = _addressed(step, server)
+                running = helper.submit(contextvars.copy_context().run, call, words)
                 step = relay.serve_until_done(running)
         finally:
             _answers[server] = lambda _: None
             _relays.pop(threading.get_ident(), None)
             relay.is_closed = True
+
+
+def _addressed(step: Tree, server: int) -> Tree:
+    words = step.copy()
+    words[SERVER] = server
+    return words
+
+
+def _with_subnormals(answer: Answer) -> Answer:
+    """In a callback the processor rounds the tiniest floats to zero, which would alter a step."""
+    ours, xlas = (ctypes.create_string_buffer(_FLOAT_SETTINGS_BYTES) for _ in range(2))
+    _C.fegetenv(ours)
+
+    def in_callback(actions: Tree) -> Tree:
+        _C.fegetenv(xlas)
+        _C.fesetenv(ours)
+        try:
+            return answer(actions)
+        finally:
+            _C.fesetenv(xlas)
+
+    return in_callback
 
 
 class _Relay:

@@ -16,26 +16,31 @@ _FEW_PARAMETERS, _FEW_ENVIRONMENTS = 32_000, 16
 _QUICK_TO_COMPILE = "xla_backend_optimization_level", 1
 _KERNELS_IN_TURN = "xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
 _PRODUCTS_BY_EIGEN = "xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_REDUCE"
+_SPLITTING_PASS = "cpu-parallel-task-assigner"
+# XLA shares the kernels before a loop among its threads, and the loop then leaves the caller's.
+_HOISTING_PASS = "while-loop-invariant-code-motion"
 
 
 def of_any() -> dict[str, Any]:
     return _chosen(*_QUICK_TO_COMPILE)
 
 
-def of_chunk(loop: Loop, num_runs: int | None) -> dict[str, Any]:
-    """The kernels of a small run are too short to hand to other threads, so they run in turn."""
+def of_chunk(loop: Loop, num_runs: int | None, *left_out: str) -> dict[str, Any]:
+    """The kernels of a small run are too short for other threads, so they run whole and in turn."""
     size = sum(leaf.size for leaf in jax.tree.leaves(loop.shapes[0].params))
-    is_small = size <= _FEW_PARAMETERS and loop.num_envs * (num_runs or 1) <= _FEW_ENVIRONMENTS
-    return of_any() | (_chosen(*_KERNELS_IN_TURN) if is_small else {})
+    options = of_any()
+    if size <= _FEW_PARAMETERS and loop.num_envs * (num_runs or 1) <= _FEW_ENVIRONMENTS:
+        options, left_out = options | _chosen(*_KERNELS_IN_TURN), (*left_out, _SPLITTING_PASS)
+    return options | (_chosen("xla_disable_hlo_passes", ",".join(left_out)) if left_out else {})
 
 
-def of_host(observation_space: Space[Any], learns: bool) -> dict[str, Any]:
+def of_host(loop: Loop, num_runs: int | None, learns: bool) -> dict[str, Any]:
     """On large images, updates leave products and convolutions to Eigen.
 
     On all else, kernels are too small to hand to other threads, so they run in turn.
     """
-    if not has_large_images(observation_space):
-        return of_any() | _chosen(*_KERNELS_IN_TURN)
+    if not has_large_images(loop.agent.observation_space):
+        return of_chunk(loop, num_runs, _HOISTING_PASS) | _chosen(*_KERNELS_IN_TURN)
     return of_any() | (_chosen(*_PRODUCTS_BY_EIGEN) if learns else {})
 
 

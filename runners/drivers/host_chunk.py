@@ -127,7 +127,8 @@ class HostChunkRunner:
             # This takes no step. It traces on this thread, under its gin scope.
             call(np.zeros_like(self._words))
             self._is_compiled = True
-        callbacks.serve(call, chunk.answer, self._actions, chunk.on_any_thread)
+        has_goals = bool(getattr(self._loop.buffer, "goals", None))
+        callbacks.serve(call, chunk.answer, self._actions, chunk.on_any_thread, delegates=has_goals)
         return learner, own
 
     def _step_by_step(

@@ -46,7 +46,7 @@ class HostProgram:
         self.actions = Layout(jax.eval_shape(loop.action, self._state_like))
 
         def compiled(function: Any, learns: bool, **options: Any) -> Any:
-            own = compiler_options.of_host(loop.agent.observation_space, learns)
+            own = compiler_options.of_host(loop, num_runs, learns)
             donated = (1, 2) if learns else 2
             return jax.jit(function, donate_argnums=donated, compiler_options=own, **options)
 

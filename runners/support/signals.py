@@ -1,11 +1,12 @@
 """Puts off SIGINT, SIGTERM and SIGHUP until the run can save."""
 
 import contextlib
+import functools
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from runners.support import watchdog
@@ -20,6 +21,32 @@ def stop_signals() -> list[int]:
     """Leaves out SIGHUP if it is ignored, as under `nohup`."""
     hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
     return [*watchdog.ABORTING, signal.SIGHUP] if hangs_up else [*watchdog.ABORTING]
+
+
+@contextlib.contextmanager
+def raised_through_native_code() -> Iterator[None]:
+    """Raises what a signal's handler raised, where native code has made another error of it."""
+    raised: list[BaseException] = []
+
+    def handle(handler: Callable[..., object], *arguments: object) -> None:
+        try:
+            handler(*arguments)
+        except BaseException as error:
+            raised.append(error)
+            raise
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in stop_signals():
+                if callable(handler := signal.getsignal(number)):
+                    stack.callback(signal.signal, number, handler)
+                    signal.signal(number, functools.partial(handle, handler))
+        try:
+            yield
+        except Exception:
+            if not raised:
+                raise
+            raise raised[0] from None
 
 
 class Signals:
