@@ -1,6 +1,9 @@
 """The host driver's compiler options, under any release of JAX."""
 
+from types import SimpleNamespace
+
 import jax
+import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
@@ -9,17 +12,31 @@ from runners.drivers import compiler_options
 VECTOR, IMAGE = Box(0, 1, (4,)), Box(0, 255, (84, 84, 1), "uint8")
 
 
-@pytest.mark.parametrize("space", [VECTOR, IMAGE], ids=["vector", "image"])
-def test_the_compiler_options_depend_on_no_version_number(monkeypatch, space):
+def options(space, parameters=100):
+    agent, state = (
+        SimpleNamespace(observation_space=space),
+        SimpleNamespace(params=np.zeros(parameters)),
+    )
+    loop = SimpleNamespace(agent=agent, shapes=[state], num_envs=1)
+    return compiler_options.of_host(loop, None, learns=True)
+
+
+@pytest.mark.parametrize(("space", "count"), [(VECTOR, 3), (IMAGE, 2)], ids=["vector", "image"])
+def test_the_compiler_options_depend_on_no_version_number(monkeypatch, space, count):
     """It also fails on a JAX that has dropped an option, which then needs measuring anew."""
     monkeypatch.setattr(jax, "__version__", "99.0.0")
     monkeypatch.setenv("XLA_FLAGS", "")
-    assert len(compiler_options.of_host(space, learns=True)) == 2
+    assert len(options(space)) == count
+
+
+def test_only_a_large_networks_kernels_are_split_among_threads():
+    left_out = (options(VECTOR, size)["xla_disable_hlo_passes"] for size in (100, 100_000))
+    assert ["parallel" in passes for passes in left_out] == [True, False]
 
 
 def test_an_option_that_the_compiler_lacks_is_left_out(monkeypatch):
-    monkeypatch.setattr(compiler_options, "_KERNELS_IN_TURN", ("xla_cpu_no_such_option", "ON"))
-    assert compiler_options.of_host(VECTOR, learns=True) == compiler_options.of_any()
+    monkeypatch.setattr(compiler_options, "_PRODUCTS_BY_EIGEN", ("xla_cpu_no_such_option", "ON"))
+    assert options(IMAGE) == compiler_options.of_any()
 
 
 def test_the_users_own_flag_wins(monkeypatch):

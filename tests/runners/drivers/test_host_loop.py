@@ -3,12 +3,14 @@
 import os
 import signal
 import sqlite3
+import statistics
 import subprocess
 import sys
 import threading
 import time
 import traceback
 from concurrent import futures
+from typing import ClassVar
 
 import gin
 import gymnasium
@@ -22,7 +24,8 @@ from agents.components import control
 from runners.drivers import callbacks, host_chunk
 from runners.environments.host import wrappers
 from runners.environments.host.goals import GoalMethods
-from runners.support.errors import Interrupted
+from runners.support import watchdog
+from runners.support.errors import Aborted, Interrupted
 from runners.sweep import sweep
 from runners.train import train
 from tests import support
@@ -69,6 +72,16 @@ class Debugged(gymnasium.Wrapper):
         return super().step(action)
 
 
+@gin.configurable
+class NotesItsCaller(gymnasium.Wrapper):
+    was_called_back: ClassVar = []
+
+    def step(self, action):
+        callers = [frame.f_code for frame, _ in traceback.walk_stack(None)]
+        self.was_called_back.append(callbacks._call_back.__code__ in callers)
+        return super().step(action)
+
+
 def wrapped_in(name):
     return IMPORT, f"create_gym_environment.wrappers = [@{name}]"
 
@@ -82,7 +95,12 @@ def undisturbed(tmp_path_factory):
     return outcome(support.train(tmp_path_factory.mktemp("run"), *WIDE))
 
 
-def test_an_environment_stays_on_the_thread_that_made_it(tmp_path, undisturbed):
+@pytest.fixture(params=[10**9, -1], ids=["inside calls", "beside calls"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(callbacks, "_MOST_FRUITLESS_CALLS", request.param)
+
+
+def test_an_environment_stays_on_the_thread_that_made_it(tmp_path, undisturbed, either_way):
     logs = support.read_log(support.train(tmp_path, *WIDE, *wrapped_in("OnSqlite")).base_dir)
     assert logs == undisturbed["metrics"]
 
@@ -121,7 +139,7 @@ def test_only_gymnasiums_own_simulators_are_stepped_on_any_thread():
     assert not any(map(wrappers.is_gymnasiums, others))
 
 
-def test_an_environment_may_call_jax(tmp_path, undisturbed):
+def test_an_environment_may_call_jax(tmp_path, undisturbed, either_way):
     support.train(tmp_path, *WIDE, *wrapped_in("CallsJax"))
     assert support.read_log(tmp_path) == undisturbed["metrics"]
 
@@ -134,7 +152,7 @@ def test_an_environment_may_call_jax_on_one_core(tmp_path):
     assert support.read_log(tmp_path)[-1]["updates"] == 20
 
 
-def test_an_error_has_the_users_traceback(tmp_path, monkeypatch):
+def test_an_error_has_the_users_traceback(tmp_path, monkeypatch, either_way):
     def diverge(self, *result):
         return result if self.steps < 40 else 1 / 0
 
@@ -144,7 +162,9 @@ def test_an_error_has_the_users_traceback(tmp_path, monkeypatch):
     assert [frame.name for frame in traceback.extract_tb(raised.tb)][-2:] == ["step", "diverge"]
 
 
-def test_ctrl_c_inside_a_step_saves_and_resumes_exactly(tmp_path, monkeypatch, undisturbed):
+def test_ctrl_c_inside_a_step_saves_and_resumes_exactly(
+    tmp_path, monkeypatch, undisturbed, either_way
+):
     def press(self, *result):
         if self.steps == 30:
             signal.raise_signal(signal.SIGINT)
@@ -157,6 +177,31 @@ def test_ctrl_c_inside_a_step_saves_and_resumes_exactly(tmp_path, monkeypatch, u
     assert 0 < disturbances.saved_step(tmp_path) <= 30
     resumed = support.train(tmp_path, *WIDE, TAMPERED)
     assert disturbances.training_state(resumed).items() <= undisturbed.items()
+
+
+def test_a_second_ctrl_c_between_two_steps_aborts(tmp_path, monkeypatch):
+    def press_twice(answer):
+        return lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)]
+
+    monkeypatch.setattr(callbacks, "_with_subnormals", press_twice)
+    monkeypatch.setattr(watchdog, "aborts", lambda *_: True)
+    with pytest.raises(Aborted, match="SIGINT"):
+        support.train(tmp_path, *support.TINY_DQN, TAMPERED)
+
+
+@pytest.mark.parametrize("is_gymnasiums", [False, True])
+def test_the_tiniest_floats_stay_what_they_are(tmp_path, monkeypatch, is_gymnasiums):
+    halves, smallest = set(), sys.float_info.min
+    monkeypatch.setattr(wrappers, "is_gymnasiums", lambda _: is_gymnasiums)
+    monkeypatch.setattr(Tampered, "on_step", lambda _, *r: halves.add((smallest / 2).hex()) or r)
+    support.train(tmp_path, *WIDE, TAMPERED)
+    assert halves == {"0x0.8000000000000p-1022"}
+
+
+def test_a_small_run_steps_its_environment_from_inside_one_call(tmp_path):
+    """Handing a step to another thread costs more than a cheap step."""
+    support.train(tmp_path, *support.TINY_DQN, *wrapped_in("NotesItsCaller"))
+    assert statistics.mean(NotesItsCaller.was_called_back) > 0.7
 
 
 def test_a_breakpoint_inside_a_step_opens_the_debugger(tmp_path):
@@ -181,6 +226,8 @@ def test_a_breakpoint_inside_a_step_opens_the_debugger(tmp_path):
 def test_no_result_depends_on_where_the_loop_returns(
     tmp_path, monkeypatch, undisturbed, module, name, value
 ):
+    if module is callbacks:
+        monkeypatch.setattr(callbacks, "_MOST_FRUITLESS_CALLS", -1)
     monkeypatch.setattr(module, name, value)
     runner = support.train(tmp_path, *WIDE, TAMPERED)
     assert disturbances.training_state(runner).items() <= undisturbed.items()
