@@ -186,10 +186,13 @@ class EnvironmentBuilder:
             share = -(-count // machine.usable_cores()) if first.is_gymnasiums else 1
             size = max(self._envs_per_worker, share)
             shares = [range(start, min(start + size, count)) for start in range(0, count, size)]
+            takes_part = share > 1 and len(shares) > 1
             with self._beside_others():
-                others = self._open(len(shares) - 1)
+                others = self._open(len(shares) - 1 - takes_part)
                 for worker in others:
                     self._refuse(worker.spec)
+                if takes_part:
+                    others.append(workers.OwnShare([self._open_one(False) for _ in shares[-1]]))
                 return WorkerEnvironments([first, *others], shares, max_steps, wanted)
         members = [HostEnvironment(first, max_steps, wanted)]
         # A simulator may only connect when it is reset, which the adapter does.
@@ -208,14 +211,14 @@ class EnvironmentBuilder:
             raise InputError(spec.refusals[0])
 
     def _open(self, count: int) -> list[Any]:
-        envs = [self._open_one() for _ in range(count)]
+        envs = [self._open_one(self._workers) for _ in range(count)]
         for env in envs:
             if isinstance(env, Worker):
                 env.wait_until_open()
         return envs
 
-    def _open_one(self) -> Environment:
-        if self._workers:
+    def _open_one(self, in_worker: bool) -> Any:
+        if in_worker:
             env: Environment = Worker(workers.config_for(self._factory))
         else:
             env = build(self._factory)

@@ -43,7 +43,7 @@ class RunSettings(Settings):
         num_envs: Environments that step together. Their steps add up.
         worker_processes: Whether host environments step in other processes.
         envs_per_worker: The environments that each of those holds, and steps in turn. Gymnasium's
-            own simulators take more, so that they have at most one worker for each core.
+            own simulators take more, so that they have at most one process for each core.
         replay_on_host: Whether the replay's observations lie in the host's memory. By default they
             do if the run would fill three quarters of an accelerator.
         num_devices: Divides the environments, the replay and each batch among this many devices.

@@ -179,12 +179,26 @@ class Worker:
         self._child.close()
 
 
+class OwnShare:
+    """Stands for a worker in this process, which would otherwise only wait. It must come last."""
+
+    def __init__(self, envs: Sequence[adapter.Env]) -> None:
+        self._server = _Server(contextlib.ExitStack(), envs)
+        self.is_gymnasiums = all(map(wrappers.is_gymnasiums, envs))
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._result = getattr(self._server, method)(*arguments)
+
+    def receive(self) -> Any:
+        return self._result
+
+
 class WorkerEnvironments(SeparateEnvironments):
     """Workers step at the same time, and each steps its share of the environments in turn."""
 
     def __init__(
         self,
-        workers: Sequence[Worker],
+        workers: Sequence[Worker | OwnShare],
         shares: Sequence[range],
         max_steps: int | None,
         wanted: Spaces,
@@ -248,9 +262,8 @@ class WorkerGoalMethods:
 class _Server:
     """The worker's side."""
 
-    def __init__(self, closing: contextlib.ExitStack) -> None:
-        self._closing = closing
-        self._opened, self._envs = adapter.Opened(), list[adapter.Env]()
+    def __init__(self, closing: contextlib.ExitStack, envs: Sequence[adapter.Env] = ()) -> None:
+        self._closing, self._opened, self._envs = closing, adapter.Opened(), list(envs)
 
     def open(self, config: WorkerConfig) -> tuple[EnvironmentSpec, list[Call], bool]:
         # Starting this process ran the top level of the user's script, which may load a config.

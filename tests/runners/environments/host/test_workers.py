@@ -9,8 +9,10 @@ import pytest
 
 from agents import InputError
 from runners.environments.host import workers
+from runners.support import machine
 from runners.support.errors import RunError
 from tests import support
+from tests.runners import disturbances
 from tests.runners.environments import toys
 
 WORKERS = "Runner.worker_processes = True"
@@ -55,6 +57,18 @@ def test_workers_see_the_bindings_and_repeat_a_run_in_one_process(tmp_path):
     assert apart.spec.policy_environment == together.spec.policy_environment
     configs = [(tmp_path / run / "config.gin").read_text() for run in ("apart", "together")]
     assert configs[0].replace("processes = True", "processes = False") == configs[1]
+
+
+def test_gymnasiums_own_simulators_are_shared_with_the_main_process(tmp_path, monkeypatch):
+    started, start = [], workers.Worker.__init__
+    monkeypatch.setattr(workers.Worker, "__init__", lambda *a: started.append(start(*a)))
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    own = *support.TINY_DQN, "Runner.num_envs = 4", disturbances.NO_EVALUATION
+    plain = support.train(tmp_path / "plain", *own)
+    support.train(tmp_path / "shared", *own, WORKERS, "Runner.num_iterations = 1")
+    assert len(started) == 1
+    resumed = support.train(tmp_path / "shared", *own, WORKERS)
+    assert disturbances.training_state(resumed) == disturbances.training_state(plain)
 
 
 def test_a_workers_exception_or_crash_reaches_the_user(tmp_path):
