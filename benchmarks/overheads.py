@@ -36,7 +36,7 @@ def seconds_to_learn(workload: str, cache: str) -> float:
         variables.pop("JAX_COMPILATION_CACHE_DIR", None)
         began = time.monotonic()
         with subprocess.Popen(words, env=variables, stdout=subprocess.PIPE) as process:
-            assert process.stdout is not None and process.stdout.readline().startswith(b"iteration")
+            assert any(line.startswith(b"iteration") for line in process.stdout or ())
             seconds = time.monotonic() - began
             process.communicate()
     return seconds
