@@ -110,7 +110,7 @@ def curricula(_: Path) -> Iterator[Row]:
     for count in (1, 16):
         own = _PPO, 4_096, f"Runner.num_envs = {count}", "PPOAgent.minibatch_size = 128"
         step, plain = training_step(*own, *lessons), training_step(*own)
-        yield f"A PPO step, CartPole × {count}", step, "Without a curriculum", plain
+        yield f"A PPO step, {count} in the vector", step, "Without a curriculum", plain
 
 
 def offline_loading(folder: Path) -> Iterator[Row]:

@@ -21,13 +21,13 @@ def _lines(folder):
 
 
 @contextlib.contextmanager
-def signal_in_iteration(folder, iteration, number, has_jobs=False):
+def signal_in_iteration(folder, iteration, number):
     """The signal comes a few steps into that iteration of the run in `folder`.
 
     A run looks for signals by the clock, and would finish a tiny iteration between two looks. So
     here ten seconds pass at each reading, as on a very slow machine.
     """
-    monotonic, install = time.monotonic, signal.signal
+    monotonic = time.monotonic
     skipped, readings = 0, 0
 
     def slow_clock():
@@ -46,21 +46,12 @@ def signal_in_iteration(folder, iteration, number, has_jobs=False):
     def unheeded(*_):
         pytest.fail("Nothing was listening for the signal.")
 
-    def pass_on(own, handler):
-        """A job in this process hides the handler of its sweep, which would get the signal too."""
-        previous = install(own, handler)
-        if own == number and readings >= READINGS and handler is not unheeded:
-            signal.raise_signal(number)
-        return previous
-
-    original = install(number, unheeded)
+    original = signal.signal(number, unheeded)
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", slow_clock)
             patch.setattr(stopwatch, "time", types.SimpleNamespace(perf_counter=slow_clock))
-            if has_jobs:
-                patch.setattr(signal, "signal", pass_on)
             yield
     finally:
-        install(number, original)
+        signal.signal(number, original)
     assert readings >= READINGS, "The run ended before the signal."

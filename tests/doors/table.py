@@ -118,7 +118,7 @@ def _watched(folder, settings):
 
 def _stop(door, iteration, settings, folder):
     run = folder / door.run
-    with signal_in_iteration(run, iteration, door.number, door.has_jobs), door.ending():
+    with signal_in_iteration(run, iteration, door.number), door.ending():
         door.call(settings, folder)
     header = folders.checkpoints(run)[-1].header
     taken = header["env_steps"] - header["progress"]["iteration_start"]
