@@ -3,14 +3,12 @@
 import os
 import signal
 import sqlite3
-import statistics
 import subprocess
 import sys
 import threading
 import time
 import traceback
 from concurrent import futures
-from typing import ClassVar
 
 import gin
 import gymnasium
@@ -74,11 +72,9 @@ class Debugged(gymnasium.Wrapper):
 
 @gin.configurable
 class NotesItsCaller(gymnasium.Wrapper):
-    was_called_back: ClassVar = []
-
     def step(self, action):
         callers = [frame.f_code for frame, _ in traceback.walk_stack(None)]
-        self.was_called_back.append(callbacks._call_back.__code__ in callers)
+        print("called back" if callbacks._call_back.__code__ in callers else "called directly")
         return super().step(action)
 
 
@@ -199,9 +195,10 @@ def test_the_tiniest_floats_stay_what_they_are(tmp_path, monkeypatch, is_gymnasi
 
 
 def test_a_small_run_steps_its_environment_from_inside_one_call(tmp_path):
-    """Handing a step to another thread costs more than a cheap step."""
-    support.train(tmp_path, *support.TINY_DQN, *wrapped_in("NotesItsCaller"))
-    assert statistics.mean(NotesItsCaller.was_called_back) > 0.7
+    """In a new process, since JAX reads how to dispatch only as it starts."""
+    words = command(tmp_path, *support.TINY_DQN, *wrapped_in("NotesItsCaller"))
+    said = subprocess.check_output([sys.executable, *words], cwd=support.ROOT, text=True)
+    assert said.count("called back") > 2 * said.count("called directly")
 
 
 def test_a_breakpoint_inside_a_step_opens_the_debugger(tmp_path):
