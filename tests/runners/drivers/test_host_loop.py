@@ -196,9 +196,9 @@ def test_the_tiniest_floats_stay_what_they_are(tmp_path, monkeypatch, is_gymnasi
 
 def test_a_small_run_steps_its_environment_from_inside_one_call(tmp_path):
     """In a new process, since JAX reads how to dispatch only as it starts."""
-    words = command(tmp_path, *support.TINY_DQN, *wrapped_in("NotesItsCaller"))
-    said = subprocess.check_output([sys.executable, *words], cwd=support.ROOT, text=True)
-    assert said.count("called back") > 2 * said.count("called directly")
+    done = support.run_python(*command(tmp_path, *support.TINY_DQN, *wrapped_in("NotesItsCaller")))
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("called back") > 2 * done.stdout.count("called directly")
 
 
 def test_a_breakpoint_inside_a_step_opens_the_debugger(tmp_path):
