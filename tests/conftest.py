@@ -39,14 +39,11 @@ def pytest_addoption(parser):
     )
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    try:
-        return (yield)
-    except ValueError as error:
-        if JAX_RELEASE >= (0, 12) and "needs the 'onnx' extra" in str(error):
-            pytest.skip("The ONNX exporter does not import on this JAX.")
-        raise
+@pytest.fixture(autouse=JAX_RELEASE >= (0, 12))
+def skip_at_export(monkeypatch):
+    """What a test checks before it exports still runs."""
+    reason = "The ONNX exporter does not import on this JAX."
+    monkeypatch.setattr("runners.formats.onnx_model.require", lambda _: pytest.skip(reason))
 
 
 @pytest.fixture(scope="session", autouse=True)

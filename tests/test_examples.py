@@ -12,6 +12,7 @@ import pytest
 from agents import load_policy
 from agents.agent import AGENTS
 from tests import support
+from tests.conftest import JAX_RELEASE
 from tests.release.store import STORED
 from tests.runners.gin_config.commands import run_train
 
@@ -62,6 +63,7 @@ def test_the_training_commands_build(page, home):
     assert outcomes and [(o.status, o.err) for o in outcomes if o.status] == []
 
 
+@pytest.mark.skipif(JAX_RELEASE >= (0, 12), reason="The ONNX exporter needs an older JAX.")
 def test_the_exported_model_plays(home, capsys):
     printed = run(commands("docs/export.md")[0])
     exec(support.blocks("docs/export.md", "python")[0], {})

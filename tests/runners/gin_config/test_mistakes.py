@@ -40,7 +40,10 @@ MISTAKES = {
     "DQNAgent.gamma": "Cannot read `DQNAgent.gamma`. Couldn't parse statement",
     "DQNAgent.gamma = 0,9": "Cannot read `DQNAgent.gamma = 0,9`. Expected newline",
     "DQNAgent.gamma = {[1]: 2}": "Unhashable type",
-    "DQNAgent.loss_type = \u2018mse\u2019": "Unable to parse value",
+    "DQNAgent.loss_type = \u2018mse\u2019": (
+        # Gin's words follow Python's tokenizer, which changed in 3.12.
+        "Unable to parse value" if sys.version_info < (3, 12) else "Failed to parse token"
+    ),
     "DQNAgent.loss_type = 'mse": "Cannot read `DQNAgent.loss_type = 'mse`",
     "MLP.hidden_sizes = (64, 64": "Cannot read `MLP.hidden_sizes = (64, 64`",
     "DQNAgent:\n  gamma = 0.5\n  noisy = false": "Cannot read `noisy = false`",
