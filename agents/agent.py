@@ -24,11 +24,13 @@ from agents.components.statistics import STATISTICS
 from agents.errors import InputError
 from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
 from agents.settings.traced import with_numbers
-from replay_memory.records import Tree
+from replay_memory.records import Step, Tree
 from replay_memory.ring import Buffer, BufferState
 
 # Numbers, which are averaged, or a `Max`, `Min` or `Histogram`.
 Metrics = dict[str, Any]
+# An entry that `AgentState.counters` has only while a learner step lasts.
+RUNNING_STATISTICS = "running_statistics"
 
 
 class Mode(enum.Enum):
@@ -47,6 +49,11 @@ class AgentState(NamedTuple):
     target_params: Tree = None
     optimizer_state: Tree = None
     counters: Tree = None
+
+    @property
+    def running_statistics(self) -> dict[str, dict[str, jax.Array]]:
+        """In a learner step, the count, mean, variance, min and max of all `Agent.measure` gave."""
+        return self.counters[RUNNING_STATISTICS]
 
     def with_targets_moved(self, tau: float) -> "AgentState":
         """Moves each target network the share `tau` of the way to its online one.
@@ -74,6 +81,7 @@ class Agent(Settings, abc.ABC):
 
     Arrays lead with a batch axis. `step` counts environment steps, summed over environments.
     `compute_dtype` is that of the inputs of products and convolutions. All else stays float32.
+    `info_keys` are the entries of each step's `info` that are stored with it.
     """
 
     observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
@@ -82,6 +90,7 @@ class Agent(Settings, abc.ABC):
     gamma: Traced[Fraction | Schedule] = 0.99
     max_gradient_norm: Traced[Positive | None] = None
     compute_dtype: ComputeDtype = "float32"
+    info_keys: Fixed[tuple[str, ...]] = ()
 
     needs_others: ClassVar[bool] = False
     # The entries of `params` that lie below the heads. A reset may keep more of them.
@@ -214,6 +223,13 @@ class Agent(Settings, abc.ABC):
         Only training calls it, unless the agent `reads_rewards`.
         """
         return carry
+
+    def measure(self, before: Mapping[str, jax.Array], step: Step) -> dict[str, jax.Array]:
+        """Returns, by name, [env, ...] numbers of one training step to keep statistics of.
+
+        `before` is what it returned for the episode's last step, and has zeros at the first.
+        """
+        return {}
 
     @abc.abstractmethod
     def update(

@@ -72,6 +72,7 @@ class Wrapper(Agent):
     gamma: Any = dataclasses.field(init=False)
     max_gradient_norm: float | None = dataclasses.field(init=False)
     compute_dtype: Any = dataclasses.field(init=False)
+    info_keys: Any = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(Agent):
@@ -152,6 +153,9 @@ class Wrapper(Agent):
             return self.agent.observe(carry, reward)
         strength = sum(s.strength for s in self.reward_signals if isinstance(s, Extrinsic))
         return self.agent.observe(carry, strength * reward)
+
+    def measure(self, before: Any, step: Step) -> dict[str, jax.Array]:
+        return self.agent.measure(before, step)
 
     def update(self, state: Any, batch: Any, key: jax.Array, step: jax.Array) -> Any:
         inner, priorities, metrics = self.agent.update(state.inner, batch, key, step)

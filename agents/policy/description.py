@@ -18,6 +18,7 @@ from agents.errors import InputError
 from agents.hindsight import Hindsight
 from agents.networks import Network
 from agents.settings import Settings, annotations, credentials
+from agents.settings.conversion import FrozenMapping
 from agents.settings.settings import recording_reads
 
 _SPACES = {
@@ -56,6 +57,8 @@ def describe(value: Any, name: str = "A setting") -> Any:
         return value
     if isinstance(value, list | tuple):
         return [describe(item, name) for item in value]
+    if isinstance(value, FrozenMapping):
+        return describe(list(value.items()), name)
     if isinstance(value, spaces.Space):
         kind = next(name for name, cls in _SPACES.items() if isinstance(value, cls))
         return {"space": kind, "fields": _describe_space(value)}

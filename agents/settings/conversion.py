@@ -93,6 +93,13 @@ class _Mismatch(Exception):
     pass
 
 
+class FrozenMapping(dict[Any, Any]):
+    """What a `Mapping` field holds, since compiled programs are looked up by their settings."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
 _origin, _args = typing.get_origin, typing.get_args
 
 
@@ -123,6 +130,11 @@ def _convert_to(kind: Any, value: Any) -> Any:
     elif origin is tuple and args[-1:] == (...,):
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(args[0], item) for item in items)
+    elif origin is collections.abc.Mapping:
+        # A policy file holds it as pairs.
+        pairs = tuple(value.items()) if isinstance(value, dict) else value
+        fits = type(pairs) is tuple and all(type(p) is tuple and len(p) == 2 for p in pairs)
+        value = fits and FrozenMapping(sorted(tuple(map(_convert, args, p)) for p in pairs))
     elif origin is collections.abc.Callable:
         fits = callable(value)
     elif kind in (int, float):
@@ -177,6 +189,8 @@ def describe_type(annotation: Any) -> str:
             return " or ".join(map(repr, args))
         if origin is tuple:
             return f"a list, each item {describe_type(args[0])}"
+        if origin is collections.abc.Mapping:
+            return f"a dict from {describe_type(args[0])} to {describe_type(args[1])}"
         if origin is collections.abc.Callable:
             return "an @reference to a function (without parentheses)"
         article = "an" if kind.__name__[0] in "AEIOU" else "a"
