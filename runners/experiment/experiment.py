@@ -27,6 +27,7 @@ class Experiment:
         gin_store: The run's own gin config, in force while it is built and while it trains.
         modules: The user's own code in it, as its files were when it was built.
         packages: Those that define its environment.
+        deadline: When its time is up, on the clock of `time.time`.
         allows_code_change: Whether an edit of the user's code counts as no change of the method.
         lifts_stop: Whether it goes on even if a hook has stopped it.
         pauses_after: The number of iterations at which it stops for now, as in a search.
@@ -43,6 +44,7 @@ class Experiment:
     close: Callable[[], object]
     modules: code.Modules
     packages: list[str]
+    deadline: float
     allows_code_change: bool = False
     lifts_stop: bool = False
     pauses_after: int | None = None

@@ -67,6 +67,8 @@ class RunSettings(Settings):
         target_return: Stops once the score reaches this. The score is the evaluation return, or
             the training return if there is no evaluation.
         patience: Stops after this many iterations without a better score.
+        max_wall_seconds: Saves and exits with status 75 after this long. The same command goes on,
+            and has as long again. In a sweep or a search it limits the whole command.
         callbacks: Each is called with each iteration's metrics.
         hooks: Each can look at the run, log numbers and stop it.
         task_name: The task's name in reports. By default it follows from the environment and its
@@ -97,6 +99,7 @@ class RunSettings(Settings):
     initial_policy: Fixed[Location | None] = None
     target_return: float | None = None
     patience: Count | None = None
+    max_wall_seconds: Positive | None = None
     callbacks: tuple[Callable[..., Any], ...] = ()
     hooks: tuple[Hook, ...] = ()
     task_name: str | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -18,12 +19,15 @@ from runners.experiment.progress import Progress
 from runners.run_spec import code
 from runners.storage import failures, folder
 from runners.support import output
-from runners.support.errors import Aborted, Interrupted, failing_on_exit
+from runners.support.errors import Aborted, failing_on_exit, interruption
 from runners.support.signals import Signalled, Signals
 from runners.support.stopwatch import Stopwatch
+from runners.support.time_limit import TimeLimit
 
 OnFailure = Callable[[int, BaseException], object]
 _Chunk = tuple[list[ChunkResult], float]  # What it gave each run, and its seconds.
+# However short its time limit, a run trains for this long after compiling, or ends an iteration.
+_LEAST_SECONDS = 1
 
 
 def train(
@@ -51,7 +55,7 @@ class _Trainer:
         self, experiments: Sequence[Experiment], batch: RunBatch, on_failure: OnFailure | None
     ) -> None:
         self._experiments, self._batch, self._on_failure = experiments, batch, on_failure
-        self._signals = Signals()
+        self._signals, self._time_limit = Signals(), TimeLimit(experiments[0].deadline)
         self._runs: dict[int, OpenRun] = {}  # By position, without those that have failed.
         self._waiting: dict[int, OpenRun] = {}
         self._running: dict[int, OpenRun] = {}
@@ -75,21 +79,29 @@ class _Trainer:
             steps = min(run.step for run in runs), max(run.last_step for run in runs)
             self._display = opened.enter_context(Display(*steps, runs[0].unit))
             try:
-                self._iterate_until_stopped()
+                was_stopped = self._iterate_until_stopped()
             except (Exception, SystemExit) as error:
                 for run in (*self._running.values(), *self._waiting.values()):
                     failures.record(run.claim, error, run.progress.iteration)
                 raise
-        if self._signals.received:
-            raise Interrupted(self._signals.received, self._batch.step)
+        if was_stopped or self._signals.received:
+            raise interruption(self._signals.received, self._batch.step)
         for run in self._runs.values():
             print(f"{run.reason_to_stop()} The run is in {run.experiment.folder}", flush=True)
 
-    def _iterate_until_stopped(self) -> None:
+    def _iterate_until_stopped(self) -> bool:
         try:
             self._iterate()
         except Signalled:
             self._stop()
+            return True
+        return False
+
+    def _raise_if_stopping(self) -> None:
+        self._signals.raise_if_received()
+        if self._time_limit.is_over:
+            print("Runner.max_wall_seconds have passed: saving, then stopping.", file=sys.stderr)
+            raise Signalled
 
     def _iterate(self) -> None:
         self._batch.expect_iterations_of(self._experiments[0].iteration_steps)
@@ -129,7 +141,7 @@ class _Trainer:
         ends = [run.iteration_end for run in self._running.values()]
         end = min([*ends, *(run.step for run in self._waiting.values())])
         while self._running and self._batch.step < end:
-            self._signals.raise_if_received()
+            self._raise_if_stopping()
             rooms = {index: run.progress.room_for_episodes for index, run in self._running.items()}
             self._take_in(self._run_chunk(end, rooms))
             if run := next(iter(self._running.values()), None):
@@ -155,6 +167,7 @@ class _Trainer:
                 with self._contained(index):
                     run.claim.check()
                     run.take_in(outcome, seconds)
+                    self._time_limit.note_progress(_LEAST_SECONDS)
 
     def _finish_iterations(self) -> None:
         self._display.evaluating()
@@ -173,6 +186,7 @@ class _Trainer:
             for index, run in due.items():
                 with self._with_own_state(index):
                     run.finish_iteration(evaluated[index], self._display.iteration)
+                    self._time_limit.note_progress()
                     failures.clear(run.claim, run.progress.iteration)
                     if run.reason_to_stop():
                         del self._running[index]
@@ -186,13 +200,13 @@ class _Trainer:
         seeds = {index: self._running[index].evaluation_seed for index in due}
         played: dict[int, list[Episode] | BaseException] = {}
         if evaluation and due and (acting := self._batch.acting(evaluation.driver, seeds)):
-            played = evaluation.play(acting, due, self._signals.raise_if_received)
+            played = evaluation.play(acting, due, self._raise_if_stopping)
         for index in due:
             run = self._running[index]
 
             def between_chunks(run: OpenRun = run) -> None:
                 run.claim.check()
-                self._signals.raise_if_received()
+                self._raise_if_stopping()
 
             with self._with_own_state(index):
                 params, own = run.driver.agent_state.params, run.experiment.evaluation

@@ -79,9 +79,11 @@ class Training:
         planner.tell_notices()
         jobs = planner.jobs_of_one_size(runs, self.search.runs_in_batch, iterations)
         jobs = [job for job in jobs if not only or any(run in only for run in job.runs)]
-        jobs = [job._replace(is_tracked=not job.runs[0].name.startswith(_CONTROL)) for job in jobs]
-        share = self.jobs_at_a_time
-        failed = sweeping.train(planner, self.place, jobs, share, self.claim, is_quiet=True)
+        is_kept, share = not runs[0].name.startswith(_CONTROL), self.jobs_at_a_time
+        jobs = [job._replace(is_tracked=is_kept) for job in jobs]
+        failed = sweeping.train(
+            planner, self.place, jobs, share, self.claim, is_quiet=True, is_kept=is_kept
+        )
         hints = {run: f" See {LOGS}/{job.log.name}" for job in jobs for run in job.runs}
         for run in (run for run in hints if run.name in failed):
             cause = self._divergence(run) or failed[run.name]

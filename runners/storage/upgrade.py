@@ -36,6 +36,7 @@ _LATER_RUNNER_FIELDS: Described = {
     "task_name": None,
     "schedule_steps": None,
     "allow_clipped_returns": None,
+    "max_wall_seconds": None,
 }
 _LATER_GYM_PARAMETERS = ("reset_options", "seed_range", "reset_pool_period")
 # A missing or damaged record is dealt with when the run opens.

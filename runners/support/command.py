@@ -10,7 +10,7 @@ from absl import flags
 
 from agents.errors import InputError
 from runners.support import output, watchdog
-from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
+from runners.support.errors import Aborted, Interrupted, OutOfTime, RunError, exit_as_failure
 
 
 def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = False) -> NoReturn:
@@ -24,16 +24,18 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
     with output.forgiving() as stdout:
         try:
             with watchdog.watching():
+                for number in watchdog.OUT_OF_TIME:
+                    signal.signal(number, _stop_with_nothing_to_save)
                 main(*_parse(takes_arguments))
         except InputError as error:
             _exit(2, f"Error: {error.message}")
         except RunError as error:
             _exit(1, f"Error: {error.message}")
+        except Interrupted as stop:
+            _exit(stop.code, f"{stop} The same command resumes.")
         except SystemExit as error:
             is_message = isinstance(error.code, str)
             _exit(1, str(error) if is_message else f"Error: {exit_as_failure(error)}")
-        except Interrupted as stop:
-            _exit(128 + stop.signal_number, f"{stop} The same command resumes.")
         except Aborted as stop:
             _exit(128 + stop.signal_number, f"{stop} The last checkpoint stays.")
         except KeyboardInterrupt:
@@ -42,6 +44,8 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
             # Environments that are still open close at exit. If one hangs, Ctrl-C just ends it.
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
+            for number in watchdog.OUT_OF_TIME:
+                signal.signal(number, lambda *_: None)
         stdout.flush()
         if stdout.error:
             _exit(1, f"Error: Cannot write to the standard output: {stdout.error.strerror}.")
@@ -68,6 +72,11 @@ def policy_flags() -> tuple[str, list[str]]:
     if given.policy is None:
         raise InputError("Give --policy, a run's folder or a policy file. See --help.")
     return given.policy, [name.strip() for names in given.imports for name in names.split(",")]
+
+
+def _stop_with_nothing_to_save(number: int, frame: object) -> NoReturn:
+    """While a run trains, it has a handler of its own."""
+    raise OutOfTime(number)
 
 
 def _parse(takes_arguments: bool) -> list[str]:

@@ -5,6 +5,10 @@ import signal
 import traceback
 from collections.abc import Iterator
 
+from runners.support.watchdog import OUT_OF_TIME
+
+_TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h.
+
 
 class RunError(RuntimeError):
     """The run cannot go on. Its last good checkpoint stays."""
@@ -16,13 +20,27 @@ class RunError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, after it had saved."""
+    """A signal stopped the run, after it had saved. With no signal, its time limit did.
 
-    def __init__(self, signal_number: int, env_steps: int) -> None:
-        super().__init__(
-            f"Stopped by {signal.Signals(signal_number).name} and saved at step {env_steps:,}."
-        )
+    Attributes:
+        code: A command's exit status.
+    """
+
+    def __init__(self, signal_number: int | None, env_steps: int | None = None) -> None:
+        cause = signal.Signals(signal_number).name if signal_number else "Runner.max_wall_seconds"
+        saved = "" if env_steps is None else f" and saved at step {env_steps:,}"
+        super().__init__(f"Stopped by {cause}{saved}.")
         self.signal_number = signal_number
+        self.code = _TRY_AGAIN if isinstance(self, OutOfTime) else 128 + (signal_number or 0)
+
+
+class OutOfTime(Interrupted, SystemExit):  # type: ignore[misc]
+    """`Runner.max_wall_seconds` or SIGUSR1 stopped the run. Uncaught, it exits with status 75."""
+
+
+def interruption(signal_number: int | None, env_steps: int) -> Interrupted:
+    kind = OutOfTime if signal_number in (None, *OUT_OF_TIME) else Interrupted
+    return kind(signal_number, env_steps)
 
 
 class Aborted(KeyboardInterrupt):
@@ -50,5 +68,7 @@ def failing_on_exit() -> Iterator[None]:
     """Keeps `sys.exit` in an environment or a callback from passing for success."""
     try:
         yield
+    except OutOfTime:
+        raise
     except SystemExit as error:
         raise exit_as_failure(error) from error

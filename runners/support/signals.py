@@ -1,4 +1,4 @@
-"""Puts off SIGINT, SIGTERM and SIGHUP until the run can save."""
+"""Puts off SIGINT, SIGTERM, SIGHUP and SIGUSR1 until the run can save."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ class Signalled(Exception):
 def stop_signals() -> list[int]:
     """Leaves out SIGHUP if it is ignored, as under `nohup`."""
     hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-    return [*watchdog.ABORTING, signal.SIGHUP] if hangs_up else [*watchdog.ABORTING]
+    return [*watchdog.ABORTING, *watchdog.OUT_OF_TIME, *([signal.SIGHUP] if hangs_up else [])]
 
 
 @contextlib.contextmanager

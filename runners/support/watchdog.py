@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 
 ABORTING = (signal.SIGINT, signal.SIGTERM)
+OUT_OF_TIME = (signal.SIGUSR1,) if hasattr(signal, "SIGUSR1") else ()
 HINT = "A second Ctrl-C or SIGTERM stops without saving."
 # Wrappers such as `timeout` deliver one signal twice, so only a later repeat counts.
 _REPEAT_SECONDS = 0.5
@@ -91,7 +92,7 @@ def _say(message: str) -> None:
 
 
 def _watch(command: int) -> None:
-    stopping = (*ABORTING, signal.SIGHUP)
+    stopping = (*ABORTING, *OUT_OF_TIME, signal.SIGHUP)
     for number in stopping:
         signal.signal(number, signal.SIG_IGN)
     first = signal.Signals(next(number for number in _numbers() if number in stopping))

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 import json
+import math
 import os
 import sys
 import time
@@ -31,7 +32,7 @@ from runners.run_spec import changes, code
 from runners.run_spec.spec import RunSpec
 from runners.storage import folder
 from runners.support import machine, output
-from runners.support.errors import Aborted, Interrupted, RunError, exit_as_failure
+from runners.support.errors import Aborted, Interrupted, OutOfTime, RunError, exit_as_failure
 from runners.sweeps import neighbours
 from runners.sweeps.grid import Point
 
@@ -50,6 +51,10 @@ class CodeFailure(str):
 
 class BatchFailure(str):
     """Why runs with environments on the host could not train in one process. Each may alone."""
+
+
+class Postponed(str):
+    """Is no failure. The run has saved, since the time of its whole sweep is up."""
 
 
 class Signature(NamedTuple):
@@ -164,6 +169,7 @@ class Job(NamedTuple):
     signature: Signature | None = None  # With one, the process keeps the job's program.
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
     is_tracked: bool = True
+    deadline: float = math.inf  # The sweep's.
 
     @property
     def log(self) -> Path:
@@ -217,6 +223,8 @@ def run_job(job: Job, tell: Callable[[str], object] = lambda message: None) -> F
             failures = _train(job)
         except Aborted:
             raise
+        except OutOfTime as stop:
+            failures = job.failed(Postponed(stop))
         except Interrupted as stop:
             failures = job.failed(str(stop))
         except BaseException as error:
@@ -262,11 +270,11 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
         if job.signature:
             program = _kept_program(job.signature, build_point)
             own, batch = _borrowing(own, program), program.batch
-        own = dataclasses.replace(own, pauses_after=job.pauses_after)
         for index, run in enumerate(runs):
             if index and isinstance(own.driver, HostDriver):
                 further = built.enter_context(contextlib.closing(build_point(traces=False)))
                 own = further.with_programs_of(own)
+            own = dataclasses.replace(own, pauses_after=job.pauses_after, deadline=job.deadline)
             experiments.append(own.for_seed(run.seed, job.base_dir / run.name))
     experiments = experiments if job.is_tracked else list(map(_without_trackers, experiments))
     drivers = [experiment.driver for experiment in experiments]

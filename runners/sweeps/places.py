@@ -17,7 +17,7 @@ from absl import flags
 from agents.errors import InputError
 from agents.settings import Count, NonNegative, Positive, normalise
 from runners.experiment.memory_checks import format_size
-from runners.support import extras, machine, program_cache
+from runners.support import extras, machine, program_cache, watchdog
 from runners.support.children import Answer, Child
 from runners.support.signals import Signals
 from runners.sweeps.jobs import Failures, Job, Signature, forget_programs, run_job
@@ -186,8 +186,9 @@ class _Slot:
 
 def _settle(locks: str, notices: connection.Connection, closing: contextlib.ExitStack) -> Answer:
     program_cache.take_turns(locks)
-    # Ctrl-C reaches the whole group, and the sweep passes it on.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    # These may reach the whole group, and the sweep passes them on.
+    for number in (signal.SIGINT, *watchdog.OUT_OF_TIME):
+        signal.signal(number, lambda *_: None)
     Signals.second_aborts = False
     return functools.partial(run_job, tell=notices.send)
 

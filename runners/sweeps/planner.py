@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import os
+import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from runners.run_spec.changes import Change
 from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
 from runners.storage import folder, records
 from runners.support.errors import RunError
+from runners.support.time_limit import TimeLimit, deadline_after
 from runners.sweeps import jobs
 from runners.sweeps.grid import Point
 from runners.sweeps.jobs import CheckedPoint, Failures, Job, PlannedRun
@@ -44,6 +46,7 @@ class Planner:
         checked: The points that could be built.
         causes: Why others could not. Their runs fail, and leave the rest going.
         paths: The traced numbers in which the runs of a batch may differ.
+        time_limit: That of the whole command, which is the shortest of any point.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Planner:
         allows_code_change: bool = False,
     ) -> None:
         """`may_change` are the runner's fields in which the folder's runs may differ from these."""
+        self._began, self.time_limit = time.time(), TimeLimit()
         self._files, self._read_files, self._kind = gin_files, ReadFiles(), kind
         self._bindings = parsing.as_lines(gin_bindings)
         self._may_change = {"seed", *WATCHING, *may_change}
@@ -94,6 +98,8 @@ class Planner:
                 _refuse_credentials(point, asked.config.without_credentials())
                 with contextlib.closing(self._build(asked, point, traces)) as built:
                     self._check_folders(point, built, num_seeds)
+            deadline = deadline_after(built.settings.max_wall_seconds, self._began)
+            self.time_limit.deadline = min(self.time_limit.deadline, deadline)
             program, numbers = self._program_of(built), traced.numbers(built.agent)
             own = built.spec, built.modules, built.iteration_steps, program, numbers
             self.checked[point] = CheckedPoint(asked, *own, isinstance(built.driver, HostDriver))

@@ -17,11 +17,12 @@ from runners.reports.study import Study
 from runners.storage import folder, sweeps
 from runners.storage.failures import FAILURE, record
 from runners.storage.logs import METRICS
-from runners.support.errors import Interrupted, RunError
+from runners.support.errors import RunError, interruption
 from runners.support.signals import Signals
+from runners.support.time_limit import TimeLimit
 from runners.sweeps import axes
 from runners.sweeps.grid import Point
-from runners.sweeps.jobs import LOGS, BatchFailure, Failures, Job, PlannedRun
+from runners.sweeps.jobs import LOGS, BatchFailure, Failures, Job, PlannedRun, Postponed
 from runners.sweeps.places import Place
 from runners.sweeps.planner import Planner
 
@@ -79,8 +80,13 @@ def train(
     share: int,
     claim: folder.Claim,
     is_quiet: bool = False,
+    is_kept: bool = True,
 ) -> Failures:
-    """Runs those of the jobs that are not done yet. Unless `is_quiet`, it tells of failures."""
+    """Runs those of the jobs that are not done yet. Unless `is_quiet`, it tells of failures.
+
+    Work that is not kept is no progress, so the time limit leaves it alone.
+    """
+    limit = planner.time_limit if is_kept else TimeLimit()
     planner.rename_tasks()
     with claim.writing(LOGS):
         (claim.path / LOGS).mkdir(exist_ok=True)
@@ -92,9 +98,23 @@ def train(
     def tell(job: Job, message: str) -> None:
         planner.tell(message, f" (First in {job.log}.)")
 
-    left = [job._replace(claim=claim.for_another_process()) for job in jobs if not _is_done(job)]
+    def is_time_up_with_work_left() -> bool:
+        """Short jobs may all end before they look at the clock."""
+        if time.time() >= limit.deadline and steps() > first:
+            limit.note_progress()
+        going = (job for job in left if any(run.name not in failures for run in job.runs))
+        return limit.is_over and not all(map(_is_done, going))
+
+    left = [
+        job._replace(claim=claim.for_another_process(), deadline=limit.deadline)
+        for job in jobs
+        if not _is_done(job)
+    ]
     first, last = steps(), sum(_iterations(job, run) * length for job, run, length in runs)
     signals, failures, is_counting, next_count = Signals(), Failures(), False, 0.0
+    if is_time_up_with_work_left():
+        raise interruption(None, first)
+    is_time_up = False
     with (
         signals.deferred(),
         Display(first, last) as display,
@@ -102,12 +122,15 @@ def train(
     ):
         for failed in reports:
             claim.check()
-            if signals.received:
+            is_time_up = any(isinstance(cause, Postponed) for cause in failed.values())
+            if signals.received or is_time_up:
                 break
             for name, cause in () if is_quiet else failed.items():
                 if not isinstance(cause, BatchFailure):
                     display.say(f"{name} failed: {cause}")
             failures |= failed
+            if is_time_up := is_time_up_with_work_left():
+                break
             if time.monotonic() < next_count:
                 continue
             next_count = time.monotonic() + _SECONDS_BETWEEN_COUNTS
@@ -116,10 +139,11 @@ def train(
             elif done > first:
                 # Until now, processes were starting and compiling.
                 first, is_counting = done, True
+                limit.note_progress()
                 display.count_from(done)
     claim.check()
-    if signals.received:
-        raise Interrupted(signals.received, steps())
+    if signals.received or is_time_up:
+        raise interruption(signals.received, steps())
     return failures
 
 

@@ -9,6 +9,7 @@ import inspect
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ from runners.run_spec.spec import CODE_FIELDS, RUNNER_NAMES, RunSpec
 from runners.storage import folder, records
 from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
+from runners.support.time_limit import deadline_after
 
 
 def build(
@@ -54,6 +56,7 @@ def build(
     with gin_internals.using() as store, failing_on_exit(), contextlib.ExitStack() as opened:
         spec.config.bind()
         own = settings_of(spec)
+        deadline = deadline_after(own.max_wall_seconds, time.time())
         location = base_dir or own.base_dir
         path = folder.local(os.fspath(location)) if location else None
         tune_process()
@@ -78,6 +81,7 @@ def build(
             gin_store=store,
             modules=modules,
             packages=records.packages_of(of_environment),
+            deadline=deadline,
             close=opened.pop_all().close,
         )
 

@@ -31,7 +31,7 @@ from runners.gin_config import frozen, parsing
 from runners.run_spec.spec import RunSpec
 from runners.storage import folder, logs, records
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
-from runners.support.errors import Interrupted
+from runners.support.errors import Interrupted, OutOfTime
 
 _FACTORY = "create_environment_fn"
 
@@ -236,11 +236,12 @@ def until(experiment: Experiment, env_steps: int) -> Experiment:
 
 
 def run_until_ctrl_c(experiment: Experiment) -> None:
-    """Ctrl-C saves. A notebook then still gets its run, and a script stops."""
+    """Ctrl-C and a time limit save. A notebook then still gets its run, and a script stops."""
     try:
         trainer.train([experiment])
     except Interrupted as stop:
-        if stop.signal_number != signal.SIGINT or not display.is_in_notebook():
+        is_asked_for = isinstance(stop, OutOfTime) or stop.signal_number == signal.SIGINT
+        if not (is_asked_for and display.is_in_notebook()):
             raise
         print(f"{stop} run.train() goes on.", flush=True)
 

@@ -39,8 +39,11 @@ def wait_for_more_iterations(process, folder):
     assert process.poll() is None
 
 
-@pytest.mark.parametrize("name", RUN_FOLDERS)
-def test_sighup_saves_when_the_terminal_is_gone(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "number", "status"),
+    [("train", signal.SIGHUP, 129), ("sweep", signal.SIGHUP, 129), ("sweep", signal.SIGUSR1, 75)],
+)
+def test_a_signal_to_all_processes_saves_when_the_terminal_is_gone(tmp_path, name, number, status):
     ours, terminal = pty.openpty()
     words = command(name, *mishaps.bindings("nothing"), "Runner.training_steps = 1e9", WORKERS)
     folder = tmp_path / RUN_FOLDERS[name]
@@ -48,8 +51,8 @@ def test_sighup_saves_when_the_terminal_is_gone(tmp_path, name):
         os.close(terminal)
         wait_for((tmp_path / "reached").exists)
         os.close(ours)
-        os.killpg(process.pid, signal.SIGHUP)
-        assert process.wait(60) == 129
+        os.killpg(process.pid, number)
+        assert process.wait(60) == status
         wait_for(lambda: not living(process.pid), 10)
     assert disturbances.saved_step(folder) > 0 and (tmp_path / "closed").exists()
 

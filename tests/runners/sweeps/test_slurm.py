@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on L
 
 STAND_INS = {
     "python": """
-        trap 'trap "" TERM; touch saving; sleep 0.4; echo saved >> events; exit $STATUS' TERM
+        trap 'trap "" TERM; touch saving; sleep 0.4; echo saved >> events; exit $STATUS' TERM USR1
         touch training
         until [ -e finish ]; do sleep 0.02; done
         exit $STATUS""",
@@ -27,11 +27,12 @@ STAND_INS = {
 @pytest.mark.parametrize(
     ("happenings", "run_status", "events", "status"),
     [
-        (["time limit"], 143, ["saved", "requeue 70_3"], 0),
+        (["time limit"], 75, ["saved", "requeue 70_3"], 0),
         (["scancel"], 143, ["saved"], 143),
-        (["time limit", "scancel"], 143, ["saved"], 143),
+        (["time limit", "scancel"], 75, ["saved"], 75),
         (["time limit"], 1, ["saved"], 1),
         ([], 0, [], 0),
+        ([], 75, ["requeue 70_3"], 0),
         ([], 2, [], 2),
     ],
 )
