@@ -36,6 +36,9 @@ class Buffer(Protocol):
     def add(self, state: BufferState, step: Step) -> BufferState:
         """Stores one step of each environment."""
 
+    def by_learner(self, state: BufferState, step: Step) -> dict[str, tuple[Step, jax.Array]]:
+        """Returns what `add` would give each learner, and the columns that would get it."""
+
     def truncate(self, state: BufferState, mask: jax.Array) -> BufferState:
         """Ends the running episode of each masked environment at its newest step."""
 
@@ -151,6 +154,9 @@ class Ring:
         )
         added: RingState = self.on_each_device(Ring._append, state, step, mask, result=state.specs)
         return added._replace(moments=measured)
+
+    def by_learner(self, state: RingState, step: Step) -> dict[str, tuple[Step, jax.Array]]:
+        return {"": (step, jnp.ones(len(step.reward), bool))}
 
     def extend(self, state: RingState, steps: Step, mask: jax.Array) -> RingState:
         """Appends the steps of a [time, column] batch where `mask` is true."""

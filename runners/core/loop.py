@@ -19,6 +19,13 @@ from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
 from agents.errors import InputError
+from agents.running_statistics import (
+    RunningStatistics,
+    overrides_measure,
+    split_into_lanes,
+    with_statistics,
+    without_statistics,
+)
 from agents.settings import traced
 from replay_memory import Ring, Step
 from replay_memory.dataset import fill
@@ -52,6 +59,13 @@ class LoopState(NamedTuple):
     buffer_state: BufferState = None
     metric_sums: MetricSums | None = None
     trail: Trail | None = None
+    # By the names of `Agent.learners`, for those that measure anything.
+    running_statistics: dict[str, RunningStatistics] | None = None
+
+    def lend_statistics(self, agent_state: AgentState) -> AgentState:
+        """Returns the agent's state as a learner step gets it. A team's has each learner's."""
+        totals = {owner: own.totals for owner, own in (self.running_statistics or {}).items()}
+        return with_statistics(agent_state, totals.get("", totals))
 
 
 class Loop:
@@ -134,6 +148,8 @@ class Loop:
         if self.learns or self.agent.reads_rewards:
             carry = self.agent.observe(state.pending.carry, step.reward)
             new = new._replace(pending=state.pending._replace(carry=carry))
+        if state.running_statistics:
+            new = new._replace(running_statistics=self._measure(state, step, took_step, counter))
         if self.buffer and took_step is None:
             new = new._replace(buffer_state=self.buffer.add(state.buffer_state, step))
         elif self.buffer:
@@ -168,8 +184,8 @@ class Loop:
             learnt = self.devices.place(output.state, WHOLE)
             return cast_like(carry, (learnt, output.buffer_state.priorities, sums))
 
-        carry = agent_state, state.buffer_state.priorities, state.metric_sums
-        agent_state, priorities, sums = jax.lax.fori_loop(
+        carry = state.lend_statistics(agent_state), state.buffer_state.priorities, state.metric_sums
+        learnt, priorities, sums = jax.lax.fori_loop(
             np.uint32(0),
             counter[LEARNER_STEPS] if due is None else np.uint32(due),
             learner_step,
@@ -184,7 +200,7 @@ class Loop:
             metric_sums=sums,
             error_flag=error_flags.note(state.error_flag, diverged, counter, offset),
         )
-        return agent_state, _in_dtypes_of(state, new)
+        return without_statistics(learnt, agent_state), _in_dtypes_of(state, new)
 
     def step(
         self,
@@ -228,8 +244,12 @@ class Loop:
         fresh = self._choose(params, state.keys, state.pending, frame, restarted, counter)
         where_restarted = functools.partial(jax.vmap(jnp.where), restarted)
         pending = jax.tree.map(where_restarted, fresh, state.pending)
+        if statistics := state.running_statistics:
+            statistics = {owner: own.restart(restarted) for owner, own in statistics.items()}
         return state._replace(
-            pending=pending, buffer_state=self.buffer.truncate(state.buffer_state, restarted)
+            pending=pending,
+            buffer_state=self.buffer.truncate(state.buffer_state, restarted),
+            running_statistics=statistics,
         )
 
     def prefill(self, state: LoopState, steps: Step) -> LoopState:
@@ -238,8 +258,24 @@ class Loop:
             lambda leaf: np.zeros((len(steps.reward), *leaf.shape[1:]), leaf.dtype),
             state.pending.extras,
         )
-        ring = fill(cast(Ring, self.buffer), state.buffer_state, steps._replace(extras=extras))
-        return state._replace(buffer_state=ring)
+        steps = steps._replace(extras=extras)
+        if state.running_statistics:
+            lanes = split_into_lanes(np.asarray(steps.ended))
+            state = self.measure_recorded(state, Loop._read_recorded, steps, lanes)
+        return state._replace(buffer_state=fill(cast(Ring, self.buffer), state.buffer_state, steps))
+
+    def measure_recorded(
+        self, state: LoopState, read: Callable[..., Step], source: Tree, lanes: NDArray[np.int32]
+    ) -> LoopState:
+        """Adds whole episodes to the statistics. `read(loop, source, rows)` gives their steps."""
+
+        def add(loop: Loop, statistics: Tree, source: Tree, lanes: jax.Array) -> Tree:
+            read_rows = functools.partial(read, loop, source)
+            return {"": statistics[""].add_recorded(loop.agent.unwrapped, read_rows, lanes)}
+
+        program = self.kept(read, lambda loop: loop.jit(add))
+        added = program(self.numbers, state.running_statistics, source, lanes)
+        return state._replace(running_statistics=added)
 
     def step_counters(self, step: int, length: int) -> NDArray[np.uint32]:
         """Returns the counters of the `length` vector steps that follow `step`."""
@@ -301,7 +337,8 @@ class Loop:
         """Returns the shapes of the arguments of `learner_step`."""
         agent_state, state = self.shapes
         key, step = jax.eval_shape(lambda: (jax.random.key(0), jnp.zeros(())))
-        return agent_state, jax.eval_shape(self.readable, state.buffer_state), key, step
+        buffer_state = jax.eval_shape(self.readable, state.buffer_state)
+        return state.lend_statistics(agent_state), buffer_state, key, step
 
     @property
     def reductions(self) -> dict[str, type[Metric]]:
@@ -348,13 +385,40 @@ class Loop:
         nothing = Pending(stack, agent.init_carry(self.num_envs), None, None)
         pending = self._choose(params, keys, nothing, frame, timestep.terminated, counter)
         errors, example = error_flags.input_errors(agent, timestep), self._step(pending, timestep)
-        return LoopState(
+        state = LoopState(
             keys=keys,
             pending=pending,
             error_flag=error_flags.note(error_flags.none(), errors, counter),
             buffer_state=self._empty_buffer(example),
             trail=Trail.empty(example) if self._watched else None,
         )
+        statistics = self._empty_statistics(state.buffer_state, example)
+        return state._replace(running_statistics=statistics)
+
+    def _empty_statistics(
+        self, buffer_state: BufferState, example: Step
+    ) -> dict[str, RunningStatistics] | None:
+        measuring = {n: own for n, own in self.agent.learners.items() if overrides_measure(own)}
+        if not (self.buffer and measuring):
+            return None
+        steps = self.buffer.by_learner(buffer_state, example)
+        found = {n: RunningStatistics.empty(own, steps[n][0]) for n, own in measuring.items()}
+        return {owner: own for owner, own in found.items() if own.totals} or None
+
+    def _measure(
+        self, state: LoopState, step: Step, took_step: jax.Array | None, counter: StepCounter
+    ) -> dict[str, RunningStatistics]:
+        assert self.buffer and state.running_statistics
+        steps, added = self.buffer.by_learner(state.buffer_state, step), {}
+        for owner, before in state.running_statistics.items():
+            own, is_stored = steps[owner]
+            is_stored = is_stored if took_step is None else took_step
+            learner = self.agent.learners[owner]
+            added[owner] = before.add(learner, own, is_stored, clock.step_at(counter))
+        return added
+
+    def _read_recorded(self, steps: Step, rows: jax.Array) -> Step:
+        return cast(Step, jax.tree.map(lambda leaf: leaf[rows], steps))
 
     def _choose(
         self,

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from agents.agent import Agent, Mode
 from agents.replay import Replay
+from agents.running_statistics import split_into_lanes
 from agents.settings.traced import with_numbers
-from replay_memory import Ring, RingState, Step
+from replay_memory import Ring, RingState, Step, views
 from replay_memory.devices import BY_ROW, WHOLE, Devices
 from replay_memory.records import GoalFunctions
+from replay_memory.ring import CONTINUED
 from replay_memory.sum_tree import SumTree
-from runners.core.loop import Loop
+from runners.core.loop import Loop, LoopState
 
 
 class OfflineLoop(Loop):
@@ -54,6 +56,24 @@ class OfflineLoop(Loop):
             priorities=buffer_state.priorities,
             moments=rows.moments if ring.measured else (),
         )
+
+    def with_dataset(self, state: LoopState) -> LoopState:
+        """Completes a first state with what follows from the dataset's steps."""
+        if state.running_statistics:
+            ended = np.array(self.rows.steps.data.outcome).T != CONTINUED
+            lanes = [split_into_lanes(own[:n]) for own, n in zip(ended, self._counts, strict=True)]
+            state = self.measure_recorded(state, OfflineLoop._read, self.rows, np.vstack(lanes))
+        return state
+
+    def _read(self, rows: RingState, row: jax.Array) -> Step:
+        """Returns steps as acting would have stored them. Each column takes its share of `row`."""
+
+        def of_column(ring: Ring, state: RingState, row: jax.Array) -> Step:
+            return views.steps(ring, state, row, jnp.zeros_like(row))
+
+        ring = dataclasses.replace(cast(Ring, self.buffer), stack_size=1)
+        state = self.readable(only_priorities(None), rows)
+        return cast(Step, ring.on_each_device(of_column, state, row))
 
     def _create_buffer(self) -> Ring:
         columns = self.devices.count

@@ -152,6 +152,7 @@ class OfflineDriver(ChunkDriver):
     """Its `step` counts updates."""
 
     curricula_state = None
+    loop: OfflineLoop
 
     def __init__(self, loop: OfflineLoop) -> None:
         super().__init__(loop, None, learn_chunk)
@@ -165,7 +166,7 @@ class OfflineDriver(ChunkDriver):
         if spaces.has_mask(self.loop.agent.observation_space):
             frame[spaces.MASK] = jnp.ones_like(frame[spaces.MASK])
         state, _ = self._begin(agent_state.params, clock.stream_keys(seed), frame)
-        self.take_over((agent_state, state, _NO_WORLD), 0)
+        self.take_over((agent_state, self.loop.with_dataset(state), _NO_WORLD), 0)
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:
         self.world = _NO_WORLD

@@ -31,5 +31,10 @@ def _specs(loop: Loop, agent_state: Tree, state: Tree, world: Tree) -> Tree:
         "pending": jax.tree.map(by_environment, state.pending),
         "buffer_state": state.buffer_state.specs,
     }
+    if statistics := state.running_statistics:
+        own["running_statistics"] = {
+            owner: part._make((jax.tree.map(by_environment, part.latest), WHOLE))
+            for owner, part in statistics.items()
+        }
     of_loop = state._make(own.get(name, WHOLE) for name in state._fields)
     return WHOLE, of_loop, World._make((BY_ROW, WHOLE, BY_ROW)) if world else WHOLE

@@ -73,21 +73,14 @@ class TeamBuffer:
         if self.joint and state.joint:
             state = state._replace(joint=self.joint.add(state.joint, self._whole(step)))
         for owner, ring in self.solo.items():
-            own, acted, acts_next = self._columns(owner, step)
-            where_it_acted = functools.partial(jax.vmap(jnp.where), acted)
-            last = jax.tree.map(where_it_acted, _opened(own, acted), state.open_steps[owner])
-            last = last._replace(reward=last.reward + own.reward)
-            closes = last.exists & (acts_next | own.terminated | own.truncated)
-            closed = own._replace(
-                observation=last.observation,
-                action=last.action,
-                extras=last.extras,
-                reward=last.reward,
-            )
+            closed, closes, last = self._advance(owner, state, step)
             state = state.with_ring(owner, ring.add(state.of(owner), closed, closes))
             last = last._replace(exists=last.exists & ~closes)
             state = state._replace(open_steps={**state.open_steps, owner: last})
         return state
+
+    def by_learner(self, state: TeamBufferState, step: Step) -> dict[str, tuple[Step, jax.Array]]:
+        return {owner: self._advance(owner, state, step)[:2] for owner in self.solo}
 
     def truncate(self, state: TeamBufferState, mask: jax.Array) -> TeamBufferState:
         """An open step is dropped, since nothing is known of what followed it."""
@@ -99,6 +92,20 @@ class TeamBuffer:
             last = last._replace(exists=last.exists & ~columns)
             state = state._replace(open_steps={**state.open_steps, owner: last})
         return state
+
+    def _advance(
+        self, owner: str, state: TeamBufferState, step: Step
+    ) -> tuple[Step, jax.Array, OpenStep]:
+        """Returns a learner's open steps as they would be stored, where they close, and them."""
+        own, acted, acts_next = self._columns(owner, step)
+        where_it_acted = functools.partial(jax.vmap(jnp.where), acted)
+        last = jax.tree.map(where_it_acted, _opened(own, acted), state.open_steps[owner])
+        last = last._replace(reward=last.reward + own.reward)
+        closes = last.exists & (acts_next | own.terminated | own.truncated)
+        closed = own._replace(
+            observation=last.observation, action=last.action, extras=last.extras, reward=last.reward
+        )
+        return closed, closes, last
 
     def _whole(self, step: Step) -> Step:
         """An absent player's move is all zeros."""

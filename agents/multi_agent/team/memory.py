@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.agent import Agent, AgentState, LearnerOutput, Memory
+from agents.agent import RUNNING_STATISTICS, Agent, AgentState, LearnerOutput, Memory
 from agents.components.metrics import Metric, Sum, collect, repeat
 from agents.errors import InputError
 from agents.multi_agent import game
@@ -20,6 +20,7 @@ from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
 from agents.on_policy import Rollout
 from agents.replay import Replay
+from agents.running_statistics import with_statistics, without_statistics
 from replay_memory import RingState, sampling, views
 from replay_memory.records import Tree
 from replay_memory.track import Track
@@ -152,8 +153,10 @@ class TeamMemory(Memory):
             carry = output.state, output.buffer_state.priorities
             return carry, _counted(output.metrics, output.updates)
 
-        carry = own_state(state, owner), rows.priorities
+        before, totals = own_state(state, owner), state.counters.get(RUNNING_STATISTICS, {})
+        carry = with_statistics(before, totals.get(owner)), rows.priorities
         (learnt, priorities), sums = repeat(learner_step, due, carry, key)
+        learnt = without_statistics(learnt, before)
         state = _with_clock(with_own_state(state, owner, learnt), owner, clock)
         return state, buffer_state.with_ring(owner, rows._replace(priorities=priorities)), sums
 

@@ -11,6 +11,7 @@ from agents.errors import InputError
 from agents.multi_agent import game
 from agents.multi_agent.learners import moves
 from agents.multi_agent.learners.joint_learner import JointLearner
+from agents.running_statistics import overrides_measure
 from agents.settings import Fixed, Settings
 from replay_memory.records import Tree
 
@@ -75,6 +76,13 @@ class Players:
                 "need the same ReplayBuffer, min_replay_history and update_period. Bind those "
                 "without a player's scope."
             )
+        for name, learner in self.joint_learners.items():
+            if overrides_measure(learner):
+                raise InputError(
+                    f"{type(learner).__name__}.measure needs {name}'s own steps, but a joint "
+                    "learner reads those of the whole game. Remove that method, or choose a "
+                    "single-agent algorithm, such as sac or ppo."
+                )
         peering = next((type(learner).__name__ for learner in joint if learner.sees_peers), None)
         for name, agent in self.owners.items():
             if peering and (agent.stack_size > 1 or getattr(agent, "recurrent", None)):
