@@ -1,26 +1,74 @@
 """Reads the weights that a run starts from, if its agent computes the same with them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from agents.agent import Agent, Mode
+from agents.components import parts
 from agents.errors import InputError, notice
 from agents.policy import description, tensor_file, upgrade
 from agents.policy.bounds import gains_bounds, rescaled
 from agents.policy.loading import params_from
 from agents.policy.policy import params_template, policy_path
+from agents.policy.tensor_file import Arrays
 from agents.settings import is_fixed
 from replay_memory.records import Tree
 from runners.environments.spec import fits_bounds
+from runners.experiment import initial_parts, plain_weights
 from runners.run_spec.changes import Change
 
+# These change what a network computes, and not the shapes of its weights.
+_UNSEEN_IN_SHAPES = ("activation", "norm_after_activation", "input_low", "input_high")
 
-def read(path: str | os.PathLike[str], agent: Agent) -> Tree:
+
+def read(
+    path: str | os.PathLike[str], names: Mapping[str, str] | Sequence[str] | None, agent: Agent
+) -> Arrays:
+    """Returns the arrays of the parts with these `names`, or all, by the agent's own keys."""
     file = policy_path(path)
+    is_plain = plain_weights.is_plain(file)
+    if names is None and not is_plain:
+        return tensor_file.flatten(_whole_policy(file, agent))
+    wanted = tensor_file.flatten(params_template(agent))
+    names = names or sorted({own.partition("/")[0] for own in parts.shapes(wanted)})
+    pairs = names if isinstance(names, Mapping) else {name: name for name in names}
+    saved = plain_weights.read(file) if is_plain else _of_another_agent(file, agent)
+    picked = initial_parts.pick(pairs, wanted, saved, str(file), is_plain)
+    if broken := [key for key, array in picked.items() if not np.isfinite(array).all()]:
+        raise InputError(f"{file} has NaN or infinity for {broken[0]}. Start from another file.")
+    return picked
+
+
+def checksum(path: str | os.PathLike[str]) -> str:
+    if plain_weights.is_plain(file := policy_path(path)):
+        return plain_weights.checksum(file)
+    return tensor_file.read(file, "policy", verify=False).checksum
+
+
+def _of_another_agent(file: Path, agent: Agent) -> Arrays:
+    """Nothing says which network a part is of, so a setting that differs may not concern it."""
+    contents = tensor_file.read(file, "policy")
+    described = contents.header["agent"], description.describe(agent)
+    for name in _UNSEEN_IN_SHAPES:
+        theirs, ours = (
+            {repr(own["fields"][name]) for own in objects if name in own["fields"]}
+            for objects in map(description.objects_in, described)
+        )
+        if theirs and ours and theirs.isdisjoint(ours):
+            notice(
+                f"the networks of {file} have {name} = {min(theirs)}, but this run's have "
+                f"{min(ours)}. For its parts to compute the same here, bind the file's value."
+            )
+    return upgrade.parameters(contents, tensor_file.flatten(params_template(agent)))
+
+
+def _whole_policy(file: Path, agent: Agent) -> Tree:
     contents = tensor_file.read(file, "policy")
     params = params_from(contents, agent, f"The layers of Runner.initial_policy, {file},")
     theirs = upgrade.with_later_fields(upgrade.agent(contents.header["agent"], contents.version))

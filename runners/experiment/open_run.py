@@ -13,8 +13,7 @@ import jax
 from agents.errors import notice
 from agents.policy import tensor_file
 from agents.policy.policy import POLICY_FILE, save_policy
-from agents.policy.tensor_file import Contents
-from replay_memory.records import Tree
+from agents.policy.tensor_file import Arrays, Contents
 from runners.core import error_flags, metric_sums
 from runners.core.clock import Stream, stream_keys
 from runners.drivers.driver import Snapshot
@@ -73,11 +72,14 @@ class OpenRun:
             f"on the {device}, in {self.experiment.folder}"
         )
 
-    def start(self, params: Tree | None) -> None:
-        """Starts from these parameters, or from fresh ones."""
+    def start(self, given: Arrays | None) -> None:
+        """Starts from fresh parameters, apart from those that are given."""
         driver, loop = self.driver, self.driver.loop
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
-        state = loop.init_agent(key) if params is None else loop.init_agent(key, params)
+        state = loop.init_agent(key)
+        if given:
+            params = tensor_file.unflatten(state.params, tensor_file.flatten(state.params) | given)
+            state = loop.init_agent(key, params)
         state = team.seat_frozen_players(loop.agent, state)
         state, recorded_steps = imitation.supply(loop.agent, state, loop.clip_rewards)
         driver.start(state, self._seed)

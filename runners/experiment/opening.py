@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.errors import InputError, notice, notices_to
 from agents.policy.policy import POLICY_FILE
-from replay_memory.records import Tree
+from agents.policy.tensor_file import Arrays
 from runners.experiment import initial_policy, memory_checks
 from runners.experiment.building import run_length
 from runners.experiment.experiment import Experiment
@@ -31,7 +31,7 @@ def opened(
 
     `checkout` is that of the code. `batch_size` counts the runs that share this one's program.
     """
-    initial_params, settings = check(experiment), experiment.settings
+    initial_arrays, settings = check(experiment), experiment.settings
     modules = experiment.running_modules()
     with folder.claim(experiment.folder) as claim:
         cache_programs()
@@ -64,11 +64,11 @@ def opened(
                 records.write(claim, record.going_on(run.step, changed, record.code[-1]))
             claim.marker = folder.RECORD
         if settings.num_iterations and not is_resumed:
-            run.start(initial_params)
+            run.start(initial_arrays)
         yield run if is_resumed or settings.num_iterations else None
 
 
-def check(experiment: Experiment) -> Tree:
+def check(experiment: Experiment) -> Arrays | None:
     """Refuses a run that cannot start. Returns the initial policy's weights, if it is to."""
     path, settings = experiment.folder, experiment.settings
     _changes_to_apply(experiment, records.read(path))
@@ -85,7 +85,8 @@ def check(experiment: Experiment) -> Tree:
             )
         if settings.initial_policy is None:
             return None
-        return initial_policy.read(settings.initial_policy, experiment.agent.unwrapped)
+        agent = experiment.agent.unwrapped
+        return initial_policy.read(settings.initial_policy, settings.initial_parts, agent)
 
 
 def _check_rates(run: OpenRun) -> None:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
 
 import gin
 
 from agents.agent import Agent
+from agents.errors import InputError
 from agents.settings import Count, Fixed, Limit, Natural, Positive, Seed, Settings, Size
 from runners.core.clock import MOST_ENVIRONMENTS
 from runners.experiment.evaluation import EvaluationMode
@@ -63,7 +64,10 @@ class RunSettings(Settings):
             `vmax`. By default it does with `clip_rewards`, if those span the published ±10.
         log_every_n: Iterations between writes of the logs. No line is dropped.
         keep_policy_every: Iterations between the policies that are kept in policies/.
-        initial_policy: A policy file or a run's folder, whose weights a new run starts from.
+        initial_policy: A policy file or a run's folder, whose weights a new run starts from. It may
+            also be a plain safetensors file.
+        initial_parts: The parts that `initial_policy` gives: a list of paths such as 'torso', or a
+            dict from this agent's paths to the file's. The others start afresh. By default, all.
         target_return: Stops once the score reaches this. The score is the evaluation return, or
             the training return if there is no evaluation.
         patience: Stops after this many iterations without a better score.
@@ -97,6 +101,7 @@ class RunSettings(Settings):
     log_every_n: Count = 1
     keep_policy_every: Count | None = None
     initial_policy: Fixed[Location | None] = None
+    initial_parts: Fixed[Mapping[str, str] | tuple[str, ...] | None] = None
     target_return: float | None = None
     patience: Count | None = None
     max_wall_seconds: Positive | None = None
@@ -110,6 +115,11 @@ class RunSettings(Settings):
         super().__post_init__()
         for hook in self.hooks:
             check_hook(hook)
+        if self.initial_parts is not None and not (self.initial_parts and self.initial_policy):
+            raise InputError(
+                "Runner.initial_parts names what to take from Runner.initial_policy. Bind that "
+                "file and at least one part, or leave initial_parts at None."
+            )
 
     def iteration_steps(self, unit: int) -> int:
         return -(-self.training_steps // unit) * unit

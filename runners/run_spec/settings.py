@@ -59,7 +59,7 @@ def by_keyword(spec: RunSpec) -> dict[str, Any]:
     for player, _, values in _bound_for(spec.agent):
         prefix = f"{player}/" if player else ""
         found |= {prefix + "agent": values} if isinstance(values, str) else _flat(prefix, values)
-    found |= _flat("", spec.runner)
+    found |= spec.runner
     for key, text in {**frozen.with_macros_inlined(spec.environment), **spec.own_bindings}.items():
         found[key] = text if any(frozen.references_in(value := frozen.parse(text))) else value
     return found

@@ -19,8 +19,7 @@ from agents.agent import AGENTS, LEARNERS, Agent
 from agents.errors import InputError, shorten
 from agents.imitation.wrapper import Wrapper
 from agents.multi_agent.team.team import Team
-from agents.policy import description, tensor_file, upgrade
-from agents.policy.policy import policy_path
+from agents.policy import description, upgrade
 from agents.settings import annotations, credentials, gin_internals
 from agents.settings.gin_internals import Config
 from agents.settings.settings import given_fields, recording_reads
@@ -29,6 +28,7 @@ from runners.drivers.compiled import CompiledDriver
 from runners.environments.compiled.gymnax_style import GymnaxEnvironment
 from runners.environments.gym import create_gym_environment
 from runners.environments.spec import EnvironmentSpec
+from runners.experiment import initial_policy
 from runners.experiment.building import devices, effects
 from runners.experiment.building.parts import OfflineParts, OnlineParts, Parts
 from runners.experiment.experiment import Experiment, settings_of
@@ -214,7 +214,7 @@ def _checksums(parts: Parts) -> dict[str, str]:
         # A run that has begun no longer needs its initial policy.
         with contextlib.suppress(InputError):
             if path is not None:
-                found[key] = tensor_file.read(policy_path(path), "policy", False).checksum[:16]
+                found[key] = initial_policy.checksum(path)[:16]
     return found
 
 
@@ -259,6 +259,8 @@ def _as_text(value: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Hook):
