@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replay_memory.devices import BY_COLUMN, ONE_DEVICE, Devices
-from replay_memory.records import Step, Tree
+from replay_memory.records import NO_INFO, Info, Step, Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Entry, Ring, RingState
 from replay_memory.track import Track
 
@@ -39,24 +39,34 @@ class DatasetBuilder:
     """Lays whole episodes out as a full ring, without going through `Ring.add`.
 
     It takes them one at a time, into arrays of a size that is known beforehand.
-    `observation` and `action` give the shapes and dtypes of one step's. Each track has a blank
-    last row, which reads as the ending before the first step.
+    `observation`, `action` and `info` give the shapes and dtypes of one step's. Each track has a
+    blank last row, which reads as the ending before the first step.
     """
 
-    def __init__(self, observation: Tree, action: Tree, steps: int, episodes: int) -> None:
+    def __init__(
+        self, observation: Tree, action: Tree, steps: int, episodes: int, info: Info = NO_INFO
+    ) -> None:
         def track(rows: int, example: Tree) -> Tree:
             return jax.tree.map(lambda x: _aligned_zeros((rows + 1, 1, *x.shape), x.dtype), example)
 
         self._observations = track(steps + episodes, observation)
-        example: Tree = np.int32(0), action, np.float32(0), np.int8(0), ()
+        example: Tree = np.int32(0), action, np.float32(0), np.int8(0), (), info
         self._entries = track(steps, Entry(*example))
         self.num_steps = self._slots = 0
 
-    def add(self, observations: Tree, actions: Tree, rewards: Tree, terminated: bool) -> None:
+    def add(
+        self,
+        observations: Tree,
+        actions: Tree,
+        rewards: Tree,
+        terminated: bool,
+        info: Info = NO_INFO,
+    ) -> None:
         length = len(rewards)
         outcomes = np.full(length, CONTINUED)
         outcomes[-1] = TERMINATED if terminated else TRUNCATED
-        entries = Entry._make((self._slots + np.arange(length), actions, rewards, outcomes, ()))
+        slots = self._slots + np.arange(length)
+        entries = Entry._make((slots, actions, rewards, outcomes, (), info))
         jax.tree.map(functools.partial(_write, self.num_steps), self._entries, entries)
         jax.tree.map(functools.partial(_write, self._slots), self._observations, observations)
         self.num_steps, self._slots = self.num_steps + length, self._slots + length + 1

@@ -1,12 +1,16 @@
 """What goes into the ring and what comes out of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 Tree = Any
+# The entries of a step's `info` that an agent's `info_keys` name, and the shapes of one step's.
+Info = dict[str, Any]
+InfoShapes = Mapping[str, tuple[int, ...]]
+NO_INFO: Info = {}
 
 
 class Step(NamedTuple):
@@ -22,6 +26,7 @@ class Step(NamedTuple):
     truncated: jax.Array
     next_observation: Tree
     extras: Tree = ()
+    info: Info = NO_INFO
 
     @property
     def ended(self) -> jax.Array:
@@ -55,13 +60,14 @@ class Future(NamedTuple):
     action: Tree
     reward: jax.Array
     valid: jax.Array
+    info: Info = NO_INFO
 
 
 class Transitions(NamedTuple):
     """A batch of n-step transitions, whose target is `reward + discount * V(next_observation)`.
 
     `discount` is gamma to the number of steps taken, or 0 after a termination. `weight` is the
-    importance weight.
+    importance weight. `info` is that of the first step alone.
     """
 
     observation: Tree
@@ -73,6 +79,7 @@ class Transitions(NamedTuple):
     extras: Tree = ()
     history: History | None = None
     future: Future | None = None
+    info: Info = NO_INFO
 
 
 class GoalFunctions(NamedTuple):

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from replay_memory import moments
 from replay_memory.devices import BY_COLUMN, BY_ROW, ONE_DEVICE, WHOLE, Devices
-from replay_memory.records import GoalFunctions, Step, Tree
+from replay_memory.records import NO_INFO, GoalFunctions, Info, Step, Tree
 from replay_memory.sum_tree import SumTree
 from replay_memory.track import HostStore, Track
 
@@ -54,6 +54,7 @@ class Entry(NamedTuple):
     reward: jax.Array
     outcome: jax.Array
     extras: Tree
+    info: Info = NO_INFO
 
 
 class RingState(NamedTuple):
@@ -220,4 +221,4 @@ class Ring:
 def _entry(step: Step, slot: jax.Array) -> Entry:
     outcome = jnp.where(step.truncated, TRUNCATED, CONTINUED)
     outcome = jnp.where(step.terminated, TERMINATED, outcome).astype(jnp.int8)
-    return Entry(slot, step.action, step.reward, outcome, step.extras)
+    return Entry(slot, step.action, step.reward, outcome, step.extras, step.info)

@@ -83,6 +83,7 @@ def of_rollout(rollout: Step, gamma: jax.Array | float, future_steps: int) -> Tr
         discount=jnp.where(rollout.terminated, 0.0, gamma),
         next_observation=rollout.next_observation,
         weight=jnp.ones((length, envs)),
+        info=rollout.info,
     )
     if not future_steps:
         return batch
@@ -95,7 +96,8 @@ def of_rollout(rollout: Step, gamma: jax.Array | float, future_steps: int) -> Tr
 def _future(window: Step) -> Future:
     """Reads [..., k] consecutive steps as the future of the first."""
     endings_before = jnp.cumsum(window.ended, -1) - window.ended
-    return Future(window.next_observation, window.action, window.reward, endings_before == 0)
+    valid = endings_before == 0
+    return Future(window.next_observation, window.action, window.reward, valid, window.info)
 
 
 def newest(ring: Ring, state: RingState, length: int) -> Step:
@@ -114,6 +116,7 @@ def steps(ring: Ring, state: RingState, row: jax.Array, column: jax.Array) -> St
         truncated=entries.outcome == TRUNCATED,
         next_observation=_observation(ring, state, row, column, after=1),
         extras=entries.extras,
+        info=entries.info,
     )
 
 
@@ -135,7 +138,7 @@ def _transitions(
     """Also returns how far each transition's last step lies from its first."""
     row, column, weight = selection
     ahead = jnp.arange(ring.span)[:, None]
-    _, _, reward, outcome, _ = state.steps.read(row + ahead, column)
+    _, _, reward, outcome, *_ = state.steps.read(row + ahead, column)
     if rewards is not None:
         reward = relabel(steps(ring, state, row + ahead, column), rewards)
     last = jnp.where(outcome == CONTINUED, ring.span - 1, ahead).min(0)
@@ -151,6 +154,7 @@ def _transitions(
         next_observation=_observation(ring, state, row + last, column, after=1),
         weight=weight,
         extras=first.extras,
+        info=first.info,
     )
     if future_steps:
         window = steps(ring, state, row[:, None] + jnp.arange(future_steps), column[:, None])

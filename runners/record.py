@@ -62,7 +62,14 @@ def record(
         # A policy that reads rewards must get those that it learnt with.
         builder.bypasses_reward_aids = not agent.reads_rewards
         player = Exploring.around(agent, noise, epsilon)
-        evaluation = Evaluation(player, builder, episodes=1, max_steps=max_steps, watched=True)
+        evaluation = Evaluation(
+            player,
+            builder,
+            episodes=1,
+            max_steps=max_steps,
+            watched=True,
+            info_keys=agent.info_keys,
+        )
 
         def play() -> Iterator[Trajectory]:
             for index in range(episodes):
@@ -84,7 +91,8 @@ def _trajectory(agent: Agent, played: Any) -> Trajectory:
         played.next_observation,
     )
     actions = spaces.as_sample(agent.action_space, jax.tree.map(np.array, played.action))
-    return Trajectory(observations, actions, played.reward.astype(float), played.terminated[-1])
+    rewards = played.reward.astype(float)
+    return Trajectory(observations, actions, rewards, played.terminated[-1], played.info)
 
 
 def _main() -> None:

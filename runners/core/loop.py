@@ -30,7 +30,7 @@ from agents.settings import traced
 from replay_memory import Ring, Step
 from replay_memory.dataset import fill
 from replay_memory.devices import BY_ROW, ONE_DEVICE, WHOLE, Devices
-from replay_memory.records import GoalFunctions, Tree, cast_like
+from replay_memory.records import GoalFunctions, InfoShapes, Tree, cast_like
 from replay_memory.ring import Buffer, BufferState
 from replay_memory.views import push_frame
 from runners.core import clock, error_flags
@@ -72,6 +72,7 @@ class Loop:
     """Trains in `Mode.TRAIN`, and otherwise only acts. If `watched`, it keeps a `Trail`.
 
     Attributes:
+        info_shapes: Those of the entries of `info` that each time step brings.
         numbers: Those of the agent's traced numbers that programs take as arguments, by path.
     """
 
@@ -87,6 +88,7 @@ class Loop:
         observations_on_host: bool = False,
         goals: GoalFunctions | None = None,
         devices: Devices = ONE_DEVICE,
+        info_shapes: InfoShapes | None = None,
     ) -> None:
         if clip_rewards and agent.reads_rewards:
             raise InputError(
@@ -95,7 +97,12 @@ class Loop:
             )
         self.agent, self.num_envs, self.mode = agent, num_envs, mode
         self.clip_rewards, self._watched, self.devices = clip_rewards, watched, devices
-        self.learns = mode is Mode.TRAIN
+        self.learns, self.info_shapes = (
+            mode is Mode.TRAIN,
+            dict(sorted((info_shapes or {}).items())),
+        )
+        if self.learns and self.info_shapes.keys() != set(agent.info_keys):
+            raise InputError("An agent with info_keys needs an environment or a dataset with them.")
         self.buffer = self._create_buffer() if self.learns else None
         if goals or devices.count > 1:
             self.buffer = dataclasses.replace(cast(Ring, self.buffer), goals=goals, devices=devices)
@@ -326,7 +333,8 @@ class Loop:
     @property
     def form(self) -> tuple[Hashable, ...]:
         """All that its programs depend on beside the agent, unless the buffer calls the host."""
-        return self.num_envs, self.mode, self.clip_rewards, self._watched, self.devices.count
+        options = self.mode, self.clip_rewards, self._watched
+        return self.num_envs, *options, self.devices.count, *self.info_shapes.items()
 
     @property
     def shapes(self) -> tuple[AgentState, LoopState]:
@@ -364,7 +372,11 @@ class Loop:
         """Returns what the environments would give had they just ended, with no reward."""
         ended = jnp.ones(self.num_envs, bool)
         reward = jnp.zeros((self.num_envs, *self.agent.reward_shape))
-        return TimeStep(reward, ended, ended, frame, frame)
+        info = {
+            key: jnp.zeros((self.num_envs, *shape), jnp.float32)
+            for key, shape in self.info_shapes.items()
+        }
+        return TimeStep(reward, ended, ended, frame, frame, info)
 
     def _create_buffer(self) -> Buffer:
         return self.agent.memory.buffer(self.num_envs, self.agent.stack_size)
@@ -447,6 +459,7 @@ class Loop:
             truncated=timestep.truncated,
             next_observation=timestep.next_observation,
             extras=pending.extras,
+            info=timestep.info,
         )
 
 

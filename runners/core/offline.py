@@ -30,7 +30,9 @@ class OfflineLoop(Loop):
         self.rows, self._counts = rows, np.array(rows.size)
         self._replay = cast(Replay, agent.memory)
         self._window = self._replay.burn_in + (self._replay.sequence_length or 1)
-        super().__init__(agent, 1, Mode.TRAIN, goals=goals, devices=Devices(len(self._counts)))
+        shapes = {key: column.shape[2:] for key, column in rows.steps.data.info.items()}
+        devices = Devices(len(self._counts))
+        super().__init__(agent, 1, Mode.TRAIN, goals=goals, devices=devices, info_shapes=shapes)
 
     @property
     def num_starts(self) -> NDArray[np.int32]:
@@ -93,6 +95,11 @@ class OfflineLoop(Loop):
 
         of_all = self.devices.map(of_column, BY_ROW, SumTree._make((BY_ROW, WHOLE)))
         return only_priorities(of_all(jnp.array(self.num_starts)))
+
+
+def without_rows(state: RingState) -> RingState:
+    """Undoes `OfflineLoop.readable`."""
+    return only_priorities(state.priorities)
 
 
 def only_priorities(priorities: SumTree | None) -> RingState:

@@ -34,7 +34,13 @@ def create_driver(
         if curricula:
             _check_bounds(first, curricula)
         copies = JaxEnvironments(
-            first, loop.num_envs, max_steps, curricula, not loop.learns, loop.devices
+            first,
+            loop.num_envs,
+            max_steps,
+            curricula,
+            not loop.learns,
+            loop.devices,
+            loop.info_shapes,
         )
         return CompiledDriver(loop, copies)
     if loop.devices.count > 1:
@@ -43,7 +49,9 @@ def create_driver(
             "steps on the host. Unbind it, or choose a JAX suite as create_gym_environment.backend."
         )
     wanted = loop.agent.observation_space, loop.agent.action_space
-    environments = builder.host_environments(first, loop.num_envs, max_steps, wanted)
+    environments = builder.host_environments(
+        first, loop.num_envs, max_steps, wanted, loop.info_shapes
+    )
     return HostDriver(loop, environments, curricula, overlap)
 
 

@@ -15,7 +15,7 @@ from replay_memory import RingState
 from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import Loop, LoopState
-from runners.core.offline import OfflineLoop, only_priorities
+from runners.core.offline import OfflineLoop, without_rows
 from runners.drivers import compiler_options, placement
 from runners.drivers.chunk import Chunk, ChunkRunner, PureChunk, compile_chunk, run_chunk
 from runners.drivers.driver import Driver
@@ -135,7 +135,7 @@ def learn_chunk(
         agent_state, state, index = carry
         state = state._replace(buffer_state=loop.readable(state.buffer_state, rows))
         agent_state, state = loop.learn(agent_state, state, counters[index], due)
-        state = state._replace(buffer_state=only_priorities(state.buffer_state.priorities))
+        state = state._replace(buffer_state=without_rows(state.buffer_state))
         return agent_state, state, index + 1
 
     def is_unfinished(carry: tuple[AgentState, LoopState, jax.Array]) -> jax.Array:

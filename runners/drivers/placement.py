@@ -37,4 +37,4 @@ def _specs(loop: Loop, agent_state: Tree, state: Tree, world: Tree) -> Tree:
             for owner, part in statistics.items()
         }
     of_loop = state._make(own.get(name, WHOLE) for name in state._fields)
-    return WHOLE, of_loop, World._make((BY_ROW, WHOLE, BY_ROW)) if world else WHOLE
+    return WHOLE, of_loop, World._make((BY_ROW, WHOLE, BY_ROW, BY_ROW)) if world else WHOLE

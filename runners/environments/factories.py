@@ -2,15 +2,16 @@
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gin
 import gymnasium
 import jax
 
-from agents.errors import InputError
+from agents.errors import InputError, notice
 from agents.policy import tensor_file
+from replay_memory.records import NO_INFO, InfoShapes
 from runners.environments import petting_zoo
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled.adapter import CompiledEnvironment
@@ -21,6 +22,7 @@ from runners.environments.gym import create_gym_environment
 from runners.environments.host import (
     adapter,
     conventions,
+    info_survey,
     inspection,
     reward_aids,
     spawning,
@@ -32,6 +34,7 @@ from runners.environments.host.vector import VectorEnvironments
 from runners.environments.host.vector_view import Vector
 from runners.environments.host.workers import Worker, WorkerEnvironments
 from runners.environments.spec import EnvironmentSpec, Spaces
+from runners.environments.step_info import InfoReader, describe_absence
 from runners.environments.suites import envpool
 from runners.support import machine
 
@@ -111,6 +114,28 @@ def read_spec(env: Environment) -> EnvironmentSpec:
     return env.spec if isinstance(env, CompiledEnvironment | Worker) else inspection.read_spec(env)
 
 
+def find_info_shapes(env: Environment, keys: Sequence[str], are_needed: bool) -> InfoShapes:
+    """Unless they `are_needed`, keys that the environment lacks are left out with a notice."""
+    if not keys:
+        return {}
+    survey = (
+        env.survey_info(keys)
+        if isinstance(env, CompiledEnvironment | Worker)
+        else info_survey.survey(env, keys)
+    )
+    for key in survey.missing:
+        if not are_needed:
+            notice(f"the evaluation environment gives no info[{key!r}], so that has no sum there.")
+        elif isinstance(env, CompiledEnvironment):
+            raise InputError(describe_absence(key, survey.seen, "the environment's steps"))
+        else:
+            raise InputError(
+                describe_absence(key, survey.seen, "any step that was tried with random actions")
+                + " If only rare steps have it, make the others give 0.0."
+            )
+    return survey.found
+
+
 class EnvironmentBuilder:
     """Opens a run's environments, each under the gin scope of the moment, and closes them all.
 
@@ -170,7 +195,12 @@ class EnvironmentBuilder:
         return wanted
 
     def host_environments(
-        self, first: Environment, count: int, max_steps: int | None, wanted: Spaces
+        self,
+        first: Environment,
+        count: int,
+        max_steps: int | None,
+        wanted: Spaces,
+        info_shapes: InfoShapes = NO_INFO,
     ) -> HostEnvironments:
         """`first` came from `open`, and the others are opened here. `wanted` are the agent's."""
         assert not isinstance(first, CompiledEnvironment)
@@ -179,8 +209,9 @@ class EnvironmentBuilder:
                 f"Runner.num_envs = {count:,} is above the limit of {MOST_HOST_ENVIRONMENTS:,} for "
                 "environments on the host. Lower it, or use a JAX environment."
             )
+        options = max_steps, wanted, InfoReader(info_shapes) if info_shapes else None
         if isinstance(first, Vector):
-            return VectorEnvironments(first, max_steps, wanted)
+            return VectorEnvironments(first, *options)
         if isinstance(first, Worker):
             # Only these are known to get on with each other in one process.
             share = -(-count // machine.usable_cores()) if first.is_gymnasiums else 1
@@ -193,14 +224,14 @@ class EnvironmentBuilder:
                     self._refuse(worker.spec)
                 if takes_part:
                     others.append(workers.OwnShare([self._open_one(False) for _ in shares[-1]]))
-                return WorkerEnvironments([first, *others], shares, max_steps, wanted)
-        members = [HostEnvironment(first, max_steps, wanted)]
+                return WorkerEnvironments([first, *others], shares, *options)
+        members = [HostEnvironment(first, *options)]
         # A simulator may only connect when it is reset, which the adapter does.
         with self._beside_others():
             for env in self._open(count - 1):
                 if self._refuses:
                     inspection.check_beside(first, env)
-                members.append(HostEnvironment(env, max_steps, wanted))
+                members.append(HostEnvironment(env, *options))
         return SeparateEnvironments(members)
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from runners.drivers import sharing
 from runners.drivers.batches import Alone, RunBatch
 from runners.drivers.choosing import create_driver
 from runners.environments.curricula import read_curricula
-from runners.environments.factories import EnvironmentBuilder
+from runners.environments.factories import EnvironmentBuilder, find_info_shapes
 from runners.environments.spec import Episode
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
@@ -31,7 +31,7 @@ class Evaluation:
     """Plays `episodes` episodes or, without that, all those that start within `steps` steps.
 
     Each environment has its own share of the episodes, because taking the first to finish would
-    favour short ones.
+    favour short ones. `info_keys` stand for the agent's own.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class Evaluation:
         watched: bool = False,
         mode: EvaluationMode = "greedy",
         traces: bool = True,
+        info_keys: Sequence[str] | None = None,
     ) -> None:
         self.environment = builder.open()
         self.spec = spec = builder.spec_of(self.environment)
@@ -53,7 +54,9 @@ class Evaluation:
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and spec.time_limit is None
         count = builder.count_for(self.environment, min(num_envs, episodes or num_envs))
-        loop = sharing.shared(Loop(agent, count, _MODES[mode], watched=watched))
+        keys = agent.info_keys if info_keys is None else info_keys
+        shapes = find_info_shapes(self.environment, keys, are_needed=False)
+        loop = sharing.shared(Loop(agent, count, _MODES[mode], watched=watched, info_shapes=shapes))
         max_steps = DEFAULT_EPISODE_CAP if self._is_capped else max_steps
         curricula = read_curricula(is_evaluation=True)
         self.driver = create_driver(loop, builder, self.environment, max_steps, curricula)

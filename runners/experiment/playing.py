@@ -18,6 +18,7 @@ from agents.policy import bounds
 from agents.settings import Count, Seed, gin_internals, inheritance, normalise
 from runners.environments import factories
 from runners.environments.factories import EnvironmentBuilder
+from runners.environments.step_info import named_sums
 from runners.experiment import cameras
 from runners.experiment.evaluation import Evaluation, EvaluationMode
 from runners.formats.video import VideoFile
@@ -126,10 +127,12 @@ def play(
         played = evaluation.run(policy.params, [seed, _STREAM], before_steps)
     returns = [episode.total_reward for episode in played]
     by_player = game.by_player("return", (episode.info for episode in played))
+    names = named_sums(evaluation.driver.loop.info_shapes)
     return {
         **({"player_returns": by_player} if by_player else {}),
         "returns": returns,
         "lengths": [episode.length for episode in played],
+        **{f"{name}s": [episode.info[name] for episode in played] for name in names},
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.stdev(returns) if len(returns) > 1 else None,
     }
@@ -138,7 +141,7 @@ def play(
 def check_camera(reopened: Reopened) -> None:
     """Refuses an environment that cannot be filmed."""
     policy, builder, max_steps = reopened
-    evaluation = Evaluation(policy.agent, builder, episodes=1, max_steps=max_steps)
+    evaluation = Evaluation(policy.agent, builder, episodes=1, max_steps=max_steps, info_keys=())
     cameras.choose(evaluation.environment, evaluation.driver)
 
 

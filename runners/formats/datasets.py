@@ -19,7 +19,7 @@ from agents.policy import description
 from replay_memory import RingState
 from replay_memory.dataset import DatasetBuilder
 from replay_memory.devices import ONE_DEVICE, Devices
-from replay_memory.records import Tree
+from replay_memory.records import InfoShapes, Tree
 from runners.environments.spec import Spaces
 from runners.formats import minari_files, recordings, unity
 from runners.formats.minari_files import MinariReader
@@ -34,12 +34,16 @@ _FILES_OF_ARRAYS = {".npz", ".npy", ".hdf5", ".h5", ".pkl", ".pt", ".csv", ".par
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """`rows` hold actions in the agent's units, and the moments of each vector that is observed."""
+    """`rows` hold actions in the agent's units, and the moments of each vector that is observed.
+
+    `checksum` names the task in reports, so the stored entries of `info` have one of their own.
+    """
 
     rows: RingState
     num_steps: int
     num_episodes: int
     checksum: str
+    info_checksum: str | None
     worst_return: float
     best_return: float
     reference_scores: tuple[float, float] | None
@@ -74,26 +78,38 @@ def load(
     wanted: Spaces,
     clip_rewards: bool,
     devices: Devices = ONE_DEVICE,
+    info_keys: Sequence[str] = (),
 ) -> Dataset:
     files = [path for reader in readers for path in sorted(reader.data.resolve().rglob("*"))]
     versions = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    key = json.dumps([versions, description.describe(wanted), clip_rewards, devices.count])
+    key = json.dumps(
+        [versions, description.describe(wanted), clip_rewards, devices.count, info_keys]
+    )
     if (dataset := _loaded.get(key)) is None:
-        dataset = _loaded[key] = _read(readers, wanted, clip_rewards, devices)
+        dataset = _loaded[key] = _read(readers, wanted, clip_rewards, devices, info_keys)
     return dataset
 
 
 def _read(
-    readers: Sequence[MinariReader], wanted: Spaces, clip_rewards: bool, devices: Devices
+    readers: Sequence[MinariReader],
+    wanted: Spaces,
+    clip_rewards: bool,
+    devices: Devices,
+    info_keys: Sequence[str],
 ) -> Dataset:
     observation_space, action_space = wanted
-    builder = _builder(readers, wanted, devices)
-    digest, returns = hashlib.sha256(), []
-    for episode in _episodes(readers, wanted):
-        for leaf in jax.tree.leaves(episode):
-            digest.update(np.ascontiguousarray(leaf).data)
+    # Each must have the keys, and `episodes` holds the others to the shapes of the first.
+    shapes, *_ = [reader.find_info_shapes(info_keys) for reader in readers]
+    builder = _builder(readers, wanted, devices, shapes)
+    digest, info_digest, returns = hashlib.sha256(), hashlib.sha256(), []
+    for episode in _episodes(readers, wanted, shapes):
+        for own, part in ((digest, episode._replace(info={})), (info_digest, episode.info)):
+            for leaf in jax.tree.leaves(part):
+                own.update(np.ascontiguousarray(leaf).data)
         rewards = episode.rewards.clip(-1, 1) if clip_rewards else episode.rewards
-        builder.add(episode.observations, episode.actions, rewards, episode.terminated)
+        builder.add(
+            episode.observations, episode.actions, rewards, episode.terminated, episode.info
+        )
         returns.append(float(rewards.sum()))
     if not returns:
         names = ", ".join(reader.source for reader in readers)
@@ -113,21 +129,24 @@ def _read(
         num_steps=builder.num_steps,
         num_episodes=len(returns),
         checksum=digest.hexdigest()[:16],
+        info_checksum=info_digest.hexdigest()[:16] if shapes else None,
         worst_return=min(returns),
         best_return=max(returns),
         reference_scores=_reference_scores(readers),
     )
 
 
-def _builder(readers: Sequence[MinariReader], wanted: Spaces, devices: Devices) -> DatasetBuilder:
+def _builder(
+    readers: Sequence[MinariReader], wanted: Spaces, devices: Devices, info_shapes: InfoShapes
+) -> DatasetBuilder:
     steps, episodes = (sum(getattr(r, n) for r in readers) for n in ("num_steps", "num_episodes"))
     observation, action = (
         spaces.map_leaves(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, spaces.dtype_of(leaf)), own)
         for own in wanted
     )
-
+    info = {key: jax.ShapeDtypeStruct(shape, np.float32) for key, shape in info_shapes.items()}
     size = (steps + episodes) * machine.size_of(observation) + steps * (
-        machine.size_of(action) + _BYTES_BESIDE_A_STEP
+        machine.size_of((action, info)) + _BYTES_BESIDE_A_STEP
     )
     memory = min(devices.count * machine.available(), machine.host_memory())
     if size > memory or steps + episodes > MOST_ROWS:
@@ -136,16 +155,18 @@ def _builder(readers: Sequence[MinariReader], wanted: Spaces, devices: Devices) 
             f"are this machine's {memory / 1e9:,.2f} GB of memory, and {MOST_ROWS:,} steps. Use "
             "fewer episodes."
         )
-    return DatasetBuilder(observation, action, steps, episodes)
+    return DatasetBuilder(observation, action, steps, episodes, info)
 
 
-def _episodes(readers: Sequence[MinariReader], wanted: Spaces) -> Iterator[Trajectory]:
+def _episodes(
+    readers: Sequence[MinariReader], wanted: Spaces, info_shapes: InfoShapes
+) -> Iterator[Trajectory]:
     action_space = wanted[1]
     for reader in readers:
         recording = Recording(reader.source, reader.observation_space, reader.action_space, [])
         fit = recordings.fitter(recording, *wanted)
         recordings.check_bounds(recording, action_space)
-        for number, episode in reader.episodes():
+        for number, episode in reader.episodes(info_shapes=info_shapes):
             try:
                 episode = fit(episode)
             except InputError as error:
@@ -180,22 +201,31 @@ def _reference_scores(readers: Sequence[MinariReader]) -> tuple[float, float] | 
     return (float(usable[0][0]), float(usable[0][1])) if len(usable) == 1 else None
 
 
-def read_demonstrations(wanted: Demonstrations) -> Iterator[Recording]:
+def read_demonstrations(
+    wanted: Demonstrations, info_keys: Sequence[str] = ()
+) -> Iterator[Recording]:
     left = wanted.max_episodes
     for source in wanted.source:
-        for recording in _read_source(str(source), wanted):
+        for recording in _read_source(str(source), wanted, info_keys):
             episodes = recording.episodes[:left]
             yield recording._replace(episodes=episodes)
             if left is not None and not (left := left - len(episodes)):
                 return
 
 
-def _read_source(source: str, wanted: Demonstrations) -> Iterator[Recording]:
+def _read_source(
+    source: str, wanted: Demonstrations, info_keys: Sequence[str]
+) -> Iterator[Recording]:
     path = Path(source).expanduser()
     if data := minari_files.find(source):
-        yield minari_files.read(data, source, wanted.max_episodes)
+        yield minari_files.read(data, source, wanted.max_episodes, info_keys)
     elif not path.exists() or path.suffix.lower() in _FILES_OF_ARRAYS:
         raise minari_files.not_found("Demonstrations.source", source)
+    elif info_keys:
+        raise InputError(
+            f"Demonstrations.prefill_replay would store the steps of {source}, but Unity's files "
+            "have no info for info_keys. Unbind one of the two, or use a Minari dataset."
+        )
     else:
         for file in unity.files(path):
             yield unity.read(file, wanted.alignment).recording

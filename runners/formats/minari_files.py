@@ -5,7 +5,7 @@ import io
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from agents.errors import InputError, nearest
+from replay_memory.records import NO_INFO, Info, InfoShapes
+from runners.environments.conversions import flatten_info
+from runners.environments.step_info import InfoSurvey, as_entry, describe_absence
 from runners.formats.recordings import Recording, Trajectory
 from runners.support import extras
 
@@ -81,14 +84,31 @@ class MinariReader:
             self.num_steps = int(storage.total_steps)
         self.observation_space, self.action_space = storage.observation_space, storage.action_space
 
-    def episodes(self, most: int | None = None) -> Iterator[tuple[int, Trajectory]]:
+    def find_info_shapes(self, keys: Sequence[str]) -> InfoShapes:
+        """Reads episodes until each key has shown."""
+        survey = InfoSurvey(keys)
+        with self._reading():
+            for own in self._storage.get_episodes(range(self.num_episodes)) if keys else ():
+                survey.read(_infos(own))
+                if not survey.missing:
+                    break
+        if survey.missing:
+            raise InputError(
+                describe_absence(survey.missing[0], survey.seen, f"any episode of {self.source}")
+                + " Use a dataset that was recorded with it."
+            )
+        return {key: shape[1:] for key, shape in survey.found.items()}
+
+    def episodes(
+        self, most: int | None = None, info_shapes: InfoShapes = NO_INFO
+    ) -> Iterator[tuple[int, Trajectory]]:
         """Yields those that have steps, each with its number."""
         count, held = min(self.num_episodes, most or self.num_episodes), 0
         with self._reading():
             for number, own in enumerate(self._storage.get_episodes(range(count)) if count else ()):
                 if not len(own["rewards"]) and not any(map(len, _arrays(own["actions"]))):
                     continue
-                episode = _trajectory(f"Episode {number} of {self.source}", own)
+                episode = _trajectory(f"Episode {number} of {self.source}", own, info_shapes)
                 if (held := held + len(episode.rewards)) > self.num_steps:
                     raise InputError(
                         f"{self.source} lists {self.num_steps:,} steps, but has more by episode "
@@ -113,7 +133,7 @@ class MinariReader:
             ) from None
 
 
-def _trajectory(name: str, episode: dict[str, Any]) -> Trajectory:
+def _trajectory(name: str, episode: dict[str, Any], info_shapes: InfoShapes) -> Trajectory:
     length = len(episode["rewards"])
     for part in ("observations", "actions", "terminations", "truncations"):
         wanted = length + 1 if part == "observations" else length
@@ -141,16 +161,37 @@ def _trajectory(name: str, episode: dict[str, Any]) -> Trajectory:
                 "into one episode for each trajectory, as docs/offline.md shows."
             )
     steps = episode["observations"], episode["actions"], episode["rewards"]
-    return Trajectory(*steps, terminated=bool(episode["terminations"][-1]))
+    info = _info_of_steps(name, episode, info_shapes)
+    return Trajectory(*steps, terminated=bool(episode["terminations"][-1]), info=info)
+
+
+def _infos(episode: dict[str, Any]) -> dict[str, Any]:
+    return flatten_info(infos) if isinstance(infos := episode.get("infos"), Mapping) else {}
+
+
+def _info_of_steps(name: str, episode: dict[str, Any], shapes: InfoShapes) -> Info:
+    """Minari's collector stores the info of the reset first."""
+    length, infos, found = len(episode["rewards"]), _infos(episode), {}
+    for key, shape in shapes.items():
+        values = infos.get(key, np.zeros((length, *shape)))
+        if np.shape(values) not in ((length, *shape), (length + 1, *shape)):
+            raise InputError(
+                f"{name} has infos[{key!r}] of shape {np.shape(values)}. Store an entry of shape "
+                f"{shape} for each of its {length:,} steps, with or without one for the reset."
+            )
+        found[key] = as_entry(key, values[-length:], (length, *shape))
+    return found
 
 
 def _arrays(tree: Any) -> list[Any]:
     return jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, list))
 
 
-def read(data: Path, source: str, max_episodes: int | None = None) -> Recording:
+def read(
+    data: Path, source: str, max_episodes: int | None = None, info_keys: Sequence[str] = ()
+) -> Recording:
     reader = MinariReader(data, source)
-    episodes = [episode for _, episode in reader.episodes(max_episodes)]
+    episodes = [own for _, own in reader.episodes(max_episodes, reader.find_info_shapes(info_keys))]
     return Recording(source, reader.observation_space, reader.action_space, episodes)
 
 
@@ -221,5 +262,6 @@ def _fields(episode: Trajectory) -> dict[str, Any]:
         "rewards": episode.rewards,
         "terminations": is_last & episode.terminated,
         "truncations": is_last & (not episode.terminated),
-        "infos": {},
+        # Minari's readers expect the reset's first.
+        "infos": {key: np.insert(rows, 0, 0, axis=0) for key, rows in episode.info.items()},
     }

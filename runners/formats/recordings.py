@@ -13,7 +13,7 @@ from agents import spaces
 from agents.components.actions import ActionLayout
 from agents.errors import InputError
 from agents.networks.observations import visible
-from replay_memory.records import Tree
+from replay_memory.records import NO_INFO, Info, Tree
 
 
 class Trajectory(NamedTuple):
@@ -26,6 +26,7 @@ class Trajectory(NamedTuple):
     actions: Tree
     rewards: NDArray[np.float64]
     terminated: bool
+    info: Info = NO_INFO
 
 
 class Recording(NamedTuple):

@@ -28,6 +28,11 @@ def pay(seen, action):
     return seen[..., 0] * (1 + action) + seen[..., 1]
 
 
+def cost(seen, action):
+    """It is 0 where `StrictCosts` leaves it out."""
+    return action * (3 * seen[..., 0] + seen[..., 1] + 1)
+
+
 class Misuse(Exception):
     pass
 
@@ -117,6 +122,21 @@ class StrictMasks(Strict):
 
 
 @gin.configurable
+class StrictCosts(Strict):
+    """Action 0 leaves `cost` out, or makes it NaN. No step's info is like that of a reset."""
+
+    def reset(self, **keywords):
+        return super().reset(**keywords)[0], {"cost": 99.0, "at": {"seen": np.full(2, 99.0)}}
+
+    def step(self, action):
+        before = self.seen
+        *results, info = super().step(action)
+        if action or self.time % 2:
+            info["cost"] = float(cost(before, action)) or np.nan
+        return *results, info | {"at": {"seen": before}}
+
+
+@gin.configurable
 class StrictGoals(Strict):
     """The achieved goal exceeds the desired one by the latest reward."""
 
@@ -161,9 +181,9 @@ class StrictVector(Guarded, SyncVectorEnv):
 class StrictWrappedVector(Guarded, VectorWrapper):
     """Behind a wrapper, a vector resets its own members. By default, that takes a step."""
 
-    def __init__(self, mode="NEXT_STEP"):
+    def __init__(self, mode="NEXT_STEP", member=Strict):
         self.guard = Guard(self)
-        super().__init__(SyncVectorEnv([Strict] * 2, autoreset_mode=AutoresetMode[mode]))
+        super().__init__(SyncVectorEnv([member] * 2, autoreset_mode=AutoresetMode[mode]))
 
 
 @gin.configurable
@@ -215,3 +235,11 @@ class StrictJax(run_experiment.JaxEnvironment):
         reward = pay(state[0], action)
         seen, paid = state[0].at[1].add(TICK), state[1] + reward
         return seen, (seen, paid), reward, seen[1] > seen[0], False, {"paid": paid}
+
+
+@gin.configurable
+class StrictJaxCosts(StrictJax):
+    def step(self, key, state, action):
+        *results, info = super().step(key, state, action)
+        own = jnp.where(action, cost(state[0], action), jnp.nan)
+        return *results, info | {"cost": own, "at": {"seen": state[0]}}

@@ -88,7 +88,8 @@ def as_step(records):
 
     number = np.int32([record.number for record in records])
     terminated, truncated = np.array([(r.terminated, r.truncated) for r in records]).T
-    return Step(frames(-2), number, np.float32(number), terminated, truncated, frames(-1), -number)
+    beside = -number, {"cost": np.float32(3 * number)}
+    return Step(frames(-2), number, np.float32(number), terminated, truncated, frames(-1), *beside)
 
 
 def entry(batch, index, names):
@@ -99,6 +100,7 @@ def check_transitions(column, batch, place):
     for index in column.starts():
         expected, _ = column.transition(index, column.ring.span)
         assert entry(batch, place(index), expected) == expected
+        assert batch.info["cost"][place(index)] == 3 * expected["action"]
 
 
 def check_sequences(column, batch, place, length, burn_in):
@@ -122,7 +124,8 @@ def check_sequences(column, batch, place, length, burn_in):
 
 def check_rollout(column, rollout, env):
     for time, record in zip(range(ROLLOUT)[::-1], column.records[::-1], strict=False):
-        assert entry(rollout, (time, env), Step._fields) == {
+        assert rollout.info["cost"][time, env] == 3 * record.number
+        assert entry(rollout, (time, env), set(Step._fields) - {"info"}) == {
             "observation": column.stack(record.frames[:-1]),
             "action": record.number,
             "reward": record.number,

@@ -76,6 +76,12 @@ class Players:
                 "need the same ReplayBuffer, min_replay_history and update_period. Bind those "
                 "without a player's scope."
             )
+        for name, learner in self.learners.items():
+            if learner.info_keys:
+                raise InputError(
+                    f"{name}'s {type(learner).__name__}.info_keys is for one agent, not a team: a "
+                    "player's step may last many of the game's. Unbind it."
+                )
         for name, learner in self.joint_learners.items():
             if overrides_measure(learner):
                 raise InputError(

@@ -20,6 +20,7 @@ from runners.environments.compiled.protocol import JaxEnvironment, as_gymnasium
 from runners.environments.conversions import ends_in_info, flatten_info, misfit, not_a_number
 from runners.environments.curricula import Values, as_info, check_parameter_names
 from runners.environments.spec import EnvironmentSpec, constructor_arguments, identity_of
+from runners.environments.step_info import InfoReader, InfoSurvey
 
 NO_TIME_LIMIT = 2**31 - 1
 FINAL_OBSERVATION = "final_observation"
@@ -111,6 +112,7 @@ class CompiledEnvironment:
         max_steps: int | jax.Array | None,
         upcoming: Values | None = None,
         pooled: Start | None = None,
+        info_reader: InfoReader | None = None,
     ) -> tuple[EpisodeState, TimeStep, Ending]:
         """The next episode is the `pooled` one, or a new one with the `upcoming` parameters."""
         parameters = state.parameters
@@ -149,12 +151,24 @@ class CompiledEnvironment:
             if isinstance(value, jax.Array) and value.size == 1
         }
         learnt_from = jnp.float32(info.get(PLAYER_REWARDS, reward))
+        stored = info_reader.read(info) if info_reader else {}
         totals = jnp.where(ended, 0.0, total_reward), jnp.where(ended, 0, length)
         return (
             EpisodeState(env, *totals, parameters),
-            TimeStep(learnt_from, terminated, truncated, successor, observation),
+            TimeStep(learnt_from, terminated, truncated, successor, observation, stored),
             Ending(ended, total_reward, length, shown),
         )
+
+    def survey_info(self, keys: Sequence[str]) -> InfoSurvey:
+        """Traces a step, which shows all the keys that any step has."""
+        found = InfoSurvey(keys, is_traced=True)
+
+        def first_step(key: jax.Array) -> None:
+            action = jax.tree.map(lambda leaf: leaf[0], spaces.zeros(self.action_space, 1))
+            self.step(key, self.reset(key).episode, action, None, info_reader=found)
+
+        jax.eval_shape(first_step, jax.random.key(0))
+        return found
 
     def _adopt_spaces(self, observation_space: Any, action_space: Any) -> None:
         self.observation_space = as_gymnasium(observation_space)

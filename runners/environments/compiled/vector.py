@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from agents.components.control import update_if
 from replay_memory.devices import BY_ROW, ONE_DEVICE, Devices
-from replay_memory.records import Tree, cast_like
+from replay_memory.records import NO_INFO, Info, InfoShapes, Tree, cast_like
+from replay_memory.views import zero_where
 from runners.core import clock
 from runners.core.clock import LOW, StepCounter, Stream
 from runners.core.time_step import TimeStep
@@ -20,6 +21,7 @@ from runners.environments.compiled.adapter import (
     Start,
 )
 from runners.environments.curricula import Curricula, CurriculaState, Values
+from runners.environments.step_info import InfoReader, named_sums
 
 
 class World(NamedTuple):
@@ -31,6 +33,7 @@ class World(NamedTuple):
     episodes: EpisodeState
     curricula_state: CurriculaState | None
     pool: Start | None = None
+    info_sums: Info = NO_INFO
 
 
 class JaxEnvironments:
@@ -48,6 +51,7 @@ class JaxEnvironments:
         curricula: Curricula | None = None,
         fresh_starts: bool = False,
         devices: Devices = ONE_DEVICE,
+        info_shapes: InfoShapes = NO_INFO,
     ) -> None:
         if curricula:
             environment.check_parameters(curricula.names)
@@ -56,6 +60,7 @@ class JaxEnvironments:
         # A pooled episode would have the parameters of an earlier lesson.
         self._pool_period = None if curricula else environment.reset_pool_period
         self._fresh_starts, self._devices = fresh_starts, devices
+        self._info_reader = InfoReader(info_shapes, is_traced=True)
         # A step is traced for its shapes too, and `jit` keeps that trace for the loop.
         self.step = jax.jit(self._step, inline=True)
 
@@ -67,7 +72,8 @@ class JaxEnvironments:
         first = self._for_each(self.environment.reset)(self._keys(keys, counter), parameters)
         # The first step draws the pool anew.
         pool = first if self._pool_period else None
-        return World(first.episode, curricula_state, pool), first.observation
+        sums = {key: jnp.zeros(self.num_envs, jnp.float32) for key in self._info_reader.shapes}
+        return World(first.episode, curricula_state, pool, sums), first.observation
 
     def _step(
         self, keys: jax.Array, world: World, action: Tree, counter: StepCounter
@@ -80,7 +86,10 @@ class JaxEnvironments:
         upcoming = self._upcoming(curricula_state, keys, counter)
         pool = self._refreshed_pool(world, own_keys, counter)
 
-        def step(key: jax.Array, episode: EpisodeState, action: Tree, *following: Tree) -> Tree:
+        def step(
+            key: jax.Array, episode: EpisodeState, action: Tree, upcoming: Values, pooled: Tree
+        ) -> Tree:
+            following = upcoming, pooled, self._info_reader
             return self.environment.step(key, episode, action, limit, *following)
 
         inputs = own_keys, world.episodes, action, upcoming, pool
@@ -89,7 +98,13 @@ class JaxEnvironments:
             curricula_state = self.curricula.advance(
                 curricula_state, ending.ended, ending.total_reward, counter
             )
-        return cast_like(world, World(episodes, curricula_state, pool)), timestep, ending
+        sums = {
+            key: total + timestep.info[key].reshape(self.num_envs, -1).sum(1)
+            for key, total in world.info_sums.items()
+        }
+        ending = ending._replace(info=ending.info | named_sums(sums))
+        after = World(episodes, curricula_state, pool, zero_where(ending.ended, sums))
+        return cast_like(world, after), timestep, ending
 
     def _refreshed_pool(self, world: World, own_keys: jax.Array, counter: StepCounter) -> Tree:
         if not self._pool_period:

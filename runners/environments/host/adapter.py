@@ -19,7 +19,7 @@ from agents import spaces
 from agents.errors import InputError
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
-from replay_memory.records import Tree
+from replay_memory.records import NO_INFO, Tree
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
 from runners.environments import conversions, derived
 from runners.environments.curricula import Upcoming, Values, as_info, check_parameter_names
@@ -37,6 +37,7 @@ from runners.environments.host.protocol import (
 from runners.environments.host.reward_aids import TRUE_REWARD
 from runners.environments.host.vector_view import Vector
 from runners.environments.spec import Episode, Spaces, check_bounds_kept
+from runners.environments.step_info import InfoReader, named_sums
 
 Env = gymnasium.Env[Any, Any]
 
@@ -74,8 +75,14 @@ class HostEnvironment(Bookkeeping):
 
     _STORED_AS = "episode", "length", "return"
 
-    def __init__(self, env: Env, max_steps: int | None, wanted: Spaces | None = None) -> None:
-        super().__init__(env, max_steps, wanted)
+    def __init__(
+        self,
+        env: Env,
+        max_steps: int | None,
+        wanted: Spaces | None = None,
+        info_reader: InfoReader | None = None,
+    ) -> None:
+        super().__init__(env, max_steps, wanted, info_reader)
         self.env = env
         self._forms = _form(self._own_space), _form(self._action_space)
         self._action_bounds = _bounds(self._action_space)
@@ -129,12 +136,16 @@ class HostEnvironment(Bookkeeping):
             conventions.explain(error)
             raise
         observation, reward, terminated, truncated, info = conversions.read_step(result)
-        paid, episode, is_life_lost = reward, None, False
+        paid, episode, is_life_lost, stored = reward, None, False, NO_INFO
         if info:
             paid, reward = info.get(TRUE_REWARD, reward), info.get(PLAYER_REWARDS, reward)
             # The next reset may write to the same dict.
             is_life_lost = bool(info.get(LIFE_LOST))
             self._info.update(info)
+        if self._info_reader:
+            stored = self._info_reader.read(info)
+            for key, value in stored.items():
+                self._info_sums[key] += float(value.sum())
         truncated = self._count(paid, 1) or truncated or cut
         if self._saver is None:
             self._actions.append(action)
@@ -142,16 +153,18 @@ class HostEnvironment(Bookkeeping):
         if terminated or truncated:
             self._check_spaces()
             shown = logged_numbers({**self._info, **as_info(self._parameters)})
+            shown |= named_sums(self._info_sums)
             episode = Episode(0, 0, self._return, self._length, shown)
             self.start(self._seed, self._episode + 1, upcoming()[row] if upcoming else None)
         terminated |= is_life_lost
-        return TimeStep(reward, terminated, truncated, successor, self._observation), episode
+        step = TimeStep(reward, terminated, truncated, successor, self._observation, stored)
+        return step, episode
 
     def snapshot(self) -> Arrays:
         parts: dict[str, Any] = {"reward_aids": reward_aids.snapshot(self.env)}
         if self._saver is not None:
             own = np.frombuffer(self._own_snapshot(), np.uint8)
-            parts |= {"own": own, "info": logged_numbers(self._info)}
+            parts |= {"own": own, "info": logged_numbers(self._info), "info_sums": self._info_sums}
         return self._snapshot(parameters=self._parameters, **parts)
 
     def restore(self, seed: Sequence[int], saved: Arrays) -> tuple[Tree, bool]:
@@ -164,6 +177,7 @@ class HostEnvironment(Bookkeeping):
             self._observation = self._saved_observation(saved)
             self._length, self._return = length, float(saved["return"])
             self._info = tensor_file.section(saved, "info")
+            self._info_sums = {key: float(saved[f"info_sums/{key}"]) for key in self._info_sums}
         elif length and "own" not in saved:
             for action in self._saved_actions(saved):
                 if self.step(action)[1] is not None:
@@ -264,13 +278,17 @@ class SeparateEnvironments(HostEnvironments):
     def step_into(
         self, result: TimeStep, actions: Tree, upcoming: Upcoming = None, cut: bool = False
     ) -> list[Episode]:
-        rewards, terminated, truncated, successors, observations = result
+        rewards, terminated, truncated, successors, observations, info = result
         if not isinstance(observations, np.ndarray):
             successors, observations = _Rows(successors), _Rows(observations)
         episodes, members = [], self._members
         for env, action in enumerate(unstack(actions)):
             step, episode = members[env].step(action, upcoming, cut, env)
-            rewards[env], terminated[env], truncated[env], successors[env], observations[env] = step
+            rewards[env], terminated[env], truncated[env], successors[env], observations[env] = (
+                step[:5]
+            )
+            for key in info:
+                info[key][env] = step.info[key]
             if episode:
                 episodes.append(episode._replace(env=env))
         return episodes

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.environments import conversions
+from runners.environments.step_info import InfoReader, InfoSurvey, as_entry, look_up
 
 Info = Mapping[str, Any]
 FINAL_OBSERVATION, FINAL_INFO = "final_obs", "final_info"
@@ -22,8 +23,35 @@ def info_of(info: Info, env: int) -> dict[str, Any]:
         if isinstance(value, Mapping):
             own[name] = info_of(value, env)
         else:
-            own[name] = value[env] if isinstance(value, list) or np.ndim(value) else value
+            own[name] = _share(value, env)
     return own
+
+
+def read_members(reader: InfoReader, info: Info, members: NDArray[np.bool_]) -> dict[str, Any]:
+    """Returns the reader's entries for all of a vector, with zeros outside `members`."""
+    if isinstance(reader, InfoSurvey):
+        steps_own = {
+            key: own for key, own in info.items() if key not in (FINAL_OBSERVATION, FINAL_INFO)
+        }
+        for env in np.flatnonzero(members).tolist():
+            reader.read(info_of(steps_own, env))
+    found = {}
+    for key, shape in reader.shapes.items():
+        outer, slash, name = key.rpartition("/")
+        values, mask = look_up(info, key), info.get(f"_{key}")
+        mask = look_up(info, f"{outer}{slash}_{name}") if mask is None else mask
+        gave = members if mask is None else members & mask
+        rows = found[key] = np.zeros((len(members), *shape), np.float32)
+        if isinstance(values, np.ndarray) and values.dtype != object and values.shape == rows.shape:
+            rows[gave] = as_entry(key, values, rows.shape)[gave]
+        elif values is not None:
+            for env in np.flatnonzero(gave).tolist():
+                rows[env] = as_entry(key, _share(values, env), shape)
+    return found
+
+
+def _share(value: Any, env: int) -> Any:
+    return value[env] if isinstance(value, list) or np.ndim(value) else value
 
 
 class LatestNumbers:

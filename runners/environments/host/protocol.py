@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
@@ -22,6 +23,7 @@ from runners.environments.curricula import Upcoming, Values
 from runners.environments.host import inspection, masks
 from runners.environments.host.reward_aids import TRUE_REWARD, TRUE_REWARDS
 from runners.environments.spec import Episode, Spaces
+from runners.environments.step_info import InfoReader
 
 Flags = NDArray[np.bool_]
 # An environment sets this in `info` to end the learner's episode while its own goes on.
@@ -83,14 +85,18 @@ class Bookkeeping:
     _observation: Tree
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], max_steps: int | None, wanted: Spaces | None
+        self,
+        env: gymnasium.Env[Any, Any],
+        max_steps: int | None,
+        wanted: Spaces | None,
+        info_reader: InfoReader | None,
     ) -> None:
         spec = inspection.read_spec(env)
         if wanted is not None:
             spec.check_fit(wanted, "environment")
         self._space = wanted[0] if wanted else spec.observation_space
         self._own_space, self._action_space = env.observation_space, env.action_space
-        self._max_steps = max_steps or math.inf
+        self._max_steps, self._info_reader = max_steps or math.inf, info_reader
         self._adds_masks = spaces.has_mask(self._space) and not spaces.has_mask(self._own_space)
         self._ignores_masks = not spaces.has_mask(self._space)
         if self._adds_masks:
@@ -99,6 +105,8 @@ class Bookkeeping:
     def _begin(self, seed: Sequence[int], episode: Any) -> None:
         self._seed, self._episode = list(seed), episode
         self._length, self._return = episode * 0, episode * 0.0
+        stored = self._info_reader.shapes if self._info_reader else ()
+        self._info_sums = {key: copy.copy(self._return) for key in stored}
         self._actions = collections.deque[Tree]()
 
     def _count(self, reward: Any, steps: Any) -> Any:

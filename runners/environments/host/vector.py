@@ -20,7 +20,7 @@ from agents import spaces
 from agents.errors import InputError
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
-from replay_memory.records import Tree
+from replay_memory.records import NO_INFO, Tree
 from runners.core.layout import copy_into
 from runners.core.time_step import TimeStep
 from runners.environments import conversions
@@ -32,6 +32,7 @@ from runners.environments.host.infos import (
     Info,
     LatestNumbers,
     info_of,
+    read_members,
 )
 from runners.environments.host.protocol import (
     LIFE_LOST,
@@ -46,6 +47,7 @@ from runners.environments.host.protocol import (
 from runners.environments.host.reward_aids import TRUE_REWARD, TRUE_REWARDS
 from runners.environments.host.vector_view import Vector, row
 from runners.environments.spec import Episode, Spaces, check_bounds_kept
+from runners.environments.step_info import InfoReader, named_sums
 
 # Every checkpoint holds the actions of that many steps, and a resume takes them again.
 MOST_REPLAYED_STEPS = 1_000_000
@@ -55,8 +57,14 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
     _STORED_AS = "episodes", "lengths", "returns"
     _awaits_reset: Flags
 
-    def __init__(self, env: Vector, max_steps: int | None, wanted: Spaces | None = None) -> None:
-        super().__init__(env, max_steps, wanted)
+    def __init__(
+        self,
+        env: Vector,
+        max_steps: int | None,
+        wanted: Spaces | None = None,
+        info_reader: InfoReader | None = None,
+    ) -> None:
+        super().__init__(env, max_steps, wanted, info_reader)
         self._env, self.num_envs = env, env.num_envs
         self._to_samples = spaces.to_samples(batch_space(env.action_space, self.num_envs))
         self._read_observations = conversions.observation_reader(self._space, self.num_envs)
@@ -106,6 +114,7 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         final_info, ended = info, has_ended | is_cut
         if env.mode is AutoresetMode.SAME_STEP and has_ended.any():
             successor, final_info = self._finals(shown, info, has_ended)
+        stored = self._take_in_info(info, final_info, has_ended, is_reset)
         episodes = [
             self._finished(index, final_info if has_ended[index] else info)
             for index in np.flatnonzero(ended & ~self._is_idle).tolist()
@@ -124,7 +133,7 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
             is_cut = ~has_ended
         terminated = terminated | np.asarray(info.get(LIFE_LOST, False), bool)
         flags = terminated, truncated | is_cut | is_reset
-        return TimeStep(np.float32(rewards), *flags, successor, self._observation), episodes
+        return TimeStep(np.float32(rewards), *flags, successor, self._observation, stored), episodes
 
     def snapshot(self) -> Arrays:
         aids = [reward_aids.snapshot(self._env.vector), *self._env.ask(reward_aids.snapshot)]
@@ -188,6 +197,22 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
     def _clear(self, members: Flags) -> None:
         self._return[members], self._length[members] = 0.0, 0
         self._numbers.forget(members)
+        for sums in self._info_sums.values():
+            sums[members] = 0.0
+
+    def _take_in_info(
+        self, info: Info, final_info: Info, has_ended: Flags, is_reset: Flags
+    ) -> Tree:
+        """Returns the entries to store, and adds them up. Those of a reset are neither."""
+        if not self._info_reader:
+            return NO_INFO
+        is_apart = has_ended & (final_info is not info)
+        stored = read_members(self._info_reader, info, ~is_reset & ~is_apart)
+        if is_apart.any():
+            stored = _where(is_apart, read_members(self._info_reader, final_info, is_apart), stored)
+        for key, rows in stored.items():
+            self._info_sums[key] += rows.reshape(self.num_envs, -1).sum(1)
+        return stored
 
     def _begin_episodes(self, ended: Flags, is_cut: Flags) -> None:
         """Where one member cannot be reset, a cut makes each idle once its episode is over.
@@ -233,7 +258,8 @@ class VectorEnvironments(Bookkeeping, HostEnvironments):
         if info:
             own |= info_of({k: v for k, v in info.items() if k not in self._unread}, env)
         totals = float(self._return[env]), int(self._length[env])
-        return Episode(0, env, *totals, own and logged_numbers(own))
+        sums = named_sums({key: float(rows[env]) for key, rows in self._info_sums.items()})
+        return Episode(0, env, *totals, (own and logged_numbers(own)) | sums)
 
     def _present_action_spaces(self) -> list[Any]:
         own = self._env.vector.single_action_space

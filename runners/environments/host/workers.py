@@ -30,10 +30,11 @@ from runners.core.time_step import TimeStep
 from runners.environments import petting_zoo
 from runners.environments.compiled.protocol import JaxEnvironment
 from runners.environments.curricula import Upcoming, Values
-from runners.environments.host import adapter, conventions, inspection, wrappers
+from runners.environments.host import adapter, conventions, info_survey, inspection, wrappers
 from runners.environments.host.adapter import HostEnvironment, SeparateEnvironments
 from runners.environments.host.goals import GoalMethods
 from runners.environments.spec import EnvironmentSpec, Episode, Spaces
+from runners.environments.step_info import InfoReader, InfoSurvey
 from runners.gin_config import bindings, frozen, parsing
 from runners.support.children import Answer, Child
 from runners.support.errors import Aborted, RunError
@@ -158,6 +159,11 @@ class Worker:
         self.observation_space, self.action_space = self.spec[:2]
         record_calls(calls)
 
+    def survey_info(self, keys: Sequence[str]) -> InfoSurvey:
+        self.send("survey_info", keys)
+        found: InfoSurvey = self.receive()
+        return found
+
     def send(self, method: str, *arguments: Any) -> None:
         self._child.send((method, arguments))
 
@@ -202,12 +208,13 @@ class WorkerEnvironments(SeparateEnvironments):
         shares: Sequence[range],
         max_steps: int | None,
         wanted: Spaces,
+        info_reader: InfoReader | None,
     ) -> None:
         self._shares = list(zip(workers, shares, strict=True))
         self.num_envs, self._sent_dtypes = shares[-1].stop, list[Any]()
         self.is_gymnasiums = all(worker.is_gymnasiums for worker in workers)
         for worker, share in self._shares:
-            worker.send("fill", len(share), max_steps, wanted)
+            worker.send("fill", len(share), max_steps, wanted, info_reader)
         for worker in workers:
             worker.receive()
 
@@ -273,11 +280,16 @@ class _Server:
         spec = inspection.with_seed_checked(env, inspection.read_spec(env))
         return spec, calls, wrappers.is_gymnasiums(env)
 
-    def fill(self, count: int, max_steps: int | None, wanted: Spaces) -> None:
+    def survey_info(self, keys: Sequence[str]) -> InfoSurvey:
+        return info_survey.survey(self._envs[0], keys)
+
+    def fill(
+        self, count: int, max_steps: int | None, wanted: Spaces, info_reader: InfoReader | None
+    ) -> None:
         while len(self._envs) < count:
             self._open_another()
             inspection.check_beside(self._envs[0], self._envs[-1])
-        members = [HostEnvironment(env, max_steps, wanted) for env in self._envs]
+        members = [HostEnvironment(env, max_steps, wanted, info_reader) for env in self._envs]
         self._members = SeparateEnvironments(members)
         self.call = self._members.call
 

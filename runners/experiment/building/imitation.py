@@ -13,6 +13,7 @@ from agents.errors import InputError
 from agents.imitation.wrapper import Wrapper
 from replay_memory import Step
 from replay_memory.dataset import fill
+from replay_memory.records import InfoShapes
 from runners.formats.datasets import read_demonstrations
 from runners.formats.recordings import Trajectory, check_bounds, fitter
 from runners.support import machine
@@ -46,6 +47,19 @@ def check_room(agent: Agent, num_envs: int) -> None:
         )
 
 
+def check_info(agent: Agent, shapes: InfoShapes) -> None:
+    """`shapes` are the environment's, whose steps share a replay with the prefilled ones."""
+    if not (shapes and isinstance(agent, Wrapper) and agent.demonstrations and agent.prefills):
+        return
+    episodes = _episodes(agent.demonstrations, agent)
+    for key, rows in (entry for episode in episodes for entry in episode.info.items()):
+        if rows.shape[1:] != shapes[key]:
+            raise InputError(
+                f"info[{key!r}] has the shape {rows.shape[1:]} in Demonstrations.source, but "
+                f"{shapes[key]} in the environment. Record the demonstrations in this environment."
+            )
+
+
 def size_while_read(agent: Agent) -> int:
     """Returns the bytes of the host's memory that the demonstrations take as a run starts."""
     if not isinstance(agent, Wrapper):
@@ -60,7 +74,7 @@ def supply(agent: Agent, state: Any, clip_rewards: bool) -> tuple[AgentState, St
         return state, None
     steps = _steps(_episodes(agent.demonstrations, agent), agent, clip_rewards)
     if agent.imitates:
-        rows = fill(agent.expert_ring, state.demonstrations, steps)
+        rows = fill(agent.expert_ring, state.demonstrations, steps._replace(info={}))
         state = state._replace(demonstrations=rows)
     return state, steps if agent.prefills else None
 
@@ -74,7 +88,7 @@ def _steps(episodes: list[Trajectory], agent: Agent, clip_rewards: bool) -> Step
             for rows in (slice(-1), slice(1, None))
         )
         flags: Any = is_last & episode.terminated, is_last
-        return Step(now, episode.actions, np.float32(rewards), *flags, after)  # type: ignore
+        return Step(now, episode.actions, np.float32(rewards), *flags, after, info=episode.info)  # type: ignore
 
     steps: Step = jax.tree.map(lambda *parts: np.concatenate(parts), *map(of_episode, episodes))
     # The agent's own actions are clipped before the environment takes them.
@@ -89,7 +103,7 @@ def _steps(episodes: list[Trajectory], agent: Agent, clip_rewards: bool) -> Step
 
 def _episodes(wanted: Demonstrations, agent: Agent) -> list[Trajectory]:
     episodes = list[Trajectory]()
-    for found in read_demonstrations(wanted):
+    for found in read_demonstrations(wanted, agent.info_keys if wanted.prefill_replay else ()):
         fit = fitter(found, agent.observation_space, agent.action_space)
         check_bounds(found, agent.action_space, may_lack=True)
         episodes += map(fit, found.episodes)

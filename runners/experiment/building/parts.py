@@ -199,14 +199,16 @@ class OnlineParts(Parts):
                 "With Runner.overlap, hindsight would call the environment's compute_reward while "
                 "that steps. Bind Hindsight.reward_fn, or unbind Runner.overlap."
             )
-        loop = Loop(*arguments, goals=of_goals, devices=self._devices)
+        shapes = factories.find_info_shapes(env, self.agent.info_keys, are_needed=True)
+        imitation.check_info(self.agent, shapes)
+        loop = Loop(*arguments, goals=of_goals, devices=self._devices, info_shapes=shapes)
         if not of_goals:
             loop = sharing.shared(loop, self.traces)
         is_crowded = own.replay_on_host is None and memory_checks.crowds_device(loop)
         if is_crowded:
             notice(memory_checks.host_replay_notice(loop))
         if own.replay_on_host or is_crowded:
-            loop = Loop(*arguments, observations_on_host=True, goals=of_goals)
+            loop = Loop(*arguments, observations_on_host=True, goals=of_goals, info_shapes=shapes)
         if own.num_iterations and self.traces:
             # Sizes that fit no memory may also overflow in tracing, or take long to open.
             memory_checks.check_memory(loop)
@@ -231,7 +233,9 @@ class OfflineParts(Parts):
                 self.environment_spec = builder.spec_of(env := builder.open())
         agent = self._for_offline_use(self._create_agent(env or self.environment_spec))
         wanted = agent.observation_space, agent.action_space
-        self.dataset = dataset = datasets.load(readers, wanted, own.clip_rewards, self._devices)
+        self.dataset = dataset = datasets.load(
+            readers, wanted, own.clip_rewards, self._devices, agent.info_keys
+        )
         self.agent = agent = self._with_reward_scale(agent, dataset)
         loop = OfflineLoop(agent, dataset.rows, goals.functions_for(agent, env, own.clip_rewards))
         if loop.num_starts.min() < 1:
