@@ -82,9 +82,8 @@ def load(
 ) -> Dataset:
     files = [path for reader in readers for path in sorted(reader.data.resolve().rglob("*"))]
     versions = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    key = json.dumps(
-        [versions, description.describe(wanted), clip_rewards, devices.count, info_keys]
-    )
+    episodes, options = [str(own.numbers) for own in readers], [clip_rewards, devices.count]
+    key = json.dumps([versions, episodes, description.describe(wanted), options, info_keys])
     if (dataset := _loaded.get(key)) is None:
         dataset = _loaded[key] = _read(readers, wanted, clip_rewards, devices, info_keys)
     return dataset

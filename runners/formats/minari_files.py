@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,10 +14,11 @@ import jax
 import numpy as np
 from gymnasium.spaces import Space
 
-from agents.errors import InputError, nearest
+from agents.errors import InputError, nearest, shorten
 from replay_memory.records import NO_INFO, Info, InfoShapes
 from runners.environments.conversions import flatten_info
 from runners.environments.step_info import InfoSurvey, as_entry, describe_absence
+from runners.formats import episode_lists
 from runners.formats.recordings import Recording, Trajectory
 from runners.support import extras
 
@@ -43,15 +45,35 @@ def is_id(text: str) -> bool:
 def find(source: str) -> Path | None:
     """Returns the data folder of the dataset that an id or a path names, if there is one.
 
-    A path may name the dataset's folder, or the data folder itself.
+    A path may name the dataset's folder, or the data folder itself. A list of episodes may follow.
     """
+    return _find(source) or _find(episode_lists.without_list(source))
+
+
+def _find(source: str) -> Path | None:
     path = Path(source).expanduser()
     folders = [path, root() / source] if is_id(source) else [path]
     places = (data for folder in folders for data in (folder / "data", folder))
     return next((data for data in places if (data / _METADATA).is_file()), None)
 
 
+def as_sources(dataset: Any) -> Any:
+    """Replaces each `MinariDataset` by the text that names its episodes, which a run can record."""
+    if isinstance(dataset, list | tuple):
+        return [as_sources(own) for own in dataset]
+    if "minari" not in sys.modules or not isinstance(dataset, sys.modules["minari"].MinariDataset):
+        return dataset
+    data, episodes = Path(dataset.storage.data_path).resolve(), dataset.episode_indices.tolist()
+    if not episodes:
+        raise InputError(f"This selection of {dataset.id} has no episodes. Loosen its filter.")
+    by_id = _find(dataset.id)
+    source = dataset.id if by_id and by_id.resolve() == data else str(data)
+    is_whole = sorted(episodes) == list(range(dataset.storage.total_episodes))
+    return source if is_whole else episode_lists.with_list(source, episodes)
+
+
 def not_found(setting: str, source: str) -> InputError:
+    source = episode_lists.without_list(source)
     if Path(source).expanduser().exists():
         return InputError(
             f"{setting} = {source!r} exists, but is not the folder of a Minari dataset. "
@@ -66,10 +88,10 @@ def not_found(setting: str, source: str) -> InputError:
 
 
 class MinariReader:
-    """One dataset, whose episodes are read one at a time."""
+    """One dataset, or the episodes of it that `source` lists, which are read one at a time."""
 
     def __init__(self, data: Path, source: str) -> None:
-        self.data, self.source = data, source
+        self.data, self.source = data, source if _find(source) else shorten(source)
         storages = _minari().dataset.minari_storage.MinariStorage
         with self._reading():
             self.metadata = storages.read_raw_metadata(data)
@@ -80,15 +102,20 @@ class MinariReader:
                     "save it again."
                 )
             self._storage = storage = storages.read(data)
-            self.num_episodes = int(storage.total_episodes)
-            self.num_steps = int(storage.total_steps)
+            total = int(storage.total_episodes)
+            listed = None if _find(source) else episode_lists.listed(source, total)
+            self.numbers = listed or range(total)
+            self.num_episodes, self.num_steps = len(self.numbers), int(storage.total_steps)
+            if listed:
+                lengths = (own["total_steps"] for own in storage.get_episode_metadata(listed))
+                self.num_steps = int(sum(lengths))
         self.observation_space, self.action_space = storage.observation_space, storage.action_space
 
     def find_info_shapes(self, keys: Sequence[str]) -> InfoShapes:
         """Reads episodes until each key has shown."""
         survey = InfoSurvey(keys)
         with self._reading():
-            for own in self._storage.get_episodes(range(self.num_episodes)) if keys else ():
+            for own in self._storage.get_episodes(self.numbers) if keys else ():
                 survey.read(_infos(own))
                 if not survey.missing:
                     break
@@ -103,9 +130,10 @@ class MinariReader:
         self, most: int | None = None, info_shapes: InfoShapes = NO_INFO
     ) -> Iterator[tuple[int, Trajectory]]:
         """Yields those that have steps, each with its number."""
-        count, held = min(self.num_episodes, most or self.num_episodes), 0
+        numbers, held = self.numbers[:most], 0
         with self._reading():
-            for number, own in enumerate(self._storage.get_episodes(range(count)) if count else ()):
+            stored = self._storage.get_episodes(numbers) if numbers else ()
+            for number, own in zip(numbers, stored, strict=True):
                 if not len(own["rewards"]) and not any(map(len, _arrays(own["actions"]))):
                     continue
                 episode = _trajectory(f"Episode {number} of {self.source}", own, info_shapes)
@@ -115,7 +143,7 @@ class MinariReader:
                         f"{number}. Record it again."
                     )
                 yield number, episode
-        if count == self.num_episodes and held < self.num_steps:
+        if len(numbers) == self.num_episodes and held < self.num_steps:
             raise InputError(
                 f"{self.source} lists {self.num_steps:,} steps, but holds {held:,}. Copy it whole, "
                 "or record it again."

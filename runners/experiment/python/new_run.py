@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agents import Agent, InputError
 from agents.settings import Count, gin_internals, inheritance, normalise
@@ -17,11 +17,15 @@ from runners.experiment.python.stored_run import StoredRun, run_until_ctrl_c, un
 from runners.experiment.run import Run
 from runners.experiment.run_settings import Location
 from runners.experiment.runner import bound_schedule
+from runners.formats import minari_files
 from runners.gin_config import parsing
 from runners.gin_config.bindings import selector_of
 from runners.gin_config.files import PRESETS
 from runners.run_spec.spec import RunSpec
 from runners.storage import records
+
+if TYPE_CHECKING:
+    from minari import MinariDataset  # type: ignore[import-untyped]
 
 _ITERATIONS = 10
 # Iterations are whole rollouts, so a given number of them may take more than `steps`.
@@ -34,7 +38,7 @@ def train(
     environment: str | Factory | None = None,
     *,
     steps: int,
-    dataset: Location | Sequence[Location] | None = None,
+    dataset: "Location | MinariDataset | Sequence[Location | MinariDataset] | None" = None,
     base_dir: str | os.PathLike[str] | None = None,
     backend: str | None = None,
     environment_options: Mapping[str, Any] | None = None,
@@ -48,8 +52,8 @@ def train(
         agent: A class such as `PPOAgent`, or a name such as 'ppo'.
         environment: An id such as 'CartPole-v1', or a function that makes a new environment.
         steps: Environment steps in all, rounded up to whole iterations. With `dataset`, updates.
-        dataset: Minari ids or folders to learn from offline. The environment then only evaluates,
-            and may be left out.
+        dataset: Minari ids, folders or `MinariDataset`s to learn from offline. The environment
+            then only evaluates, and may be left out.
         base_dir: The run's folder. By default, a new one under runs/. A run there resumes.
         backend: The suite that knows the id, such as 'gymnax' or 'brax'. By default, Gymnasium.
         environment_options: The environment's own arguments.
@@ -76,7 +80,7 @@ def train(
         )
         if dataset is not None:
             arguments.bind(selector_of("create_runner"), {"schedule": "offline"})
-            of_runner["dataset"] = dataset
+            of_runner["dataset"] = minari_files.as_sources(dataset)
         spec, given = RunSpec.from_gin(bound_schedule(), **of_runner), _bound_by_user()
     spec = dataclasses.replace(spec, preset=preset.path if preset else None)
     with contextlib.ExitStack() as opened:

@@ -306,3 +306,32 @@ def test_a_sweep_cannot_vary_what_only_collecting_steps_would_use(tmp_path):
     vary("TD3BCAgent.gamma = [0.9, 0.99]")
     with pytest.raises(InputError, match="no effect"):
         vary("ReplayBuffer.replay_capacity = [100, 200]")
+
+
+def test_a_minari_object_gives_exactly_its_episodes_and_the_run_goes_on_without_it(root, tmp_path):
+    env = gymnasium.make("Pendulum-v1", max_episode_steps=3)
+    record_script("swing/b-v0", env, lambda seen: 2 * seen[:1], episodes=5)
+    whole = minari.load_dataset("swing/b-v0")
+    chosen = whole.filter_episodes(lambda episode: episode.id != 2)
+    own = {"gin_bindings": SMALL, "training_steps": 2, "base_dir": tmp_path / "run"}
+    train("bc", dataset=chosen, steps=2, **own)
+
+    run = load_run(tmp_path / "run").train(2)
+    assert run.settings["dataset"] == ["swing/b-v0[0:2,3:5]"] and run.metrics[-1]["updates"] == 4
+    wanted = {reward for episode in chosen for reward in np.float32(episode.rewards)}
+    assert set(run.sample(256).reward) == wanted and len(wanted) == 12
+    with pytest.raises(InputError, match="checksum"):
+        train("bc", dataset=whole, steps=6, **own)
+
+    moved = minari.MinariDataset(
+        shutil.copytree(root / "swing/b-v0", tmp_path / "b") / "data", np.array([4, 1])
+    )
+    assert minari_files.as_sources([whole, moved]) == ["swing/b-v0", f"{tmp_path}/b/data[1,4]"]
+    with pytest.raises(InputError, match="has no episodes"):
+        train("bc", dataset=whole.filter_episodes(lambda episode: False), steps=2)
+
+
+@pytest.mark.parametrize("episodes", ["[3]", "[1:99999999999]", "[2:1]", "[]", "[1:2:3]"])
+def test_episodes_that_a_dataset_lacks_are_refused(episodes):
+    with pytest.raises(InputError, match="swing/a-v0 has the episodes 0:3"):
+        datasets.open_readers([f"swing/a-v0{episodes}"])
