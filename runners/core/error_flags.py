@@ -25,6 +25,27 @@ _KEPT = "The last good checkpoint stays."
 class Diverged(RunError):
     """A number is NaN or out of its range. Unlike other failures, that is a result of the run."""
 
+    @property
+    def cause(self) -> str:
+        """What the run's folder records."""
+        return self.message
+
+
+class NotFinite(Diverged):
+    """A NaN or an infinity had appeared by this `step` of its `phase`."""
+
+    def __init__(self, cause: str, step: int = 0, phase: str = "training") -> None:
+        super().__init__(f"{cause} To find where it began, bind Runner.debug_nans = True.")
+        self._cause, self.step, self.phase = cause, step, phase
+
+    @property
+    def cause(self) -> str:
+        return self._cause
+
+    def explain(self, finding: str) -> None:
+        self.message = f"{self.cause}\n{finding}"
+        self.args = (self.message,)
+
 
 def none() -> jax.Array:
     return jnp.zeros(3, jnp.uint32)
@@ -62,25 +83,43 @@ def report(flag: jax.Array, names: Sequence[str], phase: str) -> None:
     position, high, low = np.array(flag).tolist()
     if not position:
         return
-    name, when = names[position - 1], f"at {phase} step {high << 32 | low}"
+    name, step = names[position - 1], high << 32 | low
+    when = f"at {phase} step {step}"
     if name == spaces.MASK:
         raise RunError(
             f"The action_mask is all false {when}, though the episode goes on. Keep one action "
             f"legal, or end the episode. {_KEPT}"
         )
     if position <= names.index(spaces.MASK):
-        raise Diverged(f"The environment's {name} is NaN or infinite {when}. {_KEPT}")
-    raise Diverged(
+        raise NotFinite(f"The environment's {name} is NaN or infinite {when}. {_KEPT}", step, phase)
+    raise NotFinite(
         f"The agent's {name} is NaN or infinite {when}: learning has diverged. Try a lower "
-        f"learning_rate, a max_gradient_norm or smaller rewards. {_KEPT}"
+        f"learning_rate, a max_gradient_norm or smaller rewards. {_KEPT}",
+        step,
     )
+
+
+def blame_action(error: BaseException, action: Tree, step: int, phase: str) -> BaseException:
+    """Returns the better explanation, if an environment has raised `error` at a NaN action."""
+    if not (isinstance(error, Exception) and np.any(_flag_leaves(action))):
+        return error
+    refusal = f"and the environment raised {type(error).__name__}"
+    blamed = NotFinite(
+        f"The agent's action is NaN or infinite at {phase} step {step}, {refusal}. {_KEPT}",
+        step,
+        phase,
+    )
+    blamed.__cause__ = error
+    return blamed
 
 
 def check_params(params: Tree, step: int) -> None:
     errors = np.array(_flag_leaves(params))
     if errors.any():
         name = list(tensor_file.flatten(params))[errors.argmax()]
-        raise Diverged(f"The parameter {name} is NaN or infinite by training step {step}. {_KEPT}")
+        raise NotFinite(
+            f"The parameter {name} is NaN or infinite by training step {step}. {_KEPT}", step
+        )
 
 
 @jax.jit

@@ -11,6 +11,7 @@ import numpy as np
 
 from agents.components import control
 from replay_memory.records import Tree
+from runners.core import error_flags
 from runners.core.clock import LEARNER_STEPS
 from runners.core.layout import WORD, copy_into
 from runners.core.loop import Loop
@@ -113,7 +114,10 @@ class HostChunkRunner:
         outcomes: list[ChunkResult] = [Endings([])] * len(rooms)
         for place in places:
             runs[place].action = jax.tree.map(np.array, self._views[place][-1])
-            outcomes[place] = chunk.outcome(place)
+            if isinstance(outcome := chunk.outcome(place), BaseException):
+                action, phase = runs[place].action, "training" if loop.learns else "evaluation"
+                outcome = error_flags.blame_action(outcome, action, chunk.step, phase)
+            outcomes[place] = outcome
         return (shaped(agent_state, learner), shaped(state, own), world), chunk.step, outcomes
 
     def _called_back(self, chunk: "_Steps", numbers: Tree, learner: Tree, own: Tree) -> Tree:

@@ -28,6 +28,7 @@ class Experiment:
         modules: The user's own code in it, as its files were when it was built.
         packages: Those that define its environment.
         deadline: When its time is up, on the clock of `time.time`.
+        debugs_nans: Whether its own setting or JAX's switch asks for that.
         allows_code_change: Whether an edit of the user's code counts as no change of the method.
         lifts_stop: Whether it goes on even if a hook has stopped it.
         pauses_after: The number of iterations at which it stops for now, as in a search.
@@ -45,6 +46,7 @@ class Experiment:
     modules: code.Modules
     packages: list[str]
     deadline: float
+    debugs_nans: bool
     allows_code_change: bool = False
     lifts_stop: bool = False
     pauses_after: int | None = None

@@ -6,6 +6,7 @@ import math
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,6 +32,7 @@ from runners.experiment.progress import (
     add_sums,
 )
 from runners.run_spec import settings as spec_settings
+from runners.storage import upgrade
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
 from runners.storage.folder import Claim
 from runners.storage.logs import Logs
@@ -101,6 +103,14 @@ class OpenRun:
     def read_progress(self) -> None:
         """Loads only what `reason_to_stop` needs."""
         self.checkpoints.resume(lambda saved: self._adopt(Progress(**saved.header["progress"])))
+
+    def rewinds(self) -> list[Callable[[], None]]:
+        """Each takes only the driver back to a checkpoint. The newest comes first."""
+
+        def rewind(file: Path) -> None:
+            self._restore_driver(upgrade.checkpoint(tensor_file.read(file, "checkpoint")))
+
+        return [functools.partial(rewind, file) for file in reversed(self.checkpoints.files())]
 
     def reason_to_stop(self) -> str | None:
         settings, progress = self.settings, self.progress
@@ -294,9 +304,13 @@ class OpenRun:
         self._game_scores.extremes = saved.header.get("extreme_returns", [])
         self._adopt(Progress(**saved.header["progress"]))
         if self.settings.hooks or not self.reason_to_stop():
-            sums = metric_sums.Saved(*saved.header["metric_sums"])
-            environments = tensor_file.section(saved.arrays, "environments")
-            load = functools.partial(self.checkpoints.restore, contents=saved)
-            self.driver.restore(self._seed, Snapshot(self._saved_step, sums, environments), load)
+            self._restore_driver(saved)
             self._is_loaded = True
         return saved
+
+    def _restore_driver(self, saved: Contents) -> None:
+        sums = metric_sums.Saved(*saved.header["metric_sums"])
+        environments = tensor_file.section(saved.arrays, "environments")
+        snapshot = Snapshot(saved.header["env_steps"], sums, environments)
+        load = functools.partial(self.checkpoints.restore, contents=saved)
+        self.driver.restore(self._seed, snapshot, load)

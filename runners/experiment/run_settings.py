@@ -73,6 +73,8 @@ class RunSettings(Settings):
         patience: Stops after this many iterations without a better score.
         max_wall_seconds: Saves and exits with status 75 after this long. The same command goes on,
             and has as long again. In a sweep or a search it limits the whole command.
+        debug_nans: On a NaN, goes back to the last checkpoint, and names the first operation that
+            made it, with its file and line. It costs nothing until then.
         callbacks: Each is called with each iteration's metrics.
         hooks: Each can look at the run, log numbers and stop it.
         task_name: The task's name in reports. By default it follows from the environment and its
@@ -105,6 +107,7 @@ class RunSettings(Settings):
     target_return: float | None = None
     patience: Count | None = None
     max_wall_seconds: Positive | None = None
+    debug_nans: bool = False
     callbacks: tuple[Callable[..., Any], ...] = ()
     hooks: tuple[Hook, ...] = ()
     task_name: str | None = None

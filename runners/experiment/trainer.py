@@ -14,11 +14,12 @@ from runners.environments.spec import Episode
 from runners.experiment import opening
 from runners.experiment.display import Display
 from runners.experiment.experiment import Experiment
+from runners.experiment.nans import debugging
 from runners.experiment.open_run import OpenRun
 from runners.experiment.progress import Progress
 from runners.run_spec import code
 from runners.storage import failures, folder
-from runners.support import output
+from runners.support import nan_switch, output
 from runners.support.errors import Aborted, failing_on_exit, interruption
 from runners.support.signals import Signalled, Signals
 from runners.support.stopwatch import Stopwatch
@@ -41,7 +42,7 @@ def train(
     With `on_failure`, which gets a run's position and its error, the other runs go on.
     """
     first = experiments[0]
-    with output.forgiving(), failing_on_exit(), first.own_gin_config():
+    with output.forgiving(), failing_on_exit(), first.own_gin_config(), nan_switch.turned_off():
         _Trainer(experiments, batch or Alone(first.driver), on_failure).run(before_opening)
 
 
@@ -82,7 +83,7 @@ class _Trainer:
                 was_stopped = self._iterate_until_stopped()
             except (Exception, SystemExit) as error:
                 for run in (*self._running.values(), *self._waiting.values()):
-                    failures.record(run.claim, error, run.progress.iteration)
+                    self._fail(run, error)
                 raise
         if was_stopped or self._signals.received:
             raise interruption(self._signals.received, self._batch.step)
@@ -253,11 +254,15 @@ class _Trainer:
             except BaseException as error:
                 if self._on_failure is None or isinstance(error, Signalled | Aborted):
                     raise
-                self._on_failure(index, error)
                 self._running.pop(index, None)
                 if run := self._runs.pop(index, None):
-                    failures.record(run.claim, error, run.progress.iteration)
-                    run.fail()
+                    self._fail(run, error)
+                self._on_failure(index, error)
+
+    def _fail(self, run: OpenRun, error: BaseException) -> None:
+        failures.record(run.claim, error, run.progress.iteration)
+        run.fail()
+        debugging.explain(error, run.experiment, run, self._signals.raise_if_received)
 
 
 @contextlib.contextmanager
@@ -268,4 +273,5 @@ def _recording_a_diverged_start(experiment: Experiment) -> Iterator[None]:
     except error_flags.Diverged as error:
         with folder.claim(experiment.folder) as claim:
             failures.record(claim, error, 0)
+        debugging.explain(error, experiment, None, lambda: None)
         raise

@@ -22,7 +22,7 @@ CODE_FIELDS = ("create_agent_fn", "create_environment_fn", "callbacks", "hooks")
 WATCHING = frozenset(
     {"log_every_n", "keep_policy_every", "callbacks", "hooks", "task_name", "dataset"}
     | {"worker_processes", "envs_per_worker", "replay_on_host"}
-    | {"schedule_steps", "allow_clipped_returns", "max_wall_seconds"}
+    | {"schedule_steps", "allow_clipped_returns", "max_wall_seconds", "debug_nans"}
 )
 STOPPING = frozenset({"num_iterations", "target_return", "patience"})
 # Runs that differ only in these are seeds of one method.

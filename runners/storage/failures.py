@@ -32,7 +32,7 @@ def read(folder: Path) -> Failure | None:
 def record(claim: Claim, error: BaseException, iteration: int) -> None:
     """Does what it can, since the disk may be full, and `error` must not be hidden."""
     if isinstance(error, Diverged):
-        failure = Failure("diverged", iteration, error.message)
+        failure = Failure("diverged", iteration, error.cause)
     elif _divergence_ahead(claim, iteration):
         return
     else:

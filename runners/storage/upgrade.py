@@ -37,6 +37,7 @@ _LATER_RUNNER_FIELDS: Described = {
     "schedule_steps": None,
     "allow_clipped_returns": None,
     "max_wall_seconds": None,
+    "debug_nans": False,
     "initial_parts": None,
 }
 _LATER_GYM_PARAMETERS = ("reset_options", "seed_range", "reset_pool_period")

@@ -170,6 +170,7 @@ class Job(NamedTuple):
     claim: folder.Claim | None = None  # The sweep's. It means nothing on another machine.
     is_tracked: bool = True
     deadline: float = math.inf  # The sweep's.
+    debugs_nans: bool = False  # Whether JAX's switch for that is on in the sweep's process.
 
     @property
     def log(self) -> Path:
@@ -274,14 +275,20 @@ def _build(job: Job, built: contextlib.ExitStack) -> tuple[list[Experiment], Vma
             if index and isinstance(own.driver, HostDriver):
                 further = built.enter_context(contextlib.closing(build_point(traces=False)))
                 own = further.with_programs_of(own)
-            own = dataclasses.replace(own, pauses_after=job.pauses_after, deadline=job.deadline)
-            experiments.append(own.for_seed(run.seed, job.base_dir / run.name))
+            experiments.append(_of_job(own.for_seed(run.seed, job.base_dir / run.name), job))
     experiments = experiments if job.is_tracked else list(map(_without_trackers, experiments))
     drivers = [experiment.driver for experiment in experiments]
     if batch or len(drivers) > 1:
         batch = batch or VmappedRuns(drivers)
         built.enter_context(batch.reused_for(drivers))
     return experiments, batch
+
+
+def _of_job(experiment: Experiment, job: Job) -> Experiment:
+    debugs_nans = experiment.debugs_nans or job.debugs_nans
+    return dataclasses.replace(
+        experiment, pauses_after=job.pauses_after, deadline=job.deadline, debugs_nans=debugs_nans
+    )
 
 
 def _has_begun(job: Job) -> bool:

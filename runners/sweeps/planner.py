@@ -28,6 +28,7 @@ from runners.run_spec import code
 from runners.run_spec.changes import Change
 from runners.run_spec.spec import STOPPING, WATCHING, RunSpec
 from runners.storage import folder, records
+from runners.support import nan_switch
 from runners.support.errors import RunError
 from runners.support.time_limit import TimeLimit, deadline_after
 from runners.sweeps import jobs
@@ -206,7 +207,9 @@ class Planner:
         program = points[runs[0].point].program_for(self.paths)
         signature = jobs.Signature(program, size, self.paths) if size and program else None
         place = self._working_directory, self.base_dir
-        return Job(*place, tuple(runs), points, pauses_after, signature)
+        return Job(
+            *place, tuple(runs), points, pauses_after, signature, debugs_nans=nan_switch.is_on()
+        )
 
     @contextlib.contextmanager
     def _loaded(self, bindings: Sequence[str]) -> Iterator[None]:

@@ -209,8 +209,9 @@ def print_table(base_dir: Path, runs: Sequence[PlannedRun]) -> None:
 
 def describe_failures(runs: Sequence[PlannedRun], jobs: Sequence[Job], failures: Failures) -> str:
     logs = {run.name: f" See {job.log}" for job in jobs for run in job.runs}
-    lines = [
-        f"{r.name}: {failures[r.name]}{logs.get(r.name, '')}" for r in runs if r.name in failures
-    ]
+    lines = []
+    for run in (run for run in runs if run.name in failures):
+        cause, newline, details = failures[run.name].partition("\n")
+        lines.append(f"{run.name}: {cause}{logs.get(run.name, '')}{newline}{details}")
     heading = f"{len(failures)} of {len(runs)} runs failed. The same command tries them again."
     return "\n  ".join([heading, *lines])

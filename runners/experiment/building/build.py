@@ -39,6 +39,7 @@ from runners.gin_config.bindings import selector_of
 from runners.run_spec import code, settings, tasks
 from runners.run_spec.spec import CODE_FIELDS, RUNNER_NAMES, RunSpec
 from runners.storage import folder, records
+from runners.support import nan_switch
 from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
 from runners.support.time_limit import deadline_after
@@ -60,7 +61,7 @@ def build(
         location = base_dir or own.base_dir
         path = folder.local(os.fspath(location)) if location else None
         tune_process()
-        with devices.explained(own), recording_reads():
+        with devices.explained(own), recording_reads(), nan_switch.turned_off():
             kind = OfflineParts if spec.schedule == "offline" else OnlineParts
             parts = kind(own, path, opened, traces, trains)
         binds_objects, spec = bool(spec.config.objects), _resolve(spec, parts)
@@ -82,6 +83,7 @@ def build(
             modules=modules,
             packages=records.packages_of(of_environment),
             deadline=deadline,
+            debugs_nans=own.debug_nans or nan_switch.is_on(),
             close=opened.pop_all().close,
         )
 
