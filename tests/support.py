@@ -16,7 +16,8 @@ from runners import run_experiment
 from runners.core.time_step import TimeStep
 
 ROOT = Path(__file__).resolve().parent.parent
-TIMINGS = ("steps_per_second", "wall_seconds")
+SECONDS = tuple(f"seconds/{part}" for part in ("environment", "learning", "evaluation", "saving"))
+TIMINGS = ("steps_per_second", "wall_seconds", *SECONDS)
 
 SHORT_RUN = (
     "Runner.num_iterations = 2",

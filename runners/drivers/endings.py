@@ -1,6 +1,6 @@
 """The episodes that end in a chunk. Past a limit, only their sums leave the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,10 +19,14 @@ class EpisodeSums(NamedTuple):
 
 
 class Endings(NamedTuple):
-    """The first episodes one by one, and then the sums of the rest."""
+    """The first episodes one by one, and then the sums of the rest.
+
+    `seconds` divides the chunk's time into 'environment' and 'learning', as far as that is known.
+    """
 
     episodes: list[Episode]
     sums: Sequence[EpisodeSums] = ()
+    seconds: Mapping[str, float] = {}
 
     @property
     def latest_return(self) -> float | None:

@@ -97,7 +97,7 @@ class HostChunkRunner:
         With `until_ending`, it stops once as many episodes have ended as there is room for.
         """
         loop, places = self._loop, [i for i, room in enumerate(rooms) if room is not None]
-        length = min(-(-steps // loop.num_envs), LONGEST_CHUNK)
+        began, length = time.perf_counter(), min(-(-steps // loop.num_envs), LONGEST_CHUNK)
         stepping = {place: (runs[place], *self._views[place]) for place in places}
         for run, _, _, actions in stepping.values():
             copy_into(actions, run.action)
@@ -111,10 +111,13 @@ class HostChunkRunner:
             learner, own = self._step_by_step(chunk, numbers, learner, own, count)
         else:
             learner, own = self._called_back(chunk, numbers, learner, own)
+        seconds = {"environment": chunk.environment_seconds}
+        if not self._overlap:
+            seconds["learning"] = time.perf_counter() - began - chunk.environment_seconds
         outcomes: list[ChunkResult] = [Endings([])] * len(rooms)
         for place in places:
             runs[place].action = jax.tree.map(np.array, self._views[place][-1])
-            if isinstance(outcome := chunk.outcome(place), BaseException):
+            if isinstance(outcome := chunk.outcome(place, seconds), BaseException):
                 action, phase = runs[place].action, "training" if loop.learns else "evaluation"
                 outcome = error_flags.blame_action(outcome, action, chunk.step, phase)
             outcomes[place] = outcome
@@ -166,6 +169,7 @@ class _Steps:
         self._runs, self._clock = runs, clock
         self._episodes: dict[int, list[Episode]] = {place: [] for place in runs}
         self._errors: dict[int, BaseException] = {}
+        self.environment_seconds = 0.0
         self.on_any_thread = all(run.on_any_thread for run, *_ in runs.values())
 
     def plan(self, loop: Loop, step: int, length: int, fewest: int, wanted: float) -> None:
@@ -181,13 +185,14 @@ class _Steps:
         is_late = time.monotonic() > self._deadline and taken >= self._fewest
         if taken >= self._length or is_late:
             return None
-        counter, ended = self._counters[taken], []
+        counter, ended, began = self._counters[taken], [], time.perf_counter()
         for place, (run, result, _, own_actions) in self._runs.items():
             try:
                 if episodes := run.step_into(result, own_actions, counter):
                     ended.append((place, episodes))
             except BaseException as error:
                 self._errors[place], self._length = error, 0
+        self.environment_seconds += time.perf_counter() - began
         if len(self._errors) == len(self._runs):
             return None
         if self._clock is None:
@@ -202,10 +207,10 @@ class _Steps:
                 self._length = 0
         return self._words
 
-    def outcome(self, place: int) -> ChunkResult:
+    def outcome(self, place: int, seconds: Mapping[str, float]) -> ChunkResult:
         if place not in self._errors:
             try:
                 self._runs[place][0].check_steps()
             except Exception as error:
                 return error
-        return self._errors.get(place) or Endings(self._episodes[place])
+        return self._errors.get(place) or Endings(self._episodes[place], seconds=seconds)

@@ -1,11 +1,12 @@
 """A run in its folder: its progress, logs, checkpoints, policies and hooks."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -172,6 +173,8 @@ class OpenRun:
                 "iteration. The means in metrics.jsonl are of all of them."
             )
         self.progress.training_seconds += seconds
+        only_learns = self.driver.loop.is_offline
+        self.progress.add_seconds({"learning": seconds} if only_learns else endings.seconds)
         if endings.latest_return is not None:
             self.latest_return = endings.latest_return
 
@@ -264,6 +267,7 @@ class OpenRun:
             **of_evaluation,
             "steps_per_second": (step - progress.iteration_start) / progress.training_seconds,
             "wall_seconds": time.monotonic() - self._clock_start,
+            **progress.timings(),
             **of_learning,
             **{f"lesson/{name}": number for name, number in self.driver.lessons().items()},
         }
@@ -272,12 +276,25 @@ class OpenRun:
     def _save_policy(self, name: str) -> None:
         origin = self.experiment.policy_origin(self.driver.env_steps)
         agent, params = self.experiment.agent.unwrapped, self.driver.agent_state.params
-        with self.claim.writing(name):
+        with self.timing("saving"), self.claim.writing(name):
             if "/" in name:
                 (self.claim.path / name).parent.mkdir(exist_ok=True)
             save_policy(self.claim.path / name, agent, params, origin)
 
+    @contextlib.contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.progress.add_seconds({part: time.perf_counter() - began})
+
     def save(self) -> None:
+        """A checkpoint holds its iteration's line, so its time counts in the next one."""
+        with self.timing("saving"):
+            self._save_checkpoint()
+
+    def _save_checkpoint(self) -> None:
         self.progress.wall_seconds = time.monotonic() - self._clock_start
         snapshot = self.driver.snapshot()
         header = {

@@ -14,6 +14,7 @@ from runners.environments.spec import Episode
 # The most lines that each phase of an iteration adds to episodes.jsonl.
 MOST_LISTED_EPISODES = 100_000
 
+_PARTS_OF_TIME = ("environment", "learning", "evaluation", "saving")
 _OF_REPORTS = ("return", "seed", "task", "group", "run")
 
 # Each is a sum, a count, and then a 1 once a value was neither 0 nor 1.
@@ -35,6 +36,8 @@ class Progress:
     updates: int = 0
     wall_seconds: float = 0.0
     training_seconds: float = 0.0
+    # Since the last line, by the part of the work.
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     training_means: Means = dataclasses.field(default_factory=dict)
     standings: dict[str, Standing] = dataclasses.field(default_factory=dict)
     evaluated_on: dict[str, str] | None = None
@@ -54,6 +57,14 @@ class Progress:
         self.is_flag = _flags(played, _flags(trained, self.is_flag))
         return summarise(trained, "train", self.is_flag), summarise(played, "eval", self.is_flag)
 
+    def add_seconds(self, seconds: Mapping[str, float]) -> None:
+        for part, own in seconds.items():
+            self.seconds[part] = self.seconds.get(part, 0.0) + own
+
+    def timings(self) -> dict[str, float]:
+        seconds = {"evaluation": 0.0, "saving": 0.0, **self.seconds}
+        return {f"seconds/{part}": seconds[part] for part in _PARTS_OF_TIME if part in seconds}
+
     def evaluate_on(self, environment: dict[str, str]) -> None:
         """Forgets the evaluations so far if they were of another environment."""
         if environment != self.evaluated_on:
@@ -63,7 +74,7 @@ class Progress:
     def finish_iteration(self, step: int, phase: str, score: float | None) -> bool:
         """Moves on to the next iteration, and returns whether this one scored best."""
         self.iteration, self.iteration_start = self.iteration + 1, step
-        self.training_seconds, self.training_means = 0.0, {}
+        self.training_seconds, self.seconds, self.training_means = 0.0, {}, {}
         if score is None:
             return False
         old = self.standings.get(phase)
@@ -133,6 +144,7 @@ def summarise(means: Means, phase: str, known: Mapping[str, bool] | None = None)
 def check_metric_names(names: Iterable[str]) -> None:
     built_in = {"iteration", "env_steps", "updates", "steps_per_second", "wall_seconds"}
     built_in |= {*summarise({}, "train"), *summarise({}, "eval")}
+    built_in |= {f"seconds/{part}" for part in _PARTS_OF_TIME}
     for name in names:
         if name in built_in:
             raise InputError(

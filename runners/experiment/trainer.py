@@ -201,7 +201,10 @@ class _Trainer:
         seeds = {index: self._running[index].evaluation_seed for index in due}
         played: dict[int, list[Episode] | BaseException] = {}
         if evaluation and due and (acting := self._batch.acting(evaluation.driver, seeds)):
-            played = evaluation.play(acting, due, self._raise_if_stopping)
+            with contextlib.ExitStack() as timings:
+                for index in due:
+                    timings.enter_context(self._running[index].timing("evaluation"))
+                played = evaluation.play(acting, due, self._raise_if_stopping)
         for index in due:
             run = self._running[index]
 
@@ -213,7 +216,8 @@ class _Trainer:
                 params, own = run.driver.agent_state.params, run.experiment.evaluation
                 error_flags.check_params(params, run.step)
                 if own and index not in played:
-                    played[index] = own.run(params, seeds[index], between_chunks)
+                    with run.timing("evaluation"):
+                        played[index] = own.run(params, seeds[index], between_chunks)
                 if isinstance(episodes := played.get(index, []), BaseException):
                     raise episodes
                 evaluated[index] = episodes
