@@ -1,7 +1,7 @@
 """The replay as an agent describes it, and the learner step that draws from it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.agent import Agent, AgentState, LearnerOutput, Lookahead, Memory
+from agents.agent import Agent, AgentState, LearnerOutput, Lookahead, Memory, Metrics
 from agents.components import statistics
 from agents.components.augmentation import augment_batch
 from agents.components.metrics import collect
@@ -31,6 +31,7 @@ from agents.settings import (
     configurable,
 )
 from replay_memory import Ring, RingState, Transitions, sampling, views
+from replay_memory.annotations import Declared
 from replay_memory.records import Tree
 
 # Keeps a step with zero loss in the draw, and its importance weight finite.
@@ -101,6 +102,11 @@ class Replay(Memory):
     def span(self) -> int:
         return self.burn_in + (self.sequence_length or 1) + max(self.horizon, self.future_steps) - 1
 
+    @property
+    def annotations(self) -> Mapping[str, jax.ShapeDtypeStruct]:
+        """By name, one step's share of the arrays that `learn` may write back to the ring."""
+        return {}
+
     def buffer(self, num_envs: int, stack_size: int) -> Ring:
         self._check_hindsight(stack_size)
         period = min(self.settings.sequence_period, self.sequence_length or 1)
@@ -120,6 +126,7 @@ class Replay(Memory):
             prioritized=self.prioritized,
             stride=stride,
             measured=self.measured,
+            annotations=self._checked_annotations(),
         )
 
     def init_counters(self, params: Tree) -> dict[str, Tree]:
@@ -186,6 +193,10 @@ class Replay(Memory):
             ring_state = ring.on_each_device(
                 sampling.set_priorities, ring_state, selection, priority, result=ring_state.specs
             )
+        return self.output(state, ring_state, metrics)
+
+    def output(self, state: AgentState, ring_state: RingState, metrics: Metrics) -> LearnerOutput:
+        """Returns the result of a learner step of one update, which gave these metrics."""
         return LearnerOutput(state, ring_state, collect(metrics), updates=jnp.ones((), jnp.int32))
 
     def sample(
@@ -204,6 +215,18 @@ class Replay(Memory):
         if ring.goals:
             ring = dataclasses.replace(ring, goals=jax.tree.map(_on_host_arrays, ring.goals))
         return hindsight.relabel(ring, state, selection, batch, gamma, jax.random.fold_in(key, 1))
+
+    def _checked_annotations(self) -> Declared:
+        declared = self.annotations
+        if not isinstance(declared, Mapping) or not all(
+            isinstance(name, str) and isinstance(own, jax.ShapeDtypeStruct)
+            for name, own in declared.items()
+        ):
+            raise InputError(
+                f"{type(self).__name__}.annotations must be a property that gives a dict such as "
+                "{'visits': jax.ShapeDtypeStruct((), jnp.int32)}."
+            )
+        return tuple(declared.items())
 
     def _check_hindsight(self, stack_size: int) -> None:
         """Each of these would go on describing the old goal."""

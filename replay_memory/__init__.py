@@ -3,7 +3,14 @@
 from replay_memory.records import Future, History, Step, Transitions
 from replay_memory.ring import Ring as Ring
 from replay_memory.ring import RingState as RingState
-from replay_memory.sampling import Selection, prioritized, set_priorities, uniform
+from replay_memory.sampling import (
+    Selection,
+    prioritized,
+    read_annotations,
+    set_annotations,
+    set_priorities,
+    uniform,
+)
 from replay_memory.views import sequences, transitions
 
 __all__ = [
@@ -13,7 +20,9 @@ __all__ = [
     "Step",
     "Transitions",
     "prioritized",
+    "read_annotations",
     "sequences",
+    "set_annotations",
     "set_priorities",
     "transitions",
     "uniform",

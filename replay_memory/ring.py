@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from replay_memory import moments
+from replay_memory.annotations import Annotations, Declared
 from replay_memory.devices import BY_COLUMN, BY_ROW, ONE_DEVICE, WHOLE, Devices
 from replay_memory.records import NO_INFO, GoalFunctions, Info, Step, Tree
 from replay_memory.sum_tree import SumTree
@@ -21,8 +22,13 @@ from replay_memory.track import HostStore, Track
 # Zero is an ending, so the unwritten rows before the first step read as an episode boundary.
 TRUNCATED, CONTINUED, TERMINATED = range(3)
 
-# A named tuple of arrays. Learning changes only its field `priorities`.
+# A named tuple of arrays. Learning changes only its `WRITABLE` fields.
 BufferState = Any
+WRITABLE = ("priorities", "annotations")
+
+
+def writable(state: BufferState) -> dict[str, Tree]:
+    return {name: getattr(state, name) for name in WRITABLE}
 
 
 class Buffer(Protocol):
@@ -68,6 +74,7 @@ class RingState(NamedTuple):
     size: jax.Array
     priorities: SumTree | None
     moments: tuple[Tree, ...] = ()
+    annotations: Annotations | None = None
 
     @property
     def specs(self) -> Tree:
@@ -75,7 +82,8 @@ class RingState(NamedTuple):
         track: Tree = Track._make((BY_COLUMN, BY_ROW, BY_ROW))
         tree: Tree = SumTree._make((BY_ROW, WHOLE))
         tracks = self.steps and track, self.observations and track
-        return RingState._make((*tracks, BY_ROW, self.priorities and tree, WHOLE))
+        annotations = self.annotations and Annotations._make((BY_COLUMN, WHOLE))
+        return RingState._make((*tracks, BY_ROW, self.priorities and tree, WHOLE, annotations))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,6 +98,8 @@ class Ring:
         prioritized: Whether to keep a priority for each step.
         stride: With priorities, only every so many steps of a column can start a sample.
         measured: The positions, among an observation's leaves, of those to keep moments of.
+        annotations: The name and form of each array that learning may write beside a step. It
+            starts as the step's extra of that name, which is not stored twice, or else as zeros.
         goals: What the steps would have earned for other goals, if they are to be relabelled.
         host_store: Holds the observations, if they are not to lie on the device.
         devices: Those among which the columns are divided.
@@ -104,6 +114,7 @@ class Ring:
     prioritized: bool = False
     stride: int = 1
     measured: tuple[int, ...] = ()
+    annotations: Declared = ()
     goals: GoalFunctions | None = None
     host_store: HostStore | None = None
     devices: Devices = ONE_DEVICE
@@ -139,11 +150,12 @@ class Ring:
         """Allocates a ring for steps shaped like `example`."""
         size = jnp.zeros(self.columns, jnp.int32)
         return RingState(
-            steps=Track.empty(_entry(example, slot=size), self.rows),
+            steps=Track.empty(self._entry(example, slot=size), self.rows),
             observations=Track.empty(example.observation, self.rows, self.host_store),
             size=size,
             priorities=self._no_priorities() if self.prioritized else None,
             moments=tuple(moments.no_moments(x.shape[1:]) for x in self._measured_leaves(example)),
+            annotations=Annotations.empty(self.annotations, self.rows, self.columns),
         )
 
     def add(self, state: RingState, step: Step, mask: jax.Array | None = None) -> RingState:
@@ -179,6 +191,24 @@ class Ring:
         """Returns where a step's priority lies in the sum tree."""
         return row % self.rows * self.columns + column
 
+    def without_annotations(self, extras: Tree) -> Tree:
+        if not (self.annotations and isinstance(extras, dict)):
+            return extras
+        return {name: own for name, own in extras.items() if name not in dict(self.annotations)}
+
+    def _entry(self, step: Step, slot: jax.Array) -> Entry:
+        outcome = jnp.where(step.truncated, TRUNCATED, CONTINUED)
+        outcome = jnp.where(step.terminated, TERMINATED, outcome).astype(jnp.int8)
+        extras = self.without_annotations(step.extras)
+        return Entry(slot, step.action, step.reward, outcome, extras, step.info)
+
+    def _first_annotations(self, step: Step) -> dict[str, jax.Array]:
+        extras = step.extras if isinstance(step.extras, dict) else {}
+        return {
+            name: extras.get(name, jnp.zeros((self.columns, *own.shape), own.dtype))
+            for name, own in self.annotations
+        }
+
     def _no_priorities(self) -> SumTree:
         levels, peak = SumTree.empty(self.rows * self.share.columns)
         return SumTree(tuple(jnp.tile(level, (self.devices.count, 1)) for level in levels), peak)
@@ -187,7 +217,10 @@ class Ring:
         column, slot = jnp.arange(self.columns), state.observations.cursor
         both = jax.tree.map(lambda *pair: jnp.stack(pair), step.observation, step.next_observation)
         observations = state.observations.write(jnp.stack([slot, slot + 1]), column, both, mask)
-        steps = state.steps.write(state.steps.cursor, column, _entry(step, slot), mask)
+        steps = state.steps.write(state.steps.cursor, column, self._entry(step, slot), mask)
+        if annotations := state.annotations:
+            first = self._first_annotations(step)
+            state = state._replace(annotations=annotations.write(steps.cursor, column, first, mask))
         state = state._replace(
             steps=steps.advance(mask.astype(jnp.int32)),
             observations=observations.advance(mask * (1 + (step.terminated | step.truncated))),
@@ -216,9 +249,3 @@ class Ring:
         leaf = jnp.where(jnp.vstack([expired, admit]), self.leaf(row, column), -1)
         priority = jnp.zeros(row.shape).at[-1].set(state.priorities.peak)
         return state._replace(priorities=state.priorities.set(leaf.ravel(), priority.ravel()))
-
-
-def _entry(step: Step, slot: jax.Array) -> Entry:
-    outcome = jnp.where(step.truncated, TRUNCATED, CONTINUED)
-    outcome = jnp.where(step.terminated, TERMINATED, outcome).astype(jnp.int8)
-    return Entry(slot, step.action, step.reward, outcome, step.extras, step.info)

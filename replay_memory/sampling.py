@@ -1,10 +1,12 @@
-"""Picks the steps that start a batch. No observation is touched here."""
+"""Picks the steps that start a batch, and writes back to them. No observation is touched here."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from replay_memory.annotations import Annotations
 from replay_memory.devices import AXIS
 from replay_memory.ring import Ring, RingState
 
@@ -63,6 +65,38 @@ def set_priorities(
     if ring.is_share:
         tree = tree._replace(peak=jax.lax.pmax(tree.peak, AXIS))
     return state._replace(priorities=tree)
+
+
+def read_annotations(
+    ring: Ring, state: RingState, selection: Selection
+) -> tuple[dict[str, jax.Array], RingState]:
+    """Also returns the state to go on with, in which a write can then be made in place.
+
+    Rows and columns may have any shapes that broadcast, such as [B, T] and [B, 1].
+    """
+    values, annotations = _annotations(state).read(selection.row, selection.column)
+    return values, state._replace(annotations=annotations)
+
+
+def set_annotations(
+    ring: Ring, state: RingState, selection: Selection, values: Mapping[str, jax.Array]
+) -> RingState:
+    """Writes those that `values` name. A step that is selected twice takes its last values."""
+    annotations = _annotations(state)
+    rows, columns = annotations.data.stamps.shape
+    row, column = jnp.broadcast_arrays(selection.row, selection.column)
+    # Which of two writes to one place wins would otherwise be up to the device.
+    place = (row % rows * columns + column).ravel()
+    order = jnp.argsort(place, stable=True)
+    is_last = jnp.zeros(place.size, bool).at[order].set(jnp.diff(place[order], append=-1) != 0)
+    written = annotations.write(row, column, values, is_last.reshape(row.shape))
+    return state._replace(annotations=written)
+
+
+def _annotations(state: RingState) -> Annotations:
+    if state.annotations is None:
+        raise ValueError("This replay has no annotations. Declare them in its `annotations`.")
+    return state.annotations
 
 
 def _own_draw(ring: Ring, key: jax.Array, batch_size: int) -> tuple[jax.Array, int]:

@@ -19,6 +19,7 @@ from agents import spaces
 from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
 from agents.errors import InputError
+from agents.lost_writes import refuse_lost_writes
 from agents.running_statistics import (
     RunningStatistics,
     overrides_measure,
@@ -31,7 +32,7 @@ from replay_memory import Ring, Step
 from replay_memory.dataset import fill
 from replay_memory.devices import BY_ROW, ONE_DEVICE, WHOLE, Devices
 from replay_memory.records import GoalFunctions, InfoShapes, Tree, cast_like
-from replay_memory.ring import Buffer, BufferState
+from replay_memory.ring import Buffer, BufferState, writable
 from replay_memory.views import push_frame
 from runners.core import clock, error_flags
 from runners.core.clock import LEARNER_STEPS, StepCounter, Stream
@@ -180,19 +181,19 @@ class Loop:
             return agent_state, state
 
         def learner_step(index: jax.Array, carry: tuple[AgentState, Tree, MetricSums]) -> Tree:
-            agent_state, priorities, sums = carry
+            agent_state, written, sums = carry
             key = clock.key_at(state.keys, Stream.LEARNING, counter, index)
-            buffer_state = state.buffer_state._replace(priorities=priorities)
+            buffer_state = state.buffer_state._replace(**written)
             # Otherwise XLA moves the reading of a rollout out of this loop, into every vector step.
             _, buffer_state = jax.lax.optimization_barrier((index, buffer_state))
             step = clock.step_at(counter)
             output = self._learner_step(self.numbers, agent_state, buffer_state, key, step)
             sums = sums.add(self.reductions, output)
             learnt = self.devices.place(output.state, WHOLE)
-            return cast_like(carry, (learnt, output.buffer_state.priorities, sums))
+            return cast_like(carry, (learnt, writable(output.buffer_state), sums))
 
-        carry = state.lend_statistics(agent_state), state.buffer_state.priorities, state.metric_sums
-        learnt, priorities, sums = jax.lax.fori_loop(
+        carry = state.lend_statistics(agent_state), writable(state.buffer_state), state.metric_sums
+        learnt, written, sums = jax.lax.fori_loop(
             np.uint32(0),
             counter[LEARNER_STEPS] if due is None else np.uint32(due),
             learner_step,
@@ -203,7 +204,7 @@ class Loop:
         diverged = ~jnp.isfinite(sums.totals) & is_loss
         offset = len(error_flags.input_names(self.agent))
         new = state._replace(
-            buffer_state=state.buffer_state._replace(priorities=priorities),
+            buffer_state=state.buffer_state._replace(**written),
             metric_sums=sums,
             error_flag=error_flags.note(state.error_flag, diverged, counter, offset),
         )
@@ -354,7 +355,7 @@ class Loop:
 
         def find(loop: Loop) -> dict[str, type[Metric]]:
             shapes = self.numbers, *loop.learner_step_shapes()
-            metrics = loop._learner_step.eval_shape(*shapes).metrics
+            metrics = refuse_lost_writes(loop._learner_step, *shapes).metrics
             names = sorted(metrics, key=lambda name: ("loss" not in name, name))
             return {name: type(metrics[name]) for name in names}
 

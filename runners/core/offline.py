@@ -13,15 +13,16 @@ from agents.replay import Replay
 from agents.running_statistics import split_into_lanes
 from agents.settings.traced import with_numbers
 from replay_memory import Ring, RingState, Step, views
+from replay_memory.annotations import Annotations
 from replay_memory.devices import BY_ROW, WHOLE, Devices
 from replay_memory.records import GoalFunctions
-from replay_memory.ring import CONTINUED
+from replay_memory.ring import CONTINUED, writable
 from replay_memory.sum_tree import SumTree
 from runners.core.loop import Loop, LoopState
 
 
 class OfflineLoop(Loop):
-    """Of the ring, its state holds only the priorities. So no checkpoint copies the rows."""
+    """Of the ring, its state holds only what learning writes. So no checkpoint copies the rows."""
 
     is_offline: ClassVar[bool] = True
 
@@ -48,15 +49,16 @@ class OfflineLoop(Loop):
         # What acting would have stored, such as a hidden state, reads as zeros.
         leading = rows.steps.rows, ring.columns
         extras = jax.tree.map(
-            lambda x: jnp.zeros((*leading, *x.shape[1:]), x.dtype), state.pending.extras
+            lambda x: jnp.zeros((*leading, *x.shape[1:]), x.dtype),
+            ring.without_annotations(state.pending.extras),
         )
         # The last episode has ended, so no sample has to wait for the steps after it.
         size = jnp.array(self.num_starts + ring.span - 1, jnp.int32)
         return rows._replace(
             steps=rows.steps._replace(data=rows.steps.data._replace(extras=extras), cursor=size),
             size=size,
-            priorities=buffer_state.priorities,
             moments=rows.moments if ring.measured else (),
+            **writable(buffer_state),
         )
 
     def with_dataset(self, state: LoopState) -> LoopState:
@@ -86,20 +88,22 @@ class OfflineLoop(Loop):
 
     def _empty_buffer(self, example: Step) -> RingState:
         ring = cast(Ring, self.buffer)
-        if not ring.prioritized:
-            return only_priorities(None)
+        annotations = Annotations.empty(ring.annotations, self.rows.steps.rows, ring.columns)
+        priorities = self._first_priorities(ring) if ring.prioritized else None
+        return only_priorities(priorities)._replace(annotations=annotations)
 
+    def _first_priorities(self, ring: Ring) -> SumTree:
         def of_column(num_starts: jax.Array) -> SumTree:
             row = jnp.arange(ring.rows)
             return SumTree.of((row < num_starts) & (row % ring.stride == 0))
 
         of_all = self.devices.map(of_column, BY_ROW, SumTree._make((BY_ROW, WHOLE)))
-        return only_priorities(of_all(jnp.array(self.num_starts)))
+        return cast(SumTree, of_all(jnp.array(self.num_starts)))
 
 
 def without_rows(state: RingState) -> RingState:
     """Undoes `OfflineLoop.readable`."""
-    return only_priorities(state.priorities)
+    return only_priorities(None)._replace(**writable(state))
 
 
 def only_priorities(priorities: SumTree | None) -> RingState:

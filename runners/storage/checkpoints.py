@@ -15,21 +15,26 @@ import jax.numpy as jnp
 from agents.errors import InputError, notice
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays, Contents, DamagedFileError
+from replay_memory.annotations import Annotations
 from replay_memory.records import Tree
 from replay_memory.track import Track
-from runners.storage import tracks, upgrade
-from runners.storage.tracks import ReplayFile
+from runners.storage import annotations, tracks, upgrade
 
 T = TypeVar("T")
 CHECKPOINTS = "checkpoints"
 _KIND = "checkpoint"
+# The parts whose rows lie in chunks, with each kind's entry in the header and its module.
+_IN_CHUNKS: dict[type, tuple[str, Any]] = {
+    Track: ("tracks", tracks),
+    Annotations: ("annotations", annotations),
+}
 _OWN_FILE = re.compile(r"\d{8}(-\d+-\d+)?\.safetensors(\.partial)?")
 
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder, self._replay_folder = folder, folder / "replay"
-        self._chains: dict[str, list[ReplayFile]] = {}
+        self._chains: dict[str, list[Any]] = {}
         self._last_good: set[Path] = set()
 
     def files(self) -> list[Path]:
@@ -43,18 +48,17 @@ class Checkpoints:
         if not all(path.exists() for path in self._last_good):
             # Someone has deleted what the next checkpoint would share.
             self._chains = {}
-        chains = {
-            path: tracks.save(
-                track, self._chains.get(path, []), self._replay_folder, f"{number}-{index}"
-            )
-            for index, (path, track) in enumerate(_tracks(tree).items())
-        }
+        header = {**header, "tracks": {}}
+        for index, (name, part) in enumerate(_chunked_parts(tree).items()):
+            (entry, module), chain = _IN_CHUNKS[type(part)], self._chains.get(name, [])
+            chain = module.save(part, chain, self._replay_folder, f"{number}-{index}")
+            header.setdefault(entry, {})[name] = chain
         file = self._folder / f"{number}.safetensors"
         arrays = {**tensor_file.flatten({"state": _without_rows(tree)}), **others}
         tensor_file.sync_folder(self._replay_folder)
-        tensor_file.write(file, _KIND, {**header, "tracks": chains}, arrays)
+        tensor_file.write(file, _KIND, header, arrays)
         tensor_file.sync_folder(self._folder)
-        kept = self._last_good | self._adopt(file, chains)
+        kept = self._last_good | self._adopt(file, header)
         for path in self._folder.rglob("*"):
             if _OWN_FILE.fullmatch(path.name) and path not in kept:
                 path.unlink()
@@ -69,7 +73,7 @@ class Checkpoints:
             except DamagedFileError as error:
                 damage.append(error.message)
                 continue
-            self._adopt(file, contents.header["tracks"])
+            self._adopt(file, contents.header)
             if damage:
                 notice(f"{damage[0]} Falling back to {file.name}; the work since then is redone.")
             return result
@@ -82,7 +86,7 @@ class Checkpoints:
         """Returns the saved tree. `template` gives its structure and shapes."""
         small = _without_rows(template)
         arrays, saved_chains = upgrade.state(
-            contents, tensor_file.flatten(small), _tracks(template)
+            contents, tensor_file.flatten(small), _chunked_parts(template)
         )
         if misfits := tensor_file.misfits(small, arrays):
             raise InputError(
@@ -90,17 +94,20 @@ class Checkpoints:
                 + "\nUndo the change, or train in a new --base_dir."
             )
         small = jax.tree.map(jnp.array, tensor_file.unflatten(small, arrays))
-        chains = iter(saved_chains[path] for path in _tracks(template))
+        saved_chains = {**saved_chains, **contents.header.get("annotations", {})}
+        chains = iter(saved_chains[path] for path in _chunked_parts(template))
 
         def fill(like: Tree, saved: Tree) -> Tree:
-            if not _is_track(like):
+            if not _is_chunked(like):
                 return saved
             data = jax.tree.map(_allocate, like.data)
-            return tracks.restore(saved._replace(data=data), next(chains), self._replay_folder)
+            _, module = _IN_CHUNKS[type(like)]
+            return module.restore(saved._replace(data=data), next(chains), self._replay_folder)
 
-        return jax.tree.map(fill, template, small, is_leaf=_is_track)
+        return jax.tree.map(fill, template, small, is_leaf=_is_chunked)
 
-    def _adopt(self, file: Path, chains: dict[str, list[ReplayFile]]) -> set[Path]:
+    def _adopt(self, file: Path, header: dict[str, Any]) -> set[Path]:
+        chains = {**header["tracks"], **header.get("annotations", {})}
         chunks = {
             self._replay_folder / chunk["file"] for chain in chains.values() for chunk in chain
         }
@@ -112,16 +119,18 @@ def _allocate(like: Tree) -> jax.Array:
     return jnp.zeros(like.shape, like.dtype, device=like.sharding)
 
 
-def _is_track(node: Tree) -> bool:
-    return isinstance(node, Track)
+def _is_chunked(node: Tree) -> bool:
+    return type(node) in _IN_CHUNKS
 
 
-def _tracks(tree: Tree) -> dict[str, Track]:
-    nodes = tensor_file.flatten(tree, is_leaf=_is_track)
-    return {path: node for path, node in nodes.items() if _is_track(node)}
+def _chunked_parts(tree: Tree) -> dict[str, Track | Annotations]:
+    nodes = tensor_file.flatten(tree, is_leaf=_is_chunked)
+    return {path: node for path, node in nodes.items() if _is_chunked(node)}
 
 
 def _without_rows(tree: Tree) -> Tree:
     return jax.tree.map(
-        lambda node: node._replace(data=None) if _is_track(node) else node, tree, is_leaf=_is_track
+        lambda node: node._replace(data=None) if _is_chunked(node) else node,
+        tree,
+        is_leaf=_is_chunked,
     )

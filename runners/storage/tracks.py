@@ -6,7 +6,7 @@ scatters of a fixed size, because a NumPy view of a track would make its next up
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
@@ -17,14 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.policy import tensor_file
-from agents.policy.tensor_file import DamagedFileError
+from agents.policy.tensor_file import Arrays, DamagedFileError
 from replay_memory.records import Tree
 from replay_memory.track import Track
 
 T = TypeVar("T")
 _KIND = "replay"
-_BLOCK_BYTES = 1 << 20
-_BLOCKS_IN_CHUNK, _CHUNKS_AT_ONCE = 32, 3
+BLOCK_BYTES = 1 << 20
+BLOCKS_IN_CHUNK, _CHUNKS_AT_ONCE = 32, 3
 # Small chunks merge up to this share of a track, which bounds the disk space that merging costs.
 _LARGEST_MERGED_SHARE = 1 / 16
 
@@ -44,19 +44,18 @@ def save(track: Track, chain: list[ReplayFile], folder: Path, prefix: str) -> li
     end = np.array(track.laps, np.int64) * track.rows + np.array(track.cursor) + 1
     saved_end = np.array(chain[-1]["first"]) + chain[-1]["count"] if chain else np.full_like(end, 2)
     block = _block_rows(track)
-    largest = min(block * _BLOCKS_IN_CHUNK, int(track.rows * _LARGEST_MERGED_SHARE))
+    largest = min(block * BLOCKS_IN_CHUNK, int(track.rows * _LARGEST_MERGED_SHARE))
     count = min(_merged_count(chain, end, int((end - saved_end).max()) + 2, largest), track.rows)
 
     def write(offset: int) -> ReplayFile:
-        first, size = end - count + offset, min(block * _BLOCKS_IN_CHUNK, count - offset)
+        first, size = end - count + offset, min(block * BLOCKS_IN_CHUNK, count - offset)
         blocks = [_read(track, rows) for _, rows in _blocks(track, first, size)]
         data = jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *blocks)
-        name = f"{prefix}-{offset:010d}.safetensors"
-        checksum = tensor_file.write(folder / name, _KIND, {}, tensor_file.flatten({"data": data}))
+        name, checksum = write_chunk(folder, prefix, offset, {"data": data})
         return ReplayFile(file=name, sha256=checksum, first=first.tolist(), count=size)
 
-    offsets = range(0, count, block * _BLOCKS_IN_CHUNK)
-    return _needed([*chain, *_map_ahead(write, offsets)], end, track.rows)
+    offsets = range(0, count, block * BLOCKS_IN_CHUNK)
+    return _needed([*chain, *map_ahead(write, offsets)], end, track.rows)
 
 
 def restore(track: Track, chain: list[ReplayFile], folder: Path) -> Track:
@@ -64,22 +63,32 @@ def restore(track: Track, chain: list[ReplayFile], folder: Path) -> Track:
     block, shapes = _block_rows(track), track.shapes
 
     def read(chunk: ReplayFile) -> Tree:
-        contents = tensor_file.read(folder / chunk["file"], _KIND)
-        if contents.checksum != chunk["sha256"]:
-            raise DamagedFileError(f"{folder / chunk['file']} belongs to another checkpoint.")
-        return tensor_file.unflatten({"data": shapes}, contents.arrays)["data"]
+        return tensor_file.unflatten({"data": shapes}, read_chunk(folder, chunk))["data"]
 
-    for chunk, data in zip(chain, _map_ahead(read, chain), strict=True):
+    for chunk, data in zip(chain, map_ahead(read, chain), strict=True):
         for offset, rows in _blocks(track, np.array(chunk["first"]), chunk["count"]):
             mask = offset + np.arange(block)[:, None] < chunk["count"]
-            entries = jax.tree.map(functools.partial(_padded, offset, block), data)
+            entries = jax.tree.map(functools.partial(padded, offset, block), data)
             track = _write(track, rows, entries, mask)
         # Otherwise chunks queue up in memory faster than they are copied in.
         jax.block_until_ready(track)
     return track
 
 
-def _map_ahead(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+def write_chunk(folder: Path, prefix: str, offset: int, tree: Tree) -> tuple[str, str]:
+    """Returns the file's name and its checksum."""
+    name = f"{prefix}-{offset:010d}.safetensors"
+    return name, tensor_file.write(folder / name, _KIND, {}, tensor_file.flatten(tree))
+
+
+def read_chunk(folder: Path, chunk: Mapping[str, Any]) -> Arrays:
+    contents = tensor_file.read(folder / chunk["file"], _KIND)
+    if contents.checksum != chunk["sha256"]:
+        raise DamagedFileError(f"{folder / chunk['file']} belongs to another checkpoint.")
+    return contents.arrays
+
+
+def map_ahead(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """Works on a few chunks at once, so that hashing and copying go on while the disk is busy."""
     with futures.ThreadPoolExecutor(_CHUNKS_AT_ONCE) as threads:
         begun = [threads.submit(function, item) for item in items[1:_CHUNKS_AT_ONCE]]
@@ -116,7 +125,7 @@ def _needed(chain: list[ReplayFile], end: NDArray[np.int64], rows: int) -> list[
 def _block_rows(track: Track) -> int:
     leaves = jax.tree.leaves(track.shapes)
     row_bytes = sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves)
-    return int(np.clip(_BLOCK_BYTES // row_bytes, 1, min(track.rows, 4096)))
+    return int(np.clip(BLOCK_BYTES // row_bytes, 1, min(track.rows, 4096)))
 
 
 def _blocks(track: Track, first: NDArray[np.int64], count: int) -> Iterator[tuple[int, Tree]]:
@@ -125,7 +134,7 @@ def _blocks(track: Track, first: NDArray[np.int64], count: int) -> Iterator[tupl
         yield offset, ((first + offset + np.arange(block)[:, None]) % rows).astype(np.int32)
 
 
-def _padded(offset: int, size: int, array: NDArray[Any]) -> NDArray[Any]:
+def padded(offset: int, size: int, array: NDArray[Any]) -> NDArray[Any]:
     rows = array[offset : offset + size]
     return rows if len(rows) == size else np.resize(rows, (size, *array.shape[1:]))
 

@@ -16,6 +16,7 @@ from agents.multi_agent import game
 from agents.multi_agent.team.players import Players
 from replay_memory import Ring, RingState, Step
 from replay_memory.records import Tree
+from replay_memory.ring import WRITABLE
 
 
 class OpenStep(NamedTuple):
@@ -29,20 +30,22 @@ class OpenStep(NamedTuple):
 
 
 class TeamBufferState(NamedTuple):
-    """The solo rings' priorities lie apart, since they are all that a learner step changes."""
+    """The solo rings' writable parts lie apart, since they are all that a learner step changes."""
 
     joint: RingState | None
     solo: dict[str, RingState]
     priorities: dict[str, Tree]
+    annotations: dict[str, Tree]
     open_steps: dict[str, OpenStep]
 
     def of(self, owner: str) -> RingState:
-        return self.solo[owner]._replace(priorities=self.priorities[owner])
+        return self.solo[owner]._replace(**{name: getattr(self, name)[owner] for name in WRITABLE})
 
     def with_ring(self, owner: str, ring: RingState) -> "TeamBufferState":
         return self._replace(
-            solo={**self.solo, owner: ring._replace(priorities=None)},
+            solo={**self.solo, owner: ring._replace(priorities=None, annotations=None)},
             priorities={**self.priorities, owner: ring.priorities},
+            annotations={**self.annotations, owner: ring.annotations},
         )
 
 
@@ -62,7 +65,7 @@ class TeamBuffer:
 
     def init(self, example: Step) -> TeamBufferState:
         joint = self.joint.init(self._whole(example)) if self.joint else None
-        state = TeamBufferState(joint, {}, {}, {})
+        state = TeamBufferState(joint, {}, {}, {}, {})
         for owner, ring in self.solo.items():
             step, acted, _ = self._columns(owner, example)
             state = state.with_ring(owner, ring.init(step))

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from agents.agent import RUNNING_STATISTICS, Agent, AgentState, LearnerOutput, Memory
 from agents.components.metrics import Metric, Sum, collect, repeat
 from agents.errors import InputError
+from agents.lost_writes import refuse_lost_writes
 from agents.multi_agent import game
 from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
@@ -23,6 +24,7 @@ from agents.replay import Replay
 from agents.running_statistics import with_statistics, without_statistics
 from replay_memory import RingState, sampling, views
 from replay_memory.records import Tree
+from replay_memory.ring import writable
 from replay_memory.track import Track
 
 # The metric that counts one learner's updates.
@@ -146,19 +148,24 @@ class TeamMemory(Memory):
             clock, due = _replay_due(memory, clock, step, buffer.num_envs)
             due *= (rows.size >= ring.span).any()
 
+        def learn(own: AgentState, read: RingState, key: jax.Array, step: jax.Array) -> Tree:
+            return memory.learn(agent, own, ring, read, key, step)
+
         def learner_step(carry: tuple[AgentState, Tree], key: jax.Array) -> Tree:
-            own, priorities = carry
+            own, written = carry
             read = _select(rows, columns) if isinstance(memory, Rollout) else rows
-            output = memory.learn(agent, own, ring, read._replace(priorities=priorities), key, step)
-            carry = output.state, output.buffer_state.priorities
+            if type(memory) not in (Replay, Rollout):
+                refuse_lost_writes(jax.jit(learn), own, read._replace(**written), key, step)
+            output = learn(own, read._replace(**written), key, step)
+            carry = output.state, writable(output.buffer_state)
             return carry, _counted(output.metrics, output.updates)
 
         before, totals = own_state(state, owner), state.counters.get(RUNNING_STATISTICS, {})
-        carry = with_statistics(before, totals.get(owner)), rows.priorities
-        (learnt, priorities), sums = repeat(learner_step, due, carry, key)
+        carry = with_statistics(before, totals.get(owner)), writable(rows)
+        (learnt, written), sums = repeat(learner_step, due, carry, key)
         learnt = without_statistics(learnt, before)
         state = _with_clock(with_own_state(state, owner, learnt), owner, clock)
-        return state, buffer_state.with_ring(owner, rows._replace(priorities=priorities)), sums
+        return state, buffer_state.with_ring(owner, rows._replace(**written)), sums
 
 
 def _counted(metrics: dict[str, Metric], updates: jax.Array) -> dict[str, Metric]:

@@ -180,6 +180,8 @@ def test_a_wrapped_rollout_resumes_exactly(tmp_path):
 def test_prefilled_steps_count(dataset, tmp_path):
     own = f"Demonstrations.source = {dataset!r}", "Demonstrations.max_episodes = 9"
     own += "Demonstrations.prefill_replay = True", "Runner.num_envs = 1"
+    with pytest.raises(InputError, match="'paid', which is not in the info of any episode"):
+        support.build(tmp_path / "run", *BASE, *own, "DQNAgent.info_keys = ['paid']")
     runner = support.train(tmp_path / "run", *BASE, *own)
     check_statistics(totals_of(runner), stored(runner.driver.state.buffer_state))
     assert len(check_info(runner, support.read_log(tmp_path / "run")[0])) > 9
@@ -303,15 +305,10 @@ class Changing(gymnasium.Wrapper):
         return *results, info | {"name": "text", "growing": np.zeros(self.env.time + 1)}
 
 
-@pytest.mark.parametrize("source", [COSTS, JAX_COSTS, "dataset", "demonstrations"])
+@pytest.mark.parametrize("source", [COSTS, JAX_COSTS, "dataset"])
 def test_a_misspelt_key_is_refused_with_those_that_there_are(source, dataset, tmp_path):
-    own = {
-        "dataset": ["create_runner.schedule = 'offline'", f"OfflineRunner.dataset = {dataset!r}"],
-        "demonstrations": [
-            f"Demonstrations.source = {dataset!r}",
-            "Demonstrations.prefill_replay = True",
-        ],
-    }.get(source, [source])
+    offline = "create_runner.schedule = 'offline'", f"OfflineRunner.dataset = {dataset!r}"
+    own = offline if source == "dataset" else [source]
     message = r"names 'costs', which .* keys there are 'at/seen', 'cost'.* Did you mean 'cost'\?"
     with pytest.raises(InputError, match=message):
         support.build(tmp_path / "run", *BASE, *own, "DQNAgent.info_keys = ['costs']")
