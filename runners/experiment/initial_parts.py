@@ -32,7 +32,7 @@ def pick(
         if misfits := tensor_file.misfits(_within(ours, own), given):
             listed = [*misfits[:_MOST_LISTED], *(["..."] if misfits[_MOST_LISTED:] else [])]
             problem = f"{other!r} in {file} does not fit this agent's {own!r}:"
-            cure = f"\nBind the file's sizes, or name only the layers that fit in {_SETTING}."
+            cure = f"\nBind the file's network, or name only the layers that fit in {_SETTING}."
             raise InputError("\n  ".join([problem, *listed]) + cure)
         picked |= given | _moments_for(own, other, ours, theirs, file, is_plain)
     found = {key: picked.get(parts.path_of(key)) for key in wanted}

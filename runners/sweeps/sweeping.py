@@ -17,7 +17,7 @@ from runners.reports.study import Study
 from runners.storage import folder, sweeps
 from runners.storage.failures import FAILURE, record
 from runners.storage.logs import METRICS
-from runners.support.errors import RunError, interruption
+from runners.support.errors import OutOfTime, RunError, interruption
 from runners.support.signals import Signals
 from runners.support.time_limit import TimeLimit
 from runners.sweeps import axes
@@ -113,7 +113,7 @@ def train(
     first, last = steps(), sum(_iterations(job, run) * length for job, run, length in runs)
     signals, failures, is_counting, next_count = Signals(), Failures(), False, 0.0
     if is_time_up_with_work_left():
-        raise interruption(None, first)
+        raise OutOfTime(None)
     is_time_up = False
     with (
         signals.deferred(),

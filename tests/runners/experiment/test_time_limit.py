@@ -43,6 +43,7 @@ def count_stops(call):
 def test_each_command_gets_further_and_the_limit_may_change(tmp_path, undisturbed, monkeypatch):
     monkeypatch.setattr(trainer, "_LEAST_SECONDS", 0)
     monkeypatch.setattr("runners.drivers.host_chunk.LONGEST_CHUNK", 24)
+    monkeypatch.setattr("runners.drivers.host_chunk.CHUNK_SECONDS", 600)
     reached = []
     for limit in [NO_TIME] * 4:
         outcome = run_train(f"--base_dir={tmp_path}", *TINY_DQN, limit)
