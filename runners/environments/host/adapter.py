@@ -284,11 +284,17 @@ class SeparateEnvironments(HostEnvironments):
         episodes, members = [], self._members
         for env, action in enumerate(unstack(actions)):
             step, episode = members[env].step(action, upcoming, cut, env)
-            rewards[env], terminated[env], truncated[env], successors[env], observations[env] = (
-                step[:5]
-            )
-            for key in info:
-                info[key][env] = step.info[key]
+            (
+                rewards[env],
+                terminated[env],
+                truncated[env],
+                successors[env],
+                observations[env],
+                own,
+            ) = step
+            if info:
+                for key, rows in info.items():
+                    rows[env] = own[key]
             if episode:
                 episodes.append(episode._replace(env=env))
         return episodes
