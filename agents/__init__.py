@@ -4,6 +4,7 @@ from agents.actor_critic.a2c import A2CAgent
 from agents.actor_critic.crossq import CrossQAgent
 from agents.actor_critic.ppo import PPOAgent
 from agents.actor_critic.sac import SACAgent
+from agents.actor_critic.simba_v2 import SimbaV2Agent
 from agents.actor_critic.td3 import DDPGAgent, TD3Agent
 from agents.actor_critic.tqc import TQCAgent
 from agents.agent import Agent, AgentState, LearnerOutput, Lookahead, Mode, register_agent
@@ -16,6 +17,7 @@ from agents.components.schedules import (
     LinearSchedule,
     Schedule,
     StepSchedule,
+    final_value,
 )
 from agents.errors import InputError
 from agents.hindsight import Hindsight
@@ -28,6 +30,7 @@ from agents.imitation.signal import Experience, Extrinsic, RewardSignal
 from agents.losses import (
     clipped_surrogate_loss,
     lambda_returns,
+    midpoints,
     project_distribution,
     quantile_loss,
 )
@@ -41,20 +44,29 @@ from agents.multi_agent.learners.pr2_k import PR2K
 from agents.multi_agent.learners.rommeo import ROMMEO
 from agents.multi_agent.team.policy import TeamPolicy
 from agents.networks import (
+    GRU,
+    LSTM,
     MLP,
+    S5,
     BatchRenormMLP,
+    Cell,
     FourierBasis,
+    GTrXL,
     ImpalaCNN,
+    MinGRU,
     MultiInput,
     NatureCNN,
     QNetwork,
     SimBa,
+    SimBaV2,
     SmallCNN,
     ValueNetwork,
 )
 from agents.networks.convolution import Conv
 from agents.networks.dense import Dense
+from agents.networks.linear_cells import linear_recurrence
 from agents.networks.modes import differentiate
+from agents.networks.simba import SimBaV2Head
 from agents.networks.torsos import run_network
 from agents.off_policy import OffPolicyAgent
 from agents.offline.bc import BCAgent
@@ -81,16 +93,20 @@ from agents.value.rainbow import RainbowAgent
 from agents.value.regularized import DQNClippedAgent, DQNRegAgent
 from agents.value.spr import SPRAgent
 from agents.value.support import clipped_share
+from agents.value.value_agent import take
 
 __all__ = [
     "DDPGOM",
     "GAIL",
+    "GRU",
+    "LSTM",
     "MADDPG",
     "MLP",
     "PR2",
     "PR2K",
     "RND",
     "ROMMEO",
+    "S5",
     "A2CAgent",
     "Adam",
     "AdamW",
@@ -99,6 +115,7 @@ __all__ = [
     "BBFAgent",
     "BCAgent",
     "BatchRenormMLP",
+    "Cell",
     "Cloning",
     "Conv",
     "CosineSchedule",
@@ -116,6 +133,7 @@ __all__ = [
     "Extrinsic",
     "Fixed",
     "FourierBasis",
+    "GTrXL",
     "GaussianNoise",
     "HLGaussAgent",
     "Hindsight",
@@ -132,6 +150,7 @@ __all__ = [
     "Lookahead",
     "Max",
     "Min",
+    "MinGRU",
     "Mode",
     "Model",
     "MultiInput",
@@ -165,6 +184,9 @@ __all__ = [
     "Schedule",
     "ShrinkAndPerturb",
     "SimBa",
+    "SimBaV2",
+    "SimBaV2Head",
+    "SimbaV2Agent",
     "SmallCNN",
     "Stateful",
     "StepSchedule",
@@ -178,12 +200,16 @@ __all__ = [
     "clipped_surrogate_loss",
     "configurable",
     "differentiate",
+    "final_value",
     "lambda_returns",
+    "linear_recurrence",
     "load_model",
     "load_policy",
+    "midpoints",
     "project_distribution",
     "quantile_loss",
     "register_agent",
     "run_network",
+    "take",
     "with_defaults",
 ]

@@ -1,10 +1,12 @@
 """The protocol that every agent follows, and the registry of agents' names."""
 
 import abc
+import contextvars
 import dataclasses
 import enum
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
@@ -18,11 +20,23 @@ from agents import spaces
 from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.metrics import Metric
+from agents.components.optimizers import Optimizer
 from agents.components.precision import ComputeDtype, in_compute_dtype
 from agents.components.schedules import Schedule, check_range, value_at
 from agents.components.statistics import STATISTICS
 from agents.errors import InputError
-from agents.settings import Count, Fixed, Fraction, Limit, Positive, Settings, Traced, configurable
+from agents.gradient_step import Objective, WeightRules, descend
+from agents.settings import (
+    Count,
+    Fixed,
+    Fraction,
+    Limit,
+    NonNegative,
+    Positive,
+    Settings,
+    Traced,
+    configurable,
+)
 from agents.settings.traced import with_numbers
 from replay_memory.records import Step, Tree
 from replay_memory.ring import Buffer, BufferState
@@ -75,6 +89,31 @@ class Lookahead(NamedTuple):
     horizon: jax.Array | int | None = None
 
 
+_gradient_steps = contextvars.ContextVar[list[str | None]]("gradient_steps")
+
+
+def _fine_tuned(update: Callable[..., Any]) -> Any:
+    """Holds any agent's `update` to its `frozen` and `learning_rate_scales`."""
+
+    @functools.wraps(update)
+    def call(agent: "Agent", state: AgentState, *arguments: Any, **keywords: Any) -> Any:
+        if not (agent.frozen or agent.learning_rate_scales):
+            return update(agent, state, *arguments, **keywords)
+        token = _gradient_steps.set(taken := _gradient_steps.get([]))
+        try:
+            after, *results = update(agent, state, *arguments, **keywords)
+        finally:
+            _gradient_steps.reset(token)
+        if not taken:
+            raise InputError(
+                f"{type(agent).__name__}.update never calls self.gradient_step, which is what "
+                "follows frozen and learning_rate_scales. Take its step with that, or unbind them."
+            )
+        return agent.keep_frozen(state, after), *results
+
+    return call
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Agent(Settings, abc.ABC):
     """A learning rule. It holds hyperparameters and no arrays, and its methods are pure.
@@ -82,6 +121,8 @@ class Agent(Settings, abc.ABC):
     Arrays lead with a batch axis. `step` counts environment steps, summed over environments.
     `compute_dtype` is that of the inputs of products and convolutions. All else stays float32.
     `info_keys` are the entries of each step's `info` that are stored with it.
+    The parts of the parameters that are `frozen` never move. `learning_rate_scales` multiplies the
+    learning rates of others. Both name the parts by their paths.
     """
 
     observation_space: Fixed[Space] = dataclasses.field(hash=False)  # type: ignore[type-arg]
@@ -91,6 +132,8 @@ class Agent(Settings, abc.ABC):
     max_gradient_norm: Traced[Positive | None] = None
     compute_dtype: ComputeDtype = "float32"
     info_keys: Fixed[tuple[str, ...]] = ()
+    frozen: tuple[str, ...] = ()
+    learning_rate_scales: Mapping[str, NonNegative] | None = None
 
     needs_others: ClassVar[bool] = False
     # The entries of `params` that lie below the heads. A reset may keep more of them.
@@ -100,23 +143,25 @@ class Agent(Settings, abc.ABC):
         super().__init_subclass__(**keywords)
         for name in vars(cls).keys() & {"act", "prepare", "update", "readouts"}:
             setattr(cls, name, in_compute_dtype(getattr(cls, name)))
+        if "update" in vars(cls):
+            cls.update = _fine_tuned(cls.update)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(f"{type(self).__name__}.gamma", self.gamma, 0, 1)
         spaces.check_supported(self.observation_space, "observation")
         spaces.check_supported(self.action_space, "action")
-        if misfit := self.misfit(self.action_space):
+        if need := self.unmet_need(self.action_space):
             others = ", ".join(agents_that_fit(self.action_space)) or "none"
             raise InputError(
-                f"{type(self).__name__} {misfit}, but the action space is {self.action_space}.\n"
+                f"{type(self).__name__} {need}, but the action space is {self.action_space}.\n"
                 f"Agents that fit it: {others}."
             )
         if spaces.has_mask(self.observation_space):
             self._check_mask()
 
     @classmethod
-    def misfit(cls, action_space: Space[Any]) -> str | None:
+    def unmet_need(cls, action_space: Space[Any]) -> str | None:
         """Returns what the agent needs, if it cannot act in this space."""
         return None
 
@@ -237,6 +282,49 @@ class Agent(Settings, abc.ABC):
     ) -> tuple[AgentState, jax.Array | None, Metrics]:
         """Takes one gradient step. Returns the state, each example's priority, and metrics."""
 
+    def gradient_step(
+        self,
+        state: AgentState,
+        objective: Objective,
+        optimizer: Optimizer,
+        key: jax.Array,
+        step: jax.Array,
+        role: str | None = None,
+        names: Collection[str] | None = None,
+        with_dropout: Collection[str] = (),
+    ) -> tuple[AgentState, Any, jax.Array]:
+        """Moves the weights down `objective(params)`, which returns a loss and other outputs.
+
+        Returns the state, those outputs and the gradient's norm. With a `role`, the optimizer's
+        state is that entry of `state.optimizer_state`. `names` are the entries that it trains.
+        """
+        _gradient_steps.get([]).append(role)
+        before = state.optimizer_state
+        params, after, outputs, norm = descend(
+            *(objective, state.params, optimizer, before[role] if role else before, key, step),
+            names=names,
+            with_dropout=with_dropout,
+            max_gradient_norm=self.max_gradient_norm,
+            rules=self.weight_rules(state.params),
+        )
+        optimizer_state = {**before, role: after} if role else after
+        return state._replace(params=params, optimizer_state=optimizer_state), outputs, norm
+
+    def after_optimizer(self, weights: Tree) -> Tree:
+        """Returns the entries of the parameters that a gradient step has just moved, changed."""
+        return weights
+
+    def weight_rules(self, params: Tree) -> WeightRules:
+        scales = self.learning_rate_scales or {}
+        rules = WeightRules.find(type(self).__name__, params, self.frozen, scales)
+        return rules._replace(after_optimizer=self.after_optimizer)
+
+    def keep_frozen(self, before: AgentState, after: AgentState) -> AgentState:
+        """Undoes what has moved a frozen part or its target, such as a reset or an average."""
+        keep = self.weight_rules(before.params).keep_frozen
+        targets = keep(before.target_params, after.target_params)
+        return after._replace(params=keep(before.params, after.params), target_params=targets)
+
     def target_policy(self, state: AgentState) -> Tree:
         """Returns parameters to act with that are the target networks', where there are any."""
         return state.params
@@ -355,4 +443,4 @@ def register_agent(agent_name: str) -> Callable[[type[A]], type[A]]:
 
 
 def agents_that_fit(action_space: Space[Any]) -> list[str]:
-    return sorted(name for name, cls in AGENTS.items() if cls.misfit(action_space) is None)
+    return sorted(name for name, cls in AGENTS.items() if cls.unmet_need(action_space) is None)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict, Space
 
 from agents import spaces
 from agents.errors import InputError
-from agents.settings import Fixed, Fraction, Settings, Traced, configurable
+from agents.settings import ByName, Fixed, Fraction, Settings, Traced, configurable
 from replay_memory import Ring, RingState, Selection, Transitions, goals
 from replay_memory.goals import ACHIEVED, DESIRED, Strategy
 from replay_memory.records import GoalFunctions, Tree
@@ -33,8 +33,8 @@ class Hindsight(Settings):
 
     strategy: Strategy = "future"
     ratio: Traced[Fraction] = 0.8
-    reward_fn: Fixed[Callable[..., Any] | None] = None
-    terminated_fn: Fixed[Callable[..., Any] | None] = None
+    reward_fn: Fixed[ByName[Callable[..., Any] | None]] = None
+    terminated_fn: Fixed[ByName[Callable[..., Any] | None]] = None
 
     def check_space(self, space: Space[Any]) -> None:
         if not (isinstance(space, Dict) and {ACHIEVED, DESIRED} <= set(space)):

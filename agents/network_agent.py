@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated
 
 import jax
@@ -12,12 +13,13 @@ from agents.components import statistics
 from agents.components.schedules import final_value
 from agents.components.statistics import OBSERVATIONS
 from agents.errors import InputError
-from agents.networks.encoder import Cell
+from agents.networks.cells import Cell
 from agents.networks.normalizers import Normalizer, VectorNormalizer, vector_positions
+from agents.networks.recurrence import CELLS, CellName, Windows
 from agents.off_policy import OffPolicyAgent
-from agents.on_policy import OnPolicyAgent
+from agents.on_policy import OnPolicyAgent, Rollout, next_values
 from agents.replay import Replay
-from agents.settings import Fixed, Limit, Multiplier, Natural, Size
+from agents.settings import Fixed, Limit, Multiplier, Natural, Size, annotations
 from replay_memory import Step, Transitions, views
 from replay_memory.records import Tree
 
@@ -37,10 +39,32 @@ class NetworkAgent(Agent):
     """
 
     normalize_observations: Fixed[bool] = False
-    recurrent: Fixed[Cell | None] = None
+    recurrent: Fixed[CellName | Cell | None] = None
     memory_size: Fixed[Size] = 64
     sequence_length: Fixed[Multiplier] = 16
     future_steps: Fixed[Annotated[Natural, Limit(1_000)]] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.recurrent, str):
+            cell = CELLS[self.recurrent]()
+            # A name stays a name, unless its cell has settings to record.
+            if any(getattr(cell, name) is not None for name in annotations(type(cell))):
+                self.set_field("recurrent", cell)
+
+    @property
+    def cell(self) -> Cell | None:
+        if isinstance(cell := self.recurrent, str):
+            return CELLS[cell](size=self.memory_size)
+        return cell and cell.clone(size=cell.size or self.memory_size)
+
+    @property
+    def window(self) -> int:
+        return cell.window if (cell := self.cell) else 0
+
+    @abc.abstractmethod
+    def stored_hidden_state(self, hidden_state: Tree) -> Tree:
+        """Returns as much of a cell's state as is stored with the step that it precedes."""
 
     @property
     def normalizer(self) -> Normalizer | None:
@@ -94,9 +118,19 @@ class NetworkAgent(Agent):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayNetworkAgent(OffPolicyAgent, NetworkAgent):
-    """A replayed sequence follows `burn_in` steps that only refresh the stored hidden state."""
+    """A replayed sequence follows `burn_in` steps that only refresh the stored hidden state.
+
+    A cell with a window has no stored state, and burns in for at least the steps that it needs.
+    """
 
     burn_in: Fixed[Annotated[Natural, Limit(100_000)]] = 0
+
+    @property
+    def burn_in_steps(self) -> int:
+        return max(self.burn_in, cell.burn_in) if (cell := self.cell) else 0
+
+    def stored_hidden_state(self, hidden_state: Tree) -> Tree:
+        return None if self.window else hidden_state
 
     @property
     def memory(self) -> Memory:
@@ -105,7 +139,7 @@ class ReplayNetworkAgent(OffPolicyAgent, NetworkAgent):
         return dataclasses.replace(
             memory,
             sequence_length=self.sequence_length if self.recurrent else None,
-            burn_in=self.burn_in if self.recurrent else 0,
+            burn_in=self.burn_in_steps,
             future_steps=self.future_steps,
             measured=vector_positions(self.observation_space) if self.normalizer else (),
         )
@@ -113,7 +147,7 @@ class ReplayNetworkAgent(OffPolicyAgent, NetworkAgent):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RolloutNetworkAgent(OnPolicyAgent, NetworkAgent):
-    """A recurrent agent cuts its rollout into sequences."""
+    """A recurrent agent cuts its rollout into sequences. Its extras have `carry.memories`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,6 +157,43 @@ class RolloutNetworkAgent(OnPolicyAgent, NetworkAgent):
                 f"{name}.rollout_length = {self.rollout_length} must be a multiple of "
                 f"{name}.sequence_length = {self.sequence_length} in a recurrent agent."
             )
+
+    @property
+    def memory(self) -> Memory:
+        return Rollout(self.rollout_length, earlier_steps=max(self.window - 1, 0))
+
+    def stored_hidden_state(self, hidden_state: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: leaf[:, -1] if self.window else leaf, hidden_state)
+
+    def rollout_in(self, steps: Step) -> Step:
+        if not self.window:
+            return steps
+        windows = Windows(steps.extras.carry.memories, steps.ended)
+        return with_memories(jax.tree.map(lambda leaf: leaf[self.window - 1 :], steps), windows)
+
+    def next_values(self, rollout: Step, values: Tree, value_after: Callable[[Step], Tree]) -> Tree:
+        """Is `on_policy.next_values`. `value_after` finds whole hidden states in its row."""
+        if not self.window:
+            return next_values(rollout, values, value_after)
+
+        def with_states(step: Step) -> Tree:
+            states = rollout.extras.carry.memories.at(step.extras.carry.memories, self.window)
+            return value_after(with_memories(step, states))
+
+        rows = with_memories(rollout, jnp.arange(len(rollout.reward)))
+        return next_values(rows, values, with_states)
+
+    def first_hidden_states(self, rollout: Step) -> Tree:
+        """Returns the states from before each of the sequences that `as_sequences` cuts."""
+        if not self.recurrent:
+            return None
+        stored, length = rollout.extras.carry.memories, self.sequence_length
+        if self.window:
+            rows = jnp.arange(0, len(rollout.reward), length)
+            states = jax.vmap(lambda row: stored.at(row, self.window))(rows)
+        else:
+            states = jax.tree.map(lambda leaf: leaf[::length], stored)
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf.swapaxes(0, 1), 0, 2), states)
 
     def as_sequences(self, rollout: Tree) -> Tree:
         """Cuts [time, env] leaves into [sequence, time]. Without a cell, a sequence is one step."""
@@ -139,3 +210,8 @@ class RolloutNetworkAgent(OnPolicyAgent, NetworkAgent):
         if not self.has_auxiliary_loss:
             return None
         return views.of_rollout(rollout, final_value(self.gamma), self.future_steps)
+
+
+def with_memories(steps: Step, memories: Tree) -> Step:
+    carry = steps.extras.carry._replace(memories=memories)
+    return steps._replace(extras=steps.extras._replace(carry=carry))

@@ -18,8 +18,12 @@ from agents.settings import (
     Limit,
     Multiplier,
     Natural,
+    Positive,
+    Real,
     Stateful,
+    Traced,
 )
+from replay_memory.records import Transitions
 
 _LONGEST_HORIZON = 100_000
 
@@ -31,7 +35,7 @@ class OffPolicyAgent(Agent):
     """Takes `updates_per_period` updates every `update_period` steps, after `min_replay_history`.
 
     `data_augmentation` shifts and brightens replayed images at random. A schedule of
-    `update_horizon` is rounded.
+    `update_horizon` is rounded. Targets have each reward times `reward_scale`, plus `reward_shift`.
     """
 
     replay: ReplayBuffer = dataclasses.field(default_factory=ReplayBuffer)
@@ -42,6 +46,8 @@ class OffPolicyAgent(Agent):
     updates_per_period: Annotated[Count, Limit(1_000_000)] = 1
     data_augmentation: bool = False
     resets: Stateful[Resets | None] = None
+    reward_scale: Traced[Positive] = 1.0
+    reward_shift: Traced[Real | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,6 +78,15 @@ class OffPolicyAgent(Agent):
         if not isinstance(self.update_horizon, Schedule):
             return Lookahead(gamma)
         return Lookahead(gamma, jnp.round(self.update_horizon(step)).astype(jnp.int32))
+
+    def for_targets(self, batch: Transitions) -> Transitions:
+        """Returns the batch with the rewards and the discounts that targets are made of."""
+        reward = self.reward_scale * batch.reward
+        if self.reward_shift is not None:
+            steps = 1.0 if batch.discounted_steps is None else batch.discounted_steps
+            reward += self.reward_shift * steps
+        discount = self.zero_if_stuck(batch.discount, batch.next_observation)
+        return batch._replace(reward=reward, discount=discount)
 
     @property
     def memory(self) -> Memory:

@@ -45,6 +45,10 @@ class OnPolicyAgent(Agent):
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, Tree]:
         """Turns a [time, env] rollout into examples of equally many steps, on the first axis."""
 
+    def rollout_in(self, steps: Step) -> Step:
+        """Returns the rollout, given it with the memory's `earlier_steps` in front."""
+        return steps
+
     def should_stop_early(self, metrics: Metrics) -> jax.Array | None:
         """Returns whether to drop the update with these metrics, and the rest of its rollout."""
         return None
@@ -55,10 +59,12 @@ class Rollout(Memory):
     """Learns from the newest `length` steps of each environment, as soon as they are there."""
 
     length: int
+    earlier_steps: int = 0
 
     def buffer(self, num_envs: int, stack_size: int) -> Ring:
         # In the worst case every step ends an episode, and so takes two observations.
-        return Ring(length=2 * self.length, columns=num_envs, stack_size=stack_size)
+        length = 2 * self.length + self.earlier_steps
+        return Ring(length=length, columns=num_envs, stack_size=stack_size)
 
     @property
     def fresh_steps(self) -> int:
@@ -93,8 +99,10 @@ class Rollout(Memory):
         agent = agent.with_gamma(agent.lookahead(state, step).gamma)
 
         def read(ring: Ring, own: RingState) -> Step:
-            steps = views.newest(ring, own, self.length)
-            return steps._replace(reward=views.relabel(steps, rewards)) if rewards else steps
+            steps = agent.rollout_in(views.newest(ring, own, self.earlier_steps + self.length))
+            if not rewards:
+                return steps
+            return steps._replace(reward=views.relabel(steps._replace(extras=()), rewards))
 
         rollout = ring.on_each_device(read, ring_state, result=BY_COLUMN)
         state, examples = agent.prepare(state, rollout)
@@ -184,29 +192,30 @@ def run_epochs(
     return end
 
 
-def next_values(rollout: Step, values: jax.Array, value_after: Callable[[Step], jax.Array]) -> Tree:
-    """Returns the value of each step's true next observation, or 0 after a termination.
+def next_values(rollout: Step, values: Tree, value_after: Callable[[Step], Tree]) -> Tree:
+    """Returns the values of each step's true next observation, or 0 after a termination.
 
-    That is mostly the next step's entry in `values`. So on a CPU `value_after`, which takes one row
-    of the rollout, runs only for the last row and for rows with a truncation.
+    Those are mostly the next step's entries in `values`. So on a CPU `value_after`, which takes one
+    row of the rollout, runs only for the last row and for rows with a truncation.
     """
     unknown = rollout.truncated.at[-1].set(True) & ~rollout.terminated
 
-    def fill(row: tuple[Step, jax.Array, jax.Array]) -> jax.Array:
+    def where(condition: jax.Array, chosen: Tree, other: Tree) -> Tree:
+        return jax.tree.map(functools.partial(jnp.where, condition), chosen, other)
+
+    def fill(row: tuple[Step, jax.Array, Tree]) -> Tree:
         step, unknown, known = row
-        return jnp.asarray(
-            jax.lax.cond(
-                unknown.any(), lambda: jnp.where(unknown, value_after(step), known), lambda: known
-            )
+        return jax.lax.cond(
+            unknown.any(), lambda: where(unknown, value_after(step), known), lambda: known
         )
 
-    known = jnp.roll(values, -1, 0)
+    known = jax.tree.map(lambda leaf: jnp.roll(leaf, -1, 0), values)
     if control.on_accelerator():
-        rows = max(_STEPS_VALUED_AT_ONCE // values.shape[1], 1)
-        filled = jnp.where(unknown, jax.lax.map(value_after, rollout, batch_size=rows), known)
+        rows = max(_STEPS_VALUED_AT_ONCE // unknown.shape[1], 1)
+        filled = where(unknown, jax.lax.map(value_after, rollout, batch_size=rows), known)
     else:
         filled = jax.lax.map(fill, (rollout, unknown, known))
-    return jnp.where(rollout.terminated, 0.0, filled)
+    return jax.tree.map(lambda leaf: jnp.where(rollout.terminated, 0.0, leaf), filled)
 
 
 def starts_episode(rollout: Step) -> jax.Array:

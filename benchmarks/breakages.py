@@ -52,8 +52,8 @@ BREAKAGES = {
     ),
     "temperature_gradient": Breakage(
         "agents/actor_critic/sac.py",
-        'jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))',
-        'jnp.exp(params["log_temperature"])',
+        "jax.lax.stop_gradient(jnp.exp(params[TEMPERATURE]))",
+        "jnp.exp(params[TEMPERATURE])",
         "tests/agents/actor_critic/test_off_policy.py",
     ),
     "ignored_terminal": Breakage(

@@ -67,7 +67,8 @@ class Transitions(NamedTuple):
     """A batch of n-step transitions, whose target is `reward + discount * V(next_observation)`.
 
     `discount` is gamma to the number of steps taken, or 0 after a termination. `weight` is the
-    importance weight. `info` is that of the first step alone.
+    importance weight. `info` is that of the first step alone. `discounted_steps` is what `reward`
+    would be if each step paid 1, and None stands for one step.
     """
 
     observation: Tree
@@ -80,6 +81,7 @@ class Transitions(NamedTuple):
     history: History | None = None
     future: Future | None = None
     info: Info = NO_INFO
+    discounted_steps: jax.Array | None = None
 
 
 class GoalFunctions(NamedTuple):

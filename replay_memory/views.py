@@ -155,6 +155,7 @@ def _transitions(
         weight=weight,
         extras=first.extras,
         info=first.info,
+        discounted_steps=jnp.where(ahead <= last, gamma**ahead, 0.0).sum(0),
     )
     if future_steps:
         window = steps(ring, state, row[:, None] + jnp.arange(future_steps), column[:, None])

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,17 @@ Role = Literal["actor", "critic"]
 ROLES: tuple[Role, Role] = ("actor", "critic")
 
 
+class RoleNetworks(NamedTuple):
+    """A role's `torso` reads observations. Its `layers` read the features, and give its outputs."""
+
+    torso: Network
+    layers: ValueNetwork
+
+
+def _reads_images(network: Network | None) -> bool:
+    return isinstance(network, ImageTorso | MultiInput)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCritic(NetworkAgent):
     """The parameters are two heads, "actor" and "critic", and the encoders below them.
@@ -52,22 +63,23 @@ class ActorCritic(NetworkAgent):
     observation_clip: Fixed[Positive] = DEFAULT_CLIP
 
     encoder_names: ClassVar[tuple[str, ...]] = ("encoder", "actor_encoder", "critic_encoder")
+    roles: ClassVar[tuple[Role, ...]] = ROLES
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_critic_only()
         for role in ROLES:
-            if own := self.own_torso(role):
-                self._resolve(f"{role}_network", choose_network(own, self.space_of(role)))
+            if _reads_images(bound := self.network_of(role)):
+                self.set_field(f"{role}_network", choose_network(bound, self.space_of(role)))
         if self.share_features_extractor and (reason := self.why_not_shared):
             raise InputError(
                 f"{type(self).__name__}.{reason} gives the actor and the critic different "
                 "encoders. Set share_features_extractor to False."
             )
 
-    @property
     @abc.abstractmethod
-    def torso(self) -> Network: ...
+    def default_networks(self, has_own_layers: bool) -> RoleNetworks:
+        """Returns what `network` gives a role, which may have been bound layers of its own."""
 
     @property
     @abc.abstractmethod
@@ -82,12 +94,13 @@ class ActorCritic(NetworkAgent):
         """The setting that rules out a shared encoder, if there is one."""
         if self.critic_only:
             return "critic_only"
-        return next((f"{role}_network" for role in ROLES if self.own_torso(role)), None)
+        return next((f"{r}_network" for r in ROLES if _reads_images(self.network_of(r))), None)
 
     @property
     def notices(self) -> list[str]:
-        heads = {f"{role}_network": self.own_layers(role) for role in ROLES}
-        return [text for name, own in heads.items() for text in self.unused_bounds(name, own)]
+        bound = {f"{role}_network": self.network_of(role) for role in ROLES}
+        heads = {name: network for name, network in bound.items() if not _reads_images(network)}
+        return [text for name, head in heads.items() for text in self.unused_bounds(name, head)]
 
     def unused_bounds(self, setting: str, layers: Network | None) -> list[str]:
         # A binding on `MLP` reaches `network` as well, where the bounds do apply.
@@ -109,37 +122,30 @@ class ActorCritic(NetworkAgent):
     def space_of(self, role: Role) -> Space[Any]:
         return self.actor_observation_space if role == "actor" else self.observation_space
 
-    def own_torso(self, role: Role) -> Network | None:
-        """Returns the role's own network if that reads images."""
-        own = self.actor_network if role == "actor" else self.critic_network
-        return own if isinstance(own, ImageTorso | MultiInput) else None
+    def network_of(self, role: Role) -> Network | None:
+        return self.actor_network if role == "actor" else self.critic_network
 
-    def own_layers(self, role: Role) -> Network | None:
-        """Returns the role's own network if that reads features."""
-        own = self.actor_network if role == "actor" else self.critic_network
-        return None if self.own_torso(role) else own
-
-    def torso_of(self, role: Role) -> Network:
-        return self.own_torso(role) or self.torso
-
-    def layers_of(self, role: Role, default: ValueNetwork) -> ValueNetwork:
-        own = self.own_layers(role)
-        return default if own is None else ValueNetwork.like(own)
+    def networks_of(self, role: Role) -> RoleNetworks:
+        """A role's own network replaces the torso if it reads images, and otherwise the layers."""
+        if (bound := self.network_of(role)) is None:
+            return self.default_networks(has_own_layers=False)
+        if _reads_images(bound):
+            return self.default_networks(has_own_layers=False)._replace(torso=bound)
+        return self.default_networks(has_own_layers=True)._replace(layers=ValueNetwork.like(bound))
 
     def encoder_module(self, role: Role) -> Encoder:
         return Encoder(
-            torso=self.torso_of(role),
+            torso=self.networks_of(role).torso,
             observation_space=self.space_of(role),
             stack_size=self.stack_size,
             normalizer=self.normalizer,
-            cell=self.recurrent,
-            memory_size=self.memory_size if self.recurrent else 0,
+            cell=self.cell,
         )
 
     @property
     def encoder(self) -> Encoder:
         """The critic's, which sees the whole observation."""
-        return self.encoder_module("critic")
+        return self.encoder_module(self.roles[-1])
 
     def encoder_of(self, role: Role) -> str:
         return "encoder" if self.share_features_extractor else f"{role}_encoder"
@@ -147,49 +153,53 @@ class ActorCritic(NetworkAgent):
     def init_networks(self, key: jax.Array, *critic_inputs: jax.Array) -> dict[str, Tree]:
         keys = iter(jax.random.split(key, 4))
         observation = self.blank_observation()
-        hidden = self.initial_hidden_states(1)
         networks = {
-            name: modes.init_params(
-                self.encoder_module(role), next(keys), observation, hidden[name]
-            )
+            name: modes.init_params(self.encoder_module(role), next(keys), observation, None)
             for name, role in self._roles_by_encoder().items()
         }
-        for_actor, for_critic, _ = self.encode_both(
-            statistics.gather(networks), observation, hidden
-        )
-        networks["actor"] = modes.init_params(self.actor, next(keys), for_actor, None)
-        networks["critic"] = modes.init_params(self.critic, next(keys), for_critic, *critic_inputs)
+        features, _ = self.encode_all(statistics.gather(networks), observation, None)
+        for role in self.roles:
+            inputs = critic_inputs if role == "critic" else (None,)
+            head = getattr(self, role)
+            networks[role] = modes.init_params(head, next(keys), features[role], *inputs)
         return self.encoder.with_statistics(statistics.gather(networks))
 
     def initial_hidden_states(self, batch_size: int) -> dict[str, Tree]:
         """Returns the recurrent cells' first states, by encoder."""
         return {
-            self.encoder_of(role): self.encoder.initial_hidden_state(batch_size) for role in ROLES
+            name: self.encoder.initial_hidden_state(batch_size) for name in self._roles_by_encoder()
         }
+
+    def stored_hidden_states(self, hidden_states: dict[str, Tree]) -> dict[str, Tree]:
+        return {name: self.stored_hidden_state(state) for name, state in hidden_states.items()}
 
     def encode(
         self, params: Tree, role: Role, observation: Tree, hidden_states: Tree, is_first: Any = None
     ) -> Any:
-        """Runs the role's `Encoder`, on a step or, with `is_first`, on a sequence."""
+        """Runs the role's `Encoder`, on a step or, with `is_first`, on a sequence.
+
+        `hidden_states` are by encoder, or None for the first ones.
+        """
         name, moments = self.encoder_of(role), statistics.get(params, OBSERVATIONS)
-        inputs = observation, hidden_states[name], is_first, moments
+        inputs = observation, hidden_states and hidden_states[name], is_first, moments
         return modes.apply(self.encoder_module(role), params, name, *inputs)
 
     def embed(self, params: Tree, observation: Tree, role: Role = "critic") -> jax.Array:
+        role = role if role in self.roles else self.roles[0]
         module, name = self.encoder_module(role), self.encoder_of(role)
         inputs = observation, statistics.get(params, OBSERVATIONS)
         return jnp.asarray(modes.apply(module, params, name, *inputs, method="embed"))
 
-    def encode_both(
+    def encode_all(
         self, params: Tree, observation: Tree, hidden_states: Tree, is_first: Any = None
-    ) -> tuple[jax.Array, jax.Array, Tree]:
-        """Returns the actor's features, the critic's, and the hidden states after them."""
+    ) -> tuple[dict[Role, jax.Array], Tree]:
+        """Returns each role's features, and the hidden states after them."""
         features, after = {}, {}
         for name, role in self._roles_by_encoder().items():
             features[name], after[name] = self.encode(
                 params, role, observation, hidden_states, is_first
             )
-        return features[self.encoder_of("actor")], features[self.encoder_of("critic")], after
+        return {role: features[self.encoder_of(role)] for role in self.roles}, after
 
     def distribution(self, params: Tree, features: jax.Array, observation: Tree) -> Any:
         legal = self.legal_actions(observation)
@@ -212,11 +222,11 @@ class ActorCritic(NetworkAgent):
                 Standalone(encoder=self.encoder_module(role), head=getattr(self, role)),
                 statistics.renamed(params, encoder=self.encoder_of(role), head=role),
             )
-            for role in ROLES
+            for role in self.roles
         }
 
     def _roles_by_encoder(self) -> dict[str, Role]:
-        return {self.encoder_of(role): role for role in ROLES}
+        return {self.encoder_of(role): role for role in self.roles}
 
     def _check_critic_only(self) -> None:
         if not self.critic_only:

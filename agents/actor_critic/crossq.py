@@ -45,7 +45,7 @@ class CrossQAgent(SACAgent):
                 network = with_defaults(BatchRenormMLP, hidden_sizes=(width, width))()
             elif type(network) is MLP:
                 network = BatchRenormMLP.like(network)
-            self._resolve(name, network)
+            self.set_field(name, network)
 
     def critic_values(
         self, params: Tree, state: AgentState, batch: Transitions, key: jax.Array

@@ -1,25 +1,26 @@
 """Proximal policy optimisation."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from agents import spaces
-from agents.actor_critic.actor_critic import ActorCritic, Role
+from agents.actor_critic.actor_critic import ActorCritic, RoleNetworks
 from agents.agent import AgentState, Metrics, Mode, register_agent
 from agents.components import statistics
+from agents.components.actions import ActionDistribution
 from agents.components.optimizers import Adam, Optimizer, partition
 from agents.components.schedules import Schedule, final_value, value_at
 from agents.components.statistics import OBSERVATIONS, RETURNS
+from agents.errors import InputError
 from agents.losses import clipped_surrogate_loss, lambda_returns
-from agents.network_agent import RolloutNetworkAgent
-from agents.networks import MLP, Network, ValueNetwork, choose_network
+from agents.network_agent import RolloutNetworkAgent, with_memories
+from agents.networks import MLP, Network, ValueNetwork, choose_network, torsos
 from agents.networks.heads import PolicyHead
-from agents.networks.modes import differentiate
-from agents.networks.torsos import has_own_layers
-from agents.on_policy import next_values, starts_episode, steps_of
+from agents.on_policy import starts_episode, steps_of
 from agents.settings import (
     Count,
     Fixed,
@@ -47,6 +48,7 @@ class PPOExtras(NamedTuple):
     carry: PPOCarry
     log_prob: jax.Array
     value: jax.Array
+    head_values: Mapping[str, jax.Array] = {}
 
 
 class PPOExamples(NamedTuple):
@@ -57,12 +59,22 @@ class PPOExamples(NamedTuple):
     action: Tree
     extras: PPOExtras
     target: jax.Array
+    head_targets: Mapping[str, jax.Array] = {}
+    fields: Mapping[str, Tree] = {}
+    combined_advantage: jax.Array | None = None
     transitions: Transitions | None = None
+    hidden_states: Tree = None  # [sequence], from before the first step of each.
 
     @property
     def advantage(self) -> jax.Array:
-        """GAE's estimate. See `PPOAgent.gae_targets`."""
-        return self.target - self.extras.value
+        """What `PPOAgent.advantage` gave. GAE's own estimate is not stored twice."""
+        if self.combined_advantage is None:
+            return self.target - self.extras.value
+        return self.combined_advantage
+
+
+# The name of the task's own value, beside those of the `value_heads`.
+REWARD = "reward"
 
 
 def _default_torso(cls: type[Network]) -> Network:
@@ -83,7 +95,8 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     A shared encoder, the default for images, is trained by the whole loss. Updates on a rollout
     stop once the KL divergence passes 1.5 times `target_kl`. `normalize_rewards` divides rewards by
     the deviation of the discounted return. With `value_clip_range`, the value's loss is the larger
-    of its own and that of V clipped to within this range of V_old.
+    of its own and that of V clipped to within this range of V_old. Each of `value_heads` is a
+    further output of the critic, which learns the return of its `head_reward` in the same way.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=with_defaults(Adam, epsilon=1e-5))
@@ -100,32 +113,39 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     initial_log_std: Fixed[Real] = 0.0
     normalize_advantages: bool = True
     normalize_rewards: Fixed[bool] = False
+    value_heads: Fixed[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve(
+        self.set_field(
             "network", choose_network(self.network, self.observation_space, _default_torso)
         )
         if self.share_features_extractor is None:
             has_image = spaces.has_image(self.observation_space)
-            self._resolve("share_features_extractor", has_image and not self.why_not_shared)
+            self.set_field("share_features_extractor", has_image and not self.why_not_shared)
+        if len(set(self.value_names)) < len(self.value_names):
+            raise InputError(
+                f"{type(self).__name__}.value_heads = {self.value_heads} names the heads beside "
+                f"that of the {REWARD!r}. List each once, and leave that one out."
+            )
 
     @property
-    def torso(self) -> Network:
-        assert self.network is not None
-        return self.network
+    def value_names(self) -> tuple[str, ...]:
+        return REWARD, *self.value_heads
 
-    def torso_of(self, role: Role) -> Network:
+    def default_networks(self, has_own_layers: bool) -> RoleNetworks:
         """A role's own layers take the place of a plain MLP's, unless those are shared."""
-        torso = super().torso_of(role)
-        is_plain = isinstance(torso, MLP) and not has_own_layers(torso)
-        is_replaced = is_plain and self.own_layers(role) and not self.share_features_extractor
-        return torso.clone(hidden_sizes=()) if is_replaced else torso
+        torso = self.network
+        assert torso is not None
+        is_plain = isinstance(torso, MLP) and not torsos.has_own_layers(torso)
+        if is_plain and has_own_layers and not self.share_features_extractor:
+            torso = torso.clone(hidden_sizes=())
+        return RoleNetworks(torso, ValueNetwork(hidden_sizes=()))
 
     @property
     def actor(self) -> PolicyHead:
         return PolicyHead(
-            layers=self.layers_of("actor", ValueNetwork(hidden_sizes=())).clone(output_gain=0.01),
+            layers=self.networks_of("actor").layers.clone(output_gain=0.01),
             action_space=self.action_space,
             std="free",
             initial_log_std=self.initial_log_std,
@@ -133,7 +153,8 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
 
     @property
     def critic(self) -> Network:
-        return self.layers_of("critic", ValueNetwork(hidden_sizes=())).clone(output_gain=1.0)
+        layers = self.networks_of("critic").layers
+        return layers.clone(output_gain=1.0, num_outputs=len(self.value_names))
 
     @property
     def joint_optimizer(self) -> Optimizer:
@@ -151,11 +172,16 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     def init_carry(self, num_envs: int) -> PPOCarry:
         return PPOCarry(self.initial_hidden_states(num_envs), jnp.zeros(num_envs))
 
+    def values(self, params: Tree, features: jax.Array) -> dict[str, jax.Array]:
+        """Returns the critic's [batch] outputs, by their `value_names`."""
+        outputs = self.apply_critic(params, features)
+        return {name: outputs[:, index] for index, name in enumerate(self.value_names)}
+
     def evaluate(self, params: Tree, observation: Tree, hidden_states: Tree) -> tuple[Tree, ...]:
-        """Returns the action distribution, the value and the next hidden states."""
-        for_actor, for_critic, hidden_states = self.encode_both(params, observation, hidden_states)
-        policy = self.distribution(params, for_actor, observation)
-        return policy, self.apply_critic(params, for_critic)[:, 0], hidden_states
+        """Returns the action distribution, the values and the next hidden states."""
+        features, hidden_states = self.encode_all(params, observation, hidden_states)
+        policy = self.distribution(params, features["actor"], observation)
+        return policy, self.values(params, features["critic"]), hidden_states
 
     def act(
         self,
@@ -168,9 +194,12 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         carry = zero_where(is_first, carry)
-        policy, value, hidden_states = self.evaluate(params, observation, carry.memories)
+        policy, values, hidden_states = self.evaluate(params, observation, carry.memories)
         action = policy.sample(key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
-        extras = PPOExtras(carry, policy.log_prob(action), value) if mode is Mode.TRAIN else ()
+        extras: Tree = ()
+        if mode is Mode.TRAIN:
+            stored = carry._replace(memories=self.stored_hidden_states(carry.memories))
+            extras = PPOExtras(stored, policy.log_prob(action), values.pop(REWARD), values)
         return self.layout.join(action), carry._replace(memories=hidden_states), extras
 
     def observe(self, carry: PPOCarry, reward: jax.Array) -> PPOCarry:
@@ -178,7 +207,8 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         return carry._replace(discounted_return=discounted + reward)
 
     def readouts(self, params: Tree, carry: PPOCarry, observation: Tree) -> dict[str, Tree]:
-        policy, value, _ = self.evaluate(params, observation, carry.memories)
+        policy, values, _ = self.evaluate(params, observation, carry.memories)
+        value = values[REWARD]
         if self.normalize_rewards:
             value *= deviation(statistics.get(params, RETURNS))
         chances = {"probabilities": self.probabilities(policy)} if self.layout.branches else {}
@@ -188,23 +218,38 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         """The examples keep the scale at which they were acted on, while the statistics move on."""
         old = state.params
         new = self.encoder.update_statistics(old, rollout.observation)
+        rewards = {name: self.head_reward(name, state, rollout) for name in self.value_heads}
+        rewards[REWARD] = rollout.reward
         if self.normalize_rewards:
             returns = self.observe(rollout.extras.carry, rollout.reward).discounted_return
             moments = add_samples(statistics.get(old, RETURNS), joined_steps(returns))
             new = statistics.put(new, RETURNS, moments)
-            rollout = rollout._replace(reward=scale(moments, rollout.reward))
+            rewards[REWARD] = scale(moments, rollout.reward)
+        values = {REWARD: rollout.extras.value, **rollout.extras.head_values}
+        targets = self.gae_targets(old, rollout, rewards, values)
+        advantages = {name: targets[name] - values[name] for name in values}
+        advantage = self.advantage(state, rollout, advantages)
+        fields = self.example_fields(state, rollout)
+        self._check_shapes(rollout, {"advantage": advantage}, fields)
         examples = PPOExamples(
             observation=self.normalize(old, rollout.observation),
             is_first=starts_episode(rollout),
             action=rollout.action,
-            extras=rollout.extras,
-            target=self.gae_targets(old, rollout),
-            transitions=self.auxiliary_batch(rollout),
+            extras=with_memories(rollout, None).extras,
+            target=targets.pop(REWARD),
+            head_targets=targets,
+            fields=fields,
+            combined_advantage=None if advantage is advantages[REWARD] else advantage,
+            transitions=self.auxiliary_batch(rollout._replace(reward=rewards[REWARD])),
         )
-        return state._replace(params=new), self.as_sequences(examples)
+        examples = self.as_sequences(examples)
+        hidden_states = self.first_hidden_states(rollout)
+        return state._replace(params=new), examples._replace(hidden_states=hidden_states)
 
-    def gae_targets(self, params: Tree, rollout: Step) -> jax.Array:
-        """Generalized advantage estimation (Schulman et al. 2016). Returns A[t] + V(s[t]).
+    def gae_targets(
+        self, params: Tree, rollout: Step, rewards: dict[str, Tree], values: dict[str, Tree]
+    ) -> dict[str, jax.Array]:
+        """Generalized advantage estimation (Schulman et al. 2016). Returns each A[t] + V(s[t]).
 
             delta[t] = r[t] + gamma V(s[t + 1]) - V(s[t])
             A[t] = delta[t] + gamma gae_lambda A[t + 1], within an episode
@@ -212,14 +257,40 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
         That sum is the TD(lambda) return, which is also the critic's target.
         """
 
-        def value_after(step: Step) -> jax.Array:
+        def values_after(step: Step) -> Tree:
             _, _, hidden = self.evaluate(params, step.observation, step.extras.carry.memories)
-            _, value, _ = self.evaluate(params, step.next_observation, hidden)
-            return jnp.asarray(value)
+            return self.evaluate(params, step.next_observation, hidden)[1]
 
-        after = next_values(rollout, rollout.extras.value, value_after)
-        gamma = final_value(self.gamma)
-        return lambda_returns(rollout.reward, after, rollout.ended, gamma, self.gae_lambda)
+        self._check_shapes(rollout, {f"head_reward of {n!r}": r for n, r in rewards.items()}, {})
+        after, ended = self.next_values(rollout, values, values_after), rollout.ended
+        gammas = {name: self.head_gamma(name) for name in self.value_heads}
+        gammas[REWARD] = final_value(self.gamma)
+        return {
+            name: lambda_returns(rewards[name], after[name], ended, gammas[name], self.gae_lambda)
+            for name in values
+        }
+
+    def head_reward(self, name: str, state: AgentState, rollout: Step) -> jax.Array:
+        """Returns the [time, env] rewards whose return one of the `value_heads` learns."""
+        if name not in self.info_keys:
+            raise InputError(
+                f"{type(self).__name__}.value_heads has {name!r}, which has no rewards. Add it to "
+                "info_keys, or override head_reward."
+            )
+        return rollout.info[name]
+
+    def head_gamma(self, name: str) -> jax.Array | float:
+        return final_value(self.gamma)
+
+    def advantage(
+        self, state: AgentState, rollout: Step, advantages: Mapping[str, jax.Array]
+    ) -> jax.Array:
+        """Returns the [time, env] advantage that the policy follows, given that of each value."""
+        return advantages[REWARD]
+
+    def example_fields(self, state: AgentState, rollout: Step) -> dict[str, Tree]:
+        """Returns [time, env, ...] arrays by name, which `loss` finds in `batch.fields`."""
+        return {}
 
     def policy_loss(self, log_ratio: jax.Array, advantage: jax.Array, step: jax.Array) -> jax.Array:
         clip_range = value_at(self.clip_range, step)
@@ -235,26 +306,46 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     def loss(self, params: Tree, batch: PPOExamples, step: jax.Array) -> tuple[jax.Array, Metrics]:
         # The examples are normalised already.
         params = statistics.without(params, OBSERVATIONS)
-        hidden = jax.tree.map(lambda leaf: leaf[:, 0], batch.extras.carry.memories)
-        *features, _ = self.encode_both(params, batch.observation, hidden, batch.is_first)
-        (for_actor, for_critic), batch = steps_of((features, batch))
-        policy = self.distribution(params, for_actor, batch.observation)
+        features, _ = self.encode_all(
+            params, batch.observation, batch.hidden_states, batch.is_first
+        )
+        features, batch = steps_of((features, batch._replace(hidden_states=None)))
+        policy = self.distribution(params, features["actor"], batch.observation)
         log_ratio = policy.log_prob(self.layout.split(batch.action)) - batch.extras.log_prob
         advantage = batch.advantage
-        unexplained = advantage.var() / (batch.target.var() + 1e-8)
+        unexplained = (batch.target - batch.extras.value).var() / (batch.target.var() + 1e-8)
         if self.normalize_advantages and len(advantage) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        policy_loss = self.policy_loss(log_ratio, advantage, step)
+        values = self.values(params, features["critic"])
+        value_losses = {"value_loss": self.value_loss(values[REWARD], batch)}
+        for name, target in batch.head_targets.items():
+            value_losses[f"{name}_value_loss"] = (values[name] - target) ** 2
         each = {
-            "policy_loss": self.policy_loss(log_ratio, advantage, step),
-            "value_loss": self.value_loss(self.apply_critic(params, for_critic)[:, 0], batch),
+            "policy_loss": policy_loss,
+            **value_losses,
             "entropy": policy.entropy(),
             "kl": jnp.expm1(log_ratio) - log_ratio,
             "clip_fraction": jnp.abs(jnp.expm1(log_ratio)) > value_at(self.clip_range, step),
         }
-        means = {name: values.mean() for name, values in each.items()}
+        means = {name: numbers.mean() for name, numbers in each.items()}
         bonus = value_at(self.entropy_coefficient, step) * means["entropy"]
-        loss = means["policy_loss"] + self.value_coefficient * means["value_loss"] - bonus
-        return loss, {"loss": loss, "explained_variance": jnp.maximum(1 - unexplained, -1), **means}
+        value_loss = sum(means[name] for name in value_losses)
+        loss = means["policy_loss"] + self.value_coefficient * value_loss - bonus
+        added, of_added = self.extra_loss(params, batch, policy, values, step)
+        metrics = {"loss": loss, "explained_variance": jnp.maximum(1 - unexplained, -1), **means}
+        return loss + added, metrics | of_added
+
+    def extra_loss(
+        self,
+        params: Tree,
+        batch: PPOExamples,
+        policy: ActionDistribution,
+        values: Mapping[str, jax.Array],
+        step: jax.Array,
+    ) -> tuple[jax.Array | float, Metrics]:
+        """Returns a number to add to the loss, and metrics. All the arrays lead with [step]."""
+        return 0.0, {}
 
     def update(
         self, state: AgentState, batch: PPOExamples, key: jax.Array, step: jax.Array
@@ -267,12 +358,19 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
             auxiliary, own = self.weighted_auxiliary_loss(params, state, steps, key)
             return loss + auxiliary, {**metrics, **own}
 
-        (_, metrics), gradients, params = differentiate(objective, state.params, key)
-        params, optimizer_state, norm = self.joint_optimizer.apply(
-            params, gradients, state.optimizer_state, step, self.max_gradient_norm
-        )
-        state = state._replace(params=params, optimizer_state=optimizer_state)
-        return state, None, {**metrics, "gradient_norm": norm}
+        moved, metrics, norm = self.gradient_step(state, objective, self.joint_optimizer, key, step)
+        return moved, None, {**metrics, "gradient_norm": norm}
 
     def should_stop_early(self, metrics: Metrics) -> jax.Array | None:
         return None if self.target_kl is None else metrics["kl"] > 1.5 * self.target_kl
+
+    def _check_shapes(self, rollout: Step, numbers: Mapping[str, Tree], fields: Tree) -> None:
+        """A wrong shape would be broadcast, and mix the steps up."""
+        shapes = [(name, jnp.shape(array)) for name, array in numbers.items()]
+        shapes += [("example_fields", jnp.shape(leaf)[:2]) for leaf in jax.tree.leaves(fields)]
+        for name, shape in shapes:
+            if shape != rollout.reward.shape:
+                raise InputError(
+                    f"{type(self).__name__}.{name} gave the shape {shape}, where the rollout's "
+                    f"[time, env] is {rollout.reward.shape}. Give one value for each step."
+                )

@@ -1,6 +1,7 @@
-"""The base of the actor-critics that learn from a replay."""
+"""What the actor-critics with a replay share: their networks, their acting and their two steps."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
@@ -8,19 +9,19 @@ import jax.numpy as jnp
 import optax
 from gymnasium.spaces import Discrete, Space
 
-from agents.actor_critic.actor_critic import ROLES, ActorCritic, Role
+from agents.actor_critic.actor_critic import ActorCritic, Role, RoleNetworks
 from agents.agent import AgentState, Metrics, Mode
 from agents.components import statistics
 from agents.components.actions import Action, ActionDistribution, ActionLayout
 from agents.components.metrics import is_metric
 from agents.components.noise import Noise
 from agents.components.optimizers import Adam, Optimizer
+from agents.errors import InputError
+from agents.gradient_step import Objective
 from agents.network_agent import ReplayNetworkAgent
-from agents.networks import MLP, Network, ValueNetwork, choose_network
-from agents.networks.encoder import unroll
-from agents.networks.heads import Critics
-from agents.networks.modes import differentiate
-from agents.networks.torsos import has_own_layers, layer_fields
+from agents.networks import MLP, Network, ValueNetwork, choose_network, torsos
+from agents.networks.heads import Critics, PolicyHead
+from agents.networks.recurrence import unroll
 from agents.replay import ReplayBuffer
 from agents.settings import (
     Count,
@@ -29,11 +30,10 @@ from agents.settings import (
     Fraction,
     Limit,
     Natural,
-    Positive,
     Traced,
     with_defaults,
 )
-from replay_memory.records import History, Transitions, Tree
+from replay_memory.records import Transitions, Tree
 from replay_memory.views import zero_where
 
 
@@ -49,13 +49,12 @@ def critics_squared_error(q: jax.Array, target: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
-    """Fits an ensemble of critics to `next_value`, then moves the actor down `actor_loss`.
+    """An actor, and an ensemble of `num_critics` critics.
 
     `trunk` is the dense layers of the actor and of each critic. It is `network` itself if that is
     an MLP; any other `network` is the encoder below it. Only the critics' loss trains a shared
     encoder (Yarats et al. 2021). The actor moves every `policy_delay` updates, and so do the
-    targets with `delay_targets`. The critics learn rewards times `reward_scale`. Warm-up actions
-    are uniform.
+    targets with `delay_targets`. Warm-up actions are uniform.
     """
 
     trunk: Fixed[MLP | None] = None
@@ -70,7 +69,6 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
     policy_delay: Count32 = 1
     noise: Noise | None = None
     delay_targets: bool = True
-    reward_scale: Traced[Positive] = 1.0
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
     default_initializer: ClassVar[str] = "fan_in_uniform"
@@ -85,12 +83,17 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
             return with_defaults(cls, initializer=self.default_initializer, **own)()
 
         network = choose_network(self.network, self.observation_space, default)
-        self._resolve("network", network)
-        self._resolve("trunk", self.trunk or (None if isinstance(network, MLP) else default(MLP)))
-        self._resolve("share_features_extractor", bool(self.share_features_extractor))
+        self.set_field("network", network)
+        self.set_field("trunk", self.trunk or (None if isinstance(network, MLP) else default(MLP)))
+        self.set_field("share_features_extractor", bool(self.share_features_extractor))
+        if self.layout.branches and self.critic_outputs != 1:
+            raise InputError(
+                f"{type(self).__name__} has {self.critic_outputs} critic_outputs, which cannot be "
+                f"averaged over the choices of {self.action_space}. It needs Box actions."
+            )
 
     @classmethod
-    def misfit(cls, action_space: Space[Any]) -> str | None:
+    def unmet_need(cls, action_space: Space[Any]) -> str | None:
         layout = ActionLayout(action_space)
         if layout.branches and not cls.takes_discrete_actions:
             return "needs Box actions"
@@ -100,45 +103,69 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
     def notices(self) -> list[str]:
         return [*super().notices, *self.unused_bounds("trunk", self.trunk)]
 
-    @property
-    def torso(self) -> Network:
-        assert self.network is not None
+    def default_networks(self, has_own_layers: bool) -> RoleNetworks:
+        torso = self.network
+        assert torso is not None
+        if self.trunk:
+            return RoleNetworks(torso, ValueNetwork.like(self.trunk))
+        layers = ValueNetwork(**torsos.layer_fields(torso))
         # Only the built-in layers can be taken off the encoder.
-        if self.trunk or has_own_layers(self.network):
-            return self.network
-        return self.network.clone(hidden_sizes=())
+        is_kept = torsos.has_own_layers(torso)
+        return RoleNetworks(torso if is_kept else torso.clone(hidden_sizes=()), layers)
 
     @property
-    def layers(self) -> ValueNetwork:
-        if self.trunk:
-            return ValueNetwork.like(self.trunk)
-        return ValueNetwork(**layer_fields(self.network))
+    def critic_outputs(self) -> int:
+        """How many numbers each critic gives for an action."""
+        return 1
+
+    def critic_head(self, size: int) -> Network | None:
+        """Returns a module with `size` outputs, in the place of each critic's last dense layer."""
+        return None
+
+    def actor_head(self, size: int) -> Network | None:
+        return None
+
+    def expectation(self, q: jax.Array) -> jax.Array:
+        """Returns the expected return that the critics' outputs, on the last axis, stand for."""
+        return q.mean(-1)
 
     @property
     def critic(self) -> Critics:
-        layers = self.layers_of("critic", self.layers)
+        head = self.critic_head(self.critic_outputs * max(self.layout.num_logits, 1))
+        layers = self.networks_of("critic").layers.clone(num_outputs=self.critic_outputs, head=head)
         return Critics(layers=layers, action_space=self.action_space, count=self.num_critics)
 
-    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
-        """Returns [batch, sample] values of the next observations."""
-        raise NotImplementedError
+    def policy_head(self, **options: Any) -> PolicyHead:
+        layers = self.networks_of("actor").layers
+        plain = PolicyHead(layers=layers, action_space=self.action_space, **options)
+        return plain.clone(layers=layers.clone(head=self.actor_head(plain.num_outputs)))
 
-    def critic_values(
-        self, params: Tree, state: AgentState, batch: Transitions, key: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns the [batch, critic, output] values that are trained, and the `next_value`."""
-        features, _ = self.features(params, "critic", batch)
-        q = self.apply_critic(params, features, *self.critic_action(batch.action))
-        return q, self.next_value(state, batch, key)
+    def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
+        networks = super().networks(params)
+        if "critic" in networks and not self._outputs_are_returns:
+            critic, weights = networks["critic"]
+            networks["critic"] = critic.clone(averages_outputs=False), weights
+        return networks
 
     def critic_action(self, action: Tree) -> tuple[jax.Array, jax.Array]:
         """Returns a stored action as the critics read it."""
         continuous, discrete = self.layout.split(action)
         return continuous, self.layout.one_hot(discrete)
 
-    def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
-        """Returns the loss of one example, from its [critic, output] values."""
-        return critics_squared_error(q, target)
+    def critic_q(self, params: Tree, batch: Transitions) -> jax.Array:
+        """Returns the [batch, critic, output] values of the stored actions."""
+        features, _ = self.features(params, "critic", batch)
+        return self.apply_critic(params, features, *self.critic_action(batch.action))
+
+    def critic_values(
+        self, params: Tree, state: AgentState, batch: Transitions, key: jax.Array
+    ) -> tuple[jax.Array, Tree]:
+        """Returns the `critic_q` that is trained, and the `next_value`."""
+        return self.critic_q(params, batch), self.next_value(state, batch, key)
+
+    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
+        """Returns what the critics' target needs to know of the next observations."""
+        raise NotImplementedError
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
@@ -158,12 +185,6 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         features, _ = self.features(params, "critic", batch)
         return self.actor_loss(params, policy, features, key)
 
-    def temperature_loss(
-        self, params: Tree, policy: ActionDistribution, key: jax.Array
-    ) -> jax.Array | float:
-        """Returns each example's loss for an entropy temperature, if the agent learns one."""
-        return 0.0
-
     def init_params(self, key: jax.Array) -> Tree:
         continuous = jnp.zeros((1, self.layout.num_continuous))
         weights = jnp.zeros((1, self.layout.num_logits))
@@ -179,7 +200,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         return self.actor_optimizer if role == "actor" and self.actor_optimizer else self.optimizer
 
     def init_state(self, params: Tree) -> AgentState:
-        weights = {role: self.weights_of(role, params) for role in ROLES}
+        weights = {role: self.weights_of(role, params) for role in self.roles}
         targets = {n: part for r in self.roles_with_targets for n, part in weights[r].items()}
         return AgentState(
             params=params,
@@ -211,8 +232,8 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         before, noise = zero_where(is_first, carry)
-        features, _, hidden_states = self.encode_both(params, observation, before)
-        policy = self.distribution(params, features, observation)
+        features, hidden_states = self.encode_all(params, observation, before)
+        policy = self.distribution(params, features["actor"], observation)
         sample_key, noise_key, uniform_key = jax.random.split(key, 3)
         action = policy.sample(sample_key) if mode in (Mode.TRAIN, Mode.SAMPLE) else policy.mode()
         action = action._replace(continuous=self.squash(action.continuous))
@@ -224,15 +245,17 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
             action = Action(
                 *(jnp.where(is_warm, *pair) for pair in zip(action, uniform, strict=True))
             )
-        return self.layout.join(action), ReplayActorCarry(hidden_states, noise), before
+        carry = ReplayActorCarry(hidden_states, noise)
+        return self.layout.join(action), carry, self.stored_hidden_states(before)
 
     def readouts(self, params: Tree, carry: ReplayActorCarry, observation: Tree) -> dict[str, Tree]:
-        for_actor, for_critic, _ = self.encode_both(params, observation, carry.memories)
-        policy = self.distribution(params, for_actor, observation)
+        features, _ = self.encode_all(params, observation, carry.memories)
+        policy = self.distribution(params, features["actor"], observation)
+        for_critic = features["critic"]
 
         def q(discrete: jax.Array) -> jax.Array:
             inputs = for_critic, self.squash(policy.mean), self.layout.one_hot(discrete)
-            return self.apply_critic(params, *inputs).mean(-1).min(-1)
+            return self.expectation(self.apply_critic(params, *inputs)).min(-1)
 
         readouts = {"value": q(policy.mode().discrete)}
         if self.layout.branches:
@@ -244,64 +267,66 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
 
     def features(self, params: Tree, role: Role, batch: Transitions) -> tuple[jax.Array, jax.Array]:
         """Returns the features of the observations and of the next ones."""
+        name = self.encoder_of(role)
+
+        def encode(observation: Tree, hidden: Tree, is_first: jax.Array | None = None) -> Tree:
+            return self.encode(params, role, observation, {name: hidden}, is_first)
+
         if (history := batch.history) is None:
-            no_hidden_states = self.initial_hidden_states(0)
-            now, hidden = self.encode(params, role, batch.observation, no_hidden_states)
+            features, hidden = encode(batch.observation, None)
         else:
-            now, hidden = self._unroll(params, role, history)
-        name = self.encoder_of(role)
-        after, _ = self.encode(params, role, batch.next_observation, {name: hidden})
-        return now, after
+            stored, burn_in = history.extras[name], self.burn_in_steps
+            features, hidden = unroll(encode, history.observation, stored, history, burn_in)
+        next_features, _ = encode(batch.next_observation, hidden)
+        return features, next_features
 
-    def _unroll(self, params: Tree, role: Role, history: History) -> Tree:
-        name = self.encoder_of(role)
-
-        def encode(steps: slice, hidden: jax.Array) -> Tree:
-            observation = jax.tree.map(lambda leaf: leaf[:, steps], history.observation)
-            return self.encode(
-                params, role, observation, {name: hidden}, history.is_first[:, steps]
-            )
-
-        return unroll(encode, history, history.extras[name], self.burn_in)
-
-    def update(
-        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    def critic_step(
+        self,
+        state: AgentState,
+        batch: Transitions,
+        losses_of: Callable[[Tree], tuple[jax.Array, jax.Array]],
+        key: jax.Array,
+        step: jax.Array,
     ) -> tuple[AgentState, jax.Array, Metrics]:
-        target_key, actor_key = jax.random.split(key)
-        discount = self.zero_if_stuck(batch.discount, batch.next_observation)
+        """`losses_of(params)` gives each example's loss, and the critics' outputs."""
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
-            q, after = self.critic_values(params, state, batch, target_key)
-            target = self.reward_scale * batch.reward[:, None] + discount[:, None] * after
-            losses = jax.vmap(self.critic_loss)(q, jax.lax.stop_gradient(target))
+            losses, q = losses_of(params)
+            if losses.shape != batch.weight.shape:
+                raise InputError(
+                    f"{type(self).__name__}.critic_loss gave the shape {losses.shape[1:]} for one "
+                    "example. Return one number, such as the sum over the critics."
+                )
             loss = (batch.weight * losses).mean()
             auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
-            return loss + auxiliary, (losses, {"critic_loss": loss, "mean_q": q.mean(), **metrics})
+            mean_q = (q if self._outputs_are_returns else self.expectation(q)).mean()
+            return loss + auxiliary, (losses, {"critic_loss": loss, "mean_q": mean_q, **metrics})
 
-        moved, (losses, metrics), norm = self.gradient_step(state, "critic", objective, key, step)
+        moved, (losses, metrics), norm = self.role_step(state, "critic", objective, key, step)
         moved = self._move_targets(moved, is_actors_turn=False)
-        moved, of_actor = self._update_actor_if_due(moved, batch, actor_key, step)
-        return moved, losses, {**metrics, "gradient_norm": norm, **of_actor}
+        return moved, losses, {**metrics, "gradient_norm": norm}
 
-    def _move_targets(self, state: AgentState, is_actors_turn: bool) -> AgentState:
-        is_due = statistics.weights_of(state.target_params) and is_actors_turn == self.delay_targets
-        return state.with_targets_moved(self.tau) if is_due else state
-
-    def _update_actor_if_due(
-        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    def actor_step_if_due(
+        self,
+        state: AgentState,
+        batch: Transitions,
+        losses_of: Callable[[Tree, AgentState, ActionDistribution], tuple[jax.Array, Metrics]],
+        key: jax.Array,
+        step: jax.Array,
     ) -> tuple[AgentState, Metrics]:
+        """`losses_of(params, state, policy)` gives each example's loss, and metrics."""
+
         @jax.jit(inline=True)
         def update(state: AgentState) -> tuple[AgentState, Metrics]:
             def objective(params: Tree) -> tuple[jax.Array, Metrics]:
-                for_actor, _ = self.features(params, "actor", batch)
-                policy = self.distribution(params, for_actor, batch.observation)
-                losses, metrics = self.actor_loss_on(params, state, batch, policy, key)
-                total = losses + self.temperature_loss(params, policy, key)
+                features, _ = self.features(params, "actor", batch)
+                policy = self.distribution(params, features, batch.observation)
+                losses, metrics = losses_of(params, state, policy)
+                loss = (batch.weight * losses).mean()
                 auxiliary, _ = self.weighted_auxiliary_loss(params, state, batch, key)
-                metrics = {"actor_loss": (batch.weight * losses).mean(), **metrics}
-                return (batch.weight * total).mean() + auxiliary, metrics
+                return loss + auxiliary, {"actor_loss": loss, **metrics}
 
-            moved, metrics, _ = self.gradient_step(state, "actor", objective, key, step)
+            moved, metrics, _ = self.role_step(state, "actor", objective, key, step)
             # Means are over all updates, including those that skip the actor.
             metrics = {
                 name: value if is_metric(value) else value * self.policy_delay
@@ -317,17 +342,17 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
         zeros = jax.tree.map(jnp.zeros_like, metrics)
         return jax.lax.cond(age == 0, update, lambda state: (state, zeros), state)
 
-    def gradient_step(
-        self, state: AgentState, role: str, objective: Any, key: jax.Array, step: jax.Array
+    def role_step(
+        self, state: AgentState, role: str, objective: Objective, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, Any, jax.Array]:
-        """Takes one step of a role's weights. Returns the state, the extra outputs and the norm."""
-        weights = self.weights_of(role, state.params)
-        (_, outputs), gradients, params = differentiate(
-            objective, state.params, key, list(weights), with_dropout=["critic"]
-        )
-        weights, own_state, norm = self.optimizer_of(role).apply(
-            weights, gradients, state.optimizer_state[role], step, self.max_gradient_norm
-        )
-        optimizer_state = {**state.optimizer_state, role: own_state}
-        state = state._replace(params={**params, **weights}, optimizer_state=optimizer_state)
-        return state, outputs, norm
+        """Is `gradient_step` for the weights of one role."""
+        optimizer, names = self.optimizer_of(role), list(self.weights_of(role, state.params))
+        return self.gradient_step(state, objective, optimizer, key, step, role, names, ["critic"])
+
+    @property
+    def _outputs_are_returns(self) -> bool:
+        return type(self).expectation is ReplayActorCritic.expectation
+
+    def _move_targets(self, state: AgentState, is_actors_turn: bool) -> AgentState:
+        is_due = statistics.weights_of(state.target_params) and is_actors_turn == self.delay_targets
+        return state.with_targets_moved(self.tau) if is_due else state

@@ -15,6 +15,8 @@ from agents.networks.heads import PolicyHead
 from agents.settings import Fixed, Fraction, Positive, Real, Stateful, Traced
 from replay_memory.records import Transitions, Tree
 
+TEMPERATURE = "log_temperature"
+
 
 @register_agent("sac")
 class SACAgent(ReplayActorCritic):
@@ -56,36 +58,61 @@ class SACAgent(ReplayActorCritic):
 
     @property
     def actor(self) -> PolicyHead:
-        return PolicyHead(
-            layers=self.layers_of("actor", self.layers),
-            action_space=self.action_space,
-            std="output",
-            log_std_range=self.log_std_range,
-        )
+        return self.policy_head(std="output", log_std_range=self.log_std_range)
 
     def optimizer_of(self, role: str) -> Optimizer:
-        optimizer = super().optimizer_of(role)
+        optimizer = super().optimizer_of(role).without_decay(TEMPERATURE)
         if role == "critic" or not (self.actor_optimizer or self.temperature_optimizer):
             return optimizer
-        return partition(optimizer, self.temperature_optimizer or self.optimizer, "log_temperature")
+        of_temperature = self.temperature_optimizer or self.optimizer
+        return partition(optimizer, of_temperature.without_decay(TEMPERATURE), TEMPERATURE)
 
     def init_params(self, key: jax.Array) -> Tree:
         count = len(self.layout.branches) + (1 if self.layout.num_continuous else 0)
         log_temperature = jnp.full(count, math.log(self.initial_temperature), jnp.float32)
-        return {**super().init_params(key), "log_temperature": log_temperature}
+        return {**super().init_params(key), TEMPERATURE: log_temperature}
 
-    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
-        """The soft value of the next observations (eq. 3), which makes the critics' target."""
+    def update(
+        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, jax.Array, Metrics]:
+        target_key, actor_key = jax.random.split(key)
+        examples = self.for_targets(batch)
+
+        def critic_losses(params: Tree) -> tuple[jax.Array, jax.Array]:
+            q, next_value = self.critic_values(params, state, examples, target_key)
+            target = jax.lax.stop_gradient(self.target(state, examples, next_value))
+            return jax.vmap(self.critic_loss)(q, target), q
+
+        def actor_losses(params: Tree, state: AgentState, policy: ActionDistribution) -> Tree:
+            losses, metrics = self.actor_loss_on(params, state, batch, policy, actor_key)
+            metrics = {"actor_loss": (batch.weight * losses).mean(), **metrics}
+            return losses + self.temperature_loss(params, policy, actor_key), metrics
+
+        moved, priorities, of_critics = self.critic_step(state, batch, critic_losses, key, step)
+        moved, of_actor = self.actor_step_if_due(moved, batch, actor_losses, actor_key, step)
+        return moved, priorities, of_critics | of_actor
+
+    def next_prediction(
+        self, state: AgentState, batch: Transitions, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the target critics' outputs at (s', a'), and alpha log pi(a'|s') as [batch]."""
         _, for_actor = self.features(state.params, "actor", batch)
         _, for_critic = self.features(state.target_params, "critic", batch)
         policy = self.distribution(state.params, for_actor, batch.next_observation)
         action, log_prob = self.sample(policy, key)
-        q = self.target_q(self.q_values(state.target_params, for_critic, action))
-        alpha = jnp.exp(state.params["log_temperature"])
-        return q - (alpha * log_prob).sum(-1, keepdims=True)
+        q = self.q_values(state.target_params, for_critic, action)
+        return q, (jnp.exp(state.params[TEMPERATURE]) * log_prob).sum(-1)
 
-    def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:
-        """Eq. 5 without its factor of a half, summed over the critics."""
+    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
+        """The soft value (eq. 3), as [batch, sample]."""
+        q, entropy_cost = self.next_prediction(state, batch, key)
+        return self.target_q(q) - entropy_cost[:, None]
+
+    def target(self, state: AgentState, batch: Transitions, next_value: Tree) -> Tree:
+        return batch.reward[:, None] + batch.discount[:, None] * next_value
+
+    def critic_loss(self, q: jax.Array, target: Tree) -> jax.Array:
+        """Eq. 5 for one example, without its factor of a half, summed over the critics."""
         return critics_squared_error(q, target)
 
     def actor_loss(
@@ -94,10 +121,10 @@ class SACAgent(ReplayActorCritic):
         """Eq. 9."""
         action, log_prob = self.sample(policy, key)
         if self.actor_reduction == "mean":
-            q = self.apply_critic(params, features, *action).mean((1, 2))
+            q = self.expectation(self.apply_critic(params, features, *action)).mean(1)
         else:
             q = self.actor_q(self.q_values(params, features, action))
-        alpha = jax.lax.stop_gradient(jnp.exp(params["log_temperature"]))
+        alpha = jax.lax.stop_gradient(jnp.exp(params[TEMPERATURE]))
         metrics = {"entropy": -log_prob.sum(-1).mean(), "temperature": alpha.mean()}
         return (alpha * log_prob).sum(-1) - q, metrics
 
@@ -109,7 +136,7 @@ class SACAgent(ReplayActorCritic):
             return 0.0
         _, log_prob = self.sample(policy, key)
         shortfall = log_prob + self.target_entropies(policy)
-        return -(params["log_temperature"] * jax.lax.stop_gradient(shortfall)).sum(-1)
+        return -(params[TEMPERATURE] * jax.lax.stop_gradient(shortfall)).sum(-1)
 
     def sample(self, policy: ActionDistribution, key: jax.Array) -> tuple[Tree, jax.Array]:
         """Returns an action as the critics read it, and its log pi as [batch, temperature].
@@ -133,7 +160,7 @@ class SACAgent(ReplayActorCritic):
 
     def actor_q(self, q: jax.Array) -> jax.Array:
         """Turns them into the [batch] values that the actor raises."""
-        return q.min((1, 2))
+        return self.expectation(q).min(1)
 
     def target_entropies(self, policy: ActionDistribution) -> jax.Array:
         targets = self.target_entropy_ratio * jnp.log(policy.legal.sum(-1))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.actor_critic.actor_critic import ROLES, Role
-from agents.actor_critic.replay_actor_critic import ReplayActorCritic
+from agents.actor_critic.replay_actor_critic import ReplayActorCritic, critics_squared_error
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components.actions import ActionDistribution
 from agents.components.noise import GaussianNoise, Noise
@@ -41,8 +41,25 @@ class TD3Agent(ReplayActorCritic):
 
     @property
     def actor(self) -> PolicyHead:
-        layers = self.layers_of("actor", self.layers)
-        return PolicyHead(layers=layers, action_space=self.action_space, std="none")
+        return self.policy_head(std="none")
+
+    def update(
+        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, jax.Array, Metrics]:
+        target_key, actor_key = jax.random.split(key)
+        examples = self.for_targets(batch)
+
+        def critic_losses(params: Tree) -> tuple[jax.Array, jax.Array]:
+            q, next_value = self.critic_values(params, state, examples, target_key)
+            target = jax.lax.stop_gradient(self.target(state, examples, next_value))
+            return jax.vmap(self.critic_loss)(q, target), q
+
+        def actor_losses(params: Tree, state: AgentState, policy: ActionDistribution) -> Tree:
+            return self.actor_loss_on(params, state, batch, policy, actor_key)
+
+        moved, priorities, of_critics = self.critic_step(state, batch, critic_losses, key, step)
+        moved, of_actor = self.actor_step_if_due(moved, batch, actor_losses, actor_key, step)
+        return moved, priorities, of_critics | of_actor
 
     def smooth(self, continuous: jax.Array, key: jax.Array) -> jax.Array:
         noise = self.target_noise * jax.random.normal(key, continuous.shape)
@@ -54,21 +71,29 @@ class TD3Agent(ReplayActorCritic):
         policy = self.distribution(state.target_params, features, batch.next_observation)
         return self.smooth(jnp.tanh(policy.mean), key)
 
-    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+    def next_prediction(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+        """Returns the target critics' outputs at (s', a')."""
         _, features = self.features(state.target_params, "critic", batch)
-        return self.q_values(
-            state.target_params, features, self.next_action(state, batch, key)
-        ).min(1)
+        return self.q_values(state.target_params, features, self.next_action(state, batch, key))
+
+    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
+        return self.next_prediction(state, batch, key).min(1)
+
+    def target(self, state: AgentState, batch: Transitions, next_value: Tree) -> Tree:
+        return batch.reward[:, None] + batch.discount[:, None] * next_value
+
+    def critic_loss(self, q: jax.Array, target: Tree) -> jax.Array:
+        return critics_squared_error(q, target)
 
     def q_values(self, params: Tree, features: jax.Array, action: jax.Array) -> jax.Array:
-        """Returns the [batch, critic, 1] values of flat continuous actions."""
+        """Returns the [batch, critic, output] values of flat continuous actions."""
         return self.apply_critic(params, features, action, jnp.zeros((len(action), 0)))
 
     def actor_loss(
         self, params: Tree, policy: ActionDistribution, features: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
-        first_critic = self.q_values(params, features, jnp.tanh(policy.mean))[:, 0, 0]
-        return -first_critic, {}
+        q = self.expectation(self.q_values(params, features, jnp.tanh(policy.mean)))
+        return -q[:, 0], {}
 
 
 @register_agent("ddpg")

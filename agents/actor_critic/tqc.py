@@ -8,7 +8,6 @@ from agents.actor_critic.sac import SACAgent
 from agents.agent import register_agent
 from agents.errors import InputError
 from agents.losses import midpoints, quantile_loss
-from agents.networks.heads import Critics
 from agents.settings import Fixed, Limit, Multiplier, Natural
 
 
@@ -37,9 +36,8 @@ class TQCAgent(SACAgent):
             )
 
     @property
-    def critic(self) -> Critics:
-        critic = super().critic
-        return critic.clone(layers=critic.layers.clone(num_outputs=self.num_quantiles))
+    def critic_outputs(self) -> int:
+        return self.num_quantiles
 
     def target_q(self, q: jax.Array) -> jax.Array:
         kept = self.num_critics * (self.num_quantiles - self.dropped_quantiles)

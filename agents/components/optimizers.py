@@ -1,6 +1,7 @@
 """Optimizers as frozen descriptions, which compare equal and whose rate can be read back."""
 
 import abc
+import copy
 import dataclasses
 from typing import Annotated
 
@@ -27,6 +28,10 @@ class Optimizer(Settings, abc.ABC):
     def transformation_at(self, step: jax.Array) -> optax.GradientTransformation:
         return self.transformation(value_at(self.learning_rate, step))
 
+    def without_decay(self, *names: str) -> "Optimizer":
+        """Returns the optimizer with no weight decay on these entries of the parameters."""
+        return self
+
     def init(self, params: Tree) -> optax.OptState:
         return self.transformation(0.0).init(weights_of(params))
 
@@ -37,10 +42,11 @@ class Optimizer(Settings, abc.ABC):
         state: optax.OptState,
         step: jax.Array,
         max_gradient_norm: float | None = None,
+        scales: Tree = None,
     ) -> tuple[Tree, optax.OptState, jax.Array]:
         """Takes one step. Returns the parameters, the state and the norm before clipping.
 
-        It leaves `params["statistics"]` as it is.
+        It leaves `params["statistics"]` as it is. `scales` has a factor on each weight's rate.
         """
         weights, gradients = weights_of(params), weights_of(gradients)
         norm = _global_norm(gradients)
@@ -48,6 +54,8 @@ class Optimizer(Settings, abc.ABC):
             scale = max_gradient_norm / jnp.maximum(norm, max_gradient_norm)
             gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
         updates, new_state = self.transformation_at(step).update(gradients, state, weights)
+        if scales is not None:
+            updates = jax.tree.map(jnp.multiply, updates, scales)
         params = with_weights(params, optax.apply_updates(weights, updates))
         return params, cast_like(state, new_state), norm
 
@@ -86,10 +94,17 @@ class AdamW(Adam):
     weight_decay: Traced[NonNegative] = 0.01
     decay_biases: bool = True
 
+    _spared = frozenset[str]()
+
+    def without_decay(self, *names: str) -> Optimizer:
+        optimizer = copy.copy(self)
+        optimizer.set_field("_spared", self._spared.union(names))
+        return optimizer
+
     def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
         def decays(path: Tree, leaf: jax.Array) -> bool:
-            is_temperature = jax.tree_util.DictKey("log_temperature") in path
-            return not is_temperature and (self.decay_biases or leaf.ndim > 1)
+            is_spared = any(jax.tree_util.DictKey(name) in path[:1] for name in self._spared)
+            return not is_spared and (self.decay_biases or leaf.ndim > 1)
 
         return optax.adamw(
             *(learning_rate, self.beta1, self.beta2, self.epsilon),
@@ -130,6 +145,40 @@ class RMSProp(Optimizer):
             centered=self.centered,
             momentum=self.momentum or None,
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainAdam(Optimizer):
+    """Adam at a rate that its user computes. No binding reaches it."""
+
+    rate: Tree = 0.0
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return optax.adam(learning_rate)
+
+    def transformation_at(self, step: jax.Array) -> optax.GradientTransformation:
+        return self.transformation(self.rate)
+
+
+@dataclasses.dataclass(frozen=True)
+class OfOneEntry(Optimizer):
+    """Trains one entry of the parameters, with a state that is laid out as that entry is."""
+
+    optimizer: Optimizer
+    name: str
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        return self._inside(self.optimizer.transformation(learning_rate))
+
+    def transformation_at(self, step: jax.Array) -> optax.GradientTransformation:
+        return self._inside(self.optimizer.transformation_at(step))
+
+    def _inside(self, inner: optax.GradientTransformation) -> optax.GradientTransformation:
+        def update(updates: Tree, state: Tree, params: Tree = None) -> Tree:
+            updates, state = inner.update(updates[self.name], state, params[self.name])
+            return {self.name: updates}, state
+
+        return optax.GradientTransformation(lambda params: inner.init(params[self.name]), update)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from agents.actor_critic.actor_critic import ActorCritic
+from agents.components.optimizers import PlainAdam
 from agents.components.schedules import remaining, value_at
-from agents.networks.modes import differentiate
+from agents.gradient_step import descend
 from agents.settings import Count, Multiplier, Natural, NonNegative, Settings, Size, configurable
 from replay_memory import Ring, RingState, Transitions, sampling, views
 from replay_memory.records import Tree
@@ -35,7 +36,7 @@ class Cloning(Settings):
     batch_size: Size | None = None
 
     def init(self, agent: ActorCritic, params: Tree) -> optax.OptState:
-        return optax.adam(0.0).init(_actor(agent, params))
+        return PlainAdam().init(_actor(agent, params))
 
     def rate(self, agent: ActorCritic, step: jax.Array) -> jax.Array:
         optimizer = agent.actor_optimizer or agent.optimizer
@@ -48,8 +49,7 @@ class Cloning(Settings):
         """`batch` is sequences, each of which starts from a hidden state of zeros."""
         assert batch.history is not None
         observation, is_first = batch.history.observation, batch.history.is_first
-        hidden_states = agent.initial_hidden_states(len(is_first))
-        features, _ = agent.encode(params, "actor", observation, hidden_states, is_first)
+        features, _ = agent.encode(params, "actor", observation, None, is_first)
         policy = agent.distribution(params, jax.lax.collapse(features, 0, 2), batch.observation)
         continuous, discrete = agent.layout.split(batch.action)
         loss = jnp.zeros(())
@@ -83,12 +83,17 @@ class Cloning(Settings):
             draw_key, loss_key = jax.random.split(jax.random.fold_in(key, index))
             selection = sampling.uniform(ring, rows, draw_key, max(batch_size // length, 1))
             batch = views.sequences(ring, rows, selection, 1.0, length, 0)
-            weights = _actor(agent, params)
-            (loss, _), gradients, params = differentiate(
-                lambda own: (self.loss(agent, own, batch, loss_key), ()), params, loss_key, weights
+
+            def objective(params: Tree) -> tuple[jax.Array, jax.Array]:
+                loss = self.loss(agent, params, batch, loss_key)
+                return loss, loss
+
+            params, state, loss, _ = descend(
+                *(objective, params, PlainAdam(rate), state, loss_key, step),
+                names=list(_actor(agent, params)),
+                rules=agent.weight_rules(params),
             )
-            updates, state = optax.adam(rate).update(gradients, state)
-            return {**params, **optax.apply_updates(weights, updates)}, state, total + loss
+            return params, state, total + loss
 
         count = jnp.where(rate > 0, self.num_epochs * each_pass, 0)
         params, state, total = jax.lax.fori_loop(0, count, update, (params, state, jnp.zeros(())))

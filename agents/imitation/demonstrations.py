@@ -28,4 +28,4 @@ class Demonstrations(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve("source", tuple(map(os.fspath, self.source)))
+        self.set_field("source", tuple(map(os.fspath, self.source)))

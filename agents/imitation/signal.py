@@ -7,11 +7,12 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from agents.agent import Metrics
 from agents.components.actions import ActionLayout
+from agents.components.optimizers import PlainAdam
 from agents.errors import InputError
+from agents.gradient_step import descend
 from agents.settings import Fixed, NonNegative, Settings, Traced, Widths, configurable
 from replay_memory.records import Tree
 
@@ -82,15 +83,19 @@ class LearntSignal(RewardSignal):
             raise InputError(f"{type(self).__name__}.hidden_sizes needs one layer or more.")
 
     def with_optimizer(self, params: Tree) -> Tree:
-        return {"params": params, "optimizer": optax.adam(0.0).init(params)}
+        return {"params": params, "optimizer": PlainAdam().init(params)}
 
     def gradient_step(
         self, state: Tree, loss: Callable[[Tree], tuple[jax.Array, Metrics]]
     ) -> tuple[Tree, Metrics]:
-        (value, metrics), gradients = jax.value_and_grad(loss, has_aux=True)(state["params"])
-        updates, optimizer = optax.adam(self.learning_rate).update(gradients, state["optimizer"])
-        params = optax.apply_updates(state["params"], updates)
-        return {**state, "params": params, "optimizer": optimizer}, {"loss": value, **metrics}
+        def objective(params: Tree) -> tuple[jax.Array, Metrics]:
+            value, metrics = loss(params)
+            return value, {"loss": value, **metrics}
+
+        # These networks have no dropout, and the rate no schedule.
+        adam, key, step = PlainAdam(self.learning_rate), jax.random.key(0), jnp.zeros(())
+        moved = descend(objective, state["params"], adam, state["optimizer"], key, step)
+        return {**state, "params": moved.params, "optimizer": moved.optimizer_state}, moved.outputs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

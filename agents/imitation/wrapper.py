@@ -73,10 +73,12 @@ class Wrapper(Agent):
     max_gradient_norm: float | None = dataclasses.field(init=False)
     compute_dtype: Any = dataclasses.field(init=False)
     info_keys: Any = dataclasses.field(init=False)
+    frozen: Any = dataclasses.field(init=False)
+    learning_rate_scales: Any = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(Agent):
-            self._resolve(field.name, getattr(self.agent, field.name))
+            self.set_field(field.name, getattr(self.agent, field.name))
         super().__post_init__()
         if problem := self._problem():
             raise InputError(problem)
@@ -153,9 +155,6 @@ class Wrapper(Agent):
             return self.agent.observe(carry, reward)
         strength = sum(s.strength for s in self.reward_signals if isinstance(s, Extrinsic))
         return self.agent.observe(carry, strength * reward)
-
-    def measure(self, before: Any, step: Step) -> dict[str, jax.Array]:
-        return self.agent.measure(before, step)
 
     def update(self, state: Any, batch: Any, key: jax.Array, step: jax.Array) -> Any:
         inner, priorities, metrics = self.agent.update(state.inner, batch, key, step)

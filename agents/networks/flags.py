@@ -5,12 +5,15 @@ A module is in training mode if it was applied with a key for dropout.
 
 import dataclasses
 import inspect
+import itertools
+from collections.abc import Collection
 from typing import Any
 
 import flax.errors
 import flax.linen as nn
 import jax
 
+from agents.components import parts
 from agents.components.statistics import BATCH_STATS
 from agents.errors import InputError
 from replay_memory.records import Tree
@@ -44,10 +47,14 @@ def flags_of(module: nn.Module) -> dict[str, bool]:
 
 
 class Watch:
-    """Follows the layers of one pass, as a Flax interceptor."""
+    """Follows the layers of one pass, as a Flax interceptor.
 
-    def __init__(self) -> None:
+    The module's weights are the entry `name` of the parameters, in which `frozen` are paths.
+    """
+
+    def __init__(self, name: str | None = None, frozen: Collection[str] = ()) -> None:
         self.has_modes = False
+        self._root, self._frozen = (name,) if name else (), frozen
         self._told: bool | None = None  # The mode that the innermost flag has given.
         self._moved: dict[tuple[str, ...], bool] = {}
 
@@ -74,6 +81,8 @@ class Watch:
         layer = context.module
         if context.method_name != "__call__" or layer.scope is None:
             return call(*arguments, **keywords)
+        if self._is_frozen(layer):
+            arguments, keywords = _in_evaluation_mode(layer, arguments, keywords)
         if isinstance(layer, nn.Dropout):
             self.has_modes |= layer.rate != 0
         if type(layer).__call__ is nn.Dropout.__call__:
@@ -100,7 +109,11 @@ class Watch:
         return output
 
     def _must_train(self, layer: nn.Module) -> bool:
-        return is_training(layer) and self._told is not False
+        return is_training(layer) and self._told is not False and not self._is_frozen(layer)
+
+    def _is_frozen(self, layer: nn.Module) -> bool:
+        path = self._frozen and parts.path_of("/".join((*self._root, *layer.path)))
+        return any(parts.is_within(str(path), part) for part in self._frozen)
 
     def _drop_out(
         self, layer: Any, call: Any, inputs: jax.Array, deterministic: Any = None, rng: Any = None
@@ -117,6 +130,19 @@ class Watch:
             raise InputError(
                 f"The dropout of {'/'.join(layer.path)} stays off in training. {_CURE}"
             )
+
+
+def _in_evaluation_mode(layer: nn.Module, arguments: Any, keywords: Any) -> tuple[Any, Any]:
+    """Turns over each flag that the layer holds, and returns its arguments with theirs turned."""
+
+    def turned(name: str | None, value: Any) -> Any:
+        return not _FLAGS[name] if name in _FLAGS and isinstance(value, bool) else value
+
+    for name in _FLAGS.keys() & vars(layer).keys():
+        vars(layer)[name] = turned(name, vars(layer)[name])
+    names = itertools.chain(inspect.signature(layer.__call__).parameters, itertools.repeat(None))
+    arguments = tuple(map(turned, names, arguments))
+    return arguments, {name: turned(name, value) for name, value in keywords.items()}
 
 
 def _given(layer: nn.Module, arguments: Any, keywords: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from agents.components.actions import ActionDistribution, ActionLayout
+from agents.errors import InputError
 from agents.networks import torsos
 from agents.networks.dense import Dense
 from agents.networks.torsos import MLP, Torso, VectorTorso, has_own_code, layer_fields, side_by_side
@@ -21,12 +22,14 @@ _LOG_STD_RANGE = (-20.0, 2.0)
 class ValueNetwork(Torso, kw_only=True):
     """Dense layers from any number of batched inputs to [batch, num_outputs].
 
-    With `output_gain`, the last layer starts orthogonal at that scale.
+    With `output_gain`, the last layer starts orthogonal at that scale. With `head`, it is that
+    module instead.
     """
 
     hidden_sizes: Widths = (256, 256)
     num_outputs: Count = 1
     output_gain: Positive | None = None
+    head: nn.Module | None = None
 
     @classmethod
     def like(cls, network: nn.Module) -> "ValueNetwork":
@@ -48,6 +51,14 @@ class ValueNetwork(Torso, kw_only=True):
         return self.output_layer(super().__call__(inputs))
 
     def output_layer(self, x: jax.Array) -> jax.Array:
+        if self.head:
+            outputs = torsos.run_network(self.head.copy(name="output"), x)
+            if outputs.shape != (len(x), self.num_outputs):
+                raise InputError(
+                    f"The head {type(self.head).__name__} must give [batch, {self.num_outputs}] "
+                    f"outputs, but it gave the shape {outputs.shape}."
+                )
+            return outputs
         gain = self.output_gain
         init = self.kernel_init if gain is None else nn.initializers.orthogonal(gain)
         return Dense(self.num_outputs, kernel_init=init, name="output")(x)
@@ -87,11 +98,17 @@ class PolicyHead(nn.Module, kw_only=True):
     log_std_range: tuple[float, ...] = ()
     bounds_mean: bool = False
 
+    @property
+    def num_outputs(self) -> int:
+        """They are the means, any log deviations, and the logits."""
+        layout = ActionLayout(self.action_space)
+        return layout.num_continuous * (2 if self.std == "output" else 1) + layout.num_logits
+
     @nn.compact
     def __call__(self, features: jax.Array, legal: jax.Array | None) -> ActionDistribution:
         layout = ActionLayout(self.action_space)
-        ends = [layout.num_continuous, layout.num_continuous * (2 if self.std == "output" else 1)]
-        layers = self.layers.copy(num_outputs=ends[1] + layout.num_logits, name="mlp")
+        ends = [layout.num_continuous, self.num_outputs - layout.num_logits]
+        layers = self.layers.copy(num_outputs=self.num_outputs, name="mlp")
         mean, log_std, logits = jnp.split(layers(features), ends, -1)
         if self.std == "free" and layout.num_continuous:
             init = nn.initializers.constant(self.initial_log_std)

@@ -22,7 +22,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import get_opaque_trace_state
 
-from agents.components import statistics
+from agents.components import parts, statistics
 from agents.components.statistics import BATCH_STATS
 from agents.errors import InputError
 from agents.networks import threaded
@@ -49,6 +49,7 @@ class _Loss:
 
     passes: _Passes
     with_dropout: Collection[str]
+    frozen: Collection[str]
     is_threaded: bool
     trace: Any = dataclasses.field(default_factory=get_opaque_trace_state)
     has_modes: bool = False
@@ -70,6 +71,7 @@ def differentiate(
     key: jax.Array,
     names: Collection[str] | None = None,
     with_dropout: Collection[str] = (),
+    frozen: Collection[str] = (),
 ) -> tuple[tuple[jax.Array, Any], Tree, Tree]:
     """Is `jax.value_and_grad(objective, has_aux=True)(params)`, with networks in training mode.
 
@@ -80,6 +82,7 @@ def differentiate(
         names: The entries of `params` to take gradients of. By default, all the weights.
         with_dropout: Entries that are in training mode in every pass, as targets too, unless they
             keep batch statistics.
+        frozen: The paths of parts that get no gradient, and stay in evaluation mode.
 
     Returns:
         The loss with the other outputs, the gradients, and `params` with new batch statistics.
@@ -88,11 +91,16 @@ def differentiate(
     flat = flatten_dict(before)
     first = _Passes(key, 0, flat, dict.fromkeys(flat, False))
 
+    def unless_frozen(path: str, leaf: jax.Array) -> jax.Array:
+        is_frozen = any(parts.is_within(path, part) for part in frozen)
+        return jax.lax.stop_gradient(leaf) if is_frozen else leaf
+
     def evaluate(weights: Tree, is_threaded: bool) -> tuple[_Passes, Any]:
+        weights = parts.map_with_path(unless_frozen, weights) if frozen else weights
         whole = statistics.with_weights(params, weights) if names is None else {**params, **weights}
-        token = _loss.set(loss := _Loss(first, with_dropout, is_threaded))
+        token = _loss.set(loss := _Loss(first, with_dropout, frozen, is_threaded))
         try:
-            with _jit_context((is_threaded, *with_dropout)):
+            with _jit_context((is_threaded, tuple(with_dropout), tuple(frozen))):
                 result = objective(whole)
         finally:
             _loss.reset(token)
@@ -120,9 +128,10 @@ def apply(
     batch_stats = statistics.get(params, BATCH_STATS) or {}
     weights, batch_stats = (params[name], batch_stats.get(name)) if name else (params, batch_stats)
     variables = {"params": weights, **({BATCH_STATS: batch_stats} if batch_stats else {})}
-    watch = Watch()
+    loss = _loss.get()
+    watch = Watch(name, loss.frozen if loss else ())
     in_mode = functools.partial(watch.apply, module, variables, *inputs)
-    if (loss := _loss.get()) is None:
+    if loss is None:
         return in_mode(**options)
 
     def train(key: jax.Array) -> tuple[Any, Tree]:

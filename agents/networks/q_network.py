@@ -12,7 +12,8 @@ from agents.components import statistics
 from agents.components.statistics import OBSERVATIONS
 from agents.networks import modes
 from agents.networks.dense import Dense, NoisyDense
-from agents.networks.encoder import Encoder, unroll
+from agents.networks.encoder import Encoder
+from agents.networks.recurrence import unroll
 from agents.networks.torsos import INITIALIZERS, Torso
 from replay_memory.records import History, Tree
 from replay_memory.views import zero_where
@@ -26,7 +27,7 @@ class QNetworkCarry(NamedTuple):
     previous_reward: jax.Array
 
 
-class Remembered(NamedTuple):
+class RecurrentInputs(NamedTuple):
     """A batch of observations as a recurrent Q-network reads them.
 
     `carry` is that from before each observation. With a `history`, it is that from before each
@@ -75,9 +76,8 @@ class QNetwork(Encoder, kw_only=True):
             condition = None if fractions is None else functools.partial(self._condition, fractions)
             x, _ = self.encode(observation, moments=moments, dense=self._dense, condition=condition)
             return self._head(x)
-        first = self.initial_carry(spaces.batch_size(observation))
-        memory = first.memories if memory is None else memory
-        previous = _previous(first) if previous is None else previous
+        if previous is None:
+            previous = _previous(self.initial_carry(spaces.batch_size(observation)))
         x, memory = self.encode(observation, memory, None, moments, previous)
         return self._head(x if fractions is None else self._condition(fractions, x)), memory
 
@@ -97,8 +97,8 @@ class QNetwork(Encoder, kw_only=True):
         options: dict[str, Any] = {"rngs": {} if key is None else {"noise": key}}
         if not self.cell:
             return jnp.asarray(modes.apply(self, params, None, observation, *inputs, **options))
-        if not isinstance(observation, Remembered):
-            observation = Remembered(
+        if not isinstance(observation, RecurrentInputs):
+            observation = RecurrentInputs(
                 observation, self.initial_carry(spaces.batch_size(observation))
             )
         x = self._recall(params, observation)
@@ -132,27 +132,27 @@ class QNetwork(Encoder, kw_only=True):
         return modes.apply(self, params, None, *inputs, method="up_to_head")
 
     @nn.nowrap
-    def _recall(self, params: Tree, seen: Remembered) -> Any:
+    def _recall(self, params: Tree, given: RecurrentInputs) -> Any:
         """Returns the features that the head reads."""
-        if (history := seen.history) is None:
-            return self.advance(params, seen.observation, seen.carry)[0]
+        if (history := given.history) is None:
+            return self.advance(params, given.observation, given.carry)[0]
         after = self.carry_after(None, history.action, history.reward)
         before = jax.tree.map(
             lambda first, rest: jnp.concatenate([first[:, None], rest[:, :-1]], 1),
-            seen.carry._replace(memories=None),
+            given.carry._replace(memories=None),
             after,
         )
-        inputs = history.observation, zero_where(history.is_first, before), history.is_first
 
-        def encode(steps: slice, hidden: jax.Array) -> Any:
-            observation, carry, is_first = jax.tree.map(lambda leaf: leaf[:, steps], inputs)
+        def encode(inputs: Tree, hidden: Tree, is_first: jax.Array) -> Any:
+            observation, carry = inputs
             return self.advance(params, observation, carry._replace(memories=hidden), is_first)
 
-        features, hidden = unroll(encode, history, seen.carry.memories, self.burn_in)
-        if not seen.is_next:
+        inputs = history.observation, zero_where(history.is_first, before)
+        features, hidden = unroll(encode, inputs, given.carry.memories, history, self.burn_in)
+        if not given.is_next:
             return features
         last = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[history.last], after)
-        return self.advance(params, seen.observation, last._replace(memories=hidden))[0]
+        return self.advance(params, given.observation, last._replace(memories=hidden))[0]
 
     @nn.nowrap
     def _dense(self, *arguments: Any, **keywords: Any) -> Any:

@@ -19,17 +19,17 @@ from replay_memory.records import Tree
 class Standalone(nn.Module, kw_only=True):
     """Gives an actor's best action, V(observation), or each critic's Q(observation, action).
 
-    A recurrent one returns its hidden state as well, and takes it back as `memory`.
+    A recurrent one returns its hidden state as well, and takes it back as `memory`. Without
+    `averages_outputs`, a Q critic gives all its outputs.
     """
 
     encoder: Encoder
     head: nn.Module
+    averages_outputs: bool = True
 
     def __call__(self, observation: Tree, action: Tree = None, memory: Any = None) -> Tree:
         encoder, params = self.encoder, self.variables["params"]
         legal = spaces.legal_actions(encoder.observation_space, encoder.stack_size, observation)
-        if memory is None:
-            memory = encoder.initial_hidden_state(spaces.batch_size(observation))
         features, memory = encoder(
             observation, memory, moments=statistics.get(params, OBSERVATIONS)
         )
@@ -44,8 +44,10 @@ class Standalone(nn.Module, kw_only=True):
                 raise InputError("This critic takes observations and actions.")
             layout = ActionLayout(head.action_space)
             continuous, discrete = layout.split(spaces.from_environment(head.action_space, action))
-            output = head(features, continuous, layout.one_hot(discrete)).mean(-1)
+            output = head(features, continuous, layout.one_hot(discrete))
+            output = output.mean(-1) if self.averages_outputs else output
         else:
-            moments = statistics.get(params, RETURNS)
-            output = head(features) * (deviation(moments) if moments else 1.0)
+            output = head(features)
+            if moments := statistics.get(params, RETURNS):
+                output = output.at[:, 0].multiply(deviation(moments))
         return (output, memory) if encoder.cell else output

@@ -6,14 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from agents import spaces
+from agents.actor_critic.actor_critic import Role
 from agents.actor_critic.replay_actor_critic import ReplayActorCarry, ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
-from agents.components import statistics
-from agents.errors import InputError
-from agents.networks import Network
 from agents.networks.heads import PolicyHead
-from agents.networks.modes import differentiate
-from agents.settings import Fixed, Natural
+from agents.settings import Fixed, Natural, no_setting
 from replay_memory.records import Transitions, Tree
 
 
@@ -23,34 +20,28 @@ class BCAgent(ReplayActorCritic):
 
         loss = mean over dimensions of (tanh(mu(s)) - a)^2, and -log pi(a|s) for discrete actions
 
-    It has no critic, so it reads no rewards, and the critics' settings have no effect.
+    It has no critic, and reads no rewards.
     """
 
     normalize_observations: Fixed[bool] = True
     min_replay_history: Natural = 0
 
+    critic_network: None = no_setting(None)
+    critic_only: tuple[()] = no_setting(())
+    share_features_extractor: bool = no_setting(False)
+    num_critics: int = no_setting(0)
+    tau: float = no_setting(0.0)
+    policy_delay: int = no_setting(1)
+    delay_targets: bool = no_setting(False)
+    reward_scale: float = no_setting(1.0)
+    reward_shift: None = no_setting(None)
+
+    roles: ClassVar[tuple[Role, ...]] = ("actor",)
     takes_discrete_actions: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        if self.critic_only or self.critic_network:
-            raise InputError("BCAgent has no critic. Unbind critic_only and critic_network.")
-        super().__post_init__()
-
-    def encoder_of(self, role: str) -> str:
-        return "actor_encoder"
-
-    def torso_of(self, role: str) -> Network:
-        return super().torso_of("actor")
 
     @property
     def actor(self) -> PolicyHead:
-        layers = self.layers_of("actor", self.layers)
-        return PolicyHead(layers=layers, action_space=self.action_space, std="none")
-
-    def init_params(self, key: jax.Array) -> Tree:
-        return statistics.renamed(
-            super().init_params(key), actor="actor", actor_encoder="actor_encoder"
-        )
+        return self.policy_head(std="none")
 
     def init_state(self, params: Tree) -> AgentState:
         return AgentState(params, None, self.optimizer_of("actor").init(params), counters={})
@@ -75,12 +66,9 @@ class BCAgent(ReplayActorCritic):
             auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
             return loss + auxiliary, (losses, {"loss": loss, **metrics})
 
-        (_, (losses, metrics)), gradients, params = differentiate(objective, state.params, key)
-        params, optimizer_state, norm = self.optimizer_of("actor").apply(
-            params, gradients, state.optimizer_state, step, self.max_gradient_norm
-        )
-        state = state._replace(params=params, optimizer_state=optimizer_state)
-        return state, losses, {**metrics, "gradient_norm": norm}
+        optimizer = self.optimizer_of("actor")
+        moved, (losses, metrics), norm = self.gradient_step(state, objective, optimizer, key, step)
+        return moved, losses, {**metrics, "gradient_norm": norm}
 
     def readouts(self, params: Tree, carry: ReplayActorCarry, observation: Tree) -> dict[str, Tree]:
         policy = self._policy(params, carry, observation)
@@ -89,9 +77,6 @@ class BCAgent(ReplayActorCritic):
     def run_networks(self, params: Tree, batch: Transitions) -> Tree:
         carry = self.init_carry(spaces.batch_size(batch.observation))
         return self._policy(params, carry, batch.observation)
-
-    def networks(self, params: Tree) -> dict[str, tuple[Network, Tree]]:
-        return {"actor": super().networks(params)["actor"]}
 
     def _policy(self, params: Tree, carry: ReplayActorCarry, observation: Tree) -> Tree:
         features, _ = self.encode(params, "actor", observation, carry.memories)

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from agents.actor_critic.replay_actor_critic import ReplayActorCritic
+from agents.actor_critic.replay_actor_critic import ReplayActorCritic, critics_squared_error
 from agents.agent import AgentState, Metrics, register_agent
 from agents.components import statistics
 from agents.components.actions import ActionDistribution
@@ -37,25 +37,19 @@ class IQLAgent(ReplayActorCritic):
 
     @property
     def actor(self) -> PolicyHead:
-        return PolicyHead(
-            layers=self.layers_of("actor", self.layers),
-            action_space=self.action_space,
-            std="free",
-            log_std_range=(-5.0, 2.0),
-            bounds_mean=True,
-        )
+        return self.policy_head(std="free", log_std_range=(-5.0, 2.0), bounds_mean=True)
 
     @property
     def value_network(self) -> ValueNetwork:
-        return self.layers_of("critic", self.layers)
+        return self.networks_of("critic").layers
 
     def squash(self, continuous: jax.Array) -> jax.Array:
         return continuous
 
     def init_params(self, key: jax.Array) -> Tree:
         key, value_key = jax.random.split(key)
-        params, hidden = super().init_params(key), self.initial_hidden_states(1)
-        features, _ = self.encode(params, "critic", self.blank_observation(), hidden)
+        params = super().init_params(key)
+        features, _ = self.encode(params, "critic", self.blank_observation(), None)
         return statistics.add(
             params, "value", modes.init_params(self.value_network, value_key, features)
         )
@@ -84,28 +78,30 @@ class IQLAgent(ReplayActorCritic):
         _, features = self.features(state.target_params, "critic", batch)
         return self.value(state.params, features)
 
-    def actor_loss_on(
-        self,
-        params: Tree,
-        state: AgentState,
-        batch: Transitions,
-        policy: ActionDistribution,
-        key: jax.Array,
-    ) -> tuple[jax.Array, Metrics]:
-        weight = jnp.exp(self.beta * self.advantage(state.params, state, batch))
-        weight = jnp.minimum(weight, self.max_weight)
-        return -weight * policy.log_prob(self.layout.split(batch.action)), {"weight": weight.mean()}
-
     def update(
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, jax.Array, Metrics]:
-        def objective(params: Tree) -> tuple[jax.Array, jax.Array]:
+        value_key, (target_key, actor_key) = jax.random.fold_in(key, 1 << 29), jax.random.split(key)
+        examples = self.for_targets(batch)
+
+        def value_objective(params: Tree) -> tuple[jax.Array, jax.Array]:
             u = self.advantage(params, state, batch)
             loss = (batch.weight * jnp.abs(self.expectile - (u < 0)) * u**2).mean()
             return loss, loss
 
-        moved, loss, _ = self.gradient_step(
-            state, "value", objective, jax.random.fold_in(key, 1 << 29), step
-        )
-        moved, priorities, metrics = super().update(moved, batch, key, step)
-        return moved, priorities, {**metrics, "value_loss": loss}
+        valued, value_loss, _ = self.role_step(state, "value", value_objective, value_key, step)
+
+        def critic_losses(params: Tree) -> tuple[jax.Array, jax.Array]:
+            q, next_value = self.critic_values(params, valued, examples, target_key)
+            target = examples.reward[:, None] + examples.discount[:, None] * next_value
+            return jax.vmap(critics_squared_error)(q, jax.lax.stop_gradient(target)), q
+
+        def actor_losses(params: Tree, state: AgentState, policy: ActionDistribution) -> Tree:
+            weight = jnp.exp(self.beta * self.advantage(state.params, state, batch))
+            weight = jnp.minimum(weight, self.max_weight)
+            log_prob = policy.log_prob(self.layout.split(batch.action))
+            return -weight * log_prob, {"weight": weight.mean()}
+
+        moved, priorities, of_critics = self.critic_step(valued, batch, critic_losses, key, step)
+        moved, of_actor = self.actor_step_if_due(moved, batch, actor_losses, actor_key, step)
+        return moved, priorities, {**of_critics, **of_actor, "value_loss": value_loss}

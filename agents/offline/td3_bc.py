@@ -47,7 +47,7 @@ class TD3BCAgent(TD3Agent):
     ) -> tuple[jax.Array, Metrics]:
         features, _ = self.features(params, "critic", batch)
         action = jnp.tanh(policy.mean)
-        q = self.q_values(params, features, action)[:, 0, 0]
+        q = self.expectation(self.q_values(params, features, action))[:, 0]
         errors = jnp.square(action - self.layout.split(batch.action).continuous).mean(-1)
         return errors - self.alpha * relative(q), {"cloning_error": errors.mean()}
 
@@ -87,7 +87,7 @@ class ReBRACAgent(TD3Agent):
         normalised = critic.layers.clone(layer_norm=True, norm_after_activation=True)
         return critic if self.critic_network else critic.clone(layers=normalised)
 
-    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> jax.Array:
+    def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
         assert batch.future is not None
         recorded = self.layout.split(jax.tree.map(lambda leaf: leaf[:, 1], batch.future.action))
         errors = jnp.square(self.next_action(state, batch, key) - recorded.continuous)
@@ -103,7 +103,7 @@ class ReBRACAgent(TD3Agent):
     ) -> tuple[jax.Array, Metrics]:
         features, _ = self.features(params, "critic", batch)
         action = jnp.tanh(policy.mean)
-        q = self.q_values(params, features, action).min((1, 2))
+        q = self.expectation(self.q_values(params, features, action)).min(1)
         errors = jnp.square(action - self.layout.split(batch.action).continuous)
         return self.actor_penalty * errors.sum(-1) - relative(q), {"cloning_error": errors.mean()}
 

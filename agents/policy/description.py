@@ -15,9 +15,8 @@ import numpy as np
 from gymnasium import spaces
 
 from agents.errors import InputError
-from agents.hindsight import Hindsight
 from agents.networks import Network
-from agents.settings import Settings, annotations, credentials
+from agents.settings import Settings, annotations, credentials, dropped_settings, is_stored_by_name
 from agents.settings.conversion import FrozenMapping
 from agents.settings.settings import recording_reads
 
@@ -87,6 +86,7 @@ def rebuild(data: Any, functions: Mapping[str, Callable[..., Any]] | None = None
     if "space" in data:
         return _rebuild_space(data["space"], fields)
     cls = find_class(data["class"], data.get("module"))
+    fields = {name: value for name, value in fields.items() if name not in dropped_settings(cls)}
     if unknown := sorted(set(fields) - set(annotations(cls))):
         raise InputError(f"{cls.__name__} no longer has the stored fields {', '.join(unknown)}.")
     return cls(**fields)
@@ -117,7 +117,7 @@ def _describe_object(value: Any) -> dict[str, Any]:
     for name in annotations(cls):
         if credentials.is_credential(name, getattr(value, name)):
             continue
-        if isinstance(value, Hindsight) and callable(function := getattr(value, name)):
+        if is_stored_by_name(cls, name) and callable(function := getattr(value, name)):
             fields[name] = {"function": _name_of(function)}
             continue
         try:

@@ -11,13 +11,14 @@ import numpy as np
 
 from agents import spaces
 from agents.agent import Agent, Mode
+from agents.components import parts
 from agents.components.unknown_categories import UnknownCategories
 from agents.errors import InputError, suggest
 from agents.policy import description, tensor_file
 from agents.policy.inputs import as_batch, read_usual, usual_shape
 from agents.policy.model import Model
 from replay_memory.records import Tree
-from replay_memory.views import push_frame
+from replay_memory.views import push_frame, zero_where
 
 POLICY_FILE = "policy.safetensors"
 
@@ -58,10 +59,33 @@ class Policy:
     def params(self, params: Tree) -> None:
         self._params = fit_params(self.agent, tensor_file.flatten(params), "The new parameters")
 
-    def reset(self, seed: int | None = None) -> None:
-        """Forgets the episode so far. A seed also restarts the random draws."""
-        self._episode: tuple[int, Tree, Tree] | None = None
-        self._awaits_reward = False
+    def parts(self) -> dict[str, Any]:
+        """Returns the paths of the parameters' parts, with an array's shape or a dict of those."""
+        shapes = parts.shapes(self.params)
+
+        def within(part: str) -> dict[str, Any]:
+            inner = (path for path in shapes if parts.is_within(path, part))
+            return {path.removeprefix(f"{part}/"): shapes[path] for path in inner}
+
+        return {p: shapes[p] if p in shapes else within(p) for p in parts.every_part(shapes)}
+
+    def reset(self, seed: int | None = None, rows: Any = None) -> None:
+        """Forgets the episode so far, or those of a batch where the mask `rows` is true.
+
+        A seed also restarts the random draws.
+        """
+        if rows is None:
+            self._episode: tuple[int, Tree, Tree] | None = None
+            self._awaits_reward = False
+            self._fresh_rows: Any = None
+        elif self._episode:
+            size, mask = self._episode[0], np.asarray(rows)
+            if mask.dtype != bool or mask.shape != (size,):
+                raise InputError(
+                    f"rows must be True or False for each of the last batch's {size} rows, such as "
+                    f"terminated | truncated. It has the shape {mask.shape} and type {mask.dtype}."
+                )
+            self._fresh_rows = mask if self._fresh_rows is None else mask | self._fresh_rows
         if seed is not None:
             self._key, self._calls = jax.random.key(seed), 0
 
@@ -75,7 +99,7 @@ class Policy:
         action, carry = act(self._params, carry, stack, self._key, self._calls)
         self._calls = (self._calls + 1) % 2**31
         self._episode = (spaces.batch_size(stack) if is_batch else 1, stack, carry)
-        self._awaits_reward = self._reads_rewards
+        self._awaits_reward, self._fresh_rows = self._reads_rewards, None
         return _unbatch(self._to_samples(action), is_batch)
 
     def observe(self, reward: Any) -> None:
@@ -149,6 +173,12 @@ class Policy:
                 "step, and policy.reset() when an episode starts."
             )
         size, stack, carry = self._episode or (0, None, None)
+        if (rows := self._fresh_rows) is not None:
+            stack = zero_where(rows, stack)
+            if carry is not None:
+                carry = jax.tree.map(
+                    functools.partial(_by_row, rows), agent.init_carry(size), carry
+                )
         if (
             action_mask is None
             and (batch := read_usual(self._usual_shape, observation)) is not None
@@ -187,6 +217,10 @@ def _act(
     holds_any = agent.reads_rewards or any(leaf.size for leaf in jax.tree.leaves(carry))
     action = spaces.to_environment(agent.action_space, action)
     return action, carry if holds_any else None
+
+
+def _by_row(rows: Any, chosen: jax.Array, other: jax.Array) -> jax.Array:
+    return jax.vmap(jnp.where)(rows, chosen, other)
 
 
 def _unbatch(tree: Tree, is_batch: bool) -> Tree:

@@ -20,7 +20,7 @@ from agents.networks import MLP
 from agents.networks.torsos import has_own_code, has_own_layers
 from agents.policy import description
 from agents.policy.tensor_file import Arrays, Contents
-from agents.settings import annotations, credentials
+from agents.settings import annotations, credentials, dropped_settings
 from replay_memory.records import Tree
 
 Described = dict[str, Any]
@@ -50,7 +50,7 @@ def moved(
 
 def model(saved: Contents, params: Tree) -> tuple[Described, Tree]:
     """Returns a saved model's description and parameters."""
-    network = saved.header["network"]
+    network = _with_cells(saved.header["network"])
     if saved.version > 1:
         return network, params
     if network["class"] in ("QNetwork", "Standalone") and "module" not in network:
@@ -88,7 +88,7 @@ def agent(data: Described, version: int) -> Described:
 
 
 def with_later_fields(data: Any) -> Any:
-    """Adds the default of each field that a class has gained since `data` was written."""
+    """Adds the default of each field that a class has gained since `data`, and drops the lost."""
     if isinstance(data, list):
         return [with_later_fields(item) for item in data]
     if not (isinstance(data, dict) and "class" in data):
@@ -96,8 +96,11 @@ def with_later_fields(data: Any) -> Any:
     fields = {name: with_later_fields(value) for name, value in data["fields"].items()}
     # Nothing is known of a class that is not imported.
     with contextlib.suppress(InputError):
-        defaults = _described_defaults(description.find_class(data["class"], data.get("module")))
-        fields |= {name: default for name, default in defaults.items() if name not in fields}
+        cls = description.find_class(data["class"], data.get("module"))
+        fields = {
+            name: value for name, value in fields.items() if name not in dropped_settings(cls)
+        }
+        fields |= {name: v for name, v in _described_defaults(cls).items() if name not in fields}
     return {**data, "fields": fields}
 
 
@@ -110,6 +113,17 @@ def _described_defaults(cls: type) -> Described:
             if not credentials.is_credential(name, default):
                 defaults[name] = description.describe(default)
     return defaults
+
+
+def _with_cells(data: Any) -> Any:
+    """An encoder used to name its cell, and to hold that cell's size."""
+    if not (isinstance(data, dict) and "class" in data):
+        return data
+    fields = {name: _with_cells(value) for name, value in data["fields"].items()}
+    if data["class"] in ("Encoder", "QNetwork") and "memory_size" in fields:
+        size, name = fields.pop("memory_size"), fields["cell"]
+        fields["cell"] = name and {"class": name.upper(), "fields": {"size": size}}
+    return {**data, "fields": fields}
 
 
 def _from_version_1(data: Any, left_out: set[str]) -> Any:

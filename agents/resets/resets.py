@@ -44,7 +44,8 @@ class Resets(Settings, abc.ABC):
         reset = jax.jit(functools.partial(self.reset, agent), inline=True)
 
         def turn(before: Tree, *inputs: Tree) -> Tree:
-            return cast_like(before, reset(before[0], *inputs))
+            after, numbers = reset(before[0], *inputs)
+            return cast_like(before, (agent.keep_frozen(before[0], after), numbers))
 
         zeros = jax.tree.map(jnp.zeros_like, reset.eval_shape(state, batch, key)[1])
         state, numbers = update_if(is_due, turn, (state, zeros), batch, key)

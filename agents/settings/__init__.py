@@ -4,6 +4,7 @@ from agents.settings import gin_internals, inheritance
 from agents.settings.conversion import check_limits, describe_type, hashable, normalise
 from agents.settings.fields import (
     MOST_LAYERS,
+    ByName,
     Count,
     Count32,
     Fixed,
@@ -21,13 +22,17 @@ from agents.settings.fields import (
     Traced,
     Widths,
     annotations,
+    dropped_settings,
     is_fixed,
     is_stateful,
+    is_stored_by_name,
+    no_setting,
 )
 from agents.settings.settings import Settings, checked, configurable, is_traced, with_defaults
 
 __all__ = [
     "MOST_LAYERS",
+    "ByName",
     "Count",
     "Count32",
     "Fixed",
@@ -50,10 +55,13 @@ __all__ = [
     "checked",
     "configurable",
     "describe_type",
+    "dropped_settings",
     "hashable",
     "is_fixed",
     "is_stateful",
+    "is_stored_by_name",
     "is_traced",
+    "no_setting",
     "normalise",
     "with_defaults",
 ]

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import gin
 
 from agents.errors import InputError, format_number, nearest, shorten
-from agents.settings.fields import FIXED, INT64, STATEFUL, TRACED, Range, limit_of
+from agents.settings.fields import BY_NAME, FIXED, INT64, STATEFUL, TRACED, Range, limit_of
 
 
 def normalise(name: str, annotation: Any, value: Any) -> Any:
@@ -104,8 +104,8 @@ _origin, _args = typing.get_origin, typing.get_args
 
 
 def _options(annotation: Any) -> tuple[Any, ...]:
-    marks = (FIXED,), (TRACED,), (STATEFUL,)
-    if _origin(annotation) is Annotated and annotation.__metadata__ in marks:
+    marks = FIXED, TRACED, STATEFUL, BY_NAME
+    if _origin(annotation) is Annotated and all(m in marks for m in annotation.__metadata__):
         annotation = _args(annotation)[0]
     is_union = _origin(annotation) in (typing.Union, types.UnionType)
     return _args(annotation) if is_union else (annotation,)

@@ -56,6 +56,9 @@ TRACED = "may be an array in a sweep, so no Python `if` depends on its value"
 Traced = Annotated[T, TRACED]
 STATEFUL = "adds to a checkpoint, so cannot change to or from None when a run resumes"
 Stateful = Annotated[T, STATEFUL]
+BY_NAME = "is a function that only training calls, so a policy file holds just its name"
+ByName = Annotated[T, BY_NAME]
+_DROPPED = "is no setting of this subclass"
 
 
 def annotations(cls: Any) -> dict[str, Any]:
@@ -81,8 +84,23 @@ def _annotations(cls: Any) -> dict[str, Any]:
     return declared
 
 
+def no_setting(value: Any) -> Any:
+    """Declares that a subclass has no use for a setting of its parent, and gives it this value."""
+    return dataclasses.field(default=value, init=False, metadata={_DROPPED: True})
+
+
+def dropped_settings(cls: Any) -> set[str]:
+    """Returns the names of those. Files of earlier releases may hold values for them."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return {field.name for field in fields if _DROPPED in field.metadata}
+
+
 def is_fixed(cls: type, name: str) -> bool:
     return FIXED in getattr(annotations(cls).get(name), "__metadata__", ())
+
+
+def is_stored_by_name(cls: type, name: str) -> bool:
+    return BY_NAME in getattr(annotations(cls).get(name), "__metadata__", ())
 
 
 def is_stateful(cls: type, name: str) -> bool:

@@ -49,9 +49,9 @@ class Settings:
     def __post_init__(self) -> None:
         for name, annotation in annotations(type(self)).items():
             value = normalise(f"{type(self).__name__}.{name}", annotation, vars(self)[name])
-            self._resolve(name, value)
+            self.set_field(name, value)
 
-    def _resolve(self, name: str, value: Any) -> None:
+    def set_field(self, name: str, value: Any) -> None:
         """Replaces a field while the frozen instance is still being built."""
         object.__setattr__(self, name, value)
 

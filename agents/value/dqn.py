@@ -13,8 +13,7 @@ from agents.components.optimizers import Optimizer, RMSProp
 from agents.components.statistics import TARGET
 from agents.network_agent import ReplayNetworkAgent
 from agents.networks import QNetwork
-from agents.networks.modes import differentiate
-from agents.networks.q_network import Remembered
+from agents.networks.q_network import RecurrentInputs
 from agents.settings import Count, Fixed, Fraction, NonNegative, Traced
 from agents.value.value_agent import ValueAgent, acting_params, take
 from replay_memory.records import Transitions, Tree
@@ -47,7 +46,7 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
 
     @property
     def q_network(self) -> QNetwork:
-        return super().q_network.clone(burn_in=self.burn_in if self.recurrent else 0)
+        return super().q_network.clone(burn_in=self.burn_in_steps)
 
     def init_params(self, key: jax.Array) -> Tree:
         params = super().init_params(key)
@@ -91,9 +90,15 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         loss = optax.huber_loss if self.loss_type == "huber" else optax.squared_error
         return jnp.asarray(loss(prediction, target))
 
-    def cql_penalty(self, q: jax.Array, batch: Transitions) -> jax.Array:
+    def cql_penalty(
+        self, prediction: Tree, batch: Transitions
+    ) -> tuple[jax.Array | float, Metrics]:
+        if self.cql_weight is None:
+            return 0.0, {}
+        q = self.expectation(prediction)
         penalties = jax.nn.logsumexp(self.mask(q, batch.observation), -1) - take(q, batch.action)
-        return jnp.asarray(batch.weight * penalties).mean()
+        penalty = jnp.asarray(batch.weight * penalties).mean()
+        return self.cql_weight * penalty, {"cql_loss": penalty}
 
     def priority(self, loss: jax.Array, prediction: Tree, target: Tree) -> jax.Array:
         """Returns how much one example deserves to be replayed."""
@@ -107,32 +112,26 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, jax.Array, Metrics]:
         target_key, online_key = jax.random.split(key)
-        batch = batch._replace(discount=self.zero_if_stuck(batch.discount, batch.next_observation))
-        seen = _remembered(batch)
-        target = self.target(state, seen, target_key)
-        of_target = self.target_metrics(state, seen, target_key, target)
+        examples = with_history(self.for_targets(batch))
+        target = self.target(state, examples, target_key)
+        of_target = self.target_metrics(state, examples, target_key, target)
 
         def objective(params: Tree) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
-            prediction = self.predict_online(params, seen.observation, online_key)
+            prediction = self.predict_online(params, examples.observation, online_key)
             taken = take(prediction, batch.action)
             losses = jax.vmap(self.loss)(taken, target)
             loss = (batch.weight * losses).mean()
-            added, metrics = self.weighted_auxiliary_loss(params, state, batch, key)
-            metrics = {"loss": loss, "mean_q": self.expectation(taken).mean(), **metrics}
-            if self.cql_weight is not None:
-                metrics["cql_loss"] = self.cql_penalty(self.expectation(prediction), batch)
-                added += self.cql_weight * metrics["cql_loss"]
-            return loss + added, (jax.vmap(self.priority)(losses, taken, target), metrics)
+            auxiliary, of_auxiliary = self.weighted_auxiliary_loss(params, state, batch, key)
+            penalty, of_penalty = self.cql_penalty(prediction, batch)
+            metrics = {"loss": loss, "mean_q": self.expectation(taken).mean()}
+            priorities = jax.vmap(self.priority)(losses, taken, target)
+            return loss + (auxiliary + penalty), (priorities, metrics | of_auxiliary | of_penalty)
 
-        (_, (priorities, metrics)), gradients, params = differentiate(objective, state.params, key)
-        params, optimizer_state, norm = self.optimizer.apply(
-            params, gradients, state.optimizer_state, step, self.max_gradient_norm
+        moved, (priorities, metrics), norm = self.gradient_step(
+            state, objective, self.optimizer, key, step
         )
-        state = self.update_target(state._replace(params=params, optimizer_state=optimizer_state))
-        if (copy := statistics.get(params, TARGET)) is not None:
-            copy = {name: state.target_params[name] for name in copy}
-            state = state._replace(params=statistics.put(state.params, TARGET, copy))
-        return state, priorities, {**metrics, **of_target, "gradient_norm": norm}
+        moved = _with_acting_copy(self.update_target(moved))
+        return moved, priorities, {**metrics, **of_target, "gradient_norm": norm}
 
     def update_target(self, state: AgentState) -> AgentState:
         if self.tau is not None:
@@ -146,12 +145,22 @@ class DQNAgent(ReplayNetworkAgent, ValueAgent):
         return state._replace(target_params=target, counters=counters)
 
 
-def _remembered(batch: Transitions) -> Transitions:
+def _with_acting_copy(state: AgentState) -> AgentState:
+    """With `act_with_target`, the parameters hold a copy of the target network."""
+    if (copy := statistics.get(state.params, TARGET)) is None:
+        return state
+    copy = {name: state.target_params[name] for name in copy}
+    return state._replace(params=statistics.put(state.params, TARGET, copy))
+
+
+def with_history(batch: Transitions) -> Transitions:
     """Gives the observations of sequences what a recurrent network needs to know of their past."""
     if (history := batch.history) is None:
         return batch
     return batch._replace(
-        observation=Remembered(batch.observation, history.extras.carry, history),
-        next_observation=Remembered(batch.next_observation, history.extras.carry, history, True),
+        observation=RecurrentInputs(batch.observation, history.extras.carry, history),
+        next_observation=RecurrentInputs(
+            batch.next_observation, history.extras.carry, history, True
+        ),
         extras=batch.extras.own,
     )

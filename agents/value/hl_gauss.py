@@ -38,7 +38,7 @@ class HLGaussAgent(DQNAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve("vmin", vmin := -self.vmax if self.vmin is None else self.vmin)
+        self.set_field("vmin", vmin := -self.vmax if self.vmin is None else self.vmin)
         if vmin >= self.vmax or self.num_atoms < 2:
             raise InputError(
                 f"HLGaussAgent has num_atoms = {self.num_atoms} bins from vmin = {vmin} to vmax = "

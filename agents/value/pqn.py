@@ -13,10 +13,9 @@ from agents.components.schedules import final_value
 from agents.losses import lambda_returns
 from agents.network_agent import RolloutNetworkAgent
 from agents.networks import MLP, Network
-from agents.networks.modes import differentiate
 from agents.networks.normalizers import RecentNormalizer
-from agents.networks.q_network import QNetworkCarry, Remembered
-from agents.on_policy import next_values, starts_episode, steps_of
+from agents.networks.q_network import QNetworkCarry, RecurrentInputs
+from agents.on_policy import starts_episode, steps_of
 from agents.settings import (
     Count,
     Fixed,
@@ -48,6 +47,7 @@ class PQNExamples(NamedTuple):
     target: jax.Array
     past: Past | None = None
     transitions: Transitions | None = None
+    hidden_states: Tree = None  # [sequence], from before the first step of each.
 
 
 @register_agent("pqn")
@@ -91,22 +91,24 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
 
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, PQNExamples]:
         def value_after(step: Step) -> jax.Array:
-            seen = step.next_observation
+            after = step.next_observation
             if self.recurrent:
                 before = step.observation, step.extras.carry, step.action, step.reward
-                seen = Remembered(seen, self.carry_after(state.params, *before))
-            best = self.mask(self.q_values(state.params, seen), seen).max(-1)
-            return self.zero_if_stuck(best, seen)
+                after = RecurrentInputs(after, self.carry_after(state.params, *before))
+            best = self.mask(self.q_values(state.params, after), after).max(-1)
+            return self.zero_if_stuck(best, after)
 
         values = rollout.extras.own if self.recurrent else rollout.extras
-        after = next_values(rollout, values, value_after)
+        next_value = self.next_values(rollout, values, value_after)
         reward, gamma = self.reward_scale * rollout.reward, final_value(self.gamma)
-        target = lambda_returns(reward, after, rollout.ended, gamma, self.q_lambda)
+        target = lambda_returns(reward, next_value, rollout.ended, gamma, self.q_lambda)
         examples = PQNExamples(rollout.observation, rollout.action, target)
         examples = examples._replace(transitions=self.auxiliary_batch(rollout))
         if self.recurrent:
-            past = Past(rollout.extras.carry, starts_episode(rollout), rollout.reward)
+            carry = rollout.extras.carry._replace(memories=None)
+            past = Past(carry, starts_episode(rollout), rollout.reward)
             examples = self.as_sequences(examples._replace(past=past))
+            examples = examples._replace(hidden_states=self.first_hidden_states(rollout))
         else:
             examples = joined_steps(examples)
         params = self.q_network.update_statistics(state.params, rollout.observation)
@@ -115,7 +117,7 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
     def update(
         self, state: AgentState, batch: PQNExamples, key: jax.Array, step: jax.Array
     ) -> tuple[AgentState, None, Metrics]:
-        batch = _remembered(batch)
+        batch = with_history(batch)
 
         def objective(params: Tree) -> tuple[jax.Array, Metrics]:
             q = take(self.q_values(params, batch.observation, key), batch.action)
@@ -123,19 +125,16 @@ class PQNAgent(RolloutNetworkAgent, ValueAgent):
             auxiliary, metrics = self.weighted_auxiliary_loss(params, state, batch.transitions, key)
             return loss + auxiliary, {"loss": loss, "mean_q": q.mean(), **metrics}
 
-        (_, metrics), gradients, params = differentiate(objective, state.params, key)
-        params, optimizer_state, norm = self.optimizer.apply(
-            params, gradients, state.optimizer_state, step, self.max_gradient_norm
-        )
-        state = state._replace(params=params, optimizer_state=optimizer_state)
-        return state, None, {**metrics, "gradient_norm": norm}
+        moved, metrics, norm = self.gradient_step(state, objective, self.optimizer, key, step)
+        return moved, None, {**metrics, "gradient_norm": norm}
 
 
-def _remembered(batch: PQNExamples) -> PQNExamples:
+def with_history(batch: PQNExamples) -> PQNExamples:
     """Turns sequences into steps, whose observations know their past."""
     if (past := batch.past) is None:
         return batch
     each = jnp.arange(batch.target.size)
     history = History(batch.observation, past.is_first, (), each, each, batch.action, past.reward)
-    steps, carry = steps_of(batch), jax.tree.map(lambda leaf: leaf[:, 0], past.carry)
-    return PQNExamples(Remembered(steps.observation, carry, history), *steps[1:])
+    steps = steps_of(batch._replace(hidden_states=None))
+    carry = jax.tree.map(lambda leaf: leaf[:, 0], past.carry)._replace(memories=batch.hidden_states)
+    return PQNExamples(RecurrentInputs(steps.observation, carry, history), *steps[1:])

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from agents.agent import AgentState, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import Schedule
-from agents.networks import QNetwork
+from agents.networks import Cell, QNetwork
+from agents.networks.recurrence import CellName
 from agents.replay import ReplayBuffer
 from agents.settings import (
     Count,
@@ -52,7 +53,7 @@ class R2D2Agent(DQNAgent):
     on into the next episode, so that it needs no padding.
     """
 
-    recurrent: Fixed[Literal["lstm", "gru"] | None] = "lstm"
+    recurrent: Fixed[CellName | Cell | None] = "lstm"
     memory_size: Fixed[Size] = 512
     head_size: Fixed[Size] = 512
     sequence_length: Fixed[Multiplier] = 80

@@ -47,7 +47,7 @@ class RainbowAgent(DQNAgent):
                 f"RainbowAgent's support has num_atoms = {self.num_atoms} from vmin = {vmin} to "
                 f"vmax = {self.vmax}. It needs two atoms or more, and vmin below vmax."
             )
-        self._resolve("vmin", vmin)
+        self.set_field("vmin", vmin)
 
     @property
     def support(self) -> jax.Array:

@@ -16,7 +16,7 @@ from agents.components.statistics import OBSERVATIONS, TARGET
 from agents.errors import InputError
 from agents.network_agent import NetworkAgent
 from agents.networks import Network, QNetwork, choose_network, modes
-from agents.networks.q_network import QNetworkCarry, Remembered
+from agents.networks.q_network import QNetworkCarry, RecurrentInputs
 from agents.settings import Fixed, Fraction, Natural, NonNegative, Traced
 from replay_memory.records import Tree
 from replay_memory.views import zero_where
@@ -58,14 +58,14 @@ class ValueAgent(NetworkAgent):
             if getattr(self, name) and not self.recurrent:
                 raise InputError(
                     f"{type(self).__name__}.{name} is an input of the recurrent cell, and there is "
-                    "none. Set it to False, or bind recurrent to 'lstm' or 'gru'."
+                    "none. Set it to False, or bind recurrent to a cell such as 'gru'."
                 )
-        self._resolve(
+        self.set_field(
             "network", choose_network(self.network, self.observation_space, self.default_torso)
         )
 
     @classmethod
-    def misfit(cls, action_space: Space[Any]) -> str | None:
+    def unmet_need(cls, action_space: Space[Any]) -> str | None:
         return None if isinstance(action_space, Discrete) else "needs Discrete actions"
 
     @property
@@ -91,8 +91,7 @@ class ValueAgent(NetworkAgent):
             dueling=self.dueling,
             noise_scale=self.noise_scale if self.noisy else None,
             normalizer=self.normalizer,
-            cell=self.recurrent,
-            memory_size=self.memory_size if self.recurrent else 0,
+            cell=self.cell,
             reads_action=self.previous_action,
             reads_reward=self.previous_reward,
         )
@@ -117,7 +116,7 @@ class ValueAgent(NetworkAgent):
         return jnp.asarray(modes.apply(self.q_network, params, None, *inputs, method="embed"))
 
     def legal_actions(self, observation: Tree) -> jax.Array | None:
-        is_wrapped = isinstance(observation, Remembered)
+        is_wrapped = isinstance(observation, RecurrentInputs)
         return super().legal_actions(observation.observation if is_wrapped else observation)
 
     def predict(self, params: Tree, observation: Tree, key: jax.Array | None) -> Tree:
@@ -164,11 +163,11 @@ class ValueAgent(NetworkAgent):
         step: jax.Array,
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
-        params, seen = acting_params(params), observation
+        params, inputs = acting_params(params), observation
         if self.recurrent:
-            seen = Remembered(observation, carry := zero_where(is_first, carry))
+            inputs = RecurrentInputs(observation, carry := zero_where(is_first, carry))
         network_key = jax.random.fold_in(key, 1 << 31) if mode is Mode.TRAIN else None
-        scores = self.q_values(params, seen, network_key)
+        scores = self.q_values(params, inputs, network_key)
         extras = self.extras(self.mask(scores, observation).max(-1))
         if mode is not Mode.GREEDY:
             in_training = mode is Mode.TRAIN
@@ -181,7 +180,8 @@ class ValueAgent(NetworkAgent):
         if not self.recurrent:
             return action, carry, extras
         after = self.carry_after(params, observation, carry, action, jnp.zeros(len(action)))
-        return action, after, RecurrentExtras(extras, carry)
+        stored = carry._replace(memories=self.stored_hidden_state(carry.memories))
+        return action, after, RecurrentExtras(extras, stored)
 
     def carry_after(
         self,
@@ -198,8 +198,8 @@ class ValueAgent(NetworkAgent):
         return carry._replace(previous_reward=reward[:, None]) if self.previous_reward else carry
 
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
-        seen = Remembered(observation, carry) if self.recurrent else observation
-        q = self.q_values(acting_params(params), seen)
+        inputs = RecurrentInputs(observation, carry) if self.recurrent else observation
+        q = self.q_values(acting_params(params), inputs)
         masked = self.mask(q, observation)
         greedy = jax.nn.one_hot(masked.argmax(-1), q.shape[-1])
         uniform = jax.nn.softmax(self.mask(jnp.zeros_like(q), observation))

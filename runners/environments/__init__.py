@@ -2,5 +2,5 @@
 
 import gymnasium
 
-for _name in ("Goal1D", "Memory1D", "LongCorridor", "Darts", "BitFlip"):
+for _name in ("Goal1D", "Memory1D", "TMaze", "LongCorridor", "Darts", "BitFlip"):
     gymnasium.register(f"{_name}-v0", f"runners.environments.tasks:{_name}")

@@ -115,7 +115,7 @@ class Curriculum(Settings):
         for name in _CRITERIA:
             if len(given := getattr(self, name)) not in (1, count):
                 raise InputError(f"Curriculum.{name} needs one value, or one for each threshold.")
-            self._resolve(name, given * count if len(given) == 1 else given)
+            self.set_field(name, given * count if len(given) == 1 else given)
         shares = [t for t, m in zip(self.thresholds, self.measure, strict=True) if m == "progress"]
         if shares and (self.steps is None or not all(0 <= share <= 1 for share in shares)):
             raise InputError(

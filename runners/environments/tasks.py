@@ -1,7 +1,7 @@
 """Small built-in tasks.
 
-`Goal1D` and `Memory1D` show within seconds whether an agent can learn at all. The only reward of
-the others lies far beyond the reach of random play.
+`Goal1D` and `Memory1D` show within seconds whether an agent can learn at all, and `TMaze` how long
+it remembers. The only reward of the others lies far beyond the reach of random play.
 """
 
 import abc
@@ -87,6 +87,34 @@ class Memory1D(Goal1D):
 
     def _observe(self) -> NDArray[np.float32]:
         return super()._observe() * (len(self._positions) * self._time <= 2)
+
+
+class TMaze(_Task):
+    """The passive T-maze of Ni et al. 2023. Only the first observation says which way to turn.
+
+    The actions are right, up, left and down. The junction lies `length` steps to the right, and
+    each step behind that pace costs 1 / `length`. The step after that pays 1 in the goal's arm.
+    """
+
+    def __init__(self, length: int = 10) -> None:
+        self._length = normalise("The T-maze's length", Multiplier, length)
+        self.max_episode_steps = self._length + 1
+        self.observation_space = spaces.Box(-1.0, 1.0, (2,))
+        self.action_space = spaces.Discrete(4)
+
+    def _begin(self) -> None:
+        self._goal, self._x = 1 if self.np_random.random() < 0.5 else -1, 0
+
+    def step(self, action: int) -> _StepResult:
+        self._time += 1
+        if self._time > self._length:
+            is_right = self._x == self._length and action == 2 - self._goal
+            return self._observe(), float(is_right), True, False, {}
+        self._x = max(self._x + (1, 0, -1, 0)[action], 0)
+        return self._observe(), -(self._x < self._time) / self._length, False, False, {}
+
+    def _observe(self) -> NDArray[np.float32]:
+        return np.array([self._x == self._length, 0 if self._time else self._goal], np.float32)
 
 
 class LongCorridor(_Task):

@@ -15,6 +15,7 @@ from runners.experiment import memory_checks, opening, trainer
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.run_settings import BY_SCHEDULE, Location
+from runners.formats import minari_files
 from runners.run_spec.spec import RunSchedule, RunSpec
 from runners.storage import folder
 from runners.support import machine
@@ -44,6 +45,8 @@ class Runner:
             "create_environment_fn": create_environment_fn,
         }
         settings |= {name: own for name, own in functions.items() if own is not None}
+        if "dataset" in settings:
+            settings["dataset"] = minari_files.as_sources(settings["dataset"])
         self._asked = RunSpec.from_gin(self.schedule, **settings)
         self._build(base_dir)
 

@@ -34,7 +34,11 @@ def check(experiment: Experiment, line: Mapping[str, Any]) -> None:
         if share is None or not isinstance(learner, RainbowAgent | HLGaussAgent):
             continue
         low, high = learner.vmin or 0.0, learner.vmax
-        are_outside = any(own is not None and not low <= own <= high for own in returns)
+        # The logged returns say nothing of shifted ones.
+        scaled = [
+            learner.reward_scale * r for r in returns if r is not None and not learner.reward_shift
+        ]
+        are_outside = any(not low <= value <= high for value in scaled)
         if share <= (_MOST_WITH_RETURNS_OUTSIDE if are_outside else _MOST_CLIPPED):
             continue
         is_published = settings.clip_rewards and min(-low, high) >= _PUBLISHED_END
@@ -47,7 +51,7 @@ def _explained(experiment: Experiment, player: str, learner: Any, share: float) 
     driver, loop = experiment.driver, experiment.driver.loop
     rows = loop.readable(driver.state.buffer_state)
     batch = loop.agent.memory.sample(loop.agent, loop.buffer, rows, jax.random.key(0), _SAMPLE_SIZE)
-    low, high = _range_of_returns(batch[player] if player else batch)
+    low, high = _range_of_returns(learner.for_targets(batch[player] if player else batch))
     name = "HLGaussAgent" if isinstance(learner, HLGaussAgent) else "RainbowAgent"
     name = f"{player}/{name}" if player else name
     cure = "Bind them to the range of the discounted returns"

@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 import gin
 from gin import config_parser
 
-from agents.errors import InputError, shorten
+from agents.errors import InputError, notice, shorten
 from agents.networks import Network
-from agents.settings import gin_internals, hashable, inheritance
+from agents.settings import dropped_settings, gin_internals, hashable, inheritance
 from runners.gin_config import bindings, checks, limits, suggestions
 from runners.gin_config.bindings import Binding, find_owner, mistake_at, reference, selector_of
 from runners.gin_config.dopamine.translation import Translation
@@ -90,7 +90,8 @@ def _bind(binding: Binding, order: int) -> None:
     scope, name, value = binding.scope, binding.name, binding.value
     if name:
         selector = selector_of(binding.owner)
-        if not bindings.can_bind(selector, name):
+        dropped = dropped_settings(gin_internals.CONFIGURABLES[selector].wrapped)
+        if not (name in dropped or bindings.can_bind(selector, name)):
             raise binding.mistake(suggestions.for_parameter(binding))
     else:
         scope, selector, name = binding.macro_name, bindings.MACRO, "value"
@@ -101,8 +102,13 @@ def _bind(binding: Binding, order: int) -> None:
 
 
 def bind(target: gin_internals.Target, name: str, value: Any, origin: inheritance.Origin) -> None:
-    is_network = Network in getattr(gin_internals.CONFIGURABLES[target[1]].wrapped, "__mro__", ())
-    inheritance.bind(target, name, hashable(value) if is_network else value, origin)
+    owner = gin_internals.CONFIGURABLES[target[1]].wrapped
+    if name not in dropped_settings(owner):
+        is_network = Network in getattr(owner, "__mro__", ())
+        inheritance.bind(target, name, hashable(value) if is_network else value, origin)
+    # A run's config.gin lists every setting that its agent had at the time, mostly at its default.
+    elif not origin.is_quiet and hashable(value) not in (vars(b).get(name) for b in owner.__mro__):
+        notice(f"{owner.__name__} has no use for {name}, so its binding is left out.")
 
 
 class _Parser(gin_internals.TokenParser):

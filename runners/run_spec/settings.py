@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from agents.errors import shorten
 from agents.policy import description
 from agents.settings import gin_internals
 from runners.gin_config import bindings, frozen
@@ -49,7 +50,7 @@ def agent_name(agent: Described) -> str:
 def environment_label(spec: RunSpec) -> str:
     """An offline run with no environment goes by its dataset."""
     if spec.dataset and not (spec.evaluation or spec.made_by_factory):
-        return " + ".join(spec.runner["dataset"])
+        return shorten(" + ".join(spec.runner["dataset"]))
     return tasks.environment_name(spec, in_training=True)
 
 

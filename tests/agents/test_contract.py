@@ -43,6 +43,7 @@ CELLS_OF = {
     "td3": ["two_channels_first"],
     "ddpg": ["one_channel_first"],
     "tqc": ["two_channels_last"],
+    "simba_v2": ["compiled"],
     "bc": ["one_channel_last"],
     "iql": ["vector"],
     "td3_bc": ["compiled"],
@@ -86,7 +87,7 @@ TINY = {
 
 def action_space_for(cls, cell):
     candidates = [HYBRID] * (cell in ("dict", "recurrent")) + [CHOICE, REALS]
-    return next(space for space in candidates if cls.misfit(space) is None)
+    return next(space for space in candidates if cls.unmet_need(space) is None)
 
 
 class Noise(gymnasium.Env):
@@ -117,7 +118,7 @@ def bindings_for(name, cell):
     cls = AGENTS[name]
     environment = {"environment_name": "ContractNoise-v0", "agent_name": name, "cell": cell}
     if cell == "compiled":
-        task = "CartPole-v1" if cls.misfit(CHOICE) is None else "Pendulum-v1"
+        task = "CartPole-v1" if cls.unmet_need(CHOICE) is None else "Pendulum-v1"
         environment = {"environment_name": task, "backend": "gymnax"}
     fields = {field: value for field, value in TINY.items() if field in annotations(cls)}
     if cell == "recurrent":
@@ -134,6 +135,7 @@ def bindings_for(name, cell):
         "ReplayBuffer.batch_size = 8",
         "ReplayBuffer.sequence_period = 2",
         "ImpalaCNN.channels = (2,)",
+        "SimBaV2.width = 4",
         *(f"create_gym_environment.{key} = {value!r}" for key, value in environment.items()),
         *(f"{cls.__name__}.{field} = {value!r}" for field, value in fields.items()),
     ]
@@ -273,7 +275,8 @@ def methods_that_change_their_arguments(runner, monkeypatch):
     names = {name for name in ("act", "prepare", "update") if hasattr(agent, name)}
     for name in names:
         watch(name)
-    jax.eval_shape(act_and_learn, driver.agent_state, driver.state.buffer_state, jax.random.key(0))
+    state = driver.state.lend_statistics(driver.agent_state)
+    jax.eval_shape(act_and_learn, state, driver.state.buffer_state, jax.random.key(0))
     assert called == names
     return changed
 

@@ -3,7 +3,11 @@
 from typing import NamedTuple
 
 import gin
+import jax
+import jax.numpy as jnp
 
+import agents
+import replay_memory
 from runners.hooks import Hook
 
 BASE = (
@@ -44,6 +48,35 @@ def row(*bindings, **fields):
 class LogsASample(Hook):
     def on_iteration(self, run):
         run.log("sampled_reward", run.sample(4).reward.mean())
+
+
+class VisitedReplay(agents.Replay):
+    @property
+    def annotations(self):
+        return {"visits": jax.ShapeDtypeStruct((), jnp.int32)}
+
+    def learn(self, agent, state, ring, ring_state, key, step, rewards=None):
+        chosen = replay_memory.uniform(ring, ring_state, key, self.settings.batch_size)
+        stored, ring_state = replay_memory.read_annotations(ring, ring_state, chosen)
+        visits = {"visits": stored["visits"] + 1}
+        ring_state = replay_memory.set_annotations(ring, ring_state, chosen, visits)
+        batch = replay_memory.transitions(ring, ring_state, chosen, agent.gamma)
+        state, _, metrics = agent.update(
+            state, batch._replace(weight=1 / visits["visits"]), key, step
+        )
+        return self.output(state, ring_state, metrics)
+
+
+@agents.register_agent("visiting_dqn")
+class VisitingAgent(agents.DQNAgent):
+    @property
+    def memory(self):
+        return VisitedReplay(**vars(super().memory))
+
+
+def with_memory(owner, cell):
+    sizes = f"{owner}.memory_size = 4", f"{owner}.sequence_length = 2"
+    return f"{owner}.recurrent = {cell!r}", *sizes
 
 
 JAX = "Runner.create_environment_fn = @StrictJax"
@@ -131,6 +164,43 @@ FEATURES = {
     "task_name": row("Runner.task_name = 'Named'", like="several"),
     "credentials": row("Strict.api_key = 'hunter2'", like="several"),
     "initial_policy": row("Runner.initial_policy = POLICY", unlike="several"),
+    "fine_tuning": row(
+        "Runner.initial_policy = POLICY",
+        "Runner.initial_parts = {'torso': 'torso'}",
+        "DQNAgent.frozen = ['torso/dense_0/bias']",
+        "DQNAgent.learning_rate_scales = {'head': 0.5}",
+        "DQNAgent.reward_shift = -1",
+        unlike="initial_policy",
+    ),
+    "watched": row("Runner.max_wall_seconds = 3600", "Runner.debug_nans = True", like="several"),
+    "info_keys": row(
+        "Runner.create_environment_fn = @StrictCosts",
+        "DQNAgent.info_keys = ['cost', 'at/seen']",
+        shows="eval_cost_sum",
+    ),
+    "value_heads_and_gtrxl": row(
+        "Runner.create_environment_fn = @StrictJaxCosts",
+        *PPO,
+        "PPOAgent.info_keys = ['cost']",
+        "PPOAgent.value_heads = ['cost']",
+        "PPOAgent.share_features_extractor = True",
+        *with_memory("PPOAgent", "gtrxl"),
+        "GTrXL.context_length = 4",
+        shows="cost_value_loss",
+    ),
+    "simba_v2_and_min_gru": row(
+        "Runner.create_environment_fn = @StrictJaxReals",
+        *SAC,
+        "create_agent.agent_name = 'simba_v2'",
+        "SACAgent.num_critics = 1",
+        "SACAgent.share_features_extractor = True",
+        "SimBaV2.width = 4",
+        "SimBaV2.num_blocks = 0",
+        *with_memory("SACAgent", "min_gru"),
+        shows="running_statistics",
+    ),
+    "annotations": row(JAX, "create_agent.agent_name = 'visiting_dqn'", shows="annotations"),
+    "s5": row(JAX, *with_memory("DQNAgent", "s5"), shows="poles_real"),
     "redo": row(*SAC, "SACAgent.resets = @ReDo()", "ReDo.period = 20", unlike="actor_critic"),
     "resets": row(
         "DQNAgent.resets = @ShrinkAndPerturb()", "ShrinkAndPerturb.period = 7", unlike="several"

@@ -243,3 +243,8 @@ class StrictJaxCosts(StrictJax):
         *results, info = super().step(key, state, action)
         own = jnp.where(action, cost(state[0], action), jnp.nan)
         return *results, info | {"cost": own, "at": {"seen": state[0]}}
+
+
+@gin.configurable
+class StrictJaxReals(StrictJax):
+    action_space = Box(-1.0, 1.0, ())

@@ -19,24 +19,24 @@ from agents.agent import Agent, AgentState, Metrics, Mode
 from agents.components import statistics
 from agents.components.actions import ActionLayout
 from agents.components.noise import Noise, OrnsteinUhlenbeckNoise
-from agents.components.optimizers import Adam, Optimizer
+from agents.components.optimizers import Adam, OfOneEntry, Optimizer
 from agents.components.schedules import ExponentialSchedule, Schedule, value_at
 from agents.errors import InputError
 from agents.multi_agent.learners import moves
 from agents.multi_agent.learners.parts import (
     Batch,
     Nets,
+    Observations,
     Part,
-    Seen,
     flatten,
     measure_inputs,
     standardize_batch,
-    standardize_seen,
+    standardize_observations,
     with_input_moments,
 )
 from agents.networks import MLP, Network, ValueNetwork
 from agents.networks.heads import PolicyHead, ignored_bounds
-from agents.networks.modes import differentiate, init_params
+from agents.networks.modes import init_params
 from agents.networks.torsos import ImageTorso
 from agents.replay import Replay, ReplayBuffer
 from agents.resets.resets import Resets
@@ -47,6 +47,7 @@ from agents.settings import (
     Natural,
     NonNegative,
     Positive,
+    Real,
     Stateful,
     Traced,
     configurable,
@@ -61,7 +62,8 @@ Head = Literal["deterministic", "gaussian", "gumbel"]
 class JointLearner(Agent):
     """Takes a step for each of its `parts` in turn, then moves the targets by `tau`.
 
-    A critic's loss is (Q - y)^2 / 2, or its Huber form. The reward in y is times `reward_scale`.
+    A critic's loss is (Q - y)^2 / 2, or its Huber form. The reward in y is times `reward_scale`,
+    plus `reward_shift`.
 
     Attributes:
         actor_network: By default, `network`.
@@ -93,6 +95,7 @@ class JointLearner(Agent):
     model_optimizer: Optimizer | None = None
     loss_type: Literal["mse", "huber"] = "mse"
     reward_scale: Traced[Positive] = 1.0
+    reward_shift: Traced[Real | None] = None
     replay: ReplayBuffer = dataclasses.field(
         default_factory=with_defaults(ReplayBuffer, replay_capacity=100_000, batch_size=128)
     )
@@ -113,7 +116,7 @@ class JointLearner(Agent):
         super().__post_init__()
         name = type(self).__name__
         heads = self.continuous_heads if self.layout.num_continuous else ("gumbel",)
-        self._resolve("head", self.head or heads[0])
+        self.set_field("head", self.head or heads[0])
         if self.head not in heads:
             raise InputError(
                 f"{name}.head = {self.head!r} does not fit it in {self.action_space}. "
@@ -126,7 +129,7 @@ class JointLearner(Agent):
             raise InputError(f"{name} stacks no frames. Leave its stack_size at 1.")
 
     @classmethod
-    def misfit(cls, action_space: Space[Any]) -> str | None:
+    def unmet_need(cls, action_space: Space[Any]) -> str | None:
         is_bounded = ActionLayout(action_space).is_bounded
         return None if is_bounded else "needs finite bounds on its actions"
 
@@ -139,7 +142,7 @@ class JointLearner(Agent):
     def next_value(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
         """Returns the [batch] values of the next observations."""
 
-    def choose(self, nets: Nets, o: Seen, key: jax.Array | None) -> jax.Array:
+    def choose(self, nets: Nets, o: Observations, key: jax.Array | None) -> jax.Array:
         """Returns a move. Without a key, it is the greedy one."""
         return nets.moves("actor", o).pick(key)
 
@@ -155,7 +158,9 @@ class JointLearner(Agent):
         self, q: jax.Array, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array
     ) -> jax.Array:
         after = self.next_value(nets, batch, key, step)
-        y = jax.lax.stop_gradient(self.reward_scale * batch.reward + batch.discount * after)
+        reward = self.reward_scale * batch.reward
+        reward = reward if self.reward_shift is None else reward + self.reward_shift
+        y = jax.lax.stop_gradient(reward + batch.discount * after)
         assert q.shape == y.shape == batch.reward.shape
         return jnp.asarray((optax.huber_loss if self.loss_type == "huber" else optax.l2_loss)(q, y))
 
@@ -178,8 +183,10 @@ class JointLearner(Agent):
         modules = {name: self._module(name) for name in signatures}
         return Nets(modules, signatures, self.gumbel_temperature, params, target_params)
 
-    def see(self, observation: Tree) -> Seen:
-        return Seen(flatten(self.observation_space, observation), self.legal_actions(observation))
+    def see(self, observation: Tree) -> Observations:
+        return Observations(
+            flatten(self.observation_space, observation), self.legal_actions(observation)
+        )
 
     def init_params(self, key: jax.Array) -> Tree:
         keys = jax.random.split(key, len(self.parts))
@@ -192,7 +199,7 @@ class JointLearner(Agent):
     def init_state(self, params: Tree) -> AgentState:
         targets = {name: params[name] for name, part in self.parts.items() if part.has_target}
         targets |= statistics.part_of(params)
-        optimizer_state = {name: self._optimizer(name).init(params[name]) for name in self.parts}
+        optimizer_state = {name: self._optimizer(name).init(params) for name in self.parts}
         return AgentState(params, jax.tree.map(jnp.copy, targets), optimizer_state, counters={})
 
     def target_policy(self, state: AgentState) -> Tree:
@@ -213,7 +220,7 @@ class JointLearner(Agent):
         mode: Mode = Mode.TRAIN,
     ) -> tuple[Tree, Tree, Tree]:
         """The extras are the move, which keeps the soft weights of a choice."""
-        layout, o = self.layout, standardize_seen(params, self.see(observation))
+        layout, o = self.layout, standardize_observations(params, self.see(observation))
         policy_key, noise_key, uniform_key = jax.random.split(key, 3)
         is_drawn = mode in (Mode.TRAIN, Mode.SAMPLE)
         move = self.choose(self.nets(params), o, policy_key if is_drawn else None)
@@ -235,7 +242,7 @@ class JointLearner(Agent):
         batch = standardize_batch(params, batch[0]), standardize_batch(params, batch[1])
         state, metrics, norms = state._replace(params=params), Metrics(), []
         for name in self.parts:
-            state, metrics[f"{name}_loss"], norm = self.gradient_step(state, name, batch, key, step)
+            state, metrics[f"{name}_loss"], norm = self.train_part(state, name, batch, key, step)
             norms.append(norm)
         metrics["gradient_norm"] = jnp.linalg.norm(jnp.array(norms))
         state = state.with_targets_moved(self.tau)
@@ -254,7 +261,7 @@ class JointLearner(Agent):
 
         return [run(name) for name in self.parts]
 
-    def gradient_step(
+    def train_part(
         self,
         state: AgentState,
         name: str,
@@ -267,26 +274,20 @@ class JointLearner(Agent):
         random_rows, recent_rows = batch
         rows = recent_rows if part.on_recent else random_rows
 
-        def objective(params: Tree) -> tuple[jax.Array, None]:
+        def objective(params: Tree) -> tuple[jax.Array, jax.Array]:
             losses = part.loss(self.nets(params, state.target_params), rows, key, step)
             assert losses.shape == rows.weight.shape
-            return (rows.weight * losses).sum() / jnp.maximum(rows.weight.sum(), 1.0), None
+            loss = (rows.weight * losses).sum() / jnp.maximum(rows.weight.sum(), 1.0)
+            return loss, loss
 
         critics = [own for own, its in self.parts.items() if its.signature.endswith("q")]
-        (loss, _), gradients, params = differentiate(objective, state.params, key, [name], critics)
-        weights, own_state, norm = self._optimizer(name).apply(
-            params[name], gradients[name], state.optimizer_state[name], step, self.max_gradient_norm
-        )
-        state = state._replace(
-            params={**params, name: weights},
-            optimizer_state={**state.optimizer_state, name: own_state},
-        )
-        return state, loss, norm
+        optimizer = self._optimizer(name)
+        return self.gradient_step(state, objective, optimizer, key, step, name, [name], critics)
 
     def _optimizer(self, name: str) -> Optimizer:
-        if self.parts[name].signature.endswith("q"):
-            return self.optimizer
-        return (self.actor_optimizer if name == "actor" else self.model_optimizer) or self.optimizer
+        own = self.actor_optimizer if name == "actor" else self.model_optimizer
+        is_critic = self.parts[name].signature.endswith("q")
+        return OfOneEntry(self.optimizer if is_critic else own or self.optimizer, name)
 
     def _networks(self) -> dict[str, Network | None]:
         return {

@@ -4,7 +4,7 @@ import jax
 
 from agents.agent import register_agent
 from agents.multi_agent.learners.joint_learner import JointLearner
-from agents.multi_agent.learners.parts import Batch, Nets, Part, Seen
+from agents.multi_agent.learners.parts import Batch, Nets, Observations, Part
 
 
 @register_agent("ddpg_om")
@@ -26,7 +26,7 @@ class DDPGOM(JointLearner):
             "actor": Part("o->a", self.actor_loss, has_target=True),
         }
 
-    def predict(self, nets: Nets, o: Seen) -> jax.Array:
+    def predict(self, nets: Nets, o: Observations) -> jax.Array:
         return nets.moves("opponent", o).greedy()
 
     def opponent_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:
@@ -55,7 +55,7 @@ class DDPGToM(DDPGOM):
     def parts(self) -> dict[str, Part]:
         return {**super().parts, "actor": Part("ob->a", self.actor_loss, has_target=True)}
 
-    def choose(self, nets: Nets, o: Seen, key: jax.Array | None) -> jax.Array:
+    def choose(self, nets: Nets, o: Observations, key: jax.Array | None) -> jax.Array:
         return nets.moves("actor", o, self.predict(nets, o)).pick(key)
 
     def actor_loss(self, nets: Nets, batch: Batch, key: jax.Array, step: jax.Array) -> jax.Array:

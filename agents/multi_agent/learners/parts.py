@@ -22,7 +22,7 @@ from replay_memory import moments
 from replay_memory.records import Tree
 
 
-class Seen(NamedTuple):
+class Observations(NamedTuple):
     """A batch of observations as networks read them, and the actions that they allow."""
 
     features: jax.Array
@@ -42,12 +42,12 @@ class Nets(NamedTuple):
     def target(self) -> "Nets":
         return self._replace(params=self.target_params)
 
-    def q(self, name: str, o: Seen, *inputs: jax.Array) -> jax.Array:
+    def q(self, name: str, o: Observations, *inputs: jax.Array) -> jax.Array:
         """Returns [batch] values."""
         q = modes.apply(self.modules[name], self.params, name, o.features, *inputs)
         return jnp.asarray(q)[:, 0]
 
-    def moves(self, name: str, o: Seen, *inputs: jax.Array) -> Moves:
+    def moves(self, name: str, o: Observations, *inputs: jax.Array) -> Moves:
         module = self.modules[name]
         legal = o.legal if self.signatures[name].endswith("a") else None
         features = jnp.concatenate([o.features, *inputs], -1)
@@ -67,12 +67,12 @@ class Batch(NamedTuple):
     `sees_peers`.
     """
 
-    o: Seen
+    o: Observations
     a: jax.Array
     b: jax.Array
     reward: jax.Array
     discount: jax.Array
-    next_o: Seen
+    next_o: Observations
     weight: jax.Array
     x: Any = None
     next_x: Any = None
@@ -109,14 +109,14 @@ def measure_inputs(params: Tree, batch: Batch) -> Tree:
     return statistics.put(params, OBSERVATIONS, before | after)
 
 
-def standardize_seen(params: Tree, o: Seen) -> Seen:
+def standardize_observations(params: Tree, o: Observations) -> Observations:
     return o._replace(features=_standardized(params, "o", o.features))
 
 
 def standardize_batch(params: Tree, batch: Batch) -> Batch:
     return batch._replace(
-        o=standardize_seen(params, batch.o),
-        next_o=standardize_seen(params, batch.next_o),
+        o=standardize_observations(params, batch.o),
+        next_o=standardize_observations(params, batch.next_o),
         x=_standardized(params, "x", batch.x),
         next_x=_standardized(params, "x", batch.next_x),
     )

@@ -11,7 +11,7 @@ from agents.components.actions import ActionLayout
 from agents.components.schedules import Schedule, value_at
 from agents.errors import InputError
 from agents.multi_agent.learners.joint_learner import JointLearner, SoftLearner
-from agents.multi_agent.learners.parts import Batch, Nets, Part, Seen
+from agents.multi_agent.learners.parts import Batch, Nets, Observations, Part
 from agents.settings import Fixed, Limit, Multiplier, Positive, Range
 
 
@@ -98,7 +98,7 @@ class PR2(JointLearner):
     ) -> jax.Array:
         return ((nets.moves("opponent", batch.o, batch.a).pick(key) - batch.b) ** 2).mean(-1)
 
-    def _expected_q(self, own: Nets, model: Nets, o: Seen, key: jax.Array) -> jax.Array:
+    def _expected_q(self, own: Nets, model: Nets, o: Observations, key: jax.Array) -> jax.Array:
         def q(key: jax.Array) -> jax.Array:
             own_key, others_key = jax.random.split(key)
             a = self.choose(own, o, own_key)
@@ -152,7 +152,7 @@ class PR2Soft(SoftLearner):
             "actor": Part("o->a", self.actor_loss),
         }
 
-    def imagine(self, nets: Nets, o: Seen, key: jax.Array) -> tuple[jax.Array, ...]:
+    def imagine(self, nets: Nets, o: Observations, key: jax.Array) -> tuple[jax.Array, ...]:
         """Returns a move, the answer to it, the move's log-density, and the model's divergence."""
         own_key, others_key = jax.random.split(key)
         pi = nets.moves("actor", o)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from agents.agent import register_agent
 from agents.components.schedules import value_at
 from agents.multi_agent.learners.joint_learner import SoftLearner
-from agents.multi_agent.learners.parts import Batch, Nets, Part, Seen
+from agents.multi_agent.learners.parts import Batch, Nets, Observations, Part
 from agents.settings import Count, Limit, NonNegative
 
 
@@ -52,7 +52,7 @@ class PR2K(SoftLearner):
         weights = [self.mu**j / math.factorial(j) for j in range(1, self.k + 1)]
         return [weight / sum(weights) for weight in weights]
 
-    def chain(self, nets: Nets, o: Seen, depth: int, key: jax.Array | None) -> Reasoning:
+    def chain(self, nets: Nets, o: Observations, depth: int, key: jax.Array | None) -> Reasoning:
         first_key, last_key = (None, None) if key is None else jax.random.split(key)
         x = [nets.moves("prior" if depth % 2 else "own_prior", o).pick(first_key)]
         for level in range(1, depth):
@@ -71,7 +71,7 @@ class PR2K(SoftLearner):
         )
         return Reasoning(last.move, pi.log_density(last), sum(regrets, zero))
 
-    def reason(self, nets: Nets, o: Seen, key: jax.Array | None) -> Reasoning:
+    def reason(self, nets: Nets, o: Observations, key: jax.Array | None) -> Reasoning:
         if not self.mu:
             return self.chain(nets, o, self.k, key)
         weights = self.depth_weights
@@ -83,7 +83,7 @@ class PR2K(SoftLearner):
         chains = [self.chain(nets, o, depth, key) for depth in range(1, self.k + 1)]
         return Reasoning(*(jnp.stack(each)[drawn, rows] for each in zip(*chains, strict=True)))
 
-    def choose(self, nets: Nets, o: Seen, key: jax.Array | None) -> jax.Array:
+    def choose(self, nets: Nets, o: Observations, key: jax.Array | None) -> jax.Array:
         return self.reason(nets, o, key).move
 
     def own_prior_loss(

@@ -5,7 +5,7 @@ import jax
 from agents.agent import register_agent
 from agents.components.schedules import value_at
 from agents.multi_agent.learners.joint_learner import SoftLearner
-from agents.multi_agent.learners.parts import Batch, Nets, Part, Seen
+from agents.multi_agent.learners.parts import Batch, Nets, Observations, Part
 from agents.settings import NonNegative
 
 
@@ -36,12 +36,12 @@ class ROMMEO(SoftLearner):
             "actor": Part("ob->a", self.actor_loss),
         }
 
-    def choose(self, nets: Nets, o: Seen, key: jax.Array | None) -> jax.Array:
+    def choose(self, nets: Nets, o: Observations, key: jax.Array | None) -> jax.Array:
         own_key, others_key = (None, None) if key is None else jax.random.split(key)
         return nets.moves("actor", o, nets.moves("opponent", o).pick(others_key)).pick(own_key)
 
     def imagine(
-        self, nets: Nets, o: Seen, key: jax.Array, step: jax.Array
+        self, nets: Nets, o: Observations, key: jax.Array, step: jax.Array
     ) -> tuple[jax.Array, ...]:
         """Returns a move, what it answers, and the weighted costs of the policy and the model."""
         own_key, others_key = jax.random.split(key)

@@ -41,9 +41,9 @@ class TeamPolicy(Policy):
         for name, player in self.players.items():
             player.params = params[self._seating.owner(name)]
 
-    def reset(self, seed: int | None = None) -> None:
+    def reset(self, seed: int | None = None, rows: Any = None) -> None:
         for index, player in enumerate(self.players.values()):
-            player.reset(None if seed is None else seed * len(self.players) + index)
+            player.reset(None if seed is None else seed * len(self.players) + index, rows)
 
     def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
         """Returns an action for each player that is given an observation. Masks are a dict too."""

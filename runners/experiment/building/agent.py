@@ -5,12 +5,11 @@ from typing import Any
 import gin
 
 from agents import Cloning, Demonstrations, Extrinsic, RewardSignal
-from agents.actor_critic.actor_critic import ActorCritic
 from agents.agent import AGENTS, LEARNERS, Agent, agents_that_fit
 from agents.errors import InputError, suggest
 from agents.imitation.wrapper import Wrapper
 from agents.multi_agent import game
-from agents.settings import checked
+from agents.settings import annotations, checked
 from runners.environments import factories
 from runners.environments.spec import EnvironmentSpec
 from runners.experiment.building import imitation, team
@@ -65,15 +64,15 @@ def _build(cls: type[Agent], spec: EnvironmentSpec) -> Agent:
                 f"{', '.join(agents_that_fit(spec.action_space))}."
             )
         given["others_observation_space"], given["others_action_space"] = spec.others
-    if spec.wrapper_hiding_bounds and (misfit := cls.misfit(spec.action_space)):
+    if spec.wrapper_hiding_bounds and (need := cls.unmet_need(spec.action_space)):
         raise InputError(
-            f"{cls.__name__} {misfit}, but the wrapper {spec.wrapper_hiding_bounds} makes the "
+            f"{cls.__name__} {need}, but the wrapper {spec.wrapper_hiding_bounds} makes the "
             f"action space {spec.action_space}. Agents already clip their actions: remove it."
         )
     bound = gin.get_bindings(cls, False)
     if spec.stack_size > 1 and "stack_size" not in bound:
         given["stack_size"] = spec.stack_size
-    if spec.critic_only and issubclass(cls, ActorCritic) and "critic_only" not in bound:
+    if spec.critic_only and "critic_only" in annotations(cls) and "critic_only" not in bound:
         given["critic_only"] = spec.critic_only
     return cls(**given)
 

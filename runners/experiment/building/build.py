@@ -137,6 +137,7 @@ def _resolve(spec: RunSpec, parts: Parts) -> RunSpec:
     )
     if data:
         sizes = {"checksum": data.checksum, "steps": data.num_steps, "episodes": data.num_episodes}
+        sizes |= {"info_checksum": data.info_checksum} if data.info_checksum else {}
         scores = data.reference_scores and list(data.reference_scores)
         spec = dataclasses.replace(spec, dataset=sizes, reference_scores=scores)
     if spec.has_unnamed_factory:

@@ -22,7 +22,8 @@ from agents.replay import ReplayBuffer
 from agents.settings import Settings, gin_internals, inheritance, settings
 from agents.settings.traced import walk, with_numbers
 from replay_memory.records import GoalFunctions, Tree
-from runners.core.loop import Loop, Pending
+from runners.core import clock
+from runners.core.loop import Loop, LoopState, Pending
 from runners.run_spec import code
 from runners.run_spec.spec import Described
 
@@ -64,6 +65,7 @@ def behaviour(agent: Agent, num_envs: int, is_offline: bool) -> str:
         _program(agent.init, jax.eval_shape(jax.random.key, 0)),
         _program(functools.partial(_acting, agent, modes), *_of_acting(loop)),
         _program(loop.learner_step, *loop.learner_step_shapes()),
+        _program(functools.partial(_storing, loop), loop.shapes[1]),
     )
     pace = loop.iteration_unit, loop.learner_steps_by(_STEPS).tolist()
     unseen = description.describe(agent) if any(map(_CALLBACK.search, programs)) else None
@@ -73,6 +75,11 @@ def behaviour(agent: Agent, num_envs: int, is_offline: bool) -> str:
 def _program(function: Callable[..., Tree], *shapes: Tree) -> str:
     """JAX drops what no result needs. Arguments are results here, so that each keeps its place."""
     return jax.jit(lambda *own: (function(*own), own)).lower(*shapes).as_text()
+
+
+def _storing(loop: Loop, state: LoopState) -> Tree:
+    timestep = loop.first_timestep(spaces.zeros(loop.agent.observation_space, loop.num_envs))
+    return loop.store(state, timestep, clock.at_start()).running_statistics
 
 
 def _any_reward(achieved: Tree, desired: Tree) -> jax.Array:

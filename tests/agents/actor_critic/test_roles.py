@@ -108,6 +108,7 @@ def test_what_adds_to_a_checkpoint_cannot_join_a_resumed_run(setting, tmp_path):
 @pytest.mark.parametrize(("decay_biases", "bias"), [(True, 0.95), (False, 1.0)])
 def test_adamw_decays_weights_but_no_statistics_and_no_temperature(decay_biases, bias):
     optimizer = AdamW(learning_rate=0.1, weight_decay=0.5, decay_biases=decay_biases)
+    optimizer = parts.make("sac", optimizer=optimizer).optimizer_of("actor")
     params = dict.fromkeys(["bias", "log_temperature"], np.ones(1))
     params |= {"kernel": np.ones((1, 1)), "statistics": {"mean": np.ones((1, 1))}}
     zeros = jax.tree.map(np.zeros_like, params)

@@ -12,7 +12,7 @@ from agents import MLP, ExponentialSchedule, InputError, Mode, StepSchedule
 from agents.agent import LEARNERS
 from agents.components.actions import ActionLayout
 from agents.multi_agent.learners.moves import Moves, join
-from agents.multi_agent.learners.parts import Batch, Seen
+from agents.multi_agent.learners.parts import Batch, Observations
 from agents.multi_agent.learners.pr2 import stein_direction
 from agents.settings import annotations
 from tests.support import trees_equal
@@ -93,8 +93,8 @@ def column(value):
 
 
 BATCH = Batch(
-    *(Seen(column(O)), column(A), column(B), np.float32([1, 5]), np.float32([0.5, 0])),
-    *(Seen(column(NEXT_O)), np.ones(2, "f"), column(X), column(NEXT_X), column(NEXT_B)),
+    *(Observations(column(O)), column(A), column(B), np.float32([1, 5]), np.float32([0.5, 0])),
+    *(Observations(column(NEXT_O)), np.ones(2, "f"), column(X), column(NEXT_X), column(NEXT_B)),
 )
 
 
@@ -257,7 +257,7 @@ def test_each_loss_moves_only_its_own_network(name, fixed_draws):
     @jax.jit
     def descents(state):
         return {
-            n: learner.gradient_step(state, n, (BATCH, BATCH), KEY, STEP)[0] for n in learner.parts
+            n: learner.train_part(state, n, (BATCH, BATCH), KEY, STEP)[0] for n in learner.parts
         }
 
     for own, after in descents(state).items():
@@ -291,7 +291,7 @@ def test_a_poisson_mixture_draws_a_depth_for_each_row(monkeypatch):
     monkeypatch.setattr(jax.random, "normal", lambda key, shape: jnp.ones(shape))
     learner = make("pr2_k", k=3, mu=1.5)
     assert learner.depth_weights == pytest.approx([0.4706, 0.3529, 0.1765], abs=1e-4)
-    nets, o = learner.nets(state_of(learner).params), Seen(jnp.ones((4000, 1)))
+    nets, o = learner.nets(state_of(learner).params), Observations(jnp.ones((4000, 1)))
     moves = jax.jit(lambda: learner.choose(nets, o, KEY))()
     first = drawn("actor", O, drawn("prior", O))
     second = drawn("actor", O, greedy("opponent", O, drawn("own_prior", O)))

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 from agents import MLP, FourierBasis, ImpalaCNN, InputError, NatureCNN, SmallCNN
 from agents.networks import choose_network, convolution, dense, impala
-from agents.networks.encoder import Encoder, _lstm
+from agents.networks.cells import LSTM
 
 KEY = jax.random.key(0)
 
@@ -100,25 +100,6 @@ def test_the_fourier_basis():
         FourierBasis().apply({}, jnp.zeros((1, 20)))
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_a_sequence_equals_its_steps_and_forgets_at_an_episodes_start(cell):
-    encoder = Encoder(
-        torso=MLP(hidden_sizes=()),
-        observation_space=Box(-9.0, 9.0, (2,)),
-        stack_size=1,
-        cell=cell,
-        memory_size=3,
-    )
-    x, blank = normal(1, 4, 2), encoder.initial_hidden_state(1)
-    variables, run = jax.jit(encoder.init)(KEY, x[:, 0], blank), jax.jit(encoder.apply)
-    sequence, _ = run(variables, x, blank + 0.5, np.array([[False, False, True, False]]))
-    memory = blank + 0.5
-    for time in range(4):
-        features, memory = run(variables, x[:, time], blank if time == 2 else memory)
-        np.testing.assert_allclose(sequence[:, time], features, atol=1e-6)
-    assert not np.allclose(sequence[:, 3], run(variables, x[:, 3], blank)[0], atol=1e-3)
-
-
 def test_the_lstm_matches_flax():
     kernel, memory, x = normal(3, 12), normal(1, 6, seed=1), normal(1, 12, seed=2)
     params = {}
@@ -128,4 +109,4 @@ def test_the_lstm_matches_flax():
         params[f"i{gate}"] = {"kernel": select}
         params[f"h{gate}"] = {"kernel": own, "bias": np.full(3, float(gate == "f"))}
     carry, _ = nn.LSTMCell(3).apply({"params": params}, tuple(np.split(memory, 2, 1)), x)
-    np.testing.assert_allclose(_lstm(kernel, memory, x), np.hstack(carry), atol=1e-6)
+    np.testing.assert_allclose(LSTM(size=3).advance(memory, x, kernel), np.hstack(carry), atol=1e-6)

@@ -28,7 +28,7 @@ def trained(name, episodes, action_space=None, **settings):
             "optimizer": Adam(learning_rate=LinearSchedule(start=0.03, steps=UPDATES)),
             "replay": ReplayBuffer(batch_size=128),
             "normalize_observations": False,
-            "tau": 0.1,
+            **({} if name == "bc" else {"tau": 0.1}),
             **settings,
         },
     )

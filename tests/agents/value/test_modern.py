@@ -23,7 +23,7 @@ from tests.agents.value import parts
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("name", ["CrossQ", "HLGauss", "SPR", "BBF", "R2D2"])
+@pytest.mark.parametrize("name", ["CrossQ", "HLGauss", "SPR", "BBF", "R2D2", "SimbaV2", "TQC"])
 def test_the_agent_imports_only_public_names_and_types(name):
     source = inspect.getsource(inspect.getmodule(getattr(agents, f"{name}Agent")))
     imported = {
@@ -33,7 +33,7 @@ def test_the_agent_imports_only_public_names_and_types(name):
         for alias in node.names
     }
     types = {"Tree", "Metrics", "Limit", "Count", "Count32", "Natural", "Size", "Multiplier"}
-    types |= {"Real", "Positive", "NonNegative", "Fraction"}
+    types |= {"Real", "Positive", "NonNegative", "Fraction", "CellName", "Range", "Network"}
     assert imported - types <= {*agents.__all__, *replay_memory.__all__}
 
 
@@ -160,7 +160,7 @@ def test_replayed_q_values_are_those_that_were_acted_on(name, cell):
         ring.init(jax.tree.map(lambda x: x[0], steps)), steps, np.ones((14, 1), bool)
     )
     starts = Selection(jnp.array([1, 6]), jnp.zeros(2, int), jnp.ones(2))
-    batch = dqn._remembered(sequences(ring, rows, starts, agent.gamma, 4, 2))
+    batch = dqn.with_history(sequences(ring, rows, starts, agent.gamma, 4, 2))
     q_values = jax.jit(lambda params: [agent.q_values(params, batch[i]) for i in (0, 4)])
     now, after = q_values(state.params)
     parts.assert_close(now, acted[[3, 4, 5, 6, 8, 9, 10, 11]])
@@ -180,7 +180,7 @@ def test_pqn_replays_the_q_values_that_it_acted_on():
     state = parts.random_state(agent)
     steps, acted = play(agent, state.params, 13)
     _, examples = jax.jit(agent.prepare)(state, jax.tree.map(lambda x: x[:12], steps))
-    batch = pqn._remembered(examples)
+    batch = pqn.with_history(examples)
     parts.assert_close(agent.q_values(state.params, batch.observation), acted[:12])
     parts.assert_close(batch.target[-1], steps.reward[11] + agent.gamma * acted[12].max())
 

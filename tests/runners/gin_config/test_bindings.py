@@ -192,7 +192,7 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
         env.action_space = env.action_space if "dqn" in source else Box(-1, 1, (2,))
     elif "multi_agent" in source or "imitation" in source:
         env = factories.default_factory()()
-    elif AGENTS[gin.query_parameter("create_agent.agent_name")].misfit(env.action_space):
+    elif AGENTS[gin.query_parameter("create_agent.agent_name")].unmet_need(env.action_space):
         env.action_space = Box(-1, 1, (2,))
     agent = run_experiment.create_agent(env)
     assert (
