@@ -183,6 +183,28 @@ def simba(seed: int, is_broken: bool) -> Outcome:
     return passes(-250, "sac", badly_scaled_pendulum, "classic/simba_pendulum", **settings)
 
 
+@agents.configurable
+class UnscaledSimbaV2(agents.SimbaV2Agent):
+    """Leaves the rewards as they are."""
+
+    def measure(self, before: Any, step: Any) -> Any:
+        return {"return": jnp.full_like(step.reward, self.vmax)}
+
+
+def simba_v2(seed: int, is_broken: bool) -> Outcome:
+    """SimBa's task with rewards times 1,000. Each unit's weights must also keep length 1."""
+
+    def task() -> gymnasium.Env:
+        return gymnasium.wrappers.TransformReward(badly_scaled_pendulum(), lambda r: 1_000 * r)
+
+    agent, settings = UnscaledSimbaV2 if is_broken else "simba_v2", {**ON_PENDULUM, "seed": seed}
+    run = quietly(agent, task, "classic/simba_v2_pendulum", hooks=[StopAbove(-250e3)], **settings)
+    best, params = max(line["eval_return"] for line in run.metrics) / 1_000, run.policy.params
+    matrices = [x for x in jax.tree.leaves([params["actor"], params["critic"]]) if x.ndim == 2]
+    is_unit = all(np.allclose(np.linalg.norm(matrix, axis=0), 1, atol=1e-5) for matrix in matrices)
+    return Outcome(best > -250 and is_unit, f"{best:.3g} by {run.env_steps:,}")
+
+
 class EndlessState(gymnasium.Env):
     observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(1)
 
@@ -257,7 +279,8 @@ def popgym(seed: int, is_broken: bool) -> Outcome:
 
 
 CHECKS: dict[str, Callable[[int, bool], Outcome]] = {
-    check.__name__: check for check in (spr, bbf, crossq, droq, simba, hl_gauss, redo, r2d2, popgym)
+    check.__name__: check
+    for check in (spr, bbf, crossq, droq, simba, simba_v2, hl_gauss, redo, r2d2, popgym)
 }
 
 

@@ -90,7 +90,8 @@ def test_the_readme_lists_every_page():
         ("agents", 0, "dqn_cartpole", "updates_per_period", 2),
         ("configuration", 0, "dqn_cartpole", "optimizer.learning_rate", 1e-3),
         ("networks", 0, "dqn_cartpole", "network.hidden_sizes", (256, 256)),
-        ("networks", 2, "ppo_cartpole", "recurrent", "lstm"),
+        ("memory", 0, "ppo_cartpole", "cell.window", 32),
+        ("fine_tuning", 0, "sac_pendulum", "frozen", ("actor/encoder",)),
     ],
 )
 def test_the_short_gin_examples_build(page, index, preset, field, value, tmp_path):

@@ -1,6 +1,7 @@
 """The manual's commands and scripts that no other test runs. Long trainings are only built."""
 
 import functools
+import inspect
 import os
 import re
 import shlex
@@ -11,11 +12,15 @@ import pytest
 
 from agents import load_policy
 from agents.agent import AGENTS
+from agents.settings import annotations
+from examples import own_cell, ppo_lagrangian
+from runners.train import train
 from tests import support
 from tests.conftest import JAX_RELEASE
 from tests.release.store import STORED
 from tests.runners.gin_config.commands import run_train
 
+UNEVALUATED = {"evaluation_episodes": 0}
 PAGES = ["README.md", *sorted(f"docs/{p.name}" for p in (support.ROOT / "docs").glob("*.md"))]
 
 
@@ -97,3 +102,47 @@ def test_an_agent_runs_without_jit(home):
     finally:
         AGENTS.pop("watched", None)
     assert support.read_log("runs/watched")[0]["loss"] == pytest.approx(sum(names["losses"]) / 2)
+
+
+def test_the_lagrangian_keeps_under_the_limit_that_plain_ppo_breaks(tmp_path):
+    limit = ppo_lagrangian.LagrangianPPO.cost_limit
+    total, cost = ppo_lagrangian.main(
+        "ppo_lagrangian", 200_000, base_dir=tmp_path / "a", **UNEVALUATED
+    )
+    assert total > 700 and cost < limit
+    assert ppo_lagrangian.main("ppo", 100_000, base_dir=tmp_path / "b", **UNEVALUATED)[1] > limit
+
+
+def test_a_cell_of_ones_own_solves_the_t_maze(tmp_path):
+    assert own_cell.main(base_dir=tmp_path, target_return=0.95).metrics[-1]["eval_return"] >= 0.95
+    source = inspect.getsource(own_cell.Traces)
+    assert source[source.index("    longest:") :] in support.blocks("docs/memory.md", "python")[0]
+
+
+@pytest.mark.parametrize("example", [own_cell, ppo_lagrangian])
+def test_an_example_has_under_50_lines(example):
+    assert inspect.getsource(example).count("\n") < 50
+
+
+@pytest.mark.parametrize(
+    ("index", "name", "metric"),
+    [
+        (0, "wary_sac", "critic_loss"),
+        (1, "smooth_ppo", "action_change"),
+        (2, "q_learning", "loss"),
+        (2, "reinforce", "loss"),
+    ],
+)
+def test_the_worked_actor_critics_and_learners_train(index, name, metric, tmp_path):
+    before = set(AGENTS)
+    try:
+        exec(support.blocks("docs/actor_critics.md", "python")[index], {"__name__": "__main__"})
+        fields = {"min_replay_history": 16, "rollout_length": 16}
+        fields = {key: n for key, n in fields.items() if key in annotations(AGENTS[name])}
+        task, small = "CartPole-v1" if index == 2 else "Pendulum-v1", ["MLP.hidden_sizes = (4,)"]
+        options = {"base_dir": tmp_path, "num_envs": 1, "num_iterations": 1, **UNEVALUATED}
+        run = train(name, task, steps=64, gin_bindings=small, **options, **fields)
+    finally:
+        for added in set(AGENTS) - before:
+            del AGENTS[added]
+    assert run.metrics[-1]["updates"] > 0 and abs(run.metrics[-1][metric]) > 0
