@@ -25,7 +25,7 @@ SEEN, TAGS, TICK = Box(0.0, 1.0, (2,)), 256, 1 / 8
 
 
 def pay(seen, action):
-    return seen[..., 0] * (1 + action) + seen[..., 1]
+    return seen[..., 0] * (1 + action // 1) + seen[..., 1]
 
 
 def cost(seen, action):
