@@ -168,6 +168,11 @@ class RolloutNetworkAgent(OnPolicyAgent, NetworkAgent):
     def rollout_in(self, steps: Step) -> Step:
         if not self.window:
             return steps
+        if len(steps.reward) != self.window - 1 + self.rollout_length:
+            raise InputError(
+                f"The cell of {type(self).__name__} needs the {self.window - 1} steps before each "
+                "rollout. Build its memory from the parent's: MyRollout(**vars(super().memory))."
+            )
         windows = Windows(steps.extras.carry.memories, steps.ended)
         return with_memories(jax.tree.map(lambda leaf: leaf[self.window - 1 :], steps), windows)
 

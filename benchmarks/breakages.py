@@ -56,6 +56,42 @@ BREAKAGES = {
         "jnp.exp(params[TEMPERATURE])",
         "tests/agents/actor_critic/test_off_policy.py",
     ),
+    "recurrence_without_resets": Breakage(
+        "agents/networks/linear_cells.py",
+        "jnp.where(is_first[..., None], 0.0, a)",
+        "jnp.where(is_first[..., None], a, a)",
+        "tests/agents/networks/test_cells.py",
+    ),
+    "attention_across_episodes": Breakage(
+        "agents/networks/gtrxl.py",
+        "None] == episodes[:, None])",
+        "None] >= episodes[:, None])",
+        "tests/agents/networks/test_cells.py",
+    ),
+    "swapped_gate": Breakage(
+        "agents/networks/gtrxl.py",
+        "(1 - z) * x + z *",
+        "z * x + (1 - z) *",
+        "tests/agents/networks/test_cells.py",
+    ),
+    "window_across_episodes": Breakage(
+        "agents/networks/recurrence.py",
+        "is_of_earlier_episode > 0",
+        "is_of_earlier_episode > 1",
+        "tests/agents/test_memory.py",
+    ),
+    "unit_length_of_rows": Breakage(
+        "agents/actor_critic/simba_v2.py",
+        "norm(leaf, axis=0)",
+        "norm(leaf, axis=1, keepdims=True)",
+        "tests/agents/actor_critic/test_seams.py",
+    ),
+    "higher_critic": Breakage(
+        "agents/actor_critic/simba_v2.py",
+        "argmin(1)",
+        "argmax(1)",
+        "tests/agents/actor_critic/test_seams.py",
+    ),
     "ignored_terminal": Breakage(
         "replay_memory/views.py",
         "jnp.where(terminated, 0.0, gamma ** (last + 1))",

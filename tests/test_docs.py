@@ -197,3 +197,12 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
 def test_make_quick_names_tests_that_exist():
     paths = re.findall(r"^\t(tests/\S+)", (support.ROOT / "Makefile").read_text(), re.MULTILINE)
     assert paths and [path for path in paths if not (support.ROOT / path).exists()] == []
+
+
+def test_the_readme_gives_the_size_of_the_core():
+    text = PAGES[0].read_text(encoding="utf-8")
+    groups = re.findall(r"`([\w/]+)/\{([\w,]+)\}\.py`", text)
+    files = [support.ROOT / f"{at}/{name}.py" for at, names in groups for name in names.split(",")]
+    lines = sum(file.read_text(encoding="utf-8").count("\n") for file in files)
+    (stated,) = re.findall(r"which have about ([\d,]+) lines", text)
+    assert lines == pytest.approx(int(stated.replace(",", "")), rel=0.05)
