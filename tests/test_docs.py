@@ -91,7 +91,7 @@ def test_the_readme_lists_every_page():
         ("configuration", 0, "dqn_cartpole", "optimizer.learning_rate", 1e-3),
         ("networks", 0, "dqn_cartpole", "network.hidden_sizes", (256, 256)),
         ("memory", 0, "ppo_cartpole", "cell.window", 32),
-        ("fine_tuning", 0, "sac_pendulum", "frozen", ("actor/encoder",)),
+        ("fine_tuning", 0, "sac_pendulum", "frozen", ("actor/mlp/dense_0",)),
     ],
 )
 def test_the_short_gin_examples_build(page, index, preset, field, value, tmp_path):

@@ -43,8 +43,19 @@ class ReplayActorCarry(NamedTuple):
 
 
 def critics_squared_error(q: jax.Array, target: jax.Array) -> jax.Array:
-    """Sums (Q_i - y)^2 over one example's [critic, 1] values. `target` is [1]."""
-    return jnp.asarray(optax.squared_error(q[:, 0], target[0].repeat(len(q))).sum())
+    """Sums (Q_i - y)^2 over one example's [critic, 1] values. `target` is one number."""
+    if q.shape[1] != 1:
+        raise InputError(
+            f"The built-in critic_loss trains one output, and critic_outputs is {q.shape[1]}. "
+            "Override critic_loss too."
+        )
+    if not isinstance(target, jax.Array) or target.size != 1:
+        raise InputError(
+            "The built-in critic_loss takes one number for each example, but `target` gave "
+            f"{jax.tree.map(jnp.shape, target)}. Add an axis to what has only the batch's, as in "
+            "batch.reward[:, None], or override critic_loss too."
+        )
+    return jnp.asarray(optax.squared_error(q[:, 0], target.reshape(()).repeat(len(q))).sum())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from agents.actor_critic.sac import SACAgent
-from agents.agent import AgentState, register_agent
+from agents.agent import AgentState, Metrics, register_agent
 from agents.components.optimizers import Adam, Optimizer
 from agents.components.schedules import LinearSchedule, final_value
 from agents.losses import project_distribution
@@ -29,6 +29,11 @@ from agents.settings import (
 from replay_memory.records import Step, Transitions, Tree
 
 _adam = with_defaults(Adam, learning_rate=LinearSchedule(start=1e-4, end=5e-5))
+_DIVISOR = "reward_divisor"
+
+
+def _with_divisor(params: Tree, divisor: jax.Array) -> Tree:
+    return {**params, "statistics": {**params.get("statistics", {}), _DIVISOR: divisor}}
 
 
 @register_agent("simba_v2")
@@ -79,7 +84,7 @@ class SimbaV2Agent(SACAgent):
         return (jax.nn.softmax(q) * self.support).sum(-1)
 
     def init_params(self, key: jax.Array) -> Tree:
-        return self.after_optimizer(super().init_params(key))
+        return _with_divisor(self.after_optimizer(super().init_params(key)), jnp.ones(()))
 
     def after_optimizer(self, weights: Tree) -> Tree:
         def normalize(path: Tree, leaf: jax.Array) -> jax.Array:
@@ -93,16 +98,28 @@ class SimbaV2Agent(SACAgent):
         reward = reward if self.reward_shift is None else reward + self.reward_shift
         return {"return": final_value(self.gamma) * before["return"] + reward}
 
+    def update(
+        self, state: AgentState, batch: Transitions, key: jax.Array, step: jax.Array
+    ) -> tuple[AgentState, jax.Array, Metrics]:
+        returns = state.running_statistics["return"]
+        largest = jnp.maximum(returns["max"], -returns["min"])
+        divisor = jnp.maximum(jnp.sqrt(returns["variance"] + 1e-8), largest / self.vmax)
+        state = state._replace(params=_with_divisor(state.params, divisor))
+        state, priorities, metrics = super().update(state, batch, key, step)
+        return state, priorities, {**metrics, _DIVISOR: divisor}
+
+    def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
+        value = super().readouts(params, carry, observation)["value"]
+        return {"value": value * params["statistics"][_DIVISOR]}
+
     def next_value(self, state: AgentState, batch: Transitions, key: jax.Array) -> Tree:
         logits, entropy_cost = self.next_prediction(state, batch, key)
         lowest = logits[jnp.arange(len(logits)), self.expectation(logits).argmin(1)]
         return self.support - entropy_cost[:, None], jax.nn.softmax(lowest)
 
     def target(self, state: AgentState, batch: Transitions, next_value: Tree) -> jax.Array:
-        returns, (next_z, p) = state.running_statistics["return"], next_value
-        largest = jnp.maximum(returns["max"], -returns["min"])
-        scale = jnp.maximum(jnp.sqrt(returns["variance"] + 1e-8), largest / self.vmax)
-        z = batch.reward[:, None] / scale + batch.discount[:, None] * next_z
+        (next_z, p), divisor = next_value, state.params["statistics"][_DIVISOR]
+        z = batch.reward[:, None] / divisor + batch.discount[:, None] * next_z
         return jax.vmap(project_distribution, (0, 0, None))(z, p, self.support)
 
     def critic_loss(self, q: jax.Array, target: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from agents.components import precision
 from agents.errors import InputError
@@ -94,6 +95,31 @@ class Cell(nn.Module, Settings, kw_only=True):
         )
         _, (states, outputs) = over_time(self, state, (inputs, is_first))
         return states, outputs
+
+
+def check_cell(cell: Cell, state: Tree, inputs: jax.Array) -> None:
+    """Refuses a user's cell that returns the wrong things, or that cannot forget an episode."""
+    name, key = type(cell).__name__, jax.random.key(0)
+    result, _ = jax.eval_shape(cell.init_with_output, key, state, inputs)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise InputError(f"{name} must return a pair: the next state, and the outputs.")
+    given, wanted = (jax.tree.map(lambda leaf: leaf.shape, own) for own in (result[0], state))
+    if given != wanted:
+        raise InputError(
+            f"{name} must first return the next state, of shape {wanted}, but it gave {given}. For "
+            "another state, set state_shape."
+        )
+
+    def outputs(is_first: jax.Array) -> Tree:
+        steps = jnp.stack([inputs, inputs], 1)
+        return cell.init_with_output(key, state, steps, is_first, method="sequence")[0]
+
+    program = jax.make_jaxpr(outputs)(jnp.zeros((len(inputs), 2), bool)).jaxpr
+    if not any(dce_jaxpr(program, [True] * len(program.outvars))[1]):
+        raise InputError(
+            f"{name}.sequence ignores is_first, so its state would run on into the next episode. "
+            "Zero the state before each step that is_first marks."
+        )
 
 
 class GatedCell(Cell, kw_only=True):

@@ -9,9 +9,8 @@ from gymnasium.spaces import Space
 
 from agents.components import statistics
 from agents.components.statistics import OBSERVATIONS
-from agents.errors import InputError
 from agents.networks import observations
-from agents.networks.cells import Cell, GatedCell
+from agents.networks.cells import Cell, GatedCell, check_cell
 from agents.networks.normalizers import Normalizer
 from agents.networks.torsos import features, run_network
 from replay_memory.records import Tree
@@ -101,18 +100,9 @@ class Encoder(nn.Module, kw_only=True):
         hidden = cell.initial_state(len(x)) if hidden is None else hidden
         inputs = x if previous is None else jnp.concatenate([x, previous], -1)
         if is_first is None:
-            hidden, outputs = _checked_step(cell, hidden, inputs)
+            if self.is_initializing() and not type(cell).__module__.startswith("agents."):
+                check_cell(cell.clone(parent=None), hidden, inputs)
+            hidden, outputs = cell(hidden, inputs)
         else:
             hidden, outputs = cell.sequence(hidden, inputs, is_first)
         return jnp.concatenate([x, outputs], -1), hidden
-
-
-def _checked_step(cell: Cell, state: Tree, inputs: jax.Array) -> tuple[Tree, jax.Array]:
-    result, shape = cell(state, inputs), jax.tree.map(jnp.shape, state)
-    shapes = jax.tree.map(jnp.shape, result)
-    if not (isinstance(result, tuple) and len(result) == 2 and shapes[0] == shape):
-        raise InputError(
-            f"{type(cell).__name__} must return the next state, of shape {shape}, and then the "
-            f"[batch, feature] outputs, but it gave {shapes}. For another state, set state_shape."
-        )
-    return result

@@ -74,6 +74,8 @@ class Policy:
 
         A seed also restarts the random draws.
         """
+        if seed is not None and np.ndim(seed):
+            raise InputError("The seed must be one number. Pass a mask as policy.reset(rows=mask).")
         if rows is None:
             self._episode: tuple[int, Tree, Tree] | None = None
             self._awaits_reward = False

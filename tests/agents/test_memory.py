@@ -173,6 +173,8 @@ def test_a_policy_resets_only_the_marked_rows():
     undisturbed = policy.q_values(frames)
     assert not np.allclose(fresh, undisturbed)
     np.testing.assert_array_equal(after_reset, [undisturbed[0], fresh[1], undisturbed[2]])
+    with pytest.raises(InputError, match=r"rows=mask"):
+        policy.reset(np.ones(3, bool))
     for rows in ([0, 2, 1], [True]):
         with pytest.raises(InputError, match="True or False for each of the last batch's 3 rows"):
             policy.reset(rows=rows)

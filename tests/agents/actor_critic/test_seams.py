@@ -122,6 +122,21 @@ def test_a_head_a_target_and_a_step_after_the_optimizer(base):
         Own(**fields, action_space=Discrete(2))
 
 
+@pytest.mark.parametrize(
+    ("name", "own", "message"),
+    [
+        ("critic_outputs", 3, "critic_outputs is 3. Override critic_loss too"),
+        ("target", lambda _, state, batch, after: batch.reward + after, r"`target` gave \(4,\)"),
+    ],
+)
+def test_what_the_built_in_critic_loss_would_misread_is_refused(name, own, message):
+    agent = type("Own", (SACAgent,), {name: own})(observation_space=REAL, action_space=REAL)
+    with pytest.raises(InputError, match=message):
+        jax.eval_shape(
+            agent.update, parts.random_state(agent), batch_of(np.zeros((4, 1))), KEY, STEP
+        )
+
+
 def simba_v2():
     network = SimBaV2(width=4, num_blocks=2)
     agent = SimbaV2Agent(
@@ -137,19 +152,23 @@ def simba_v2():
 
 
 @pytest.mark.parametrize(("variance", "lowest", "scale"), [(9.0, -10.0, 3), (9.0, -20.0, 4)])
-def test_simba_v2s_loss_is_c51s_towards_the_lower_critic(variance, lowest, scale):
+def test_simba_v2s_loss_is_c51s_towards_the_lower_critic(variance, lowest, scale, monkeypatch):
     agent, batch = simba_v2()
     random, support = np.random.default_rng(0), np.linspace(-5, 5, 11, dtype="f")
     logits, next_logits = random.standard_normal((2, 6, 2, 11), "f")
     entropy_cost = random.standard_normal(6, "f")
     vars(agent)["next_prediction"] = lambda *_: (jnp.array(next_logits), entropy_cost)
     returns = {"variance": variance, "min": lowest, "max": 1.0}
-    state = agents.AgentState(None, counters={RUNNING_STATISTICS: {"return": returns}})
+    state = agents.AgentState({}, counters={RUNNING_STATISTICS: {"return": returns}})
 
-    @jax.jit
-    def losses():
-        target = agent.target(state, batch, agent.next_value(state, batch, KEY))
-        return jax.vmap(agent.critic_loss)(logits, target)
+    def critics_part(agent, state, batch, key, step):
+        target = agent.target(state, batch, agent.next_value(state, batch, key))
+        return state, jax.vmap(agent.critic_loss)(logits, target), {}
+
+    monkeypatch.setattr(SACAgent, "update", critics_part)
+    monkeypatch.setattr(SACAgent, "readouts", lambda *_: {"value": 2.0})
+    state, losses, _ = jax.jit(agent.update)(state, batch, KEY, STEP)
+    assert agent.readouts(state.params, None, None) == {"value": 2 * scale}
 
     lower = (np.exp(next_logits) @ support / np.exp(next_logits).sum(-1)).argmin(1)
     assert set(lower) == {0, 1}
@@ -157,7 +176,7 @@ def test_simba_v2s_loss_is_c51s_towards_the_lower_critic(variance, lowest, scale
     of_one = jax.vmap(rlax.categorical_td_learning, (None, 0, 0, 0, None, 0))
     inputs = reward, batch.discount, support, next_logits[np.arange(6), lower]
     expected = jax.jit(lambda: sum(of_one(support, logits[:, i], *inputs) for i in range(2)))()
-    parts.assert_close(losses(), expected)
+    parts.assert_close(losses, expected)
     step = Step(None, None, np.float32([3]), None, None, None)
     assert agent.measure({"return": np.float32([4])}, step)["return"] == 5
 

@@ -189,11 +189,24 @@ class Grows(Cell):
         return jnp.hstack([state, inputs]), inputs
 
 
+class GivesOneArray(Cell):
+    def __call__(self, state, inputs):
+        return state
+
+
+class NeverForgets(Cell):
+    def sequence(self, state, inputs, is_first):
+        states = state[:, None] + inputs.sum(-1, keepdims=True).cumsum(1)
+        return states, states
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
         (Cell, "Cell needs a method __call__"),
-        (Grows, r"Grows must return the next state, of shape \(1, 6\).*set state_shape"),
+        (Grows, r"must first return the next state, of shape \(1, 6\).*set state_shape"),
+        (GivesOneArray, "must return a pair"),
+        (NeverForgets, "sequence ignores is_first"),
         (lambda: GTrXL(num_heads=4), "num_heads = 4 does not divide its size, 6"),
         (lambda: "mingru", "Did you mean 'min_gru'"),
     ],
