@@ -91,7 +91,11 @@ class Cell(nn.Module, Settings, kw_only=True):
             return state, (state, outputs)
 
         over_time = nn.scan(
-            step, variable_broadcast=True, split_rngs={"dropout": True}, in_axes=1, out_axes=1
+            step,
+            variable_broadcast=True,
+            split_rngs={"params": False, "dropout": True},
+            in_axes=1,
+            out_axes=1,
         )
         _, (states, outputs) = over_time(self, state, (inputs, is_first))
         return states, outputs
