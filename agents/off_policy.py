@@ -46,7 +46,7 @@ class OffPolicyAgent(Agent):
     updates_per_period: Annotated[Count, Limit(1_000_000)] = 1
     data_augmentation: bool = False
     resets: Stateful[Resets | None] = None
-    reward_scale: Traced[Positive] = 1.0
+    reward_scale: Traced[Positive | None] = None
     reward_shift: Traced[Real | None] = None
 
     def __post_init__(self) -> None:
@@ -79,12 +79,17 @@ class OffPolicyAgent(Agent):
             return Lookahead(gamma)
         return Lookahead(gamma, jnp.round(self.update_horizon(step)).astype(jnp.int32))
 
+    def learnt_reward(self, reward: jax.Array, steps: jax.Array | None = None) -> jax.Array:
+        """Scales and shifts one step's rewards, or sums over these discounted `steps`."""
+        if self.reward_scale is not None:
+            reward = self.reward_scale * reward
+        if self.reward_shift is not None:
+            reward = reward + self.reward_shift * (1.0 if steps is None else steps)
+        return reward
+
     def for_targets(self, batch: Transitions) -> Transitions:
         """Returns the batch with the rewards and the discounts that targets are made of."""
-        reward = self.reward_scale * batch.reward
-        if self.reward_shift is not None:
-            steps = 1.0 if batch.discounted_steps is None else batch.discounted_steps
-            reward += self.reward_shift * steps
+        reward = self.learnt_reward(batch.reward, batch.discounted_steps)
         discount = self.zero_if_stuck(batch.discount, batch.next_observation)
         return batch._replace(reward=reward, discount=discount)
 

@@ -100,8 +100,8 @@ BREAKAGES = {
     ),
     "truncation_ends_return": Breakage(
         "agents/on_policy.py",
-        "jnp.where(rollout.terminated, 0.0, filled)",
-        "jnp.where(rollout.terminated | rollout.truncated, 0.0, filled)",
+        "jnp.where(rollout.terminated, 0.0, leaf)",
+        "jnp.where(rollout.terminated | rollout.truncated, 0.0, leaf)",
         "tests/agents/actor_critic/test_ppo.py",
     ),
     "frames_across_episodes": Breakage(

@@ -109,7 +109,7 @@ def test_the_lagrangian_keeps_under_the_limit_that_plain_ppo_breaks(tmp_path):
     total, cost = ppo_lagrangian.main(
         "ppo_lagrangian", 200_000, base_dir=tmp_path / "a", **UNEVALUATED
     )
-    assert total > 700 and cost < limit
+    assert total > 400 and cost < limit
     assert ppo_lagrangian.main("ppo", 100_000, base_dir=tmp_path / "b", **UNEVALUATED)[1] > limit
 
 

@@ -30,6 +30,7 @@ from agents.settings import (
     Fraction,
     Limit,
     Natural,
+    Positive,
     Traced,
     with_defaults,
 )
@@ -80,6 +81,7 @@ class ReplayActorCritic(ReplayNetworkAgent, ActorCritic):
     policy_delay: Count32 = 1
     noise: Noise | None = None
     delay_targets: bool = True
+    reward_scale: Traced[Positive] = 1.0
 
     hidden_sizes: ClassVar[tuple[int, ...]] = (256, 256)
     default_initializer: ClassVar[str] = "fan_in_uniform"

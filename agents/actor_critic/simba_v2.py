@@ -51,7 +51,9 @@ class SimbaV2Agent(SACAgent):
 
     num_atoms: Fixed[Annotated[int, Range(lambda x: x >= 2, "of 2 or more"), Limit(100_000)]] = 101
     vmax: Fixed[Positive] = 5.0
-    actor_network: Fixed[Network | None] = dataclasses.field(default_factory=SimBaV2)
+    actor_network: Fixed[Network | None] = dataclasses.field(
+        default_factory=with_defaults(SimBaV2, width=128, num_blocks=1)
+    )
     critic_network: Fixed[Network | None] = dataclasses.field(
         default_factory=with_defaults(SimBaV2, width=512, num_blocks=2)
     )
@@ -94,8 +96,7 @@ class SimbaV2Agent(SACAgent):
         return jax.tree.map_with_path(normalize, weights)
 
     def measure(self, before: Mapping[str, jax.Array], step: Step) -> dict[str, jax.Array]:
-        reward = self.reward_scale * step.reward
-        reward = reward if self.reward_shift is None else reward + self.reward_shift
+        reward = self.learnt_reward(step.reward)
         return {"return": final_value(self.gamma) * before["return"] + reward}
 
     def update(

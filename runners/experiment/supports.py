@@ -35,10 +35,8 @@ def check(experiment: Experiment, line: Mapping[str, Any]) -> None:
             continue
         low, high = learner.vmin or 0.0, learner.vmax
         # The logged returns say nothing of shifted ones.
-        scaled = [
-            learner.reward_scale * r for r in returns if r is not None and not learner.reward_shift
-        ]
-        are_outside = any(not low <= value <= high for value in scaled)
+        known = [] if learner.reward_shift else [r for r in returns if r is not None]
+        are_outside = any(not low <= (learner.reward_scale or 1) * r <= high for r in known)
         if share <= (_MOST_WITH_RETURNS_OUTSIDE if are_outside else _MOST_CLIPPED):
             continue
         is_published = settings.clip_rewards and min(-low, high) >= _PUBLISHED_END

@@ -136,6 +136,7 @@ def bindings_for(name, cell):
         "ReplayBuffer.sequence_period = 2",
         "ImpalaCNN.channels = (2,)",
         "SimBaV2.width = 4",
+        "SimBaV2.num_blocks = 1",
         *(f"create_gym_environment.{key} = {value!r}" for key, value in environment.items()),
         *(f"{cls.__name__}.{field} = {value!r}" for field, value in fields.items()),
     ]

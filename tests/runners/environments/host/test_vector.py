@@ -119,7 +119,8 @@ def test_a_step_that_only_resets_is_neither_stored_nor_counted(tmp_path, mode):
     for t in reversed(range(6)):
         following = np.where(rollout.truncated[t], values[3], following)
         following = expected[t] = after[t] + 0.5 * np.where(rollout.terminated[t], 0, following)
-    np.testing.assert_allclose(agent.gae_targets(params, rollout), expected, rtol=1e-5)
+    _, examples = agent.prepare(driver.agent_state, rollout)
+    np.testing.assert_allclose(examples.target.reshape(2, 6).T, expected, rtol=1e-5)
 
 
 def envpool_cartpole():
