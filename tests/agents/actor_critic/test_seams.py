@@ -163,7 +163,7 @@ def test_simba_v2s_loss_is_c51s_towards_the_lower_critic(variance, lowest, scale
 
     def critics_part(agent, state, batch, key, step):
         target = agent.target(state, batch, agent.next_value(state, batch, key))
-        return state, jax.vmap(agent.critic_loss)(logits, target), {}
+        return state, jax.vmap(agent.critic_loss)(jnp.array(logits), target), {}
 
     monkeypatch.setattr(SACAgent, "update", critics_part)
     monkeypatch.setattr(SACAgent, "readouts", lambda *_: {"value": 2.0})
@@ -175,7 +175,7 @@ def test_simba_v2s_loss_is_c51s_towards_the_lower_critic(variance, lowest, scale
     reward = batch.reward / scale - batch.discount * entropy_cost
     of_one = jax.vmap(rlax.categorical_td_learning, (None, 0, 0, 0, None, 0))
     inputs = reward, batch.discount, support, next_logits[np.arange(6), lower]
-    expected = jax.jit(lambda: sum(of_one(support, logits[:, i], *inputs) for i in range(2)))()
+    expected = sum(jax.jit(of_one)(support, logits[:, i], *inputs) for i in range(2))
     parts.assert_close(losses, expected)
     step = Step(None, None, np.float32([3]), None, None, None)
     assert agent.measure({"return": np.float32([4])}, step)["return"] == 5
