@@ -9,6 +9,7 @@ from agents import spaces
 from agents.actor_critic.actor_critic import Role
 from agents.actor_critic.replay_actor_critic import ReplayActorCarry, ReplayActorCritic
 from agents.agent import AgentState, Metrics, register_agent
+from agents.errors import InputError
 from agents.networks.heads import PolicyHead
 from agents.settings import Fixed, Natural, no_setting
 from replay_memory.records import Transitions, Tree
@@ -26,8 +27,6 @@ class BCAgent(ReplayActorCritic):
     normalize_observations: Fixed[bool] = True
     min_replay_history: Natural = 0
 
-    critic_network: None = no_setting(None)
-    critic_only: tuple[()] = no_setting(())
     share_features_extractor: bool = no_setting(False)
     num_critics: int = no_setting(0)
     tau: float = no_setting(0.0)
@@ -38,6 +37,12 @@ class BCAgent(ReplayActorCritic):
 
     roles: ClassVar[tuple[Role, ...]] = ("actor",)
     takes_discrete_actions: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        # These stay settings, to be refused: ignoring critic_only would show its keys to the actor.
+        if self.critic_only or self.critic_network:
+            raise InputError("BCAgent has no critic. Unbind critic_only and critic_network.")
+        super().__post_init__()
 
     @property
     def actor(self) -> PolicyHead:

@@ -79,6 +79,14 @@ def test_the_manuals_arrays_are_learnt_from(tmp_path, monkeypatch, capsys):
     assert names["run"].metrics[-1]["updates"] == 100 and "updates/s" in capsys.readouterr().out
 
 
+def test_cloning_refuses_keys_for_a_critic_and_leaves_out_idle_settings(tmp_path, capsys):
+    cloning = *OFFLINE, "create_agent.agent_name = 'bc'", "Runner.num_iterations = 1"
+    with pytest.raises(InputError, match="BCAgent has no critic"):
+        support.train(tmp_path / "refused", *cloning, "BCAgent.critic_only = ['secret']")
+    support.train(tmp_path / "run", *cloning, "BCAgent.tau = 0.25")
+    assert "BCAgent has no use for tau" in capsys.readouterr().err
+
+
 def test_a_changed_dataset_is_refused_and_a_moved_one_is_not(tmp_path, root):
     support.train(tmp_path / "run", *OFFLINE, "Runner.num_iterations = 1")
     moved = shutil.copytree(root / "swing/a-v0", tmp_path / "moved")
