@@ -52,7 +52,7 @@ def checksum(path: str | os.PathLike[str]) -> str:
 
 
 def _of_another_agent(file: Path, agent: Agent) -> Arrays:
-    """Nothing says which network a part is of, so a setting that differs may not concern it."""
+    """Nothing says which network a part is of, so a setting is compared across all of them."""
     contents = tensor_file.read(file, "policy")
     described = contents.header["agent"], description.describe(agent)
     for name in _UNSEEN_IN_SHAPES:
@@ -61,8 +61,8 @@ def _of_another_agent(file: Path, agent: Agent) -> Arrays:
             for objects in map(description.objects_in, described)
         )
         if theirs and ours and theirs.isdisjoint(ours):
-            notice(
-                f"the networks of {file} have {name} = {min(theirs)}, but this run's have "
+            raise InputError(
+                f"The networks of {file} have {name} = {min(theirs)}, but this run's have "
                 f"{min(ours)}. For its parts to compute the same here, bind the file's value."
             )
     return upgrade.parameters(contents, tensor_file.flatten(params_template(agent)))

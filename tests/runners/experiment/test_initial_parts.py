@@ -16,7 +16,8 @@ from tests.support import TINY_DQN
 
 DQN = *TINY_DQN, NO_EVALUATION
 NORMALIZED = "DQNAgent.normalize_observations = True"
-PPO = *DQN, "create_agent.agent_name = 'ppo'", "PPOAgent.normalize_observations = True"
+TANH_PPO = *DQN, "create_agent.agent_name = 'ppo'", "PPOAgent.normalize_observations = True"
+PPO = *TANH_PPO, "MLP.activation = 'relu'"
 ACROBOT = "create_gym_environment.environment_name = 'Acrobot-v1'"
 KERNEL, BIAS = np.arange(32.0).reshape(4, 8), np.arange(8.0)
 
@@ -66,13 +67,14 @@ def test_a_torso_reaches_the_targets_and_the_rest_is_as_without_it(tmp_path, sou
     ("parts", "roles"),
     [({"actor/encoder/torso": "torso"}, ["actor"]), (["torso"], ["actor", "critic"])],
 )
-def test_another_agent_takes_a_torso(tmp_path, source, capsys, parts, roles):
+def test_another_agent_takes_a_torso(tmp_path, source, parts, roles):
     arrays = given(tmp_path, *PPO, *starting(source, parts))
     kernels = {key: array for key, array in arrays.items() if key.endswith("kernel")}
     assert list(kernels) == [f"{role}_encoder/torso/dense_0/kernel" for role in roles]
     for kernel in kernels.values():
         assert (kernel == load_policy(source).params["torso"]["dense_0"]["kernel"]).all()
-    assert "activation = 'relu', but this run's have 'tanh'" in capsys.readouterr().err
+    with pytest.raises(InputError, match="activation = 'relu', but this run's have 'tanh'"):
+        given(tmp_path, *TANH_PPO, *starting(source, parts))
 
 
 def test_a_plain_file_starts_a_run_that_goes_on_without_it(tmp_path):
