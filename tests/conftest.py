@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 import types
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +23,9 @@ os.environ.setdefault(
 )
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(100_000, 20, 20)
+# Child processes get this `tests` package, and start with `startup/sitecustomize.py`.
+_TESTS = Path(__file__).resolve().parent
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (_TESTS.parent, _TESTS / "startup")))
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 

@@ -71,7 +71,7 @@ def run_python(*arguments, cwd=ROOT, **variables):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **variables},
+        env={**os.environ, **variables},
         capture_output=True,
         text=True,
         timeout=600,

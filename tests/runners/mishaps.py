@@ -12,7 +12,6 @@ from pathlib import Path
 import gin
 import gymnasium
 
-ROOT = Path(__file__).resolve().parents[2]
 ACTS = {
     "nothing": lambda: None,
     "exit": lambda: sys.exit(0),
@@ -82,7 +81,7 @@ def living(session):
 def started(folder, *words, **options):
     """Runs a program in `folder`, with its errors in a file there. Nothing of it is left after."""
     with (folder / "errors").open("w") as errors:
-        variables = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+        variables = {**os.environ, **options.pop("env", {})}
         options = {"stdout": subprocess.DEVNULL, "stderr": errors, **options}
         # The suite may itself run under `nohup`, or in the background.
         with_signals = ["env", "--default-signal=HUP,INT", *map(str, words)]

@@ -223,8 +223,7 @@ def test_a_scripts_own_gin_config_reaches_no_worker(tmp_path):
         "if __name__ == '__main__':",
         f"    dqn({str(tmp_path / 'run')!r}, 'Pay-v0', worker_processes=True)",
     )
-    variables = os.environ | {"PYTHONPATH": str(support.ROOT)}
-    subprocess.run([sys.executable, script], env=variables, check=True)
+    subprocess.run([sys.executable, script], check=True)
     assert table(tmp_path / "run")[0]["score"] == 2
 
 

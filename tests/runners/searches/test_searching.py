@@ -128,9 +128,8 @@ def test_a_killed_command_resumes_to_the_same_result(undisturbed, tmp_path, monk
     flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
     flags += [*support.binding_flags(*BINDINGS), *(f"--space={own}" for own in SPACE)]
     command = [sys.executable, "-m", "runners.search", "--base_dir=search", "--processes=1", *flags]
-    variables = {**os.environ, "PYTHONPATH": str(support.ROOT)}
     monkeypatch.chdir(tmp_path)
-    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as first:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
         # The process of the first round goes on to the second, where a run then stalls.
         assert any("Training trials 2 to 3" in line for line in first.stdout)
         Path("stall").touch()

@@ -63,6 +63,8 @@ def test_optimised_programs_resume_exactly_in_a_new_process(tmp_path, monkeypatc
         with monkeypatch.context() as patch:
             for variable in [key for key in os.environ if key.startswith(("XLA_", "JAX_"))]:
                 patch.delenv(variable)
+            # Python also starts and exits as it does for a user.
+            patch.setenv("PYTHONPATH", str(support.ROOT))
             return support.run_python(*start, *flags, XDG_CACHE_HOME=cache, JAX_PLATFORMS="cpu")
 
     assert train("whole", "-m", "runners.train").returncode == 0

@@ -41,8 +41,7 @@ def assert_same_runs(sweep, alone):
 
 def test_a_kill_a_crash_and_more_seeds(alone, tmp_path):
     (tmp_path / "stall").touch()
-    variables = {**os.environ, "PYTHONPATH": str(support.ROOT)}
-    with subprocess.Popen([sys.executable, *COMMAND], cwd=tmp_path, env=variables) as first:
+    with subprocess.Popen([sys.executable, *COMMAND], cwd=tmp_path) as first:
         while not (tmp_path / "stalled").exists():
             assert first.poll() is None
             time.sleep(0.1)
@@ -69,7 +68,7 @@ def test_a_lost_ray_worker(alone, tmp_path):
         variables = {
             **{name: value for name, value in os.environ.items() if name[:4] in ("JAX_", "XLA_")},
             "PATH": search,
-            "PYTHONPATH": str(support.ROOT),
+            "PYTHONPATH": os.environ["PYTHONPATH"],
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
