@@ -1,8 +1,10 @@
+import functools
 import gc
 import importlib.metadata
 import os
 import signal
 import tempfile
+import threading
 import types
 from pathlib import Path
 
@@ -37,6 +39,11 @@ def pytest_configure():
     jax.config.update("jax_num_cpu_devices", 8)
 
 
+def pytest_sessionfinish():
+    """Pytest and Python would each search gigabytes for garbage, just before the process ends."""
+    gc.freeze()
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--full-matrix", action="store_true", help="Run every contract test on every agent."
@@ -59,6 +66,26 @@ def keep_programs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sharing, "_MOST_KEPT", 48)
         patch.setattr(jobs, "sharing", types.SimpleNamespace(forget=lambda: None))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def skip_waits_for_the_disk():
+    """They only matter when the power fails. Tests of failing writes put in their own `fsync`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=JAX_RELEASE < (0, 11))
+def share_mlir_context():
+    """JAX sets one up for each program, however small. A context keeps all its constants."""
+    from jax._src.interpreters import mlir
+
+    make = mlir.make_ir_context
+    of_thread = functools.cache(lambda _: make())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mlir, "make_ir_context", lambda: of_thread(threading.get_ident()))
         yield
 
 
