@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import errno
+import functools
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ from agents import InputError, load_policy
 from runners.drivers import compiled
 from runners.drivers.batches import VmappedRuns
 from runners.errors import RunError
+from runners.experiment.building import effects
 from runners.hooks import Hook, MLflow
 from runners.report import table
 from runners.reports.runs import read_run
@@ -58,6 +60,14 @@ def count_programs():
 
     with jobs_in_process(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiled, "run_chunk", counting)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compare_agents_once():
+    """Each search lowers the programs of its space's ends, and most here have the same space."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(effects, "behaviour", functools.cache(effects.behaviour))
         yield
 
 
