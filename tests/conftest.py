@@ -3,6 +3,7 @@ import gc
 import importlib.metadata
 import os
 import signal
+import sys
 import tempfile
 import threading
 import types
@@ -87,6 +88,17 @@ def share_mlir_context():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mlir, "make_ir_context", lambda: of_thread(threading.get_ident()))
         yield
+
+
+@pytest.fixture(autouse=JAX_RELEASE < (0, 11))
+def forget_gymnax_traces():
+    """JAX keeps them for each instance under one hash, so each would slow all later calls."""
+    from jax._src.interpreters import partial_eval
+
+    yield
+    if module := sys.modules.get("gymnax.environments.environment"):
+        for method in (module.Environment.reset, module.Environment.step):
+            partial_eval.trace_to_jaxpr.evict_weakref(method.__wrapped__)
 
 
 @pytest.fixture
