@@ -110,7 +110,7 @@ def test_every_preset_builds_and_traces_an_update(preset, tmp_path, capsys, requ
     # Opening an emulator takes a fraction of a second, and some presets have 128.
     few = ["Runner.num_envs = 1", "ReplayBuffer.replay_capacity = 1_000"][: 1 + ("r2d2" in preset)]
     few *= "atari" in preset
-    few += ["Runner.worker_processes = False"] * ("pong_quick" in preset)
+    few += ["Runner.worker_processes = False"] * ("atari/pong_" in preset)
     if "offline" in preset:
         env = gymnasium.make("CartPole-v1" if "cql" in preset else "Pendulum-v1")
         record_script(str(tmp_path / "data-v0"), env, lambda _: env.action_space.sample(), 2)
