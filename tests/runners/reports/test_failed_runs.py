@@ -16,6 +16,7 @@ from runners.sweeps import places
 from tests import support
 from tests.runners.disturbances import FOUR_ITERATIONS, TAMPERED, Tampered, run_in
 from tests.runners.reports.sweeps import write_run
+from tests.runners.searches.in_process import jobs_in_process
 from tests.support import COMPILED, TINY_DQN
 
 
@@ -90,7 +91,7 @@ def test_a_run_that_a_hook_stopped_is_at_its_end(tmp_path):
 
 
 def test_a_sweeps_closing_table_counts_the_runs_that_diverged(tmp_path, capsys):
-    with pytest.raises(RunError, match="2 of 4 runs failed"):
+    with jobs_in_process(), pytest.raises(RunError, match="2 of 4 runs failed"):
         grid = "RMSProp.learning_rate=[0.01, 1e38]"
         sweep([], [*TINY_DQN, COMPILED], tmp_path, grid=grid, seeds=2)
     rows = [line for line in capsys.readouterr().out.splitlines() if line[:2] in (" 1", " 2")]

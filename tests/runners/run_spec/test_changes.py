@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 import shutil
 import subprocess
 import sys

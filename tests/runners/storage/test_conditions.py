@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from agents.policy import tensor_file
+from runners.sweep import sweep
 from tests import support
 from tests.runners import disturbances
 from tests.runners.disturbances import FOUR_ITERATIONS, NO_EVALUATION
@@ -163,14 +164,14 @@ def test_a_finished_run_gets_its_notice_only_when_it_is_extended(folder, runner,
     assert f"{NOTICE}jax from 0.1 to " in capsys.readouterr().err
 
 
-def test_a_sweep_shows_the_notice_of_a_run_that_changed_machines(tmp_path):
-    def sweep(iterations):
+def test_a_sweep_shows_the_notice_of_a_run_that_changed_machines(tmp_path, capfd):
+    def errors_of_sweep(iterations):
         own = NO_EVALUATION, f"Runner.num_iterations = {iterations}"
-        flags = "--seeds=2", "--processes=1", *support.binding_flags(*TINY_DQN, *own)
-        return support.run_python("-m", "runners.sweep", f"--base_dir={tmp_path}", *flags).stderr
+        sweep([], [*TINY_DQN, *own], tmp_path, seeds=2, processes=1)
+        return capfd.readouterr().err
 
-    sweep(1)
+    errors_of_sweep(1)
     edit_record(tmp_path / "base/seed_1", lambda record: record.update(device="abacus"))
-    said = [line for line in sweep(2).splitlines() if NOTICE in line]
+    said = [line for line in errors_of_sweep(2).splitlines() if NOTICE in line]
     assert len(said) == 1 and f"{NOTICE}device from abacus to cpu." in said[0]
     assert str(Path("logs", "base,seed_0.txt")) in said[0]

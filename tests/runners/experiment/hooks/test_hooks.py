@@ -14,6 +14,7 @@ from runners.report import report
 from runners.sweep import sweep
 from tests import support
 from tests.runners import disturbances
+from tests.runners.searches.in_process import jobs_in_process
 
 
 @gin.configurable
@@ -82,7 +83,8 @@ def test_a_hook_that_looks_changes_nothing_and_its_numbers_are_logged(tmp_path):
 def test_each_run_of_a_vmapped_batch_has_its_own_hook(tmp_path):
     bindings = [*support.TINY_DQN, support.COMPILED, *NOTING, "Noting.stops = True"]
     for _ in range(2):
-        sweep([], bindings, tmp_path, seeds=2, processes=1)
+        with jobs_in_process():
+            sweep([], bindings, tmp_path, seeds=2, processes=1)
     first, second = sorted(tmp_path.glob("*/seed_*"))
     assert json.loads((first / "run.json").read_text())["conditions"]["runs_in_vmapped_batch"] == 2
     found = [
