@@ -95,7 +95,10 @@ def test_a_task_that_no_plain_value_describes_is_not_shared(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("driver", [(), (support.COMPILED,)], ids=["host", "compiled"])
-def test_a_kept_program_holds_no_state(tmp_path, monkeypatch, driver):
+def test_a_kept_program_holds_no_state(tmp_path, monkeypatch, request, driver):
+    # Searching what earlier tests have left would take seconds.
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
     monkeypatch.setattr(sharing, "_loops", {})
     kept = weakref.ref(support.train(tmp_path, *support.TINY_DQN, *driver).driver)
     gc.collect()
