@@ -22,6 +22,7 @@ EXTRAS = {
     "video": ["av>=18", "pillow>=11", "pygame-ce>=2.5.8"],
     "brax": ["brax>=0.14.2"],
     "pgx": ["pgx>=2.6"],
+    "jaxmarl": ["jaxmarl>=0.2"],
     # Jumanji imports dm-tree, but does not require it.
     "jumanji": ["jumanji>=1.1.2", "dm-tree>=0.1.10"],
     "xminigrid": ["xminigrid>=0.9.3"],
@@ -55,6 +56,7 @@ setup(
         "jax>=0.10.2",
         # With the NumPy that Python 3.11 gets, importing 0.7.0 takes seconds.
         "ml_dtypes!=0.7.0; python_version < '3.12'",
+        "mctx>=0.0.71",
         "numpy>=2.0",
         "optax>=0.2.9",
         "rich>=13.9",

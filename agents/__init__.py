@@ -34,6 +34,7 @@ from agents.losses import (
     project_distribution,
     quantile_loss,
 )
+from agents.multi_agent.alpha_zero import AlphaZeroAgent
 from agents.multi_agent.learners.independent import IndependentDDPG, IndependentSAC
 from agents.multi_agent.learners.joint_learner import JointLearner
 from agents.multi_agent.learners.maddpg import MADDPG
@@ -42,7 +43,9 @@ from agents.multi_agent.learners.parts import Part
 from agents.multi_agent.learners.pr2 import PR2, PR2Soft
 from agents.multi_agent.learners.pr2_k import PR2K
 from agents.multi_agent.learners.rommeo import ROMMEO
+from agents.multi_agent.simulator import Simulator
 from agents.multi_agent.team.policy import TeamPolicy
+from agents.multi_agent.team.self_play import SelfPlay
 from agents.networks import (
     GRU,
     LSTM,
@@ -57,6 +60,7 @@ from agents.networks import (
     MultiInput,
     NatureCNN,
     QNetwork,
+    ResNet,
     SimBa,
     SimBaV2,
     SmallCNN,
@@ -112,6 +116,7 @@ __all__ = [
     "AdamW",
     "Agent",
     "AgentState",
+    "AlphaZeroAgent",
     "BBFAgent",
     "BCAgent",
     "BatchRenormMLP",
@@ -176,17 +181,20 @@ __all__ = [
     "ReDo",
     "Replay",
     "ReplayBuffer",
+    "ResNet",
     "Resets",
     "RewardSignal",
     "Rollout",
     "SACAgent",
     "SPRAgent",
     "Schedule",
+    "SelfPlay",
     "ShrinkAndPerturb",
     "SimBa",
     "SimBaV2",
     "SimBaV2Head",
     "SimbaV2Agent",
+    "Simulator",
     "SmallCNN",
     "Stateful",
     "StepSchedule",

@@ -194,6 +194,10 @@ class Agent(Settings, abc.ABC):
         """Whether its actions depend on what `observe` is given."""
         return False
 
+    def uses_simulator(self, mode: Mode) -> bool:
+        """Whether `act` is to get the keyword `simulator` in this mode. See `Simulator`."""
+        return False
+
     @property
     def actor_observation_space(self) -> Space[Any]:
         """The part of the observation that its actions depend on."""
@@ -223,6 +227,10 @@ class Agent(Settings, abc.ABC):
         state = self.init_state(self.init_params(key) if params is None else params)
         added = self.memory.init_counters(state.params)
         return state._replace(counters={**(state.counters or {}), **added}) if added else state
+
+    def policy_params(self, params: Tree) -> Tree:
+        """Returns a state's parameters without any that only training acts with."""
+        return params
 
     def adopt_params(self, params: Tree) -> None:
         """Has this instance's `init_params` return these, for a policy whose own cannot run."""

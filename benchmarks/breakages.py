@@ -110,6 +110,24 @@ BREAKAGES = {
         "frames[back]",
         "tests/replay_memory/test_episodes.py",
     ),
+    "search_without_negation": Breakage(
+        "runners/environments/compiled/game_adapter.py",
+        "== mover, 1.0, -1.0",
+        "== mover, 1.0, 1.0",
+        "tests/agents/multi_agent/test_alpha_zero.py",
+    ),
+    "learning_from_the_opponent": Breakage(
+        "agents/multi_agent/team/self_play.py",
+        "places == self.seat, LATEST",
+        "places != self.seat, LATEST",
+        "tests/runners/experiment/test_self_play.py",
+    ),
+    "rewards_by_pgx_number": Breakage(
+        "runners/environments/suites/games.py",
+        "after.rewards[self._numbers(state)]",
+        "after.rewards",
+        "tests/runners/environments/suites/test_games.py",
+    ),
     "metric_sums_not_saved": Breakage(
         "runners/experiment/open_run.py",
         '"metric_sums": snapshot.metric_sums,',

@@ -41,6 +41,7 @@ _EXTRAS = {
     "mujoco": [train("mujoco/sac")],
     "box2d": [train("classic/dqn_lunarlander")],
     "pettingzoo": [train("multi_agent/dqn_tictactoe"), train("multi_agent/maddpg_simple_spread")],
+    "jaxmarl": [train("jaxmarl/ippo")],
     "imitation": [
         "-m runners.record --policy=stored --episodes=2 --dataset_id=cartpole/expert-v0",
         train("imitation/cloning_cartpole"),

@@ -172,6 +172,11 @@ def push_frame(stack: Tree, frame: Tree, is_first: jax.Array) -> Tree:
     return jax.tree.map(push, stack, frame)
 
 
+def where_rows(condition: jax.Array, chosen: Tree, other: Tree) -> Tree:
+    """Takes each row of the leaves from `chosen` if its entry of `condition` is true."""
+    return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(condition, a, b), chosen, other)
+
+
 def zero_where(condition: jax.Array, tree: Tree) -> Tree:
     """Zeroes the entries of `tree` that `condition` marks along the leading axes."""
 

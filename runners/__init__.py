@@ -9,6 +9,7 @@ __all__ = [
     "evaluate",
     "export",
     "hooks",
+    "match",
     "record",
     "report",
     "run_experiment",

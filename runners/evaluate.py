@@ -15,6 +15,7 @@ from absl import flags
 
 import runners.run_experiment  # noqa: F401 (It registers what a policy's bindings name.)
 from runners.experiment import playing
+from runners.experiment.building import opponents
 from runners.experiment.evaluation import EvaluationMode
 from runners.formats.video import VideoFile
 from runners.support import command
@@ -30,10 +31,13 @@ def evaluate(
     gin_bindings: Sequence[str] = (),
     imports: Sequence[str] = (),
     evaluation_mode: EvaluationMode = "greedy",
+    simulations: int = 0,
 ) -> dict[str, Any]:
     """Returns what `--json` prints. It leaves gin's config as it is."""
     film = None if video is None else VideoFile(video)
     with playing.reopen(policy, gin_bindings, imports, renders=film is not None) as reopened:
+        (searching,) = opponents.give_simulations({str(policy): reopened.policy}, [simulations])
+        reopened = reopened._replace(policy=searching)
         return playing.play(reopened, episodes, seed, evaluation_mode, film)
 
 
@@ -72,5 +76,6 @@ if __name__ == "__main__":
     flags.DEFINE_integer("seed", 0, "Decides the episodes. Default: 0.")
     flags.DEFINE_string("video", None, "An .mp4 or .gif file to write, of all the episodes.")
     flags.DEFINE_string("evaluation_mode", "greedy", "'sample' draws actions from the policy.")
+    flags.DEFINE_integer("simulations", 0, "For each move of a policy that searches. Default: 0.")
     flags.DEFINE_bool("json", False, "Print one JSON object.")
     command.run(_main, __doc__)

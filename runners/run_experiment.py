@@ -2,7 +2,7 @@
 
 import runners.hooks  # noqa: F401 (It registers them with gin.)
 from runners.environments.atari import create_atari_environment
-from runners.environments.compiled.protocol import JaxEnvironment
+from runners.environments.compiled.protocol import JaxEnvironment, JaxGame
 from runners.environments.games import Game, create_game
 from runners.environments.gym import create_gym_environment
 from runners.environments.host.wrappers import ResetWith
@@ -14,6 +14,7 @@ from runners.gin_config.parsing import load_gin_configs
 __all__ = [
     "Game",
     "JaxEnvironment",
+    "JaxGame",
     "OfflineRunner",
     "ResetWith",
     "Runner",

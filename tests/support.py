@@ -12,9 +12,12 @@ import gin
 import jax
 import numpy as np
 
+from agents import JointLearner
+from agents.agent import LEARNERS
 from runners import run_experiment
 from runners.core.time_step import TimeStep
 
+JOINT_LEARNERS = {name: cls for name, cls in LEARNERS.items() if issubclass(cls, JointLearner)}
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = tuple(f"seconds/{part}" for part in ("environment", "learning", "evaluation", "saving"))
 TIMINGS = ("steps_per_second", "wall_seconds", *SECONDS)

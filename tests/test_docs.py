@@ -167,7 +167,7 @@ def test_the_imitation_examples_build(tmp_path, cartpole_expert):
 
 
 def test_the_multi_agent_examples_build(workspace):
-    (workspace / "cautious.py").write_text(blocks("docs/multi_agent.md", "python")[0])
+    (workspace / "cautious.py").write_text(blocks("docs/multi_agent.md", "python")[1])
     (workspace / "mixed.gin").write_text(blocks("docs/multi_agent.md", "gin")[0])
     own = "import cautious", "player_0/create_agent.agent_name = 'cautious'"
     try:

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from agents import load_policy
-from agents.agent import AGENTS
+from agents.agent import AGENTS, LEARNERS
 from agents.settings import annotations
-from examples import own_cell, ppo_lagrangian
+from examples import nim, own_cell, ppo_lagrangian
 from runners.train import train
 from tests import support
 from tests.conftest import JAX_RELEASE
@@ -60,7 +60,15 @@ def test_each_command_exists_with_its_flags(page):
 
 @pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
 @pytest.mark.parametrize(
-    "page", ["README", "docs/agents", "docs/configuration", "docs/migrating", "docs/presets"]
+    "page",
+    [
+        "README",
+        "docs/agents",
+        "docs/configuration",
+        "docs/migrating",
+        "docs/presets",
+        "docs/self_play",
+    ],
 )
 def test_the_training_commands_build(page, home):
     trainings = [words for module, *words in commands(f"{page}.md") if module == "runners.train"]
@@ -146,3 +154,18 @@ def test_the_worked_actor_critics_and_learners_train(index, name, metric, tmp_pa
         for added in set(AGENTS) - before:
             del AGENTS[added]
     assert run.metrics[-1]["updates"] > 0 and abs(run.metrics[-1][metric]) > 0
+
+
+def test_the_manuals_game_is_the_examples():
+    assert inspect.getsource(nim.Nim) in support.blocks("docs/multi_agent.md", "python")[0]
+
+
+def test_the_manuals_search_learns_that_game(tmp_path):
+    preset = ["configs/self_play/alpha_zero_tic_tac_toe.gin"]
+    try:
+        exec(support.blocks("docs/self_play.md", "python")[0], {"__name__": "__main__"})
+        own = {"steps": 40_000, "num_envs": 64, "base_dir": tmp_path, **UNEVALUATED}
+        player = train("one_ply", nim.Nim, gin_files=preset, **own).policy["ann"]
+    finally:
+        LEARNERS.pop("one_ply", None)
+    assert [1 + player.act(n, action_mask=[1, 1, 1]) for n in (3, 5, 6, 7)] == [3, 1, 2, 3]

@@ -15,7 +15,7 @@ PLAIN = {"abc", "collections", "dataclasses", "enum", "functools", "itertools", 
 ALLOWED = {
     "replay_memory": {"replay_memory", *NUMERIC, *PLAIN},
     "agents": {
-        *("agents", "replay_memory", "gin", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
+        *("agents", "replay_memory", "gin", "mctx", "optax", "gymnasium.spaces", *NUMERIC, *PLAIN),
         *(
             "contextlib",
             "contextvars",

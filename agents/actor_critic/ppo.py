@@ -17,6 +17,7 @@ from agents.components.schedules import Schedule, final_value, value_at
 from agents.components.statistics import OBSERVATIONS, RETURNS
 from agents.errors import InputError
 from agents.losses import clipped_surrogate_loss, lambda_returns
+from agents.multi_agent.central import CENTRAL
 from agents.network_agent import RolloutNetworkAgent, with_memories
 from agents.networks import MLP, Network, ValueNetwork, choose_network, torsos
 from agents.networks.heads import PolicyHead
@@ -97,6 +98,8 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     the deviation of the discounted return. With `value_clip_range`, the value's loss is the larger
     of its own and that of V clipped to within this range of V_old. Each of `value_heads` is a
     further output of the critic, which learns the return of its `head_reward` in the same way.
+    With `central_critic` it is MAPPO (Yu et al. 2022): in a game, V also reads the game's state, or
+    else all the players' observations.
     """
 
     optimizer: Optimizer = dataclasses.field(default_factory=with_defaults(Adam, epsilon=1e-5))
@@ -114,9 +117,13 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
     normalize_advantages: bool = True
     normalize_rewards: Fixed[bool] = False
     value_heads: Fixed[tuple[str, ...]] = ()
+    central_critic: Fixed[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        is_widened = CENTRAL in getattr(self.observation_space, "spaces", ())
+        if self.central_critic and is_widened and CENTRAL not in self.critic_only:
+            self.set_field("critic_only", (*self.critic_only, CENTRAL))
         self.set_field(
             "network", choose_network(self.network, self.observation_space, _default_torso)
         )
@@ -128,6 +135,10 @@ class PPOAgent(RolloutNetworkAgent, ActorCritic):
                 f"{type(self).__name__}.value_heads = {self.value_heads} names the heads beside "
                 f"that of the {REWARD!r}. List each once, and leave that one out."
             )
+
+    @property
+    def why_not_shared(self) -> str | None:
+        return "central_critic" if self.central_critic else super().why_not_shared
 
     @property
     def value_names(self) -> tuple[str, ...]:

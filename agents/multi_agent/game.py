@@ -2,7 +2,8 @@
 
 Its action is a Dict by player. Its observation holds each player's own, and three vectors with an
 entry for each player in sorted order: who acts next, and the last step's two kinds of ending. Its
-rewards are in that order too.
+rewards are in that order too. A compiled game may add its global state and, if the players take
+turns, the place in that order of the one to move.
 """
 
 import re
@@ -12,15 +13,16 @@ from typing import Any
 from gymnasium.spaces import Dict, MultiBinary, Space
 
 PLAYERS, ACTS, TERMINATED, TRUNCATED = _KEYS = ("players", "acts", "terminated", "truncated")
+STATE, MOVER = "state", "mover"
 
 
-def observation_space(own: Mapping[str, Space[Any]]) -> Dict:
+def observation_space(own: Mapping[str, Space[Any]], **optional: Space[Any]) -> Dict:
     flags = {key: MultiBinary(len(own)) for key in (ACTS, TERMINATED, TRUNCATED)}
-    return Dict({PLAYERS: Dict(dict(own)), **flags})
+    return Dict({PLAYERS: Dict(dict(own)), **flags, **optional})
 
 
 def is_game(space: Space[Any]) -> bool:
-    return isinstance(space, Dict) and set(space) == set(_KEYS)
+    return isinstance(space, Dict) and set(space) - {STATE, MOVER} == set(_KEYS)
 
 
 def player_name(identifier: Any) -> str:

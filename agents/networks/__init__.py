@@ -13,6 +13,7 @@ from agents.networks.linear_cells import MinGRU as MinGRU
 from agents.networks.observations import Network as Network
 from agents.networks.observations import choose_network as choose_network
 from agents.networks.q_network import QNetwork as QNetwork
+from agents.networks.resnet import ResNet as ResNet
 from agents.networks.simba import SimBa as SimBa
 from agents.networks.simba import SimBaV2 as SimBaV2
 from agents.networks.torsos import MLP as MLP

@@ -45,6 +45,8 @@ def as_batch(
     absent = set() if seen is whole else set(whole) - set(seen)
     if isinstance(observation, Mapping):
         absent -= set(observation)
+    elif absent and set(seen) == {"observation"}:
+        observation = {"observation": observation}
     if not absent:
         return _read(agent, whole, observation, action_mask)
     if not only_to_act:

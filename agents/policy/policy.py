@@ -18,7 +18,7 @@ from agents.policy import description, tensor_file
 from agents.policy.inputs import as_batch, read_usual, usual_shape
 from agents.policy.model import Model
 from replay_memory.records import Tree
-from replay_memory.views import push_frame, zero_where
+from replay_memory.views import push_frame, where_rows, zero_where
 
 POLICY_FILE = "policy.safetensors"
 
@@ -178,9 +178,7 @@ class Policy:
         if (rows := self._fresh_rows) is not None:
             stack = zero_where(rows, stack)
             if carry is not None:
-                carry = jax.tree.map(
-                    functools.partial(_by_row, rows), agent.init_carry(size), carry
-                )
+                carry = where_rows(rows, agent.init_carry(size), carry)
         if (
             action_mask is None
             and (batch := read_usual(self._usual_shape, observation)) is not None
@@ -219,10 +217,6 @@ def _act(
     holds_any = agent.reads_rewards or any(leaf.size for leaf in jax.tree.leaves(carry))
     action = spaces.to_environment(agent.action_space, action)
     return action, carry if holds_any else None
-
-
-def _by_row(rows: Any, chosen: jax.Array, other: jax.Array) -> jax.Array:
-    return jax.vmap(jnp.where)(rows, chosen, other)
 
 
 def _unbatch(tree: Tree, is_batch: bool) -> Tree:

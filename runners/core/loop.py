@@ -20,6 +20,7 @@ from agents.agent import Agent, AgentState, LearnerOutput, Mode
 from agents.components.metrics import Metric
 from agents.errors import InputError
 from agents.lost_writes import refuse_lost_writes
+from agents.multi_agent.simulator import Simulator
 from agents.running_statistics import (
     RunningStatistics,
     overrides_measure,
@@ -33,7 +34,7 @@ from replay_memory.dataset import fill
 from replay_memory.devices import BY_ROW, ONE_DEVICE, WHOLE, Devices
 from replay_memory.records import GoalFunctions, InfoShapes, Tree, cast_like
 from replay_memory.ring import Buffer, BufferState, writable
-from replay_memory.views import push_frame
+from replay_memory.views import push_frame, where_rows
 from runners.core import clock, error_flags
 from runners.core.clock import LEARNER_STEPS, StepCounter, Stream
 from runners.core.metric_sums import NOTHING, MetricSums, name_of_each_total
@@ -119,9 +120,11 @@ class Loop:
         """Starts from `params`, if they are given."""
         return cast(AgentState, self._init_agent(self.numbers, key, *params))
 
-    def begin(self, params: Tree, keys: jax.Array, frame: Tree) -> tuple[LoopState, Tree]:
+    def begin(
+        self, params: Tree, keys: jax.Array, frame: Tree, simulator: Simulator | None = None
+    ) -> tuple[LoopState, Tree]:
         """Returns the first state, and the first action in the environments' units."""
-        state = self._begin(params, keys, frame)
+        state = self._begin(params, keys, frame, simulator)
         if self.learns:
             state = state._replace(metric_sums=MetricSums.from_host(self.reductions, NOTHING))
         return state, self.action(state)
@@ -218,19 +221,30 @@ class Loop:
         counter: StepCounter,
         due: int | None = None,
         took_step: jax.Array | None = None,
+        simulator: Simulator | None = None,
     ) -> tuple[AgentState, LoopState]:
-        """The whole body, which follows each step of the environments."""
+        """The whole body, which follows each step of the environments.
+
+        A `simulator` holds the games that the time step's `observation` shows.
+        """
         state = self.store(state, timestep, counter, took_step)
         if self.learns:
             agent_state, state = self.learn(agent_state, state, counter, due)
-        return agent_state, self.act(agent_state.params, state, timestep, counter)
+        return agent_state, self.act(agent_state.params, state, timestep, counter, simulator)
 
     def act(
-        self, params: Tree, state: LoopState, timestep: TimeStep, counter: StepCounter
+        self,
+        params: Tree,
+        state: LoopState,
+        timestep: TimeStep,
+        counter: StepCounter,
+        simulator: Simulator | None = None,
     ) -> LoopState:
         """Chooses the next pending action."""
         frame, is_first = timestep.observation, timestep.terminated | timestep.truncated
-        pending = self._choose(params, state.keys, state.pending, frame, is_first, counter)
+        pending = self._choose(
+            params, state.keys, state.pending, frame, is_first, counter, simulator
+        )
         return _in_dtypes_of(state, state._replace(pending=pending))
 
     def learner_step(
@@ -250,8 +264,7 @@ class Loop:
         """Truncates the episodes of the `restarted` environments, which now show `frame`."""
         assert self.buffer is not None
         fresh = self._choose(params, state.keys, state.pending, frame, restarted, counter)
-        where_restarted = functools.partial(jax.vmap(jnp.where), restarted)
-        pending = jax.tree.map(where_restarted, fresh, state.pending)
+        pending = where_rows(restarted, fresh, state.pending)
         if statistics := state.running_statistics:
             statistics = {owner: own.restart(restarted) for owner, own in statistics.items()}
         return state._replace(
@@ -384,6 +397,8 @@ class Loop:
 
     def _blank_states(self) -> tuple[AgentState, LoopState]:
         agent_state = self.init_agent(jax.random.key(0))
+        if not self.learns:
+            agent_state = agent_state._replace(params=self.agent.policy_params(agent_state.params))
         frame = spaces.zeros(self.agent.observation_space, self.num_envs)
         return agent_state, self._begin(
             agent_state.params, jnp.asarray(clock.stream_keys([0])), frame
@@ -392,11 +407,15 @@ class Loop:
     def _empty_buffer(self, example: Step) -> BufferState:
         return self.buffer.init(example) if self.buffer else None
 
-    def _begin(self, params: Tree, keys: jax.Array, frame: Tree) -> LoopState:
+    def _begin(
+        self, params: Tree, keys: jax.Array, frame: Tree, simulator: Simulator | None = None
+    ) -> LoopState:
         agent, counter, timestep = self.agent, clock.at_start(), self.first_timestep(frame)
         stack = spaces.zeros(agent.observation_space, self.num_envs, agent.stack_size)
         nothing = Pending(stack, agent.init_carry(self.num_envs), None, None)
-        pending = self._choose(params, keys, nothing, frame, timestep.terminated, counter)
+        pending = self._choose(
+            params, keys, nothing, frame, timestep.terminated, counter, simulator
+        )
         errors, example = error_flags.input_errors(agent, timestep), self._step(pending, timestep)
         state = LoopState(
             keys=keys,
@@ -441,11 +460,16 @@ class Loop:
         frame: Tree,
         is_first: Tree,
         counter: StepCounter,
+        simulator: Simulator | None = None,
     ) -> Pending:
         agent = self.agent
         stack = push_frame(last.stack, frame, is_first) if agent.stack_size > 1 else frame
         key, step = clock.key_at(keys, Stream.ACTING, counter), clock.step_at(counter)
-        action, carry, extras = agent.act(params, last.carry, stack, is_first, key, step, self.mode)
+        inputs: Any = params, last.carry, stack, is_first, key, step, self.mode
+        to_search: dict[str, Any] = (
+            {"simulator": simulator} if agent.uses_simulator(self.mode) else {}
+        )
+        action, carry, extras = agent.act(*inputs, **to_search)
         return Pending(stack, carry, action, extras)
 
     def _step(self, pending: Pending, timestep: TimeStep) -> Step:

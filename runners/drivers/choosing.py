@@ -25,6 +25,11 @@ def create_driver(
     overlap: bool = False,
 ) -> Driver:
     """`first` came from `builder.open`. The loop's other environments are opened here."""
+    if loop.agent.uses_simulator(loop.mode) and (reason := builder.spec_of(first).why_no_search):
+        raise InputError(
+            f"The agent searches the game's own simulator, but {reason}. Choose an agent with no "
+            "search, such as ppo with Player.self_play = @SelfPlay()."
+        )
     if isinstance(first, CompiledEnvironment):
         if overlap:
             raise InputError(

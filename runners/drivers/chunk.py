@@ -58,7 +58,8 @@ def run_chunk(
         (agent_state, state, world, rows, index, unknown), wanted = carry
         counter = counters[index]
         world, timestep, ending = environments.step(state.keys, world, loop.action(state), counter)
-        agent_state, state = loop.step(agent_state, state, timestep, counter, due)
+        simulator = environments.simulator(world)
+        agent_state, state = loop.step(agent_state, state, timestep, counter, due, None, simulator)
         if until_ending is not None:
             wanted = jnp.where(until_ending & ending.ended.any(), 0, wanted)
         # One array is quicker to update than one for each number.

@@ -74,7 +74,8 @@ class CompiledDriver(ChunkDriver):
         def compile_(loop: Loop) -> Any:
             def begin(numbers: Tree, params: Tree, keys: jax.Array) -> Tree:
                 world, frame = environments.reset(keys)
-                state, _ = loop.with_numbers(numbers).begin(params, keys, frame)
+                simulator = environments.simulator(world)
+                state, _ = loop.with_numbers(numbers).begin(params, keys, frame, simulator)
                 return placement.place(loop, (None, state, world))[1:]
 
             options = compiler_options.of_any()

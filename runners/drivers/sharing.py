@@ -58,10 +58,12 @@ def forget() -> None:
 
 
 def _built_in_description(agent: Agent) -> str | None:
-    """A wrapper's also leaves out what its files hold."""
+    """That of a wrapper or a match would leave out what its files hold."""
+    if agent is not agent.unwrapped:
+        return None
     described = description.describe(agent)
     is_users = any("module" in part for part in description.objects_in(described))
-    return None if is_users or agent is not agent.unwrapped else json.dumps(described)
+    return None if is_users else json.dumps(described)
 
 
 def _code_in_use() -> list[Any]:

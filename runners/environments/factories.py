@@ -15,8 +15,9 @@ from replay_memory.records import NO_INFO, InfoShapes
 from runners.environments import petting_zoo
 from runners.environments.atari import create_atari_environment
 from runners.environments.compiled.adapter import CompiledEnvironment
+from runners.environments.compiled.game_adapter import GameEnvironment
 from runners.environments.compiled.gymnax_style import GymnaxEnvironment
-from runners.environments.compiled.protocol import JaxEnvironment
+from runners.environments.compiled.protocol import JaxEnvironment, JaxGame
 from runners.environments.games import create_game
 from runners.environments.gym import create_gym_environment
 from runners.environments.host import (
@@ -70,6 +71,8 @@ def adapt(env: Any) -> Environment:
     env = petting_zoo.adapt(env)
     if isinstance(env, JaxEnvironment):
         return CompiledEnvironment(env)
+    if isinstance(env, JaxGame):
+        return GameEnvironment(env)
     if isinstance(env, tuple) and len(env) == 2:
         return GymnaxEnvironment(*env)
     if isinstance(env, gymnasium.vector.VectorEnv):

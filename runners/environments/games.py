@@ -1,29 +1,24 @@
 """The games of the opponent-modelling papers, written in JAX so that they compile."""
 
 import abc
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import gin
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Space
+from gymnasium.spaces import Box, Discrete, Space
 
 from agents.errors import InputError, suggest
 from agents.multi_agent import game
 from agents.settings import Count32, Limit, Positive, Range, Settings, checked, configurable
 from replay_memory.records import Tree
-from runners.core.time_step import PLAYER_REWARDS
+from runners.environments.compiled.protocol import JaxGame, StepResult
 
 _CONTINUOUS = Box(-1.0, 1.0, (1,))
 
 
-class GameState(NamedTuple):
-    round: jax.Array
-    returns: jax.Array
-
-
-class Game(Settings, abc.ABC):
+class Game(Settings, JaxGame):
     """Players move at once for `rounds` rounds. They see a constant, unless `see` says otherwise.
 
     A subclass defines `rewards`, of the players' actions stacked in the order of their numbers.
@@ -51,39 +46,23 @@ class Game(Settings, abc.ABC):
     def players(self) -> list[str]:
         return [f"player_{number}" for number in range(self.num_players)]
 
-    def action_space(self, params: None) -> Dict:
-        return Dict(dict.fromkeys(self.players, self.player_action_space))
+    @property
+    def action_spaces(self) -> dict[str, Space[Any]]:  # type: ignore[override]
+        return dict.fromkeys(self.players, self.player_action_space)
 
-    def observation_space(self, params: None) -> Dict:
+    @property
+    def observation_spaces(self) -> dict[str, Space[Any]]:  # type: ignore[override]
         seen = Box(-np.inf, np.inf, jax.eval_shape(lambda: self.see(None)).shape)
-        return game.observation_space(dict.fromkeys(self.players, seen))
+        return dict.fromkeys(self.players, seen)
 
-    def reset(self, key: jax.Array, params: None) -> tuple[Tree, GameState]:
-        start = GameState(jnp.zeros((), jnp.int32), jnp.zeros(self.num_players))
-        return self._observe(self.see(None), jnp.array(False)), start
+    def reset(self, key: jax.Array) -> tuple[Tree, jax.Array]:
+        return dict.fromkeys(self.players, self.see(None)), jnp.zeros((), jnp.int32)
 
-    def step(self, key: jax.Array, state: GameState, action: Tree, params: None) -> tuple[Any, ...]:
-        actions = jnp.stack([action[name] for name in self.players])
-        rewards = self.rewards(actions)
-        state = GameState(state.round + 1, state.returns + rewards)
-        is_over = state.round >= self.rounds
-        after = self._observe(self.see(actions), is_over)
-        returns = {game.keyed("return", n): state.returns[i] for i, n in enumerate(self.players)}
-        info = {"final_observation": after, **returns, **self.numbers(actions)}
-        info[PLAYER_REWARDS] = rewards[np.argsort(self.players)]
-        observation, state = jax.tree.map(
-            lambda new, old: jnp.where(is_over, new, old), self.reset(key, None), (after, state)
-        )
-        return observation, state, rewards.mean(), is_over, False, info
-
-    def _observe(self, seen: jax.Array, is_over: jax.Array) -> Tree:
-        everyone = jnp.ones(self.num_players, bool)
-        return {
-            game.PLAYERS: dict.fromkeys(self.players, seen),
-            game.ACTS: everyone & ~is_over,
-            game.TERMINATED: everyone & is_over,
-            game.TRUNCATED: ~everyone,
-        }
+    def step(self, key: jax.Array, round_: jax.Array, by_player: Tree) -> StepResult:
+        actions = jnp.stack([by_player[name] for name in self.players])
+        seen = dict.fromkeys(self.players, self.see(actions))
+        rewards = dict(zip(self.players, self.rewards(actions), strict=True))
+        return seen, round_ + 1, rewards, round_ + 1 >= self.rounds, False, self.numbers(actions)
 
 
 @configurable

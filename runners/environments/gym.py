@@ -16,25 +16,36 @@ from agents.settings import Natural, Range, checked, normalise
 from runners.environments.compiled import gymnax_style
 from runners.environments.compiled.adapter import NO_TIME_LIMIT
 from runners.environments.compiled.gymnax_style import GymnaxEnvironment
-from runners.environments.compiled.protocol import JaxEnvironment
+from runners.environments.compiled.protocol import JaxEnvironment, JaxGame
 from runners.environments.host import conventions
 from runners.environments.host.adapter import Env
 from runners.environments.host.wrappers import ResetWith
 from runners.environments.suites import envpool
 from runners.environments.suites.arguments import check_options
-from runners.environments.suites.grid_games import Craftax, Pgx, XMiniGrid
+from runners.environments.suites.games import JaxMARL
+from runners.environments.suites.grid_games import Craftax, XMiniGrid, make_pgx
 from runners.environments.suites.jumanji import Jumanji
 from runners.environments.suites.physics import Brax, Playground
 from runners.gin_config import parsing
 from runners.support import extras
 
 Backend = Literal[
-    "gymnasium", "gymnax", "brax", "playground", "pgx", "jumanji", "craftax", "xminigrid", "envpool"
+    "gymnasium",
+    "gymnax",
+    "brax",
+    "playground",
+    "pgx",
+    "jaxmarl",
+    "jumanji",
+    "craftax",
+    "xminigrid",
+    "envpool",
 ]
-_JAX_SUITES: dict[str, Callable[..., JaxEnvironment]] = {
+_JAX_SUITES: dict[str, Callable[..., JaxEnvironment | JaxGame]] = {
     "brax": Brax,
     "playground": Playground,
-    "pgx": Pgx,
+    "pgx": make_pgx,
+    "jaxmarl": JaxMARL,
     "jumanji": Jumanji,
     "craftax": Craftax,
     "xminigrid": XMiniGrid,
@@ -179,7 +190,7 @@ def _make(name: str, kwargs: dict[str, Any]) -> Env:
 
 def _make_jax(
     backend: str, name: str, options: dict[str, Any], pool_period: int | None
-) -> JaxEnvironment:
+) -> JaxEnvironment | JaxGame:
     limit = options.pop("max_episode_steps", None)
     env = _JAX_SUITES[backend](name, **options)
     if limit is not None:

@@ -46,7 +46,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
     takes_turns: bool
 
     def __init__(self, env: Any, against_random: bool) -> None:
-        self.game, self._against_random = env, against_random
+        self.game, self.against_random = env, against_random
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = getattr(env, "render_mode", None)
         self._ids = dict(sorted({game.player_name(i): i for i in env.possible_agents}.items()))
@@ -84,7 +84,7 @@ class PettingZooGame(gymnasium.Env[Any, Any], abc.ABC):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Tree, dict[str, Any]]:
         super().reset(seed=seed)
         self._ours = list(self._ids.values())
-        if self._against_random:
+        if self.against_random:
             self._ours = [self._ours[self.np_random.integers(len(self._ours))]]
             for space in self._action_spaces.values():
                 space.seed(int(self.np_random.integers(2**31)))

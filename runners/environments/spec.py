@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Space, Tuple
 
 from agents import spaces
 from agents.errors import InputError, shorten
+from agents.multi_agent import game
 from agents.settings import credentials, gin_internals
 
 Spaces = tuple[Space[Any], Space[Any]]  # Of observations, and of actions.
@@ -24,6 +25,7 @@ class EnvironmentSpec(NamedTuple):
 
     Attributes:
         others: For a player of a game, the other players' observation and action spaces.
+        game_space: For a player of a game, the observation space of the whole.
         declared_spaces: The observation and action spaces without the mask of `action_masks()`,
             and with huge bounds as the environment wrote them. An agent may be built on those.
         wrapper_hiding_bounds: The name of one, such as ClipAction, that unbounds the actions.
@@ -33,6 +35,8 @@ class EnvironmentSpec(NamedTuple):
         notices: What else the user should know.
         refusals: Why nothing may train or be scored on it. A stored run may still be looked at.
         critic_only: Keys of the observation that an actor should not see.
+        has_opponents: Whether it plays all of a game's seats but one itself.
+        why_no_search: What rules out a `Simulator` of it, if anything does.
     """
 
     observation_space: Space[Any]
@@ -41,6 +45,7 @@ class EnvironmentSpec(NamedTuple):
     time_limit: int | None
     takes_turns: bool = False
     others: Spaces | None = None
+    game_space: Space[Any] | None = None
     declared_spaces: Spaces | None = None
     wrapper_hiding_bounds: str | None = None
     reward_scalers: tuple[str, ...] = ()
@@ -49,6 +54,22 @@ class EnvironmentSpec(NamedTuple):
     refusals: tuple[str, ...] = ()
     critic_only: tuple[str, ...] = ()
     arguments: tuple[tuple[str, Any], ...] = ()
+    is_zero_sum: bool = False
+    has_opponents: bool = False
+    why_no_search: str | None = "this is not a compiled game, such as Pgx's or a JaxGame"
+
+    def of_player(self, name: str) -> "EnvironmentSpec":
+        """Returns a game's spec with one player's spaces."""
+        of_game: Any = self.observation_space
+        actions: Any = self.action_space
+        views, others = of_game[game.PLAYERS], [own for own in sorted(actions) if own != name]
+        return self._replace(
+            observation_space=views[name],
+            action_space=actions[name],
+            declared_spaces=None,
+            others=(Tuple(views[own] for own in others), Tuple(actions[own] for own in others)),
+            game_space=of_game,
+        )
 
     def check_fit(self, wanted: Spaces, name: str) -> None:
         """Refuses an environment whose values an agent would misread, or actions misjudge."""

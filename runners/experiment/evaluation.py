@@ -19,6 +19,7 @@ from runners.drivers.choosing import create_driver
 from runners.environments.curricula import read_curricula
 from runners.environments.factories import EnvironmentBuilder, find_info_shapes
 from runners.environments.spec import Episode
+from runners.experiment.building import opponents
 
 # Half an hour of Atari, which few tasks with no limit of their own will reach.
 DEFAULT_EPISODE_CAP = 27_000
@@ -31,7 +32,8 @@ class Evaluation:
     """Plays `episodes` episodes or, without that, all those that start within `steps` steps.
 
     Each environment has its own share of the episodes, because taking the first to finish would
-    favour short ones. `info_keys` stand for the agent's own.
+    favour short ones. `info_keys` stand for the agent's own. A team may get an `Opponent`, and an
+    episode's return is then that of the team's seat.
     """
 
     def __init__(
@@ -51,6 +53,8 @@ class Evaluation:
         self.environment = builder.open()
         self.spec = spec = builder.spec_of(self.environment)
         spec.check_fit((agent.observation_space, agent.action_space), "evaluation environment")
+        given, agent = agent, opponents.for_evaluation(agent, spec)
+        self._has_opponent = agent is not given
         self._episodes, self._steps = episodes, steps
         self._is_capped = max_steps is None and spec.time_limit is None
         count = builder.count_for(self.environment, min(num_envs, episodes or num_envs))
@@ -81,6 +85,7 @@ class Evaluation:
         self, params: Tree, seed: Sequence[int], pause: Callable[[], int | None] = lambda: None
     ) -> list[Episode]:
         """`pause` is called between chunks. It may raise, or return the most steps for the next."""
+        params = self.driver.loop.agent.policy_params(params)
         # A run on several devices evaluates on the first.
         self.driver.start(AgentState(jax.tree.map(_on_one_device, params)), seed)
         episodes = self.play(Alone(self.driver), [0], pause)[0]
@@ -108,6 +113,8 @@ class Evaluation:
 
     def _episodes_of(self, played: "_Played") -> list[Episode]:
         episodes = sorted(played.episodes, key=lambda episode: (episode.step, episode.env))
+        if self._has_opponent:
+            episodes = opponents.from_own_seats(episodes, self.driver.loop.agent.player_names)
         if self._is_capped and any(episode.length == DEFAULT_EPISODE_CAP for episode in episodes):
             self._is_capped = False
             notice(

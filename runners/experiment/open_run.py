@@ -279,7 +279,7 @@ class OpenRun:
         with self.timing("saving"), self.claim.writing(name):
             if "/" in name:
                 (self.claim.path / name).parent.mkdir(exist_ok=True)
-            save_policy(self.claim.path / name, agent, params, origin)
+            save_policy(self.claim.path / name, agent, agent.policy_params(params), origin)
 
     @contextlib.contextmanager
     def timing(self, part: str) -> Iterator[None]:

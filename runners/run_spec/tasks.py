@@ -20,6 +20,7 @@ _CHOOSERS = (".environment_name", ".game_name", _VERSION)
 _DEFAULTS = {
     **dict.fromkeys(("reset_options", "seed_range", "reset_pool_period"), "None"),
     **{"backend": "'gymnasium'", "wrappers": "[]", "against_random": "False"},
+    **{"Opponent.policy": "'random'", "Opponent.opening_moves": "0"},
     "Runner.max_steps_per_episode": "None",
 }
 # These change what the learner is given or how fast it comes, and no return.
@@ -31,7 +32,7 @@ def environment_name(spec: RunSpec, in_training: bool = False) -> str:
         return spec.made_by_factory["name"]
     factory = spec.runner.get("create_environment_fn") or ""
     return (
-        _chosen(chosen_by(spec, in_training))
+        chosen(chosen_by(spec, in_training))
         or factory.strip("@'")
         or ("dataset" if spec.dataset else "unnamed")
     )
@@ -84,7 +85,8 @@ def _owners_named_in(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for name in re.findall(r"@([\w./]+)", text)}
 
 
-def _chosen(texts: Mapping[str, str]) -> str | None:
+def chosen(texts: Mapping[str, str]) -> str | None:
+    """Returns the name of the environment that these bindings choose."""
     names = (frozen.parse(text) for key, text in texts.items() if key.endswith(_CHOOSERS[:2]))
     name, version = next(filter(None, names), None), frozen.parse(texts.get(_VERSION, "None"))
     return name and with_version(str(name), version)
@@ -97,7 +99,7 @@ def _arguments(spec: RunSpec, texts: Mapping[str, str]) -> dict[str, str]:
         for key, text in texts.items()
         if not key.endswith(_CHOOSERS)
     }
-    if (other := _chosen(texts)) not in (None, name):
+    if (other := chosen(texts)) not in (None, name):
         found["environment_name"] = repr(other)
     for key, text in {**spec.made_by_factory, **(spec.factory_arguments or {})}.items():
         with contextlib.suppress(ValueError):

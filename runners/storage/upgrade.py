@@ -195,6 +195,7 @@ def _markers(folder: Path) -> list[Path]:
 
 def checkpoint(saved: Contents) -> Contents:
     """Upgrades all that does not depend on the agent. `state` does the rest."""
+    saved = saved._replace(arrays=_with_game_state(saved.arrays))
     if saved.version >= 3:
         return saved
     header = {**saved.header, "tracks": _renamed(saved.header["tracks"])}
@@ -270,6 +271,14 @@ def _renamed(by_path: Mapping[str, Any]) -> dict[str, Any]:
     for old, new in _RENAMED_IN_3:
         by_path = {re.sub(old, new, path): entry for path, entry in by_path.items()}
     return dict(by_path)
+
+
+def _with_game_state(arrays: Arrays) -> Arrays:
+    """A `Game` kept its round beside the players' returns, where now any game's own state lies."""
+    old, new = (f"environments/episodes/env/{name}" for name in ("round", "game"))
+    if old not in arrays or "state/loop/pending/stack/acts" not in arrays:
+        return arrays
+    return {new if path == old else path: array for path, array in arrays.items()}
 
 
 def _with_counts(totals: dict[str, float], updates: int) -> list[Any]:

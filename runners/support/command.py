@@ -60,10 +60,20 @@ def call_with_flags(function: Callable[..., Any], **given: Any) -> Any:
 
 def define_policy_flags() -> None:
     """Defines the flags of a command that takes a policy."""
+    flags.DEFINE_string(
+        "policy", None, "A run's folder, or a policy file.", module_name=sys.argv[0]
+    )
+    define_environment_flags()
+
+
+def define_environment_flags() -> None:
     own: dict[str, Any] = {"module_name": sys.argv[0]}
-    flags.DEFINE_string("policy", None, "A run's folder, or a policy file.", **own)
     flags.DEFINE_multi_string("gin_bindings", [], "For the environment. Repeatable.", **own)
     flags.DEFINE_multi_string("imports", [], "Your module that it needs. Repeatable.", **own)
+
+
+def imports() -> list[str]:
+    return [name.strip() for names in flags.FLAGS.imports for name in names.split(",")]
 
 
 def policy_flags() -> tuple[str, list[str]]:
@@ -71,7 +81,7 @@ def policy_flags() -> tuple[str, list[str]]:
     given = flags.FLAGS
     if given.policy is None:
         raise InputError("Give --policy, a run's folder or a policy file. See --help.")
-    return given.policy, [name.strip() for names in given.imports for name in names.split(",")]
+    return given.policy, imports()
 
 
 def _stop_with_nothing_to_save(number: int, frame: object) -> NoReturn:

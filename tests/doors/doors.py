@@ -9,7 +9,7 @@ import gin
 import pytest
 
 from runners.errors import Interrupted
-from runners.run_experiment import JaxEnvironment
+from runners.run_experiment import JaxEnvironment, JaxGame
 from runners.search import search
 from runners.sweep import sweep
 from runners.train import load_run, train
@@ -28,7 +28,9 @@ def _factory(settings):
 
 
 def is_compiled(settings):
-    return "OfflineRunner.dataset" in settings or issubclass(_factory(settings), JaxEnvironment)
+    return "OfflineRunner.dataset" in settings or issubclass(
+        _factory(settings), JaxEnvironment | JaxGame
+    )
 
 
 def by_command(settings, folder):

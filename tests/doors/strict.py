@@ -238,6 +238,44 @@ class StrictJax(run_experiment.JaxEnvironment):
 
 
 @gin.configurable
+class StrictJaxGame(run_experiment.JaxGame):
+    """Each player has a tag and a time of its own, which moves on when that player acts."""
+
+    observation_spaces = dict.fromkeys(StrictGame.possible_agents, SEEN)
+    action_spaces = dict.fromkeys(StrictGame.possible_agents, Discrete(2))
+    max_episode_steps = 5
+
+    def reset(self, key):
+        seen = jnp.stack([jax.random.randint(key, 2, 0, TAGS) / TAGS, jnp.zeros(2)], 1)
+        return self.by_player(seen), (seen, jnp.zeros(2))
+
+    def step(self, key, state, actions):
+        return self.play(state, jnp.stack([actions[name] for name in self.action_spaces]), 1)
+
+    def play(self, state, actions, acts):
+        rewards = acts * pay(state[0], actions)
+        seen, paid = state[0].at[:, 1].add(acts * TICK), state[1] + rewards
+        ended, info = (seen[:, 1] > seen[:, 0]).all(), {"paid": self.by_player(paid)}
+        return self.by_player(seen), (seen, paid), self.by_player(rewards), ended, False, info
+
+    def by_player(self, rows):
+        return dict(zip(self.action_spaces, rows, strict=True))
+
+
+@gin.configurable
+class StrictJaxTurns(StrictJaxGame):
+    """It claims all that a search needs."""
+
+    takes_turns, is_zero_sum, has_hidden_information = True, True, False
+
+    def step(self, key, state, action):
+        return self.play(state, action, jnp.arange(2) == self.current_player(state))
+
+    def current_player(self, state):
+        return state[0][:, 1].argmin()
+
+
+@gin.configurable
 class StrictJaxCosts(StrictJax):
     def step(self, key, state, action):
         *results, info = super().step(key, state, action)

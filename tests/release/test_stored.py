@@ -32,10 +32,11 @@ def newest_checkpoint(run):
 
 
 def by_todays_paths(arrays):
-    """Version 1 kept a copy of a game's last rewards. It and version 2 had other paths."""
+    """Version 1 kept a copy of a game's last rewards. Each version had some other paths."""
 
     def renamed(path):
         path = path.replace("loop/fault", "loop/error_flag").replace("/ring/", "/buffer_state/")
+        path = path.replace("episodes/env/round", "episodes/env/game")
         return re.sub(r"(observation|return)_moments", r"statistics/\1s", path)
 
     return {

@@ -1,22 +1,26 @@
 """Deals a game's steps out to the rings that its learners read.
 
 Joint learners share one ring of whole steps. Any other learner has the ring that it would have
-alone, with a column for each of its players in each environment.
+alone, with a column for each of its players in each environment. In self-play it has one column in
+each, for the seat that it has drawn.
 """
 
 import dataclasses
-import functools
 from typing import ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from agents.errors import InputError
 from agents.multi_agent import game
-from agents.multi_agent.team.players import Players
+from agents.multi_agent.team.players import Players, by_seat, of_seat
+from agents.multi_agent.team.self_play import SELF_PLAY, Results
+from agents.on_policy import steps_of
 from replay_memory import Ring, RingState, Step
 from replay_memory.records import Tree
 from replay_memory.ring import WRITABLE
+from replay_memory.views import where_rows
 
 
 class OpenStep(NamedTuple):
@@ -37,6 +41,7 @@ class TeamBufferState(NamedTuple):
     priorities: dict[str, Tree]
     annotations: dict[str, Tree]
     open_steps: dict[str, OpenStep]
+    self_play_results: Results | None = None
 
     def of(self, owner: str) -> RingState:
         return self.solo[owner]._replace(**{name: getattr(self, name)[owner] for name in WRITABLE})
@@ -65,7 +70,7 @@ class TeamBuffer:
 
     def init(self, example: Step) -> TeamBufferState:
         joint = self.joint.init(self._whole(example)) if self.joint else None
-        state = TeamBufferState(joint, {}, {}, {}, {})
+        state = TeamBufferState(joint, {}, {}, {}, {}, self._results(example))
         for owner, ring in self.solo.items():
             step, acted, _ = self._columns(owner, example)
             state = state.with_ring(owner, ring.init(step))
@@ -73,6 +78,7 @@ class TeamBuffer:
         return state
 
     def add(self, state: TeamBufferState, step: Step) -> TeamBufferState:
+        state = state._replace(self_play_results=self._results(step))
         if self.joint and state.joint:
             state = state._replace(joint=self.joint.add(state.joint, self._whole(step)))
         for owner, ring in self.solo.items():
@@ -101,8 +107,7 @@ class TeamBuffer:
     ) -> tuple[Step, jax.Array, OpenStep]:
         """Returns a learner's open steps as they would be stored, where they close, and them."""
         own, acted, acts_next = self._columns(owner, step)
-        where_it_acted = functools.partial(jax.vmap(jnp.where), acted)
-        last = jax.tree.map(where_it_acted, _opened(own, acted), state.open_steps[owner])
+        last = where_rows(acted, _opened(own, acted), state.open_steps[owner])
         last = last._replace(reward=last.reward + own.reward)
         closes = last.exists & (acts_next | own.terminated | own.truncated)
         closed = own._replace(
@@ -121,23 +126,27 @@ class TeamBuffer:
 
     def _columns(self, owner: str, step: Step) -> tuple[Step, jax.Array, jax.Array]:
         """Returns a learner's part of a step, where it acted, and where it acts next."""
-        now, after = step.observation, step.next_observation
+        now, after, players = step.observation, step.next_observation, self.players
+        names, places = players.sharers(owner), np.array(players.places(owner))
+        own = Step(
+            observation=players.seen_by(owner, now),
+            action=by_seat(step.action[name] for name in names),
+            reward=step.reward.T[places],
+            terminated=after[game.TERMINATED].T[places] > 0,
+            truncated=(after[game.TRUNCATED].T[places] > 0) | step.ended,
+            next_observation=players.seen_by(owner, after),
+            extras=by_seat(step.extras[name] for name in names),
+        )
+        parts = own, now[game.ACTS].T[places] > 0, after[game.ACTS].T[places] > 0
+        columns: tuple[Step, jax.Array, jax.Array] = (
+            of_seat(step.extras[SELF_PLAY].seat, parts) if players.self_play else steps_of(parts)
+        )
+        return columns
 
-        def of_player(name: str) -> tuple[Step, jax.Array, jax.Array]:
-            index = self.players.names.index(name)
-            own = Step(
-                observation=now[game.PLAYERS][name],
-                action=step.action[name],
-                reward=step.reward[:, index],
-                terminated=after[game.TERMINATED][:, index] > 0,
-                truncated=(after[game.TRUNCATED][:, index] > 0) | step.truncated | step.terminated,
-                next_observation=after[game.PLAYERS][name],
-                extras=step.extras[name],
-            )
-            return own, now[game.ACTS][:, index] > 0, after[game.ACTS][:, index] > 0
-
-        parts = map(of_player, self.players.sharers(owner))
-        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+    def _results(self, step: Step) -> Results | None:
+        if not self.players.self_play:
+            return None
+        return Results(step.extras[SELF_PLAY].after(step.reward), step.ended)
 
 
 def _opened(step: Step, acted: jax.Array) -> OpenStep:

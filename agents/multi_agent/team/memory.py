@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.agent import RUNNING_STATISTICS, Agent, AgentState, LearnerOutput, Memory
-from agents.components.metrics import Metric, Sum, collect, repeat
+from agents.components.metrics import Mean, Metric, Sum, collect, repeat
 from agents.errors import InputError
 from agents.lost_writes import refuse_lost_writes
 from agents.multi_agent import game
 from agents.multi_agent.team.buffer import TeamBuffer, TeamBufferState
 from agents.multi_agent.team.players import Players, own_state, with_own_state
+from agents.multi_agent.team.self_play import RATING, SELF_PLAY
 from agents.on_policy import Rollout
 from agents.replay import Replay
 from agents.running_statistics import with_statistics, without_statistics
@@ -43,12 +44,10 @@ class TeamMemory(Memory):
         memories = [agent.memory for agent in self.players.learners.values()]
         if any(isinstance(own, Replay) and own.settings.hindsight for own in memories):
             raise InputError("ReplayBuffer.hindsight is for one agent, not a team. Unbind it.")
-        solo: dict[str, Any] = {
-            owner: agent.memory.buffer(
-                num_envs * len(self.players.sharers(owner)), agent.stack_size
-            )
-            for owner, agent in self.players.solo_learners.items()
-        }
+        solo: dict[str, Any] = {}
+        for owner, agent in self.players.solo_learners.items():
+            seats = 1 if self.players.self_play else len(self.players.sharers(owner))
+            solo[owner] = agent.memory.buffer(num_envs * seats, agent.stack_size)
         joint = self._joint.buffer(num_envs, 1) if self._joint else None
         return TeamBuffer(self.players, num_envs, joint, solo)
 
@@ -59,6 +58,8 @@ class TeamMemory(Memory):
     def learner_steps_by(self, steps: NDArray[np.int64], num_envs: int) -> NDArray[np.int64]:
         memories = [agent.memory for agent in self.players.learners.values()]
         start = min(m.start(num_envs) if isinstance(m, Replay) else 0 for m in memories)
+        # Self-play rates each step's finished games.
+        start = 0 if self.players.self_play else start
         return np.maximum(steps // num_envs - start // num_envs, 0)
 
     def learn(
@@ -88,6 +89,16 @@ class TeamMemory(Memory):
         updates = jnp.array(
             [own[OWN_UPDATES].value for own in by_learner.values()], jnp.int32
         ).sum()
+        if (self_play := self.players.self_play) and (results := buffer_state.self_play_results):
+            (owner,) = self.players.learners
+            pool, ladder = self_play.advance(
+                state.params[owner], state.params[SELF_PLAY], state.counters[SELF_PLAY], results
+            )
+            state = state._replace(
+                params={**state.params, SELF_PLAY: pool},
+                counters={**state.counters, SELF_PLAY: ladder},
+            )
+            metrics |= collect({RATING: Mean(ladder.rating)})
         return LearnerOutput(state, buffer_state, metrics, updates)
 
     def sample(
@@ -153,7 +164,11 @@ class TeamMemory(Memory):
 
         def learner_step(carry: tuple[AgentState, Tree], key: jax.Array) -> Tree:
             own, written = carry
-            read = _select(rows, columns) if isinstance(memory, Rollout) else rows
+            read = rows
+            if isinstance(memory, Rollout):
+                # Otherwise XLA moves the reading out of this loop, into every vector step.
+                key, chosen = jax.lax.optimization_barrier((key, columns))
+                read = _select(rows, chosen)
             if type(memory) not in (Replay, Rollout):
                 refuse_lost_writes(jax.jit(learn), own, read._replace(**written), key, step)
             output = learn(own, read._replace(**written), key, step)

@@ -13,10 +13,11 @@ import numpy as np
 
 from agents import spaces
 from agents.errors import InputError
+from agents.multi_agent.simulator import Simulator
 from agents.settings import Count32, normalise
 from replay_memory.records import Tree, cast_like
 from runners.core.time_step import PLAYER_REWARDS, TimeStep
-from runners.environments.compiled.protocol import JaxEnvironment, as_gymnasium
+from runners.environments.compiled.protocol import JaxEnvironment, StepResult, as_gymnasium
 from runners.environments.conversions import ends_in_info, flatten_info, misfit, not_a_number
 from runners.environments.curricula import Values, as_info, check_parameter_names
 from runners.environments.spec import EnvironmentSpec, constructor_arguments, identity_of
@@ -63,10 +64,7 @@ class CompiledEnvironment:
                 raise InputError(f"{name} needs the attribute {role}, from gymnasium.spaces.")
         self.env: Any = env
         self._adopt_spaces(env.observation_space, env.action_space)
-        self.time_limit, self.reset_pool_period = (
-            normalise(f"{name}.{field}", Count32 | None, getattr(env, field))
-            for field in ("max_episode_steps", "reset_pool_period")
-        )
+        self._adopt_limits()
 
     @property
     def spec(self) -> EnvironmentSpec:
@@ -88,6 +86,10 @@ class CompiledEnvironment:
 
     def render(self, state: Tree) -> Any:
         return self.env.render(state)
+
+    def simulator(self, episodes: EpisodeState) -> Simulator | None:
+        """Takes a batch of episodes. Only some games can be searched."""
+        return None
 
     def reset(self, key: jax.Array, parameters: Values | None = None) -> Start:
         with full_precision():
@@ -176,6 +178,12 @@ class CompiledEnvironment:
         spaces.check_supported(self.observation_space, "observation")
         spaces.check_supported(self.action_space, "action")
 
+    def _adopt_limits(self) -> None:
+        self.time_limit, self.reset_pool_period = (
+            normalise(f"{type(self.env).__name__}.{name}", Count32 | None, getattr(self.env, name))
+            for name in ("max_episode_steps", "reset_pool_period")
+        )
+
     def _arguments(self) -> dict[str, Any]:
         """Returns the numbers among its attributes."""
         own = {**vars(type(self.env)), **vars(self.env)}
@@ -186,18 +194,21 @@ class CompiledEnvironment:
 
     def _step(self, key: jax.Array, state: EpisodeState, action: Tree) -> Sequence[Any]:
         # Some simulators write to the dicts in their state.
-        own = jax.tree.map(lambda leaf: leaf, state.env)
-        result = with_fields(self.env, **state.parameters).step(key, own, action)
+        state = jax.tree.map(lambda leaf: leaf, state)
+        observation, env, reward, terminated, truncated, info = self._play(key, state, action)
+        terminated = scalar("terminated flag", terminated, bool)
+        is_late = (state.length + 1 >= (self.time_limit or NO_TIME_LIMIT)) & ~terminated
+        truncated = scalar("truncated flag", truncated, bool) | is_late
+        return observation, env, reward, terminated, truncated, info
+
+    def _play(self, key: jax.Array, state: EpisodeState, action: Tree) -> StepResult:
+        result: StepResult = with_fields(self.env, **state.parameters).step(key, state.env, action)
         if not ends_in_info(result, 6):
             raise InputError(
                 "A JaxEnvironment's step must return (observation, state, reward, terminated, "
                 "truncated, info), with a dict as info."
             )
-        observation, env, reward, terminated, truncated, info = result
-        terminated = scalar("terminated flag", terminated, bool)
-        is_late = (state.length + 1 >= (self.time_limit or NO_TIME_LIMIT)) & ~terminated
-        truncated = scalar("truncated flag", truncated, bool) | is_late
-        return observation, env, reward, terminated, truncated, info
+        return result
 
     def _read(self, observation: Tree) -> Tree:
         def read(leaf: Any, value: jax.Array) -> jax.Array:

@@ -44,6 +44,49 @@ class JaxEnvironment(abc.ABC):
         """Returns the observation, state, reward, terminated, truncated and info. Never resets."""
 
 
+class JaxGame(abc.ABC):
+    """One copy of a game with several players, as pure functions. It is a `JaxEnvironment`'s twin.
+
+    Observations, actions and rewards are dicts by player. It may also have `render(state)`.
+
+    Attributes:
+        observation_spaces: By player. A mask is the key 'action_mask' of a Dict.
+        action_spaces: By player. Their order is the one in which `current_player` counts.
+        takes_turns: If so, `current_player` says who moves, and `step` gets that action alone.
+        state_space: That of `global_state`, which a central critic reads.
+        is_zero_sum: Whether the players' rewards cancel. Evaluation then plays a fixed opponent.
+        has_hidden_information: Whether the state holds anything that a player must not know.
+        max_episode_steps: Episodes are truncated at this length.
+        reset_pool_period: As in a `JaxEnvironment`.
+    """
+
+    observation_spaces: Mapping[Any, Space[Any]]
+    action_spaces: Mapping[Any, Space[Any]]
+    takes_turns: bool = False
+    state_space: Space[Any] | None = None
+    is_zero_sum: bool = False
+    has_hidden_information: bool = True
+    max_episode_steps: int | None = None
+    reset_pool_period: int | None = None
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[Tree, Tree]:
+        """Returns an episode's first observations and state."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Tree, actions: Tree, /) -> StepResult:
+        """Returns the observations, state, rewards, terminated, truncated and info.
+
+        The two flags are the whole game's. It never resets.
+        """
+
+    def current_player(self, state: Tree) -> jax.Array | int:
+        raise InputError(f"{type(self).__name__} takes_turns. Give it current_player(state).")
+
+    def global_state(self, state: Tree) -> Tree:
+        raise InputError(f"{type(self).__name__} has a state_space. Give it global_state(state).")
+
+
 def as_gymnasium(space: Any) -> Space[Any]:
     """Reads a space of Gymnasium, of gymnax, or of any class with gymnax's fields."""
     if isinstance(space, Space):

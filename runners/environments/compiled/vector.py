@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from agents.components.control import update_if
+from agents.multi_agent.simulator import Simulator
 from replay_memory.devices import BY_ROW, ONE_DEVICE, Devices
 from replay_memory.records import NO_INFO, Info, InfoShapes, Tree, cast_like
 from replay_memory.views import zero_where
@@ -105,6 +106,9 @@ class JaxEnvironments:
         ending = ending._replace(info=ending.info | named_sums(sums))
         after = World(episodes, curricula_state, pool, zero_where(ending.ended, sums))
         return cast_like(world, after), timestep, ending
+
+    def simulator(self, world: World) -> Simulator | None:
+        return self.environment.simulator(world.episodes)
 
     def _refreshed_pool(self, world: World, own_keys: jax.Array, counter: StepCounter) -> Tree:
         if not self._pool_period:

@@ -65,6 +65,7 @@ def read_spec(env: Any) -> EnvironmentSpec:
         stack_size=wrappers.attribute(env, "default_stack_size") or 1,
         time_limit=(env.time_limit if isinstance(env, Vector) else limit) or _ale_limit(env),
         takes_turns=bool(wrappers.attribute(env, "takes_turns")),
+        has_opponents=bool(wrappers.attribute(env, "against_random")),
         declared_spaces=(declared, action_space),
         wrapper_hiding_bounds=wrappers.hiding_bounds(env),
         identity=_identity(env, limit),

@@ -20,6 +20,7 @@ from runners.environments.suites.arguments import (
     fields_of,
     parameters_of,
 )
+from runners.environments.suites.games import PgxGame
 from runners.support import extras
 
 _CRAFTAX_NAMES = [
@@ -31,18 +32,8 @@ _PIXELS_OF_A_BLOCK = 16
 class Pgx(JaxEnvironment):
     """Pgx's games for one player (Koyamada et al. 2023): MinAtar and 2048."""
 
-    def __init__(self, name: str, **options: Any) -> None:
-        pgx = extras.require("pgx", "pgx", "Pgx")
-        check_name("Pgx", name, pgx.available_envs())
-        env = pgx.make(name)
-        if env.num_players > 1:
-            raise InputError(
-                f"Pgx's {name} is a game of {env.num_players} players, and only its games for one "
-                "are supported: 2048 and MinAtar. For a board game, bind "
-                "create_pettingzoo_environment.environment_name."
-            )
-        check_options(name, options, parameters_of(type(env)))
-        self.name, self.env = name, type(env)(**options)
+    def __init__(self, name: str, env: Any) -> None:
+        self.name, self.env = name, env
         first = jax.eval_shape(self.env.init, jax.random.key(0))
         (num_actions,), shape = first.legal_action_mask.shape, first.observation.shape
         self.action_space = Discrete(num_actions)
@@ -66,6 +57,19 @@ class Pgx(JaxEnvironment):
         if self._has_mask:
             return {"observation": state.observation, MASK: state.legal_action_mask}
         return state.observation
+
+
+def make_pgx(name: str, **options: Any) -> Pgx | PgxGame:
+    pgx = extras.require("pgx", "pgx", "Pgx")
+    check_name("Pgx", name, pgx.available_envs())
+    env = pgx.make(name)
+    of_game = ["with_seat"] if env.num_players > 1 else []
+    check_options(name, options, [*parameters_of(type(env)), *of_game])
+    ours = {key: options.pop(key) for key in of_game if key in options}
+    if name.startswith("go_"):
+        options = {"size": int(name.rpartition("x")[2]), **options}
+    env = type(env)(**options)
+    return PgxGame(name, env, **ours) if of_game else Pgx(name, env)
 
 
 class Craftax(JaxEnvironment):

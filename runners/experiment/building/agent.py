@@ -8,7 +8,7 @@ from agents import Cloning, Demonstrations, Extrinsic, RewardSignal
 from agents.agent import AGENTS, LEARNERS, Agent, agents_that_fit
 from agents.errors import InputError, suggest
 from agents.imitation.wrapper import Wrapper
-from agents.multi_agent import game
+from agents.multi_agent import central, game
 from agents.settings import annotations, checked
 from runners.environments import factories
 from runners.environments.spec import EnvironmentSpec
@@ -26,7 +26,7 @@ def create_agent(
     """Creates an agent for an environment's spaces, or a team for a game's.
 
     Args:
-        environment: A Gymnasium, gymnax or PettingZoo environment, or a `Game`.
+        environment: A Gymnasium, gymnax or PettingZoo environment, or a `JaxGame`.
         agent_name: A registered name such as 'dqn', or a reference such as `@MyAgent`. In a game it
             holds for each player that has none bound in its own scope.
         reward_signals: The terms of the reward to learn from. By default, the task's alone.
@@ -47,6 +47,8 @@ def create_agent(
         )
     if game.is_game(spec.observation_space):
         return team.create_team(spec, create_player)
+    if not spec.others and gin.get_bindings(team.Player, False).get("self_play"):
+        raise InputError("Player.self_play needs a game with several players. Unbind it.")
     agent = _build(_find_class(agent_name, spec), spec)
     return _wrap(agent, reward_signals, cloning) if is_wrapped else agent
 
@@ -56,13 +58,13 @@ def _build(cls: type[Agent], spec: EnvironmentSpec) -> Agent:
         "observation_space": spec.observation_space,
         "action_space": spec.action_space,
     }
-    if cls.needs_others:
-        if spec.others is None:
-            raise InputError(
-                f"{cls.__name__} needs a game with several players. Bind create_game.game_name or "
-                "create_pettingzoo_environment.environment_name, or choose one of: "
-                f"{', '.join(agents_that_fit(spec.action_space))}."
-            )
+    if cls.needs_others and spec.others is None:
+        raise InputError(
+            f"{cls.__name__} needs a game with several players. Bind create_game.game_name, "
+            "create_pettingzoo_environment.environment_name or a game of Pgx or JaxMARL, or choose "
+            f"one of: {', '.join(agents_that_fit(spec.action_space))}."
+        )
+    if "others_action_space" in annotations(cls) and spec.others:
         given["others_observation_space"], given["others_action_space"] = spec.others
     if spec.wrapper_hiding_bounds and (need := cls.unmet_need(spec.action_space)):
         raise InputError(
@@ -74,6 +76,14 @@ def _build(cls: type[Agent], spec: EnvironmentSpec) -> Agent:
         given["stack_size"] = spec.stack_size
     if spec.critic_only and "critic_only" in annotations(cls) and "critic_only" not in bound:
         given["critic_only"] = spec.critic_only
+    if not central.is_used_by(agent := cls(**given)):
+        return agent
+    if spec.game_space is None:
+        raise InputError(
+            f"{cls.__name__}.central_critic is for a game with several players. Unbind it. To hide "
+            "parts of an observation from the actor, bind critic_only."
+        )
+    given["observation_space"] = central.widen_space(spec.observation_space, spec.game_space)
     return cls(**given)
 
 

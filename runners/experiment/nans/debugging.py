@@ -28,7 +28,8 @@ def explain(
     driver, last_step = experiment.driver, run.iteration_end if run else 0
     rewinds = run.rewinds() if run else [lambda: None]
     if run and experiment.evaluation and error.phase == "evaluation":
-        state = AgentState(jax.device_get(driver.agent_state.params))
+        params = experiment.agent.policy_params(driver.agent_state.params)
+        state = AgentState(jax.device_get(params))
         driver, last_step = experiment.evaluation.driver.for_another_run(), error.step
         rewinds = [functools.partial(driver.start, state, run.evaluation_seed)]
     with notices_to(lambda message: None):

@@ -58,14 +58,15 @@ def next_step(driver: Driver) -> TracedStep:
     def step(given: dict[str, Tree]) -> dict[str, Tree]:
         agent, state, world = given["agent"], given["loop"], given["world"]
         timestep: Tree = given.get(TIMESTEP)
-        now = jax.numpy.asarray(counter)
+        now, simulator = jax.numpy.asarray(counter), None
         if isinstance(driver, OfflineDriver):
             own: Any = loop, given[DATASET], agent, state, world, now[None], 1, None
             return dict(zip(("agent", "loop"), learn_chunk(*own), strict=False))
         if isinstance(driver, CompiledDriver):
             action = loop.action(state)
             world, timestep, _ = _on_one_device(driver)._step(state.keys, world, action, now)
-        agent, state = loop.step(agent, state, timestep, now, took_step=took_step)
+            simulator = driver.environments.simulator(world)
+        agent, state = loop.step(agent, state, timestep, now, None, took_step, simulator)
         return {"agent": agent, "loop": state, "world": world, TIMESTEP: timestep}
 
     return _traced(step, inputs)._replace(in_numpy=warned[-1] if warned else None)
@@ -79,13 +80,14 @@ def start(driver: Driver) -> TracedStep:
         inputs[TIMESTEP] = driver._frame
 
     def begin(given: dict[str, Tree]) -> dict[str, Tree]:
-        agent, world = given["agent"], None
+        agent, world, simulator = given["agent"], None, None
         frame = given.get(TIMESTEP, spaces.zeros(loop.agent.observation_space, loop.num_envs))
         if is_agent_flawed:
             agent = loop.agent.init(jax.random.wrap_key_data(keys[Stream.PARAMETERS]))
         if isinstance(driver, CompiledDriver):
             world, frame = _on_one_device(driver).reset(keys)
-        state, _ = loop.begin(agent.params, keys, frame)
+            simulator = driver.environments.simulator(world)
+        state, _ = loop.begin(agent.params, keys, frame, simulator)
         return {"agent": agent, "loop": state, "world": world, TIMESTEP: frame}
 
     return _traced(begin, inputs)

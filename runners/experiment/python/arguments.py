@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from agents.agent import AGENTS, Agent
+from agents.agent import AGENTS, LEARNERS, Agent
 from agents.errors import InputError, nearest, suggest
 from agents.settings import annotations, gin_internals, inheritance
 from agents.settings.settings import without_bindings
@@ -71,7 +71,8 @@ def choose_preset(
     cls: type[Agent], environment_id: str, backend: str | None = None, is_offline: bool = False
 ) -> Preset:
     """Prefers the task's own preset, then its suite's, then that of CartPole or Pendulum."""
-    built_in = {own: name for name, own in AGENTS.items() if own.__module__.startswith("agents.")}
+    known = AGENTS | LEARNERS
+    built_in = {own: name for name, own in known.items() if own.__module__.startswith("agents.")}
     agent = next((built_in[base] for base in cls.__mro__ if base in built_in), "")
     name = environment_id.rpartition(":")[2]
     is_mujoco = "mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", ""))
@@ -82,6 +83,10 @@ def choose_preset(
         own = [f"mujoco/{agent}", "base/mujoco"]
     elif name.endswith("-MinAtar") or (name.startswith("minatar-") and agent != "ppo"):
         own = [f"minatar/{agent}"]
+    elif agent == "alpha_zero" or (backend == "pgx" and not re.match("minatar-|2048", name)):
+        own = [f"self_play/{agent}_{task}" for task in (task, "connect_four", "tic_tac_toe")]
+    elif backend == "jaxmarl" and agent == "ppo":
+        own = ["jaxmarl/ippo"]
     elif backend == "jumanji" and agent == "ppo":
         # The suite's own preset binds Snake's arguments.
         own = ["base/suite_ppo"]
@@ -103,11 +108,11 @@ def choose_preset(
 
 def agent_class(agent: Any) -> type[Agent]:
     if isinstance(agent, str):
-        if agent not in AGENTS:
-            by_class = {cls.__name__: name for name, cls in AGENTS.items()}
-            cure = suggest(by_class.get(agent, agent), AGENTS)
+        if agent not in (known := AGENTS | LEARNERS):
+            by_class = {cls.__name__: name for name, cls in known.items()}
+            cure = suggest(by_class.get(agent, agent), known)
             raise InputError(f"There is no agent called {agent!r}. {cure}")
-        return AGENTS[agent]
+        return known[agent]
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise InputError(
             f"train takes an agent's class or name, not a {type(agent).__name__}. Pass its "

@@ -9,13 +9,12 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from agents import MLP, ExponentialSchedule, InputError, Mode, StepSchedule
-from agents.agent import LEARNERS
 from agents.components.actions import ActionLayout
 from agents.multi_agent.learners.moves import Moves, join
 from agents.multi_agent.learners.parts import Batch, Observations
 from agents.multi_agent.learners.pr2 import stein_direction
 from agents.settings import annotations
-from tests.support import trees_equal
+from tests.support import JOINT_LEARNERS, trees_equal
 
 REAL = Box(-1.0, 1.0, (1,))
 KEY, STEP, ALPHA = jax.random.key(0), np.float32(0), 0.25
@@ -60,9 +59,9 @@ def fitted(value, next_value):
 
 
 def make(name, action_space=REAL, others=(REAL,), **fields):
-    if "temperature" in annotations(LEARNERS[name]):
+    if "temperature" in annotations(JOINT_LEARNERS[name]):
         fields["temperature"] = ALPHA
-    return LEARNERS[name](
+    return JOINT_LEARNERS[name](
         observation_space=REAL,
         action_space=action_space,
         others_observation_space=Tuple([REAL] * len(others)),
@@ -237,7 +236,7 @@ CASES = [
 
 
 def test_every_learner_has_a_case():
-    assert {by_hand.__name__ for by_hand, _ in CASES} == set(LEARNERS)
+    assert {by_hand.__name__ for by_hand, _ in CASES} == set(JOINT_LEARNERS)
 
 
 @pytest.mark.parametrize(("by_hand", "fields"), CASES)
@@ -249,7 +248,7 @@ def test_losses_by_hand_with_one_value_a_row(by_hand, fields, fixed_draws):
         np.testing.assert_allclose(loss, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", JOINT_LEARNERS)
 def test_each_loss_moves_only_its_own_network(name, fixed_draws):
     learner = make(name)
     state = state_of(learner)

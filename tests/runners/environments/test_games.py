@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from agents import InputError
-from runners.core.time_step import PLAYER_REWARDS
+from examples import nim
+from runners.environments import factories
 from runners.environments.games import BeautyContest, MatrixGame, TwoQuadratics, create_game
 
 
@@ -35,22 +36,33 @@ def test_rewards(game, actions, rewards):
 
 def test_a_repeated_game_shows_the_last_choices_and_sums_each_players_rewards():
     game, action = MatrixGame(name="prisoners_dilemma", rounds=2), {"player_0": 1, "player_1": 0}
-    step = jax.jit(game.step)
-    first, state = game.reset(None, None)
-    second, state, reward, is_over, *_ = step(None, state, action, None)
-    assert [seen["players"]["player_1"].argmax() for seen in (first, second)] == [0, 3]
-    assert (reward, is_over) == (2.5, False)
-    again, _, _, is_over, _, info = step(None, state, action, None)
-    assert is_over and again["players"]["player_0"].argmax() == 0
-    assert (info["return/player_0"], info["return/player_1"]) == (8, 2)
+    game, key = factories.adapt(game), jax.random.key(0)
+    step, (state, first) = jax.jit(game.step), game.reset(key)
+    state, second, ending = step(key, state, action, None)
+    assert [seen["players"]["player_1"].argmax() for seen in (first, second.observation)] == [0, 3]
+    assert (ending.total_reward, ending.ended) == (2.5, False)
+    _, again, ending = step(key, state, action, None)
+    assert again.terminated and again.observation["players"]["player_0"].argmax() == 0
+    assert (ending.info["return/player_0"], ending.info["return/player_1"]) == (8, 2)
 
 
 def test_rewards_reach_the_right_player_past_ten():
     game = BeautyContest(num_players=12, p=1.0, reward="closest")
     action = {name: np.float32([(-1) ** i]) for i, name in enumerate(game.players)}
     action["player_10"] = np.float32([0])
-    final = jax.jit(game.step)(None, game.reset(None, None)[1], action, None)[-1]
-    assert sorted(game.players)[final[PLAYER_REWARDS].argmax()] == "player_10"
+    adapted, key = factories.adapt(game), jax.random.key(0)
+    _, timestep, _ = jax.jit(adapted.step)(key, adapted.reset(key).episode, action, None)
+    assert sorted(game.players)[timestep.reward.argmax()] == "player_10"
+
+
+def test_a_mover_is_counted_in_the_games_own_order():
+    class Reversed(nim.Nim):
+        def __init__(self):
+            super().__init__()
+            self.action_spaces = dict(reversed(self.action_spaces.items()))
+
+    seen = factories.adapt(Reversed()).reset(jax.random.key(0)).observation
+    assert seen["acts"].tolist() == [0, 1] and seen["mover"] == 1
 
 
 def test_an_unknown_game_is_refused():

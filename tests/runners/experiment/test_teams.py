@@ -9,13 +9,13 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from agents import InputError, load_policy
-from agents.agent import LEARNERS
 from agents.multi_agent.team import batches
 from replay_memory import sampling, views
 from runners.environments import petting_zoo
 from runners.evaluate import evaluate
 from tests import support
 from tests.runners.gin_config.commands import run_train
+from tests.support import JOINT_LEARNERS
 
 TINY = (
     "Runner.num_iterations = 2",
@@ -93,21 +93,23 @@ def stored(runner, owner, count):
 
 
 def test_every_learner_plays_in_one_game_and_resumes_exactly(tmp_path):
-    seats = [f"player_{i}/create_agent.agent_name = {name!r}" for i, name in enumerate(LEARNERS)]
+    seats = [
+        f"player_{i}/create_agent.agent_name = {name!r}" for i, name in enumerate(JOINT_LEARNERS)
+    ]
     runner = train_and_resume(
         tmp_path,
         *TINY,
         *seats,
         "MLP.hidden_sizes = ()",
         "create_game.game_name = 'beauty_contest'",
-        f"BeautyContest.num_players = {len(LEARNERS)}",
+        f"BeautyContest.num_players = {len(JOINT_LEARNERS)}",
     )
-    assert [type(seat.agent) for seat in runner.agent.seats] == list(LEARNERS.values())
+    assert [type(seat.agent) for seat in runner.agent.seats] == list(JOINT_LEARNERS.values())
     line = support.read_log(tmp_path / "whole")[-1]
-    assert line["updates"] == 28 * len(LEARNERS) and line["new_updates/player_3"] == 16
-    returns = [line[f"train_return/player_{i}"] for i in range(len(LEARNERS))]
+    assert line["updates"] == 28 * len(JOINT_LEARNERS) and line["new_updates/player_3"] == 16
+    returns = [line[f"train_return/player_{i}"] for i in range(len(JOINT_LEARNERS))]
     assert line["train_return"] == pytest.approx(np.mean(returns))
-    assert all(line[f"gradient_norm/player_{i}"] > 0 for i in range(len(LEARNERS)))
+    assert all(line[f"gradient_norm/player_{i}"] > 0 for i in range(len(JOINT_LEARNERS)))
 
 
 @pytest.fixture(scope="module")
