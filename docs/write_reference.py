@@ -32,7 +32,11 @@ _HEADINGS = {
     "Actor-critics": ("agents.actor_critic",),
     "Offline agents": ("agents.offline",),
     "Networks": ("agents.networks",),
-    "Several players": ("agents.multi_agent", "runners.experiment.building.team"),
+    "Several players": (
+        "agents.multi_agent",
+        "runners.experiment.building.team",
+        "runners.experiment.building.opponents",
+    ),
     "Imitation": ("agents.imitation",),
     "Replay, resets, optimizers, schedules and noise": ("agents",),
 }
