@@ -24,6 +24,16 @@ _PGX_WITH_OPEN_STATE = (
     *("go_19x19", "hex", "othello", "shogi", "tic_tac_toe"),
 )
 _WORLD_STATE = "world_state"
+_NOT_SUPPORTED = {
+    **dict.fromkeys(
+        ("ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_2x3"),
+        "the suite has deprecated its Brax tasks. The backend 'brax' has their bodies",
+    ),
+    **dict.fromkeys(
+        ("storm", "storm_2p", "storm_np"),
+        "its steps are no dicts by player. Adapt it as a JaxGame of your own",
+    ),
+}
 
 
 class PgxState(NamedTuple):
@@ -97,10 +107,11 @@ class JaxMARL(JaxGame):
     def __init__(self, name: str, **options: Any) -> None:
         suite = _load_jaxmarl()
         check_name("JaxMARL", name, suite.registered_envs)
+        if reason := _NOT_SUPPORTED.get(name):
+            raise InputError(f"JaxMARL's {name} is not supported, since {reason}.")
         self.name, self.env = name, _make(suite, name, options)
-        limits = (getattr(self.env, own, None) for own in ("max_steps", "episode_length"))
         # In the switch riddle, the number of days is one of the rules.
-        self._limit = None if name == "switch_riddle" else next(filter(None, limits), None)
+        self._limit = None if name == "switch_riddle" else getattr(self.env, "max_steps", None)
         self.action_spaces = {id_: _action_space(self.env, id_) for id_ in self.env.agents}
         # The suite's own spaces of observations do not always match them.
         seen, state = jax.eval_shape(self.reset, jax.random.key(0))

@@ -18,6 +18,7 @@ from agents import InputError, Policy, load_model, load_policy
 from agents.agent import AgentState
 from runners import run_experiment
 from runners.convert import convert, describe
+from runners.environments import factories
 from runners.environments.games import Game
 from runners.evaluate import evaluate
 from runners.experiment.building.team import seat_frozen_players
@@ -246,7 +247,7 @@ def test_it_plays_as_a_frozen_opponent_in_the_simulators_units(limit, tmp_path):
     blank = AgentState(jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes))
     # A plain Policy acts as a run does: through the team, onto the game's bounds.
     policy = Policy(team, seat_frozen_players(team, blank).params)
-    action = policy.act(game.reset(None, None)[0])["player_1"]
+    action = policy.act(factories.adapt(game).reset(jax.random.key(0)).observation)["player_1"]
     assert action[0] == pytest.approx(first_action(HUMANS), rel=1e-3)
 
 

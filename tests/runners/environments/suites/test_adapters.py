@@ -159,10 +159,8 @@ def test_pgx(name):
 
 
 @needs("pgx")
-def test_pgx_takes_a_games_arguments_and_refuses_board_games():
+def test_pgx_takes_a_games_arguments():
     assert create("pgx", "minatar-breakout", sticky_action_prob=0).env.sticky_action_prob == 0
-    with pytest.raises(InputError, match="tic_tac_toe is a game of 2 players"):
-        create("pgx", "tic_tac_toe")
     with pytest.raises(InputError, match="Did you mean 'minatar-breakout'"):
         create("pgx", "Breakout-minatar-breakout")
     with pytest.raises(InputError, match="Did you mean 'sticky_action_prob'"):

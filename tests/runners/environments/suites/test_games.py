@@ -118,6 +118,7 @@ sys.exit(bool(streams[0].getvalue()) or (sys.stdout, sys.stderr) != streams)"""
         ("jaxmarl", "MPE_simple_spread", {}, "MPE_simple_spread_v3"),
         ("jaxmarl", "MPE_simple_spread_v3", {"max_step": 3}, "no such argument.*max_steps"),
         ("jaxmarl", "JaxRobotarium_rware", {}, "cannot make JaxRobotarium_rware"),
+        ("jaxmarl", "storm", {}, "storm is not supported"),
         ("pgx", "tic_tac_toe", {"with_seats": True}, "no such argument.*with_seat"),
         ("pgx", "2048", {"with_seat": True}, "no such argument"),
     ],
