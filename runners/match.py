@@ -3,6 +3,7 @@
 python -m runners.match --policies=runs/first,runs/second,random --games=1000
 """
 
+import collections
 import contextlib
 import itertools
 import json
@@ -23,6 +24,7 @@ from agents.errors import InputError
 from agents.multi_agent import game
 from agents.settings import Count, Limit, Natural, Range, Seed, normalise
 from runners.environments.compiled.adapter import CompiledEnvironment
+from runners.environments.factories import Factory
 from runners.environments.spec import Episode
 from runners.experiment import playing
 from runners.experiment.building import opponents
@@ -39,7 +41,7 @@ Contestant = Policy | str | os.PathLike[str]
 _Games = Annotated[Count, Range(lambda x: x % 2 == 0, "that is even"), Limit(10_000_000)]
 # A run's own seeds and an evaluation's have other second words.
 _STREAM = 4
-_COMPILED_ENVS, _OPENING_MOVES = 256, 2
+_COMPILED_ENVS, _OPENING_MOVES, _MOSTLY = 256, 2, 0.9
 _OUTCOMES = ("wins", "draws", "losses")
 _AGAINST_RANDOM = "create_pettingzoo_environment.against_random"
 
@@ -53,8 +55,12 @@ def match(
     gin_bindings: Sequence[str] = (),
     imports: Sequence[str] = (),
     evaluation_mode: EvaluationMode = "greedy",
+    environment: Factory | None = None,
 ) -> dict[str, Any]:
-    """Returns what `--json` prints. A dict names the policies. Gin's config stays as it is."""
+    """Returns what `--json` prints. It leaves gin's config as it is.
+
+    A dict gives the policies their names. `environment` makes a game that gin cannot name.
+    """
     games, seed = normalise("--games", _Games, games), normalise("--seed", Seed, seed)
     opening_moves = normalise("--opening_moves", Natural | None, opening_moves)
     mode = normalise("--evaluation_mode", EvaluationMode, evaluation_mode)
@@ -64,8 +70,9 @@ def match(
     host = next((own for own in loaded.values() if own.origin), next(iter(loaded.values())))
     own_bindings = parsing.as_lines(gin_bindings)
     all_seats = [f"{_AGAINST_RANDOM} = False"] * (_environment(host).get(_AGAINST_RANDOM) == "True")
-    with playing.reopen(host, [*all_seats, *own_bindings], imports) as (_, builder, max_steps):
-        spec = builder.spec_of(environment := builder.open())
+    reopened = playing.reopen(host, [*all_seats, *own_bindings], imports, factory=environment)
+    with reopened as (_, builder, max_steps):
+        spec = builder.spec_of(opened := builder.open())
         actions: Any = spec.action_space
         name = dict(spec.identity)["name"]
         if not game.is_game(spec.observation_space) or len(actions) != 2:
@@ -74,9 +81,9 @@ def match(
                 "Name a policy of such a game first, or choose one with --gin_bindings."
             )
         teams = {own: opponents.seated(policy, spec, own) for own, policy in loaded.items()}
-        if not own_bindings:
+        if not (own_bindings or environment):
             _check_one_game(loaded)
-        num_envs = _COMPILED_ENVS if isinstance(environment, CompiledEnvironment) else 1
+        num_envs = _COMPILED_ENVS if isinstance(opened, CompiledEnvironment) else 1
 
         def play(team: Policy, opponent: Policy | None, opening: int) -> list[Episode]:
             evaluation = Evaluation(
@@ -110,11 +117,20 @@ def _load(policies: Any, simulations: list[int]) -> tuple[list[str], dict[str, P
             f"policy {index}" if isinstance(own, Policy) else os.fspath(own).strip()
             for index, own in enumerate(listed)
         ]
+        given = [
+            own if isinstance(own, Policy) else n for n, own in zip(names, listed, strict=True)
+        ]
+        if len(simulations) == len(names):
+            names = [
+                f"{name} ({count} simulations)" if names.count(name) > 1 else name
+                for name, count in zip(names, simulations, strict=True)
+            ]
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"--policies lists {repeated[0]} twice. List each once.")
-        policies = {
-            n: p if isinstance(p, Policy) else n for n, p in zip(names, listed, strict=True)
-        }
+            raise InputError(
+                f"--policies lists {repeated[0]} twice. List it once, or give each entry its own "
+                "--simulations."
+            )
+        policies = dict(zip(names, given, strict=True))
     if len(policies) < 2 or not all(policies):
         raise InputError(
             f"--policies needs two or more of runs, policy files and {RANDOM!r}, between commas."
@@ -131,8 +147,17 @@ def _load(policies: Any, simulations: list[int]) -> tuple[list[str], dict[str, P
     }
     if len(policies) - len(loaded) > 1:
         raise InputError(f"--policies lists {RANDOM} twice. List each once.")
+    for name, policy in loaded.items():
+        if frozen := policy.agent.frozen_players:
+            raise InputError(
+                f"{name} has a frozen policy as {frozen[0]}, whose games are not its learner's. To "
+                "have the learner take both seats, save it alone: team[player].save(file)."
+            )
     if len(simulations) > 1:
-        simulations = [n for name, n in zip(policies, simulations, strict=True) if name in loaded]
+        counts = dict(zip(policies, simulations, strict=True))
+        simulations = [counts.pop(name) for name in loaded]
+        if any(counts.values()):
+            raise InputError(f"{RANDOM} has no search to give simulations to. Give it 0.")
     searching = opponents.give_simulations(loaded, simulations)
     return list(policies), dict(zip(loaded, searching, strict=True))
 
@@ -154,8 +179,9 @@ def _check_one_game(policies: Mapping[str, Policy]) -> None:
 
 
 def _opening_for(episodes: list[Episode]) -> int:
-    """Two policies that repeat one game from each seat show little, so chance starts theirs."""
-    if len({(own.length, *own.info.values()) for own in episodes}) > 2:
+    """Two policies that mostly repeat one game from each seat show little, so chance starts it."""
+    endings = collections.Counter((own.length, *own.info.values()) for own in episodes)
+    if sum(count for _, count in endings.most_common(2)) < _MOSTLY * len(episodes):
         return 0
     return min(_OPENING_MOVES, min(own.length for own in episodes) // 3)
 
@@ -218,7 +244,9 @@ def _main() -> None:
         raise InputError("--simulations takes whole numbers, such as 64 or 64,0,0.") from None
     # An environment's own prints would spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr if given.json else sys.stdout):
-        result = command.call_with_flags(match, simulations=simulations, imports=command.imports())
+        result = command.call_with_flags(
+            match, simulations=simulations, imports=command.imports(), environment=None
+        )
     print(json.dumps(result)) if given.json else show(result)
 
 

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete, Space
 from agents.agent import AgentState, Metrics, Mode, register_agent
 from agents.components import statistics
 from agents.components.actions import ILLEGAL
+from agents.components.metrics import Max
 from agents.components.optimizers import Adam, Optimizer
 from agents.losses import lambda_returns
 from agents.multi_agent.simulator import Simulator
@@ -23,6 +24,7 @@ from agents.settings import (
     Limit,
     Natural,
     NonNegative,
+    Positive,
     Size,
     Traced,
     no_setting,
@@ -30,6 +32,7 @@ from agents.settings import (
 )
 from replay_memory.records import Step, Tree
 
+LARGEST_OUTCOME = "largest_outcome"
 _MOST_SIMULATIONS = Limit(100_000)
 Simulations = Annotated[Natural, _MOST_SIMULATIONS]
 
@@ -60,6 +63,7 @@ class AlphaZeroAgent(OnPolicyAgent):
         max_considered_actions: How many moves the search starts from at the root.
         max_depth: How many moves ahead it may look.
         gumbel_scale: That of the noise which explores. Greedy evaluation has none.
+        reward_scale: Multiplies the rewards. v is a tanh, so returns must then lie within -1 and 1.
     """
 
     network: Fixed[Network | None] = None
@@ -73,6 +77,7 @@ class AlphaZeroAgent(OnPolicyAgent):
     max_considered_actions: Annotated[Count, Limit(1_000)] = 16
     max_depth: Count | None = None
     gumbel_scale: Traced[NonNegative] = 1.0
+    reward_scale: Traced[Positive] = 1.0
 
     stack_size: int = no_setting(1)
     gamma: float = no_setting(1.0)
@@ -139,8 +144,9 @@ class AlphaZeroAgent(OnPolicyAgent):
             after = simulator.step(key, state, action)
             logits, value = self.evaluate(params, after.observation)
             value = jnp.where(after.discount == 0, 0.0, value)
+            reward = self.reward_scale * after.reward
             return mctx.RecurrentFnOutput(
-                reward=after.reward, discount=after.discount, prior_logits=logits, value=value
+                reward=reward, discount=after.discount, prior_logits=logits, value=value
             ), after.state
 
         logits, value = self.evaluate(params, observation)
@@ -178,7 +184,7 @@ class AlphaZeroAgent(OnPolicyAgent):
 
     def readouts(self, params: Tree, carry: Tree, observation: Tree) -> dict[str, Tree]:
         logits, value = self.evaluate(params, observation)
-        return {"value": value, "probabilities": jax.nn.softmax(logits)}
+        return {"value": value / self.reward_scale, "probabilities": jax.nn.softmax(logits)}
 
     def prepare(self, state: AgentState, rollout: Step) -> tuple[AgentState, AlphaZeroExamples]:
         """A column holds one player's moves, so no sign changes from row to row."""
@@ -187,9 +193,8 @@ class AlphaZeroAgent(OnPolicyAgent):
             return lambda_returns(numbers, jnp.zeros_like(numbers), rollout.ended, 1.0, 1.0)
 
         has_finished = sum_to_the_end(rollout.terminated.astype(jnp.float32)) > 0
-        examples = AlphaZeroExamples(
-            rollout.observation, rollout.extras, sum_to_the_end(rollout.reward), has_finished
-        )
+        outcome = self.reward_scale * sum_to_the_end(rollout.reward)
+        examples = AlphaZeroExamples(rollout.observation, rollout.extras, outcome, has_finished)
         return state, steps_of(examples)
 
     def loss(self, params: Tree, batch: AlphaZeroExamples) -> tuple[jax.Array, Metrics]:
@@ -203,6 +208,7 @@ class AlphaZeroAgent(OnPolicyAgent):
             "value_loss": value_loss,
             "entropy": -(jnp.exp(log_p) * log_p).sum(-1).mean(),
             "finished_share": batch.has_finished.mean(),
+            LARGEST_OUTCOME: Max(batch.has_finished * jnp.abs(batch.outcome)),
         }
 
     def update(

@@ -13,7 +13,7 @@ from typing import Any
 from gymnasium.spaces import Dict, MultiBinary, Space
 
 PLAYERS, ACTS, TERMINATED, TRUNCATED = _KEYS = ("players", "acts", "terminated", "truncated")
-STATE, MOVER = "state", "mover"
+STATE, MOVER = "state", "current_player"
 
 
 def observation_space(own: Mapping[str, Space[Any]], **optional: Space[Any]) -> Dict:

@@ -70,6 +70,9 @@ def _of_another_agent(file: Path, agent: Agent) -> Arrays:
 
 def _whole_policy(file: Path, agent: Agent) -> Tree:
     contents = tensor_file.read(file, "policy")
+    is_of_one_player = "seats" not in contents.header["agent"]["fields"]
+    if is_of_one_player and agent.player_names and len(agent.learners) == 1:
+        return {name: _whole_policy(file, learner) for name, learner in agent.learners.items()}
     params = params_from(contents, agent, f"The layers of Runner.initial_policy, {file},")
     theirs = upgrade.with_later_fields(upgrade.agent(contents.header["agent"], contents.version))
     ours = description.describe(agent)

@@ -200,6 +200,12 @@ class OpenRun:
         self._log_episodes("eval", [episode._replace(step=self.step) for episode in listed])
         metrics = self._metrics(episodes)
         supports.check(self.experiment, metrics)
+        is_last = self.progress.iteration + 1 == self.settings.num_iterations
+        if is_last and self.experiment.agent.player_names and not metrics["updates"]:
+            notice(
+                "no player has made an update, so the policy is untrained. A rollout counts only "
+                "its own player's moves. Train for more steps."
+            )
         try:
             if self._live_run:
                 self._live_run.call_on_iteration(metrics)

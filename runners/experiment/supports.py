@@ -1,4 +1,4 @@
-"""Stops a run whose returns do not fit between its agent's `vmin` and `vmax`."""
+"""Stops a run whose returns do not fit between its agent's `vmin` and `vmax`, or in its tanh."""
 
 import math
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from agents.multi_agent import game
+from agents.multi_agent.alpha_zero import LARGEST_OUTCOME, AlphaZeroAgent
 from agents.value.hl_gauss import HLGaussAgent
 from agents.value.rainbow import RainbowAgent
 from agents.value.support import CLIPPED_SHARE
@@ -20,11 +21,20 @@ from runners.experiment.experiment import Experiment
 _MOST_CLIPPED, _MOST_WITH_RETURNS_OUTSIDE = 0.55, 0.25
 # With rewards clipped to ±1, the papers clip the returns on purpose at this size.
 _PUBLISHED_END = 10.0
+_MOST_OUTCOME = 1.01
 _FEWEST_UPDATES, _SAMPLE_SIZE = 100, 4_096
 
 
 def check(experiment: Experiment, line: Mapping[str, Any]) -> None:
     """`line` is that of an iteration which has just ended."""
+    for player, learner in experiment.agent.learners.items():
+        largest = line.get(game.keyed(LARGEST_OUTCOME, player)) or 0
+        if isinstance(learner, AlphaZeroAgent) and largest > _MOST_OUTCOME:
+            raise Diverged(
+                f"AlphaZero's value lies between -1 and 1, but a game's return has reached "
+                f"{largest:g} in size. Bind AlphaZeroAgent.reward_scale = "
+                f"{learner.reward_scale / largest:.3g} or less, in a new --base_dir."
+            )
     if line["updates"] < _FEWEST_UPDATES:
         return
     settings = experiment.settings

@@ -175,6 +175,7 @@ FEATURES = {
         "Runner.create_environment_fn = @StrictJaxTurns",
         "create_agent.agent_name = 'alpha_zero'",
         "AlphaZeroAgent.num_simulations = 2",
+        "AlphaZeroAgent.reward_scale = 0.1",
         "AlphaZeroAgent.rollout_length = 4",
         "Player.self_play = @SelfPlay()",
         "SelfPlay.save_period = 20",

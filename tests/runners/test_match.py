@@ -27,9 +27,9 @@ def blank(cls, **settings):
     return Policy(agent, jax.tree.map(jnp.zeros_like, params_template(agent)))
 
 
-def scripted(taken):
+def scripted(taken, epsilon=0.0):
     """Takes `taken(stones)`, as a lone DQN policy."""
-    policy = blank(DQNAgent, epsilon_eval=0.0)
+    policy = blank(DQNAgent, epsilon_eval=epsilon)
     table = np.eye(3)[[max(taken(stones), 1) - 1 for stones in range(16)]]
     policy.params = jax.tree.map(lambda x: table if x.shape == (16, 3) else x, policy.params)
     return policy
@@ -66,7 +66,7 @@ def test_every_pair_plays_from_both_seats(capsys):
 
 
 def test_a_pair_that_repeats_its_games_gets_random_openings():
-    timid = scripted(lambda n: 1)
+    timid = scripted(lambda n: 1, epsilon=0.003)
     (pair,) = match([timid, timid], 200, gin_bindings="Runner.create_environment_fn = @FullHeap")[
         "pairs"
     ]
@@ -74,9 +74,9 @@ def test_a_pair_that_repeats_its_games_gets_random_openings():
 
 
 def test_simulations_make_an_untrained_network_strong(tmp_path):
-    untrained = blank(AlphaZeroAgent)
-    (pair,) = match([untrained, untrained], 200, simulations=[64, 0], gin_bindings=NIM)["pairs"]
-    assert pair["wins"] > 160
+    (untrained := blank(AlphaZeroAgent)).save(file := tmp_path / "untrained.safetensors")
+    (pair,) = match([file, file], 200, simulations=[64, 0], environment=nim.Nim)["pairs"]
+    assert pair["wins"] > 160 and pair["opponent"] == f"{file} (0 simulations)"
     with pytest.raises(InputError, match="policy 1 has no search to give 4"):
         match([untrained, scripted(lambda n: 1)], simulations=[0, 4], gin_bindings=NIM)
 
@@ -117,6 +117,7 @@ def test_the_command_plays_a_stored_pettingzoo_team():
         (["v2/turn_based_team", "absent"], {}, "absent"),
         (["v2/turn_based_team", "random"], {"games": 5}, "--games.*even"),
         (["v2/turn_based_team", "random"], {"simulations": 8}, "has no search"),
+        (["v2/turn_based_team", "random"], {"simulations": [0, 8]}, "random has no search"),
         (["v2/turn_based_team", "random"], {"simulations": [1, 2, 3]}, "3 numbers for 2"),
     ],
 )

@@ -77,7 +77,7 @@ class SelfPlay(Settings):
     Attributes:
         save_period: Environment steps between snapshots. One waits while an episode still plays the
             snapshot that it would replace.
-        pool_size: How many of the newest snapshots can be drawn. The first is the untrained agent.
+        pool_size: How many of the newest snapshots can be drawn. The first is the initial agent.
         latest_probability: The chance that the opponent is the learner itself, and no snapshot.
     """
 

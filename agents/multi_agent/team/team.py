@@ -93,9 +93,9 @@ class Team(Agent):
         for name, agent in self.players.learners.items():
             state = with_own_state(state, name, agent.init(jax.random.key(0), params[name]))
         if self_play := self.players.self_play:
-            (learner,) = params.values()
+            (owner,) = self.players.learners
             state = state._replace(
-                params={**state.params, SELF_PLAY: self_play.init_pool(learner)},
+                params={**state.params, SELF_PLAY: self_play.init_pool(params[owner])},
                 counters={**state.counters, SELF_PLAY: self_play.init_ladder()},
             )
         return state
@@ -132,7 +132,7 @@ class Team(Agent):
         players, states = self.players, dict(carry)
         actions, extras = dict[str, Tree](), dict[str, Tree]()
         keys = jax.random.split(key, len(players.names))
-        pairing = None
+        mover, pairing = observation.get(game.MOVER), None
         if players.self_play and mode is Mode.TRAIN:
             draw_key = jax.random.fold_in(key, len(players.names))
             fresh = players.self_play.draw(params[SELF_PLAY], draw_key, len(keys), len(is_first))
@@ -149,8 +149,7 @@ class Team(Agent):
                 seen = stack = jax.vmap(push_frame)(own.stack, seen, own.is_first)
             inputs = jax.vmap(agent.observe)(own.carry, own.reward), seen, own.is_first
             action, after, own_extras = self._act_together(
-                *(owner, params, inputs, keys[places], step, mode),
-                *(observation.get(game.MOVER), pairing, simulator),
+                owner, params, inputs, keys[places], step, mode, mover, pairing, simulator
             )
             played = PlayerState(after, stack, *map(jnp.zeros_like, (own.is_first, own.reward)))
             kept = jax.vmap(where_rows)(observation[game.ACTS].T[places], played, own)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -244,7 +244,7 @@ def with_fields(params: Any, **fields: Any) -> Any:
 
 
 def scalar(name: str, value: Any, dtype: Any) -> jax.Array:
-    if value is None or jnp.size(value) != 1:
+    if value is None or isinstance(value, Mapping) or jnp.size(value) != 1:
         raise not_a_number(name, value)
     return jnp.asarray(value, dtype).reshape(())
 

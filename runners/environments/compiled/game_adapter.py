@@ -161,7 +161,14 @@ class GameEnvironment(CompiledEnvironment):
             game.TRUNCATED: everyone & truncated,
         }
         if env.state_space is not None:
-            observation[game.STATE] = env.global_state(state.game)
+            observation[game.STATE] = whole = env.global_state(state.game)
+            if (shape := getattr(env.state_space, "shape", None)) is not None and jnp.size(
+                whole
+            ) != np.prod(shape):
+                raise InputError(
+                    f"{type(env).__name__}.global_state has the shape {jnp.shape(whole)}, but its "
+                    f"state_space says {shape}. Make the two agree."
+                )
         if env.takes_turns:
             observation[game.MOVER] = mover = self._mover(env, state)
             observation[game.ACTS] &= jnp.arange(len(self._ids)) == mover
@@ -170,7 +177,9 @@ class GameEnvironment(CompiledEnvironment):
     def _mover(self, env: Any, state: GameState) -> jax.Array:
         places = np.argsort(np.argsort([game.player_name(id_) for id_ in self._order]))
         index = scalar("current_player", env.current_player(state.game), jnp.int32)
-        return jnp.asarray(places, jnp.int32)[index]
+        # An index that is no player's stays as it is, for the check of observations to refuse.
+        is_known = (index >= 0) & (index < len(places))
+        return jnp.where(is_known, jnp.asarray(places, jnp.int32)[index], index)
 
     def _by_name(self, what: str, by_id: Any) -> dict[str, Any]:
         if not (isinstance(by_id, Mapping) and all(id_ in by_id for id_ in self._order)):

@@ -59,7 +59,7 @@ def for_evaluation(agent: Agent, spec: EnvironmentSpec) -> Agent:
     if (path := os.fspath(wanted.policy)) != RANDOM:
         # Or the run would record the opponent's settings as those of its environment.
         with gin_internals.using():
-            opponent = seated(_with_simulations(load_policy(path), 0), spec, path)
+            opponent = seated(load_without_search(path), spec, path)
     return match(agent, opponent, wanted.opening_moves)
 
 
@@ -127,6 +127,10 @@ def check_seat(agent: Agent, of_game: EnvironmentSpec, player: str) -> None:
         widened = central.widen_space(own.observation_space, of_game.observation_space)
         own = own._replace(observation_space=widened)
     own.check_fit((agent.observation_space, agent.action_space), f"player {player}")
+
+
+def load_without_search(path: str) -> Policy:
+    return _with_simulations(load_policy(path), 0)
 
 
 def give_simulations(policies: Mapping[str, Policy], counts: Sequence[int]) -> list[Policy]:

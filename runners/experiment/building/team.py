@@ -7,7 +7,7 @@ from typing import Any
 import gin
 from gymnasium.spaces import Space
 
-from agents import Policy, TeamPolicy, load_policy, spaces
+from agents import Policy, TeamPolicy, spaces
 from agents.agent import Agent, AgentState, Mode
 from agents.errors import InputError, suggest
 from agents.multi_agent.learners.joint_learner import JointLearner
@@ -17,7 +17,7 @@ from agents.multi_agent.team.team import Team
 from agents.policy import bounds
 from agents.settings import Settings, configurable
 from runners.environments.spec import EnvironmentSpec
-from runners.experiment.building.opponents import check_seat
+from runners.experiment.building.opponents import check_seat, load_without_search
 
 
 @configurable
@@ -103,7 +103,7 @@ def seat_frozen_players(agent: Agent, state: AgentState) -> AgentState:
 
 
 def _frozen(path: str, name: str, action_space: Space[Any]) -> Policy:
-    policy = load_policy(path)
+    policy = load_without_search(path)
     return bounds.within(policy[name] if isinstance(policy, TeamPolicy) else policy, action_space)
 
 

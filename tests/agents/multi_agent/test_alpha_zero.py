@@ -119,9 +119,9 @@ def test_an_outcome_reaches_back_through_its_game_and_counts_only_if_that_finish
         jnp.isin(jnp.arange(8), jnp.array(own))[:, None] for own in ([1, 5], 3)
     )
     rollout = Step(reward, None, reward, terminated, truncated, None, extras=reward)
-    _, examples = create().prepare(None, rollout)
+    _, examples = create(reward_scale=0.5).prepare(None, rollout)
     assert examples.has_finished.tolist() == [1, 1, 0, 0, 1, 1, 0, 0]
-    assert examples.outcome[examples.has_finished].tolist() == [-1, -1, 1.25, 1]
+    assert examples.outcome[examples.has_finished].tolist() == [-0.5, -0.5, 0.625, 0.5]
 
 
 def test_a_board_gets_the_published_network():

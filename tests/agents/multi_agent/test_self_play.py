@@ -71,7 +71,8 @@ def test_a_snapshot_waits_for_the_episodes_of_the_one_that_it_replaces():
 
 
 @pytest.mark.parametrize(("count", "pool_size"), [(1, 3), (5, 10), (64, 2), (97, 10)])
-def test_each_row_is_played_by_its_own_member(count, pool_size):
+def test_each_row_is_played_by_its_own_member(count, pool_size, monkeypatch):
+    monkeypatch.setattr("agents.components.control.on_accelerator", lambda: count == 64)
     self_play, rng = SelfPlay(pool_size=pool_size), np.random.default_rng(count)
     pool = self_play.init_pool(jnp.zeros(()))._replace(members=jnp.arange(pool_size + 1.0))
 

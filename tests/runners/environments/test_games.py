@@ -62,7 +62,7 @@ def test_a_mover_is_counted_in_the_games_own_order():
             self.action_spaces = dict(reversed(self.action_spaces.items()))
 
     seen = factories.adapt(Reversed()).reset(jax.random.key(0)).observation
-    assert seen["acts"].tolist() == [0, 1] and seen["mover"] == 1
+    assert seen["acts"].tolist() == [0, 1] and seen["current_player"] == 1
 
 
 def test_an_unknown_game_is_refused():

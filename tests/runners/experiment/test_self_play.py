@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from agents import InputError, Mode, load_policy
+from agents import InputError, Mode, TeamPolicy, load_policy
 from agents.policy import tensor_file
+from agents.policy.policy import params_template
 from examples import nim
 from replay_memory import views
+from runners.errors import RunError
 from runners.evaluate import evaluate
 from runners.export import export
+from runners.match import match
 from runners.run_experiment import JaxGame
 from tests import support
 from tests.conftest import JAX_RELEASE
@@ -113,6 +116,49 @@ def test_the_opponents_seat_is_played_by_the_snapshot(tmp_path):
     assert (actions["player_0"] == 1 - seat).all() and (actions["player_1"] == seat).all()
 
 
+@pytest.mark.parametrize("is_one_player", [False, True])
+def test_self_play_and_its_pool_start_from_an_initial_policy(is_one_player, tmp_path, capsys):
+    team = support.build(tmp_path, *TINY, SEATS, SELF_PLAY).agent
+    policy = TeamPolicy(
+        team, jax.tree.map(lambda x: jnp.full(x.shape, 0.25), params_template(team))
+    )
+    (policy["player_1"] if is_one_player else policy).save(file := tmp_path / "first.safetensors")
+    start = f"Runner.initial_policy = {str(file)!r}", "Runner.training_steps = 8"
+    params = support.train(
+        tmp_path / "run", *TINY, SEATS, SELF_PLAY, *start
+    ).driver.agent_state.params
+    weights = params["player_0"], params["self-play"].members
+    assert all((leaf == 0.25).all() for leaf in jax.tree.leaves(weights))
+    assert "no player has made an update" in capsys.readouterr().err
+
+
+@gin.configurable
+class MiswrittenNim(nim.Nim):
+    def __init__(self, prize=1, first=0):
+        super().__init__(3)
+        self.prize, self.first = prize, first
+
+    def step(self, key, state, action):
+        seen, state, rewards, *rest = super().step(key, state, action)
+        return seen, state, {name: self.prize * own for name, own in rewards.items()}, *rest
+
+    def current_player(self, state):
+        return self.first + state["mover"]
+
+
+@pytest.mark.parametrize(
+    ("bindings", "error", "message"),
+    [
+        (("MiswrittenNim.first = 1",), InputError, "current_player has the value 2"),
+        (("MiswrittenNim.prize = 100", ALPHA_ZERO), RunError, "reward_scale = 0.01 or less"),
+    ],
+)
+def test_a_game_that_would_be_learnt_wrongly_stops_the_run(bindings, error, message, tmp_path):
+    own = "Runner.create_environment_fn = @MiswrittenNim", "AlphaZeroAgent.rollout_length = 2"
+    with pytest.raises(error, match=message):
+        support.train(tmp_path, *TINY, *own, "AlphaZeroAgent.num_simulations = 2", *bindings)
+
+
 def test_evaluation_takes_each_seat_in_turn_against_the_opponent(tmp_path):
     own = "Seats.count = 3", "Runner.evaluation_episodes = 12", "Runner.num_envs = 4"
     support.train(tmp_path, *TINY, SEATS, *own, "Opponent.policy = 'random'")
@@ -165,7 +211,11 @@ def test_a_mappo_player_acts_alone_when_it_is_loaded_frozen_or_exported(tmp_path
     assert alone.act(seen) == alone.act({"observation": np.c_[0 * seen, seen]})
     with pytest.raises(InputError, match="The critic also reads central"):
         alone.value(seen)
-    support.build(tmp_path / "next", *TINY, SEATS, f"player_0/Player.frozen_policy = {str(file)!r}")
+    frozen = f"player_0/Player.frozen_policy = {str(file)!r}"
+    team = support.build(tmp_path / "next", *TINY, SEATS, frozen).agent
+    beside_it = TeamPolicy(team, jax.tree.map(jnp.zeros_like, params_template(team)))
+    with pytest.raises(InputError, match="has a frozen policy as player_0"):
+        match([beside_it, "random"])
     if JAX_RELEASE < (0, 12):
         assert len(export(tmp_path / "run", tmp_path / "alone.onnx", "player_1").inputs) == 1
 
@@ -189,14 +239,16 @@ class Miswritten(Seats):
     def __init__(self, fault):
         super().__init__()
         self.fault, self.takes_turns = fault, fault == "turns"
+        self.state_space = Box(0.0, 3.0, (2,)) if fault == "state" else None
         if fault == "key":
             self.observation_spaces = dict.fromkeys(range(2), Dict(central=Discrete(2)))
 
     def step(self, key, time, actions):
-        seen, time, rewards, *rest = super().step(key, time, actions)
-        return (
-            (seen, time, jnp.zeros(2), *rest) if self.fault == "rewards" else (seen, time, rewards)
-        )
+        seen, time, rewards, ended, *rest = super().step(key, time, actions)
+        return {
+            "rewards": (seen, time, jnp.zeros(2), ended, *rest),
+            "flags": (seen, time, rewards, dict.fromkeys(rewards, ended), *rest),
+        }.get(self.fault, (seen, time, rewards))
 
 
 def miswritten(fault):
@@ -233,6 +285,8 @@ EVALUATES = "Runner.evaluation_episodes = 2"
         ((NIM, EVALUATES, "Opponent.policy = 'absent'"), "absent"),
         (miswritten("turns"), r"Give it current_player\(state\)"),
         (miswritten("rewards"), "rewards of Miswritten must be a dict .* 0, 1"),
+        (miswritten("flags"), "terminated flag must be one number"),
+        (miswritten("state"), r"global_state has the shape \(\), but its state_space"),
         (miswritten("results"), "step must return"),
     ],
 )
