@@ -86,7 +86,9 @@ def choose_preset(
     elif agent == "alpha_zero" or (backend == "pgx" and not re.match("minatar-|2048", name)):
         own = [f"self_play/{agent}_{task}" for task in (task, "connect_four", "tic_tac_toe")]
     elif backend == "jaxmarl" and agent == "ppo":
-        own = ["jaxmarl/ippo"]
+        # Other games' players have other names, and may not be alike.
+        left_out = () if "simple_spread" in name else ("Player.shares_with",)
+        return Preset("configs/jaxmarl/ippo.gin", left_out)
     elif backend == "jumanji" and agent == "ppo":
         # The suite's own preset binds Snake's arguments.
         own = ["base/suite_ppo"]

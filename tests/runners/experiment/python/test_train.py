@@ -213,6 +213,22 @@ def test_the_preset_fits_the_task(agent, environment, preset):
     assert arguments.choose_preset(agent, environment).path == f"configs/{preset}.gin"
 
 
+@pytest.mark.parametrize(
+    ("agent", "game", "backend", "preset", "left_out"),
+    [
+        ("ppo", "minatar-breakout", "pgx", "pgx/ppo", ()),
+        ("ppo", "kuhn_poker", "pgx", "self_play/ppo_kuhn_poker", ()),
+        ("ppo", "hex", "pgx", "self_play/ppo_tic_tac_toe", ()),
+        ("alpha_zero", "hex", "pgx", "self_play/alpha_zero_connect_four", ()),
+        ("ppo", "MPE_simple_spread_v3", "jaxmarl", "jaxmarl/ippo", ()),
+        ("ppo", "SMAX", "jaxmarl", "jaxmarl/ippo", ("Player.shares_with",)),
+    ],
+)
+def test_the_preset_fits_the_game(agent, game, backend, preset, left_out):
+    chosen = arguments.choose_preset(arguments.agent_class(agent), game, backend)
+    assert chosen == (f"configs/{preset}.gin", left_out)
+
+
 def test_a_presets_rate_never_falls_to_zero(tmp_path, capsys):
     own = {"min_replay_history": 8, "num_envs": 1, "evaluation_episodes": 0}
     run = train("dqn", "CartPole-v1", steps=16, training_steps=16, base_dir=tmp_path, **own)
