@@ -23,11 +23,7 @@ from runners.environments.compiled.adapter import (
     scalar,
     with_fields,
 )
-from runners.environments.compiled.protocol import (
-    JaxGame,
-    StepResult,
-    as_gymnasium,
-)
+from runners.environments.compiled.protocol import JaxGame, StepResult, as_gymnasium
 from runners.environments.conversions import ends_in_info
 from runners.environments.curricula import Values, check_parameter_names
 from runners.environments.spec import EnvironmentSpec, identity_of
@@ -162,9 +158,8 @@ class GameEnvironment(CompiledEnvironment):
         }
         if env.state_space is not None:
             observation[game.STATE] = whole = env.global_state(state.game)
-            if (shape := getattr(env.state_space, "shape", None)) is not None and jnp.size(
-                whole
-            ) != np.prod(shape):
+            shape = getattr(env.state_space, "shape", None)
+            if shape is not None and jnp.size(whole) != np.prod(shape):
                 raise InputError(
                     f"{type(env).__name__}.global_state has the shape {jnp.shape(whole)}, but its "
                     f"state_space says {shape}. Make the two agree."

@@ -190,7 +190,7 @@ def test_the_operative_config_rebuilds_an_equal_agent(source, tmp_path, request)
     if "goals" in source:
         env = BitFlip()
         env.action_space = env.action_space if "dqn" in source else Box(-1, 1, (2,))
-    elif "multi_agent" in source or "imitation" in source:
+    elif any(folder in source for folder in ("multi_agent", "self_play", "jaxmarl", "imitation")):
         env = factories.default_factory()()
     elif AGENTS[gin.query_parameter("create_agent.agent_name")].unmet_need(env.action_space):
         env.action_space = Box(-1, 1, (2,))
