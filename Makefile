@@ -14,6 +14,7 @@ PURE_TESTS := \
 	tests/agents/components \
 	tests/agents/imitation \
 	tests/agents/multi_agent \
+	tests/agents/world_model \
 	tests/agents/networks/test_layers.py \
 	tests/agents/offline \
 	tests/agents/policy/test_model.py \

@@ -10,7 +10,7 @@ from agents.actor_critic.tqc import TQCAgent
 from agents.agent import Agent, AgentState, LearnerOutput, Lookahead, Mode, register_agent
 from agents.components.metrics import Histogram, Max, Min
 from agents.components.noise import GaussianNoise, OrnsteinUhlenbeckNoise
-from agents.components.optimizers import Adam, AdamW, Optimizer, RAdam, RMSProp
+from agents.components.optimizers import Adam, AdamW, LaProp, Optimizer, RAdam, RMSProp
 from agents.components.schedules import (
     CosineSchedule,
     ExponentialSchedule,
@@ -19,6 +19,7 @@ from agents.components.schedules import (
     StepSchedule,
     final_value,
 )
+from agents.components.two_hot import TwoHot, symexp, symlog
 from agents.errors import InputError
 from agents.hindsight import Hindsight
 from agents.imitation.cloning import Cloning
@@ -85,6 +86,7 @@ from agents.resets.redo import ReDo
 from agents.resets.resets import Resets
 from agents.resets.shrink_and_perturb import ShrinkAndPerturb
 from agents.settings import Fixed, Stateful, Traced, configurable, with_defaults
+from agents.trajectory_replay import TrajectoryReplay
 from agents.value.bbf import BBFAgent
 from agents.value.dqn import DQNAgent
 from agents.value.hl_gauss import HLGaussAgent
@@ -98,6 +100,7 @@ from agents.value.regularized import DQNClippedAgent, DQNRegAgent
 from agents.value.spr import SPRAgent
 from agents.value.support import clipped_share
 from agents.value.value_agent import take
+from agents.world_model.dreamer import DreamerAgent
 
 __all__ = [
     "DDPGOM",
@@ -133,6 +136,7 @@ __all__ = [
     "DQNRegAgent",
     "Demonstrations",
     "Dense",
+    "DreamerAgent",
     "Experience",
     "ExponentialSchedule",
     "Extrinsic",
@@ -150,6 +154,7 @@ __all__ = [
     "IndependentSAC",
     "InputError",
     "JointLearner",
+    "LaProp",
     "LearnerOutput",
     "LinearSchedule",
     "Lookahead",
@@ -203,6 +208,8 @@ __all__ = [
     "TQCAgent",
     "TeamPolicy",
     "Traced",
+    "TrajectoryReplay",
+    "TwoHot",
     "ValueNetwork",
     "clipped_share",
     "clipped_surrogate_loss",
@@ -218,6 +225,8 @@ __all__ = [
     "quantile_loss",
     "register_agent",
     "run_network",
+    "symexp",
+    "symlog",
     "take",
     "with_defaults",
 ]

@@ -270,6 +270,10 @@ class Agent(Settings, abc.ABC):
         """Returns observations on the scale at which the agent's networks read them."""
         return observation
 
+    def with_action(self, carry: Tree, action: Tree) -> Tree:
+        """Returns the carry from `act` as it would be had that chosen this action."""
+        return carry
+
     def observe(self, carry: Tree, reward: jax.Array) -> Tree:
         """Returns the carry once the action's reward is known.
 

@@ -61,7 +61,7 @@ def lambda_returns(
     next_value: jax.Array,
     ended: jax.Array,
     gamma: jax.Array | float,
-    lambda_: float,
+    lambda_: jax.Array | float,
 ) -> jax.Array:
     """TD(lambda) targets along a first axis of time (Sutton 1988).
 
@@ -69,12 +69,14 @@ def lambda_returns(
 
     Where an episode has `ended`, and at the last step, G[t + 1] is `next_value[t]`. That should be
     0 after a termination. G[t] - V(s[t]) is the advantage of GAE (Schulman et al. 2016).
+    `gamma` may have a value for each step.
     """
 
     def earlier(later: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        reward, value, ended = row
-        target = reward + gamma * (value + jnp.where(ended, 0.0, lambda_ * (later - value)))
+        reward, value, ended, discount = row
+        target = reward + discount * (value + jnp.where(ended, 0.0, lambda_ * (later - value)))
         return target, target
 
-    _, targets = jax.lax.scan(earlier, next_value[-1], (reward, next_value, ended), reverse=True)
+    rows = reward, next_value, ended, jnp.broadcast_to(gamma, reward.shape)
+    _, targets = jax.lax.scan(earlier, next_value[-1], rows, reverse=True)
     return targets

@@ -46,11 +46,11 @@ def _flops_each(workload: str) -> tuple[int, int]:
     agent_state, state = loop.shapes
     acting = jax.make_jaxpr(act)(agent_state.params).jaxpr
     learning = jax.make_jaxpr(learn)(agent_state, state.buffer_state).jaxpr
-    return _count(acting), _count(learning)
+    return count(acting), count(learning)
 
 
-def _count(jaxpr: core.Jaxpr) -> int:
-    """Counts a loop's body once, so a rollout's learner step counts as one update."""
+def count(jaxpr: core.Jaxpr, whole_scans: bool = False) -> int:
+    """By default a loop's body counts once, so that a rollout's learner step is one update."""
     total = 0
     for equation in dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0].eqns:
         if equation.primitive.name == "dot_general":
@@ -59,7 +59,9 @@ def _count(jaxpr: core.Jaxpr) -> int:
         elif equation.primitive.name == "conv_general_dilated":
             terms = math.prod(equation.invars[1].aval.shape[:-1])
         else:
-            total += sum(map(_count, core.jaxprs_in_params(equation.params)))
+            turns = equation.params.get("length", 1) if whole_scans else 1
+            inner = core.jaxprs_in_params(equation.params)
+            total += turns * sum(count(own, whole_scans) for own in inner)
             continue
         total += 2 * terms * equation.outvars[0].aval.size
     return total

@@ -56,6 +56,24 @@ BREAKAGES = {
         "jnp.exp(params[TEMPERATURE])",
         "tests/agents/actor_critic/test_off_policy.py",
     ),
+    "imagination_discounts_twice": Breakage(
+        "agents/world_model/imagination.py",
+        "never, self.continuation[1:], lambda_",
+        "never, 0.997 * self.continuation[1:], lambda_",
+        "tests/agents/world_model/test_worked_values.py",
+    ),
+    "world_model_shifted_actions": Breakage(
+        "agents/world_model/dreamer.py",
+        "_joined(x[:, :-1]), batch.action",
+        "_joined(x[:, 1:]), batch.action",
+        "tests/runners/experiment/test_dreamer.py",
+    ),
+    "final_row_overwrites_a_latent": Breakage(
+        "agents/trajectory_replay.py",
+        "where=~is_last[:, 1:]",
+        "where=True",
+        "tests/runners/experiment/test_dreamer.py",
+    ),
     "recurrence_without_resets": Breakage(
         "agents/networks/linear_cells.py",
         "jnp.where(is_first[..., None], 0.0, a)",

@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -20,9 +21,12 @@ import jax
 import numpy as np
 from absl import flags
 
+from agents import Replay, spaces
 from runners import run_experiment
 from runners.core import clock
+from runners.core.loop import Loop
 from runners.core.metric_sums import NOTHING, MetricSums
+from runners.drivers.compiled import CompiledDriver
 from runners.drivers.pacing import Pacer
 from runners.support import command
 
@@ -89,40 +93,67 @@ def count(text: str) -> Counts:
     return Counts(*(of(body) + of(condition) + WAIT).tolist())
 
 
+def copies_of_replay(text: str, loop: Loop) -> int:
+    """Counts the operations that copy or transpose an array with as many rows as the ring."""
+    rows = getattr(loop.buffer, "rows", 0) if isinstance(loop.agent.memory, Replay) else 0
+    return len(
+        re.findall(rf"= \w+\[(?:[\d,]+,)?{rows}(?:,[\d,]+)?\]\S* (?:copy|transpose)\(", text)
+    )
+
+
 def measure(preset: str, device: Any) -> dict[str, Any]:
     compiled = ["create_gym_environment.backend = 'gymnax'"] if "classic" in preset else []
     run_experiment.load_gin_configs([f"configs/{preset}.gin"], compiled + flags.FLAGS.gin_bindings)
     experiment = run_experiment.create_runner().open()
-    driver, loop, steps = experiment.driver, experiment.driver.loop, experiment.iteration_steps
+    loop = experiment.driver.loop
     agent_state, state = loop.shapes
     sums = jax.eval_shape(lambda: MetricSums.from_host(loop.reductions, NOTHING))
-    world, _ = jax.eval_shape(driver.environments.reset, clock.stream_keys([0]))
-    states = agent_state, state._replace(metric_sums=sums), world
+    states = agent_state, state._replace(metric_sums=sums)
+    sharding = jax.sharding.SingleDeviceSharding(device)
 
+    def compile_for(function: Any, arrays: tuple[Any, ...], *static: Any) -> Any:
+        placed = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arrays
+        )
+        return function.lower(*placed, *static).compile()
+
+    total, temporaries, copies = np.zeros(2), 0, 0
+    is_compiled = isinstance(experiment.driver, CompiledDriver)
+    for program, share in (chunks if is_compiled else host_step)(experiment, states, compile_for):
+        total += np.array(count(program.as_text())) * share
+        temporaries = max(temporaries, program.memory_analysis().temp_size_in_bytes)
+        copies += copies_of_replay(program.as_text(), loop)
+    return {
+        "preset": preset,
+        "host_waits_per_vector_step": round(total[0], 5),
+        "kernels_per_vector_step": round(total[1], 1),
+        "temporary_bytes": temporaries,
+        "copies_of_the_replay": copies,
+    }
+
+
+def chunks(experiment: Any, states: Any, compile_for: Any) -> Iterator[tuple[Any, float]]:
+    """Yields each program of an iteration, with the turns of its loop for each vector step."""
+    driver, loop, steps = experiment.driver, experiment.driver.loop, experiment.iteration_steps
+    world, _ = jax.eval_shape(driver.environments.reset, clock.stream_keys([0]))
     pacer, lengths, step = Pacer(loop), collections.Counter(), 1_000 * steps
     pacer.expect_iterations_of(steps)
     while left := (1_001 * steps - step) // loop.num_envs:
         counters, length, stretch = pacer.begin(step, left)
         lengths[stretch] += length
         step += length * loop.num_envs
-
-    sharding, total, temporaries = jax.sharding.SingleDeviceSharding(device), np.zeros(2), 0
-    agent_state, own, numbers, *timing = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-        (states[0], states[1:], loop.numbers, counters, np.int32(0)),
-    )
+    inputs = states[0], (states[1], world), loop.numbers, (), counters, np.int32(0)
     for stretch, length in lengths.items():
-        inputs = agent_state, own, numbers, (), *timing, None, stretch
-        program = driver.chunks.compiled.lower(*inputs).compile()
-        total += np.array(count(program.as_text())) * length / (stretch.length if stretch else 1)
-        temporaries = max(temporaries, program.memory_analysis().temp_size_in_bytes)
-    waits, kernels = total / lengths.total()
-    return {
-        "preset": preset,
-        "host_waits_per_vector_step": round(waits, 5),
-        "kernels_per_vector_step": round(kernels, 1),
-        "temporary_bytes": temporaries,
-    }
+        turns = length / (stretch.length if stretch else 1)
+        yield compile_for(driver.chunks.compiled, inputs, None, stretch), turns / lengths.total()
+
+
+def host_step(experiment: Any, states: Any, compile_for: Any) -> Iterator[tuple[Any, float]]:
+    """Yields the loop's body, as it runs in a vector step in which one update is due."""
+    loop = experiment.driver.loop
+    frame = spaces.zeros(loop.agent.observation_space, loop.num_envs)
+    inputs = *states, loop.first_timestep(frame), clock.at_start()
+    yield compile_for(jax.jit(loop.step, donate_argnums=(0, 1)), inputs), 1.0
 
 
 def run_again_with_plugin() -> None:
@@ -150,12 +181,12 @@ def main() -> None:
     topology = jax._src.xla_bridge._topology_factories["cuda"]
     (device,) = topology("", target_config=_H100, topology="1x1x1")._make_compile_only_devices()
     if not flags.FLAGS.json:
-        print("| Preset | Waits a vector step | Kernels a vector step | Temporary bytes |")
-        print("|---|--:|--:|--:|")
+        columns = "Waits a vector step | Kernels a vector step | Temporary bytes"
+        print(f"| Preset | {columns} | Copies of the replay |\n|---|--:|--:|--:|--:|")
     for preset in flags.FLAGS.presets:
         with mock.patch("jax.default_backend", lambda: "gpu"):
             result = measure(preset, device)
-        row = "| `{}` | {} | {} | {:,} |".format(*result.values())
+        row = "| `{}` | {} | {} | {:,} | {} |".format(*result.values())
         print(json.dumps(result) if flags.FLAGS.json else row, flush=True)
 
 

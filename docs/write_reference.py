@@ -30,6 +30,7 @@ _HEADINGS = {
     "Environments": ("runners.environments",),
     "Value agents": ("agents.value",),
     "Actor-critics": ("agents.actor_critic",),
+    "World models": ("agents.world_model",),
     "Offline agents": ("agents.offline",),
     "Networks": ("agents.networks",),
     "Several players": (

@@ -84,6 +84,25 @@ class Transitions(NamedTuple):
     discounted_steps: jax.Array | None = None
 
 
+class Trajectories(NamedTuple):
+    """[batch, time] rows of consecutive observations, which run on through the ends of episodes.
+
+    A row has the `reward` and the `info` that came with its observation, and the `action` that was
+    chosen there. An episode's first row has zeros for those two. Its final observation has a row
+    of its own, which `is_last` marks and whose action is zero. `is_terminal` marks those of the
+    last rows that no time limit brought about. `context` has the annotations of row 0.
+    """
+
+    observation: Tree
+    action: Tree
+    reward: jax.Array
+    is_first: jax.Array
+    is_last: jax.Array
+    is_terminal: jax.Array
+    info: Info = NO_INFO
+    context: Tree = None
+
+
 class GoalFunctions(NamedTuple):
     """Each maps a batch of achieved goals and one of desired goals to a [batch] array."""
 

@@ -24,7 +24,7 @@ TRUNCATED, CONTINUED, TERMINATED = range(3)
 
 # A named tuple of arrays. Learning changes only its `WRITABLE` fields.
 BufferState = Any
-WRITABLE = ("priorities", "annotations")
+WRITABLE = ("priorities", "annotations", "queued")
 
 
 def writable(state: BufferState) -> dict[str, Tree]:
@@ -67,6 +67,7 @@ class RingState(NamedTuple):
     """`size` counts, for each column, the newest steps whose observations are all still held.
 
     `moments` has those of each measured leaf, over all the steps that were ever added.
+    `queued` counts each column's newest steps that no batch has yet taken from the queue.
     """
 
     steps: Track
@@ -75,6 +76,7 @@ class RingState(NamedTuple):
     priorities: SumTree | None
     moments: tuple[Tree, ...] = ()
     annotations: Annotations | None = None
+    queued: jax.Array | None = None
 
     @property
     def specs(self) -> Tree:
@@ -83,7 +85,8 @@ class RingState(NamedTuple):
         tree: Tree = SumTree._make((BY_ROW, WHOLE))
         tracks = self.steps and track, self.observations and track
         annotations = self.annotations and Annotations._make((BY_COLUMN, WHOLE))
-        return RingState._make((*tracks, BY_ROW, self.priorities and tree, WHOLE, annotations))
+        priorities = self.priorities and tree
+        return RingState._make((*tracks, BY_ROW, priorities, WHOLE, annotations, BY_ROW))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,6 +103,7 @@ class Ring:
         measured: The positions, among an observation's leaves, of those to keep moments of.
         annotations: The name and form of each array that learning may write beside a step. It
             starts as the step's extra of that name, which is not stored twice, or else as zeros.
+        has_queue: Whether new steps wait in a queue, so that each is soon replayed once.
         goals: What the steps would have earned for other goals, if they are to be relabelled.
         host_store: Holds the observations, if they are not to lie on the device.
         devices: Those among which the columns are divided.
@@ -115,6 +119,7 @@ class Ring:
     stride: int = 1
     measured: tuple[int, ...] = ()
     annotations: Declared = ()
+    has_queue: bool = False
     goals: GoalFunctions | None = None
     host_store: HostStore | None = None
     devices: Devices = ONE_DEVICE
@@ -156,6 +161,7 @@ class Ring:
             priorities=self._no_priorities() if self.prioritized else None,
             moments=tuple(moments.no_moments(x.shape[1:]) for x in self._measured_leaves(example)),
             annotations=Annotations.empty(self.annotations, self.rows, self.columns),
+            queued=jnp.zeros_like(size) if self.has_queue else None,
         )
 
     def add(self, state: RingState, step: Step, mask: jax.Array | None = None) -> RingState:
@@ -225,6 +231,7 @@ class Ring:
             steps=steps.advance(mask.astype(jnp.int32)),
             observations=observations.advance(mask * (1 + (step.terminated | step.truncated))),
             size=state.size + mask,
+            queued=None if state.queued is None else state.queued + mask,
         )
         admit = mask & (state.size >= self.span)
         if self.stride > 1:
@@ -243,6 +250,8 @@ class Ring:
         age = (state.observations.cursor - state.steps.read(oldest, column).slot) % self.rows
         expired = (age > self.length) & (rank < state.size)
         state = state._replace(size=state.size - expired.sum(0, dtype=jnp.int32))
+        if state.queued is not None:
+            state = state._replace(queued=jnp.minimum(state.queued, state.size))
         if state.priorities is None:
             return state
         row = jnp.vstack([oldest, state.steps.cursor - self.span])

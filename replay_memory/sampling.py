@@ -1,14 +1,14 @@
 """Picks the steps that start a batch, and writes back to them. No observation is touched here."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from replay_memory.annotations import Annotations
 from replay_memory.devices import AXIS
-from replay_memory.ring import Ring, RingState
+from replay_memory.ring import CONTINUED, Ring, RingState
 
 
 class Selection(NamedTuple):
@@ -37,6 +37,33 @@ def newest(ring: Ring, state: RingState, batch_size: int) -> Selection:
     count = jnp.maximum(state.size[column] - (ring.span - 1), 1)
     row = state.steps.cursor[column] - ring.span - age % count
     return Selection(row % ring.rows, column, jnp.ones(batch_size))
+
+
+def queued_first(ring: Ring, state: RingState, drawn: Selection) -> tuple[Selection, RingState]:
+    """Puts the trajectories that wait in the queue in place of drawn ones, and takes them off it.
+
+    They do not overlap, and the column that has waited longest comes first.
+    """
+    if state.queued is None:
+        return drawn, state
+
+    def take(queued: jax.Array, other: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Any]:
+        column = queued.argmax().astype(other[1].dtype)
+        row = (state.steps.cursor[column] - queued[column]) % ring.rows
+        is_whole = queued[column] >= ring.span
+        taken = (rows_of_steps(ring, state, row, column) < ring.span).sum(dtype=queued.dtype)
+        chosen = jnp.where(is_whole, row, other[0]), jnp.where(is_whole, column, other[1])
+        return queued.at[column].add(-taken * is_whole), chosen
+
+    queued, (row, column) = jax.lax.scan(take, state.queued, (drawn.row, drawn.column))
+    return Selection(row, column, drawn.weight), state._replace(queued=queued)
+
+
+def rows_of_steps(ring: Ring, state: RingState, row: jax.Array, column: jax.Array) -> jax.Array:
+    """Returns where the `ring.span` steps from each given one on lie in its trajectory."""
+    entries = state.steps.read(row[..., None] + jnp.arange(ring.span), column[..., None])
+    rows = jnp.where(entries.outcome == CONTINUED, 1, 2)
+    return jnp.cumsum(rows, -1) - rows
 
 
 def prioritized(
@@ -79,17 +106,21 @@ def read_annotations(
 
 
 def set_annotations(
-    ring: Ring, state: RingState, selection: Selection, values: Mapping[str, jax.Array]
+    ring: Ring,
+    state: RingState,
+    selection: Selection,
+    values: Mapping[str, jax.Array],
+    where: jax.Array | bool = True,
 ) -> RingState:
     """Writes those that `values` name. A step that is selected twice takes its last values."""
     annotations = _annotations(state)
     rows, columns = annotations.data.stamps.shape
     row, column = jnp.broadcast_arrays(selection.row, selection.column)
     # Which of two writes to one place wins would otherwise be up to the device.
-    place = (row % rows * columns + column).ravel()
+    place = jnp.where(where, row % rows * columns + column, -1).ravel()
     order = jnp.argsort(place, stable=True)
     is_last = jnp.zeros(place.size, bool).at[order].set(jnp.diff(place[order], append=-1) != 0)
-    written = annotations.write(row, column, values, is_last.reshape(row.shape))
+    written = annotations.write(row, column, values, is_last.reshape(row.shape) & where)
     return state._replace(annotations=written)
 
 

@@ -1,4 +1,4 @@
-"""Builds frame stacks, n-step transitions, sequences and rollouts from the ring's single steps.
+"""Builds frame stacks, n-step transitions, sequences, trajectories and rollouts from single steps.
 
 A stack lies on a new last axis, oldest frame first, with zeros before the episode's start. With
 `stack_size` 1 there is no such axis.
@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from replay_memory.devices import AXIS
-from replay_memory.records import Future, History, Step, Transitions, Tree
+from replay_memory.records import Future, History, Step, Trajectories, Transitions, Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Ring, RingState
-from replay_memory.sampling import Selection
+from replay_memory.sampling import Selection, rows_of_steps
 
 # Gives new rewards for a batch of single steps, in place of the stored ones.
 Rewards = Callable[[Step], jax.Array]
@@ -71,6 +71,34 @@ def sequences(
         reward=entries.reward,
     )
     return batch._replace(history=history)
+
+
+def trajectories(
+    ring: Ring, state: RingState, selection: Selection, rewards: Rewards | None = None
+) -> tuple[Trajectories, Selection]:
+    """Returns `ring.span` rows from each selected step on, and the [batch, time] steps behind them.
+
+    A final observation's row names the step that led to it.
+    """
+    column, time = selection.column[:, None], jnp.arange(ring.span)
+    starts = rows_of_steps(ring, state, selection.row, selection.column)
+    ahead = (starts[:, None] <= time[:, None]).sum(-1) - 1
+    is_last = jnp.take_along_axis(starts, ahead, 1) < time
+    row = selection.row[:, None] + ahead
+    arrival = row - ~is_last
+    arrived = state.steps.read(arrival, column)
+    is_first = ~is_last & (arrived.outcome != CONTINUED)
+    reward = relabel(steps(ring, state, arrival, column), rewards) if rewards else arrived.reward
+    batch = Trajectories(
+        observation=_observation(ring, state, row, column, after=is_last.astype(jnp.int32)),
+        action=zero_where(is_last, state.steps.read(row, column).action),
+        reward=zero_where(is_first, reward),
+        is_first=is_first,
+        is_last=is_last,
+        is_terminal=is_last & (arrived.outcome == TERMINATED),
+        info=zero_where(is_first, arrived.info),
+    )
+    return batch, Selection(row, column, selection.weight)
 
 
 def of_rollout(rollout: Step, gamma: jax.Array | float, future_steps: int) -> Transitions:
@@ -188,7 +216,7 @@ def zero_where(condition: jax.Array, tree: Tree) -> Tree:
 
 
 def _observation(
-    ring: Ring, state: RingState, row: jax.Array, column: jax.Array, after: int
+    ring: Ring, state: RingState, row: jax.Array, column: jax.Array, after: jax.Array | int
 ) -> Tree:
     """Returns what was seen before a step (`after` 0) or after it (`after` 1)."""
     slot = state.steps.read(row, column).slot + after
@@ -198,7 +226,7 @@ def _observation(
         return frames[0]
     outside = jnp.zeros(slot.shape, bool)
     for back in range(1, ring.stack_size):
-        if back > after:
-            outside |= state.steps.read(row + after - back, column).outcome != CONTINUED
+        has_ended = state.steps.read(row + after - back, column).outcome != CONTINUED
+        outside |= has_ended & (back > after)
         frames[back] = zero_where(outside, frames[back])
     return jax.tree.map(lambda *leaves: jnp.stack(leaves, -1), *reversed(frames))

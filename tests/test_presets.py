@@ -22,7 +22,12 @@ PRESETS = sorted(
     for path in (support.ROOT / "configs").glob("*/*.gin")
     if path.parent.name != "base"
 )
-SUITES = {"playground": "mujoco_playground", "craftax": "craftax", "envpool": "envpool"}
+SUITES = {
+    "dmc": "mujoco_playground",
+    "playground": "mujoco_playground",
+    "craftax": "craftax",
+    "envpool": "envpool",
+}
 SHARED = {
     "gamma": 0.99,
     "min_replay_history": 20_000,

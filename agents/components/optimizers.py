@@ -11,11 +11,23 @@ import optax
 
 from agents.components.schedules import Schedule, value_at
 from agents.components.statistics import weights_of, with_weights
-from agents.settings import Fixed, NonNegative, Positive, Range, Settings, Traced, configurable
+from agents.settings import (
+    Fixed,
+    Limit,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+    Traced,
+    configurable,
+)
 from replay_memory.records import Tree, cast_like
 
 Decay = Annotated[float, Range(lambda x: 0 <= x < 1, "of 0 or more and below 1")]
 _SMALL_LEAF = 16_384
+# Lets weights that start at zero move.
+_LEAST_WEIGHT_NORM = 1e-3
 
 
 class Optimizer(Settings, abc.ABC):
@@ -145,6 +157,43 @@ class RMSProp(Optimizer):
             centered=self.centered,
             momentum=self.momentum or None,
         )
+
+
+@configurable
+class LaProp(Optimizer):
+    """LaProp (Ziyin et al. 2020), after adaptive gradient clipping (Brock et al. 2021).
+
+    It is Adam with the order swapped: each gradient is normalised before it joins the momentum.
+
+    Attributes:
+        max_gradient_ratio: The largest norm of an array's gradient, as a share of the array's own.
+        warmup_updates: The updates over which the rate rises from zero.
+    """
+
+    learning_rate: Traced[NonNegative | Schedule] = 4e-5
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: Traced[Positive] = 1e-20
+    max_gradient_ratio: Traced[Positive | None] = 0.3
+    warmup_updates: Annotated[Natural, Limit(1_000_000_000)] = 1_000
+
+    def transformation(self, learning_rate: jax.Array | float) -> optax.GradientTransformation:
+        def rate(count: Tree) -> jax.Array:
+            return learning_rate * jnp.minimum((count + 1) / max(self.warmup_updates, 1), 1.0)
+
+        return optax.chain(
+            optax.stateless_with_tree_map(self._clipped),
+            optax.scale_by_rms(self.beta2, self.epsilon, eps_in_sqrt=False, bias_correction=True),
+            optax.ema(self.beta1),
+            optax.scale_by_learning_rate(rate),
+        )
+
+    def _clipped(self, gradient: Tree, weight: Tree) -> Tree:
+        """Optax's own clips each unit by itself."""
+        if self.max_gradient_ratio is None:
+            return gradient
+        size = jnp.maximum(_global_norm(weight), _LEAST_WEIGHT_NORM)
+        return gradient / jnp.maximum(_global_norm(gradient) / (self.max_gradient_ratio * size), 1)
 
 
 @dataclasses.dataclass(frozen=True)

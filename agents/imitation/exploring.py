@@ -74,4 +74,5 @@ class Exploring(Agent):
             jnp.where(is_random, uniform.continuous, noisy),
             jnp.where(is_random, uniform.discrete, own.discrete),
         )
-        return layout.join(chosen), carry, extras
+        action = layout.join(chosen)
+        return action, self.agent.with_action(carry, action), extras

@@ -41,10 +41,15 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if self.spectral_norm:
             kernel /= top_singular_value(kernel.reshape(-1, self.features))
-        convolve = cpu_convolution if jax.default_backend() == "cpu" else plain_convolution
-        # Under `jax_enable_x64` the kernel has 64 bits, and a convolution promotes nothing.
-        dtype = jnp.bfloat16 if precision.is_bfloat16() else jnp.result_type(x, kernel)
-        return convolve(x.astype(dtype), kernel.astype(dtype), self.stride, self.padding) + bias
+        return convolve(x, kernel, self.stride, self.padding) + bias
+
+
+def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, padding: str = "SAME") -> jax.Array:
+    """Equals `plain_convolution`, in the agent's `compute_dtype`."""
+    function = cpu_convolution if jax.default_backend() == "cpu" else plain_convolution
+    # Under `jax_enable_x64` the kernel has 64 bits, and a convolution promotes nothing.
+    dtype = jnp.bfloat16 if precision.is_bfloat16() else jnp.result_type(x, kernel)
+    return function(x.astype(dtype), kernel.astype(dtype), stride, padding)
 
 
 def top_singular_value(matrix: jax.Array) -> jax.Array:

@@ -27,13 +27,13 @@ class BCAgent(ReplayActorCritic):
     normalize_observations: Fixed[bool] = True
     min_replay_history: Natural = 0
 
-    share_features_extractor: bool = no_setting(False)
-    num_critics: int = no_setting(0)
-    tau: float = no_setting(0.0)
-    policy_delay: int = no_setting(1)
-    delay_targets: bool = no_setting(False)
-    reward_scale: float = no_setting(1.0)
-    reward_shift: None = no_setting(None)
+    share_features_extractor: bool = no_setting(False, in_old_files=True)
+    num_critics: int = no_setting(0, in_old_files=True)
+    tau: float = no_setting(0.0, in_old_files=True)
+    policy_delay: int = no_setting(1, in_old_files=True)
+    delay_targets: bool = no_setting(False, in_old_files=True)
+    reward_scale: float = no_setting(1.0, in_old_files=True)
+    reward_shift: None = no_setting(None, in_old_files=True)
 
     roles: ClassVar[tuple[Role, ...]] = ("actor",)
     takes_discrete_actions: ClassVar[bool] = True

@@ -84,15 +84,18 @@ def _annotations(cls: Any) -> dict[str, Any]:
     return declared
 
 
-def no_setting(value: Any) -> Any:
-    """Declares that a subclass has no use for a setting of its parent, and gives it this value."""
-    return dataclasses.field(default=value, init=False, metadata={_DROPPED: True})
+def no_setting(value: Any, in_old_files: bool = False) -> Any:
+    """Declares that a subclass has no use for a setting of its parent, and gives it this value.
+
+    A binding of it is refused, unless files of earlier releases may hold one.
+    """
+    return dataclasses.field(default=value, init=False, metadata={_DROPPED: in_old_files})
 
 
 def dropped_settings(cls: Any) -> set[str]:
-    """Returns the names of those. Files of earlier releases may hold values for them."""
+    """Returns the names of those that old files may hold."""
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return {field.name for field in fields if _DROPPED in field.metadata}
+    return {field.name for field in fields if field.metadata.get(_DROPPED)}
 
 
 def is_fixed(cls: type, name: str) -> bool:

@@ -194,6 +194,11 @@ class ValueAgent(NetworkAgent):
         _, hidden = self.q_network.advance(params, observation, carry)
         return self.q_network.carry_after(hidden, action, reward)
 
+    def with_action(self, carry: Tree, action: jax.Array) -> Tree:
+        if not self.previous_action:
+            return carry
+        return carry._replace(previous_action=self.layout.one_hot(action[:, None]))
+
     def observe(self, carry: Tree, reward: jax.Array) -> Tree:
         return carry._replace(previous_reward=reward[:, None]) if self.previous_reward else carry
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from agents import BCAgent, PPOAgent, SPRAgent, load_policy
+from agents import BCAgent, DreamerAgent, PPOAgent, SPRAgent, load_policy
 from agents.agent import AGENTS
 from agents.settings import annotations
 from agents.spaces import zeros
@@ -48,6 +48,7 @@ CELLS_OF = {
     "iql": ["vector"],
     "td3_bc": ["compiled"],
     "rebrac": ["dict"],
+    "dreamer": ["dict"],
     "dqn": CELLS,
     "rainbow": ["two_channels_first"],
     "spr": ["one_channel_first"],
@@ -80,6 +81,13 @@ TINY = {
     "num_tau_samples": 4,
     "num_tau_prime_samples": 3,
     "num_quantile_samples": 2,
+    "width": 4,
+    "num_layers": 1,
+    "num_blocks": 2,
+    "num_latents": 3,
+    "num_bins": 9,
+    "free_nats": 0.0,
+    "imagination_horizon": 2,
     "normalize_observations": True,
     "normalize_rewards": True,
 }
@@ -143,7 +151,7 @@ def bindings_for(name, cell):
 
 
 def possible_cells(name):
-    refuses_recurrence = issubclass(AGENTS[name], SPRAgent)
+    refuses_recurrence = issubclass(AGENTS[name], SPRAgent | DreamerAgent)
     return [cell for cell in CELLS if not (refuses_recurrence and cell == "recurrent")]
 
 

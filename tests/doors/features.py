@@ -226,6 +226,17 @@ FEATURES = {
         shows="running_statistics",
     ),
     "annotations": row(JAX, "create_agent.agent_name = 'visiting_dqn'", shows="annotations"),
+    "dreamer": row(
+        JAX,
+        "create_agent.agent_name = 'dreamer'",
+        "DreamerAgent.min_replay_history = 16",
+        "DreamerAgent.optimizer = @Adam()",
+        "DreamerAgent.width = 4",
+        "DreamerAgent.num_layers = 1",
+        "DreamerAgent.sequence_length = 2",
+        "DreamerAgent.imagination_horizon = 2",
+        shows="queued",
+    ),
     "s5": row(JAX, *with_memory("DQNAgent", "s5"), shows="poles_real"),
     "redo": row(*SAC, "SACAgent.resets = @ReDo()", "ReDo.period = 20", unlike="actor_critic"),
     "resets": row(

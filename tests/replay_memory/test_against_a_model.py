@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from replay_memory import Ring, Step, sampling, views
+from replay_memory import Ring, Step, Trajectories, sampling, views
 
 GAMMA = 0.5
 ROLLOUT = 2
@@ -81,6 +81,19 @@ class Column:
             "next_observation": self.stack(taken[-1].frames),
         }, len(taken)
 
+    def trajectory(self, index):
+        """Returns the rows from a step on, each with the number of the step behind it."""
+        rows = []
+        for place, record in enumerate(self.records[index:], index):
+            is_first = len(record.frames) == 2
+            reward = 0 if is_first else self.records[place - 1].number
+            seen, after = self.stack(record.frames[:-1]), self.stack(record.frames)
+            rows.append((seen, record.number, reward, is_first, False, False, place))
+            if record.ended:
+                rows.append((after, 0, record.number, False, True, record.terminated, place))
+        *fields, places = map(list, zip(*rows[: self.ring.span], strict=True))
+        return dict(zip(Trajectories._fields, fields, strict=False)), places
+
 
 def as_step(records):
     def frames(position):
@@ -122,6 +135,16 @@ def check_sequences(column, batch, place, length, burn_in):
             assert batch.weight[example] == at
 
 
+def check_trajectories(column, batch, steps, place):
+    for index in column.starts():
+        expected, places = column.trajectory(index)
+        assert entry(batch, place(index), expected) == expected
+        assert batch.info["cost"][place(index)].tolist() == [3 * r for r in expected["reward"]]
+        assert (steps.row[place(index)] - places).tolist() == [
+            index % column.ring.rows - index
+        ] * len(places)
+
+
 def check_rollout(column, rollout, env):
     for time, record in zip(range(ROLLOUT)[::-1], column.records[::-1], strict=False):
         assert rollout.info["cost"][time, env] == 3 * record.number
@@ -156,6 +179,7 @@ def test_every_view_and_draw_matches_the_model(ring, length, burn_in):
         return state, (
             views.transitions(ring, state, everything, GAMMA),
             views.sequences(ring, state, everything, GAMMA, length, burn_in),
+            views.trajectories(ring, state, everything),
             views.newest(ring, state, ROLLOUT),
             picks.row * ring.columns + picks.column,
             state.priorities.levels[0].ravel()[jnp.asarray(leaves)] if ring.prioritized else None,
@@ -174,7 +198,7 @@ def test_every_view_and_draw_matches_the_model(ring, length, burn_in):
             for column in itertools.compress(columns, cuts):
                 column.truncate()
             state, seen = advance(state, step, adds, cuts, time)
-            batch, sequences, rollout, drawn, priorities = jax.device_get(seen)
+            batch, sequences, trajectories, rollout, drawn, priorities = jax.device_get(seen)
 
             assert state.size.tolist() == [len(column.held()) for column in columns]
             starts = set()
@@ -185,6 +209,7 @@ def test_every_view_and_draw_matches_the_model(ring, length, burn_in):
 
                 check_transitions(column, batch, place)
                 check_sequences(column, sequences, place, length, burn_in)
+                check_trajectories(column, *trajectories, place)
                 check_rollout(column, rollout, env)
                 starts |= set(map(place, column.starts()))
             if starts:
@@ -193,6 +218,35 @@ def test_every_view_and_draw_matches_the_model(ring, length, burn_in):
                 assert priorities.tolist() == [leaf in starts for leaf in leaves]
                 assert np.sum(state.priorities.levels[-1].tolist()) == len(starts)
         assert min(state.steps.laps.tolist()) >= 2
+
+
+def test_the_queue_gives_each_new_step_once_and_then_leaves_the_draws():
+    ring = Ring(length=16, columns=3, span=4, has_queue=True)
+    drawn = sampling.Selection(np.int32([-1, -2]), np.int32([0, 0]), np.ones(2))
+    add, take = jax.jit(ring.add), jax.jit(lambda state: sampling.queued_first(ring, state, drawn))
+    rng, numbers = np.random.default_rng(0), itertools.count(1)
+    junk = Record([-1, -2], -3, True, True)
+    columns, untaken = [Column(ring, numbers, rng) for _ in range(3)], [0, 0, 0]
+    state, taken, lost = ring.init(as_step([junk] * 3)), 0, 0
+    for time in range(200):
+        adds = rng.random(3) < 0.8
+        records = [c.step() if own else junk for c, own in zip(columns, adds, strict=True)]
+        state = add(state, as_step(records), adds)
+        if time < 30:  # The first steps leave the ring while they wait.
+            continue
+        chosen, state = take(state)
+        for place, (row, env) in enumerate(zip(chosen.row, chosen.column, strict=True)):
+            firsts = [
+                max(n, column.held().start) for n, column in zip(untaken, columns, strict=True)
+            ]
+            waiting = [len(c.records) - first for c, first in zip(columns, firsts, strict=True)]
+            if max(waiting) < ring.span:
+                assert row == drawn.row[place]
+                continue
+            assert (env, row) == (np.argmax(waiting), firsts[env] % ring.rows)
+            taken, lost = taken + 1, lost + firsts[env] - untaken[env]
+            untaken[env] = columns[env].trajectory(firsts[env])[1][-1] + 1
+    assert 100 < taken < 200 and lost
 
 
 def test_the_stack_that_an_agent_acts_on_matches_the_model():

@@ -40,6 +40,7 @@ class TeamBufferState(NamedTuple):
     solo: dict[str, RingState]
     priorities: dict[str, Tree]
     annotations: dict[str, Tree]
+    queued: dict[str, Tree]
     open_steps: dict[str, OpenStep]
     self_play_results: Results | None = None
 
@@ -48,9 +49,13 @@ class TeamBufferState(NamedTuple):
 
     def with_ring(self, owner: str, ring: RingState) -> "TeamBufferState":
         return self._replace(
-            solo={**self.solo, owner: ring._replace(priorities=None, annotations=None)},
+            solo={
+                **self.solo,
+                owner: ring._replace(priorities=None, annotations=None, queued=None),
+            },
             priorities={**self.priorities, owner: ring.priorities},
             annotations={**self.annotations, owner: ring.annotations},
+            queued={**self.queued, owner: ring.queued},
         )
 
 
@@ -70,7 +75,7 @@ class TeamBuffer:
 
     def init(self, example: Step) -> TeamBufferState:
         joint = self.joint.init(self._whole(example)) if self.joint else None
-        state = TeamBufferState(joint, {}, {}, {}, {}, self._results(example))
+        state = TeamBufferState(joint, {}, {}, {}, {}, {}, self._results(example))
         for owner, ring in self.solo.items():
             step, acted, _ = self._columns(owner, example)
             state = state.with_ring(owner, ring.init(step))

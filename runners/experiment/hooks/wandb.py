@@ -10,6 +10,7 @@ import gin
 
 from runners.experiment.hooks.live_run import Outcome
 from runners.experiment.hooks.tracker import Connection, Films, Line, Tracker
+from runners.experiment.hooks.video import series_of
 from runners.experiment.run import Run
 from runners.support import extras
 
@@ -95,7 +96,7 @@ class _WandBRun(Connection):
             for film in films[iteration]:
                 with self._optional(f"the film {film.name}"):
                     own = self._wandb.Video(str(film), format=film.suffix.removeprefix("."))
-                    self._run.log({"video": own}, step=iteration, commit=False)
+                    self._run.log({series_of(film): own}, step=iteration, commit=False)
             self._run.log(row, step=iteration, commit=True)
             self.next_iteration = iteration + 1
 
