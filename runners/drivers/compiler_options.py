@@ -12,6 +12,7 @@ from runners.core.loop import Loop
 
 _LARGE_IMAGE_PIXELS = 36
 _FEW_PARAMETERS, _FEW_ENVIRONMENTS = 32_000, 16
+_MANY_PARAMETERS = 500_000
 # Higher levels take 1.7 times as long to compile, and run no faster.
 _QUICK_TO_COMPILE = "xla_backend_optimization_level", 1
 _KERNELS_IN_TURN = "xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
@@ -27,9 +28,8 @@ def of_any() -> dict[str, Any]:
 
 def of_chunk(loop: Loop, num_runs: int | None, *left_out: str) -> dict[str, Any]:
     """The kernels of a small run are too short for other threads, so they run whole and in turn."""
-    size = sum(leaf.size for leaf in jax.tree.leaves(loop.shapes[0].params))
     options = of_any()
-    if size <= _FEW_PARAMETERS and loop.num_envs * (num_runs or 1) <= _FEW_ENVIRONMENTS:
+    if _size(loop) <= _FEW_PARAMETERS and loop.num_envs * (num_runs or 1) <= _FEW_ENVIRONMENTS:
         options, left_out = options | _chosen(*_KERNELS_IN_TURN), (*left_out, _SPLITTING_PASS)
     return options | (_chosen("xla_disable_hlo_passes", ",".join(left_out)) if left_out else {})
 
@@ -37,16 +37,22 @@ def of_chunk(loop: Loop, num_runs: int | None, *left_out: str) -> dict[str, Any]
 def of_host(loop: Loop, num_runs: int | None, learns: bool) -> dict[str, Any]:
     """On large images, updates leave products and convolutions to Eigen.
 
-    On all else, kernels are too small to hand to other threads, so they run in turn.
+    On all else, only a large network's update has kernels that are worth handing to other threads.
     """
     if not has_large_images(loop.agent.observation_space):
-        return of_chunk(loop, num_runs, _HOISTING_PASS) | _chosen(*_KERNELS_IN_TURN)
+        is_large = learns and _size(loop) >= _MANY_PARAMETERS
+        in_turn = {} if is_large else _chosen(*_KERNELS_IN_TURN)
+        return of_chunk(loop, num_runs, _HOISTING_PASS) | in_turn
     return of_any() | (_chosen(*_PRODUCTS_BY_EIGEN) if learns else {})
 
 
 def has_large_images(space: Space[Any]) -> bool:
     sides = (spaces.image_size(leaf) or 0 for leaf in spaces.leaves(space))
     return max(sides) >= _LARGE_IMAGE_PIXELS
+
+
+def _size(loop: Loop) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(loop.shapes[0].params))
 
 
 def _chosen(name: str, value: object) -> dict[str, Any]:

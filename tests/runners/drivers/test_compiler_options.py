@@ -34,6 +34,11 @@ def test_only_a_large_networks_kernels_are_split_among_threads():
     assert ["parallel" in passes for passes in left_out] == [True, False]
 
 
+def test_only_a_very_large_networks_kernels_run_side_by_side():
+    in_turn = ["xla_cpu_scheduler_type" in options(VECTOR, size) for size in (100_000, 600_000)]
+    assert in_turn == [True, False]
+
+
 def test_an_option_that_the_compiler_lacks_is_left_out(monkeypatch):
     monkeypatch.setattr(compiler_options, "_PRODUCTS_BY_EIGEN", ("xla_cpu_no_such_option", "ON"))
     assert options(IMAGE) == compiler_options.of_any()
