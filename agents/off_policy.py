@@ -1,7 +1,8 @@
 """What all agents that learn from a replay have in common."""
 
 import dataclasses
-from typing import Annotated, Literal
+import math
+from typing import Annotated, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +50,9 @@ class OffPolicyAgent(Agent):
     reward_scale: Traced[Positive | None] = None
     reward_shift: Traced[Real | None] = None
 
+    # What `batch_bytes` grows with.
+    batch_settings: ClassVar[str] = "ReplayBuffer.batch_size"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         name, horizon = f"{type(self).__name__}.update_horizon", self.update_horizon
@@ -72,6 +76,12 @@ class OffPolicyAgent(Agent):
         if not isinstance(self.update_horizon, Schedule):
             return self.update_horizon
         return round(max(self.update_horizon.extremes or ()))
+
+    @property
+    def batch_bytes(self) -> int:
+        """The least that an update needs, whose networks read two observations of each example."""
+        inputs = sum(math.prod(leaf.shape) for leaf in spaces.leaves(self.observation_space))
+        return int(self.replay.batch_size * 2 * 4 * inputs * self.stack_size)
 
     def lookahead(self, state: AgentState, step: jax.Array) -> Lookahead:
         gamma, _ = super().lookahead(state, step)

@@ -14,7 +14,7 @@ from agents.components.schedules import value_at
 from agents.errors import InputError
 from replay_memory import Step, moments
 from replay_memory.records import Tree
-from replay_memory.views import zero_where
+from replay_memory.views import where_rows, zero_where
 
 State = TypeVar("State", bound=Any)
 # Recorded episodes are measured in this many lanes side by side, as if each were an environment.
@@ -48,7 +48,7 @@ class RunningStatistics(NamedTuple):
                 "max": jnp.maximum(before["max"], rows.max(0, where=counts, initial=-jnp.inf)),
             }
         latest = {
-            name: jax.vmap(jnp.where)(took_step, zero_where(step.ended, values[name]), old)
+            name: where_rows(took_step, zero_where(step.ended, values[name]), old)
             for name, old in self.latest.items()
         }
         return RunningStatistics(latest, totals)

@@ -32,7 +32,8 @@ def fill(ring: Ring, state: RingState, steps: Step) -> RingState:
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _extend(ring: Ring, state: RingState, steps: Step, mask: jax.Array) -> RingState:
-    return ring.extend(state, steps, mask)
+    """Recorded steps skip the queue, where they would hold up the agent's own."""
+    return ring.extend(state, steps, mask)._replace(queued=state.queued)
 
 
 class DatasetBuilder:

@@ -61,9 +61,7 @@ def relabel(
         new = new._replace(future=future)
 
     def choose(relabelled: jax.Array, stored: jax.Array) -> jax.Array:
-        return (
-            stored if relabelled is stored else jax.vmap(jnp.where)(is_chosen, relabelled, stored)
-        )
+        return stored if relabelled is stored else views.where_rows(is_chosen, relabelled, stored)
 
     chosen: Transitions = jax.tree.map(choose, new, batch)
     return chosen

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -116,6 +116,10 @@ class DreamerAgent(OffPolicyAgent):
     data_augmentation: bool = no_setting(False)
     resets: Resets | None = no_setting(None)
 
+    batch_settings: ClassVar[str] = (
+        "ReplayBuffer.batch_size, or the agent's imagination_horizon, imagination_starts or width"
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         name = type(self).__name__
@@ -154,6 +158,13 @@ class DreamerAgent(OffPolicyAgent):
     @property
     def behaviour(self) -> Behaviour:
         return Behaviour(self.model)
+
+    @property
+    def batch_bytes(self) -> int:
+        model, trajectories = self.model, self.replay.batch_size // self.sequence_length
+        starts = trajectories * (self.imagination_starts or self.sequence_length)
+        kept = model.memory_size + model.num_latents * model.num_classes + 2 * self.num_bins
+        return super().batch_bytes + 4 * starts * self.imagination_horizon * kept
 
     @property
     def memory(self) -> Memory:

@@ -20,14 +20,15 @@ from agents.networks.observations import preprocess
 from agents.world_model.layers import Activation, BlockDense, DoublingConv, Layers
 
 _CHANNELS, _KERNEL_SIZE, _SMALLEST_MAP = (2, 3, 4, 4), 5, 3
+_SMALLEST_PICTURE = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Leaf:
     """One array of the observation.
 
-    An image with bounds is read and predicted between 0 and 1, and any other Box as its symlog.
-    Choices are one-hot.
+    A picture is read and predicted between 0 and 1, and any other Box as its symlog. Choices are
+    one-hot.
     """
 
     space: Any = dataclasses.field(hash=False)
@@ -46,23 +47,21 @@ class Leaf:
         return spaces.image_size(self.space) is not None
 
     @property
-    def is_scaled(self) -> bool:
-        return self.is_image and bool(spaces.has_bounds(self.space).all())
+    def is_picture(self) -> bool:
+        """A small grid of bytes may hold codes, which would all but vanish when divided by 255."""
+        is_large = (spaces.image_size(self.space) or 0) >= _SMALLEST_PICTURE
+        return bool(is_large and self.space.dtype == np.uint8 and self.space.high.max() == 255)
 
     def target(self, x: jax.Array) -> jax.Array:
-        if not isinstance(self.space, Box):
+        if self.is_picture or not isinstance(self.space, Box):
             return jnp.asarray(preprocess(self.space, self.stack_size, x))
-        x = preprocess(Box(0.0, 1.0, self.space.shape), self.stack_size, x)
-        if not self.is_scaled:
-            return symlog(x)
-        low, high = float(self.space.low.min()), float(self.space.high.max())
-        return (x - low) / (high - low or 1)
+        return symlog(preprocess(Box(-np.inf, np.inf, self.space.shape), self.stack_size, x))
 
     def prediction(self, output: jax.Array) -> jax.Array:
         """Returns the mean of the target, given the decoder's output."""
         if isinstance(self.space, Discrete | MultiDiscrete):
             return jnp.exp(self._log_p(output))
-        return nn.sigmoid(output) if self.is_scaled or self._is_binary else output
+        return nn.sigmoid(output) if self.is_picture or self._is_binary else output
 
     def loss(self, output: jax.Array, target: jax.Array) -> jax.Array:
         if isinstance(self.space, Box):
@@ -98,7 +97,7 @@ class Encoder(nn.Module):
             parts.append(layers(jnp.concatenate(vectors, -1)))
         for index, (leaf, x) in enumerate(zip(self.leaves, targets, strict=False)):
             if leaf.is_image:
-                centred = x - 0.5 if leaf.is_scaled else x
+                centred = x - 0.5 if leaf.is_picture else x
                 parts.append(_ImageEncoder(self.channels, name=f"image_{index}")(centred))
         return jnp.concatenate(parts, -1)
 

@@ -4,7 +4,6 @@ import math
 
 import jax
 
-from agents import spaces
 from agents.errors import InputError
 from agents.off_policy import OffPolicyAgent
 from replay_memory.track import shapes_on_host
@@ -92,15 +91,11 @@ def check_memory(loop: Loop) -> None:
             f"{cure}, or use a smaller network."
         ) from MemoryError()
     agent = loop.agent.unwrapped
-    if isinstance(agent, OffPolicyAgent):
-        inputs = sum(math.prod(leaf.shape) for leaf in spaces.leaves(agent.observation_space))
-        # Networks read an example's two observations as float32.
-        batch = agent.replay.batch_size * 2 * 4 * inputs * agent.stack_size
-        if batch > machine.available():
-            raise InputError(
-                f"One batch takes {format_size(batch)}, which does not fit in this machine's "
-                f"{format_size(machine.available())} of memory. Lower ReplayBuffer.batch_size."
-            ) from MemoryError()
+    if isinstance(agent, OffPolicyAgent) and agent.batch_bytes > machine.available():
+        raise InputError(
+            f"One batch takes {format_size(agent.batch_bytes)}, which does not fit in this "
+            f"machine's {format_size(machine.available())} of memory. Lower {agent.batch_settings}."
+        ) from MemoryError()
 
 
 def format_size(count: float) -> str:

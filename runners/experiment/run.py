@@ -180,6 +180,9 @@ class Hook:
     def on_end(self, run: Run) -> None:
         """Is called when the run has finished, has been stopped or has failed."""
 
+    def _check_agent(self, agent: Agent) -> None:
+        """Is called as the run is built, before anything is written."""
+
     def _on_saved(self, run: Run) -> None:
         """Is called once a checkpoint holds the iteration's line, with all that hooks logged."""
 

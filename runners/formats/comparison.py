@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
 
 
 def pictures(arrays: Sequence[Comparison], context: int) -> Iterator[Picture]:
-    """Images stand in a row with their difference. Each of the first few numbers gets a chart."""
+    """Images stand in a row with their difference. A vector's first numbers each get a chart."""
     pillow, drawing = (
         extras.require(f"PIL.{n}", "video", "A film") for n in ("Image", "ImageDraw")
     )
@@ -32,7 +32,7 @@ def pictures(arrays: Sequence[Comparison], context: int) -> Iterator[Picture]:
     charts = [
         (f"{name}[{i}]" if happened.shape[1] > 1 else name, happened[:, i], predicted[:, i])
         for name, happened, predicted in vectors
-        for i in range(min(happened.shape[1], max(_MOST_CHARTS // len(vectors), 1)))
+        for i in range(min(happened.shape[1], _MOST_CHARTS))
     ]
     charts_top = _TITLE + len(images) * (_TITLE + _CELL)
     size = _COLUMNS * _CELL, charts_top + -(-len(charts) // _COLUMNS) * (_TITLE + _CHART_HEIGHT)

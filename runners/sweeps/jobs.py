@@ -26,7 +26,7 @@ from runners.drivers.host import HostDriver
 from runners.experiment import memory_checks, runner, trainer  # noqa: F401 (Gin must know runner.)
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
-from runners.experiment.hooks import mlflow, video, wandb  # noqa: F401 (And the hooks.)
+from runners.experiment.hooks import mlflow, model_video, video, wandb  # noqa: F401 (And these.)
 from runners.experiment.hooks.tracker import Tracker
 from runners.run_spec import changes, code
 from runners.run_spec.spec import RunSpec

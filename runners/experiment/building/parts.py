@@ -68,6 +68,8 @@ class Parts(abc.ABC):
         self.dataset: datasets.Dataset | None = None
         self.schedule_end: int | None = None
         self._build()
+        for hook in settings.hooks if trains else ():
+            hook._check_agent(self.agent.unwrapped)
         self._tell_cautions()
 
     @abc.abstractmethod

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from agents import DreamerAgent, InputError, spaces
+from agents import Agent, DreamerAgent, InputError, spaces
 from agents.networks.observations import visible
 from agents.settings import Count, Limit, configurable
 from agents.world_model.model import Latent
@@ -33,6 +33,7 @@ class ModelVideo(Filming):
     """Plays a new episode, and films it beside what the world model predicts from its actions.
 
     Attributes:
+        every: Iterations between films.
         context: The first observations, which the model sees.
         horizon: The steps after those, of which it gets only the actions.
     """
@@ -42,14 +43,24 @@ class ModelVideo(Filming):
 
     prefix: ClassVar[str] = "model_"
 
-    def on_start(self, run: Run) -> None:
-        if not isinstance(agent := run.agent.unwrapped, DreamerAgent):
+    def _check_agent(self, agent: Agent) -> None:
+        if agent.player_names:
+            raise InputError(
+                "ModelVideo films one agent's episode, but this is a game of several players. "
+                "Take it out of Runner.hooks."
+            )
+        if not isinstance(agent, DreamerAgent):
             raise InputError(
                 f"ModelVideo films a world model, and {type(agent).__name__} has none. Choose the "
                 "agent 'dreamer', or film the policy with @Video()."
             )
-        with run.reopened() as reopened:
-            reopened.builder.open()
+
+    def on_start(self, run: Run) -> None:
+        try:
+            with run.reopened() as reopened:
+                reopened.builder.open()
+        except InputError as error:
+            raise InputError(f"ModelVideo needs an environment to play. {error.message}") from None
 
     def film(self, run: Run, file: video.VideoFile) -> None:
         pictures = comparison.pictures(self.compare(run), self.context)
@@ -86,6 +97,10 @@ def _predict(
     def after(first: jax.Array, rest: jax.Array) -> jax.Array:
         return jnp.concatenate([first[:1], rest])[:, None]
 
+    def newest_frames(arrays: list[jax.Array]) -> list[jax.Array]:
+        frames = slice(agent.stack_size - 1, None, agent.stack_size)
+        return [x[..., frames] if x.ndim == 4 else x for x in arrays]
+
     def step(carry: tuple[Latent, Tree], row: Tree) -> tuple[tuple[Latent, Tree], Tree]:
         (before, stack), (time, frame, action, reward) = carry, row
         is_first, own_key = time[None] == 0, jax.random.fold_in(key, time)
@@ -94,8 +109,9 @@ def _predict(
         seen, _ = model.observe(params, before, action, embedding, is_first, own_key)
         imagined = model.imagine(params, before, action, own_key)
         latent = where_rows(time[None] < context, seen, imagined)
-        predicted = _Row(model.decode(params, latent), model.reward(params, latent.features))
-        return (latent, stack), (_Row(model.targets(stack), reward), predicted)
+        decoded = newest_frames(model.decode(params, latent))
+        predicted = _Row(decoded, model.reward(params, latent.features))
+        return (latent, stack), (_Row(newest_frames(model.targets(stack)), reward), predicted)
 
     actions = agent.layout.split(spaces.from_environment(agent.action_space, steps.action))
     rows = (

@@ -14,11 +14,7 @@ from runners.storage.logs import position
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Filming(Hook, Settings, abc.ABC):
-    """Writes films into the run's videos/ folder. Trackers get each film too.
-
-    Attributes:
-        every: Iterations between films.
-    """
+    """A hook that writes a film after `every` iterations, under a name with its `prefix`."""
 
     every: Count = 1
     format: Literal["mp4", "gif"] = "mp4"
@@ -40,9 +36,10 @@ class Filming(Hook, Settings, abc.ABC):
 
 @configurable
 class Video(Filming):
-    """Films the policy.
+    """Films the policy into the run's videos/ folder. Trackers get each film too.
 
     Attributes:
+        every: Iterations between films.
         episodes: Episodes in a film. Each film starts from the same seeds.
     """
 

@@ -310,9 +310,9 @@ def test_the_doubling_convolution_repeats_pixels_and_then_convolves():
     ("space", "value", "output", "loss"),
     [
         (Box(-9, 9, (2,)), [math.e - 1, 0], [3, -1], 4 + 1),
-        (Box(0, 255, (5, 5, 1), np.uint8), 51, 0, 25 * 0.3**2),
-        (Box(-1, 1, (1, 5, 5)), 0.5, 0, 25 * 0.25**2),
-        (Box(-np.inf, np.inf, (5, 5, 1)), math.e - 1, 3, 25 * 4),
+        (Box(0, 255, (32, 32, 1), np.uint8), 51, 0, 1024 * 0.3**2),
+        (Box(0, 255, (7, 7, 3), np.uint8), 3, 0, 147 * math.log(4) ** 2),
+        (Box(-1e6, 1e6, (1, 5, 5)), math.e - 1, 3, 25 * 4),
         (Discrete(3, start=1), 3, np.log([1, 1, 2]), math.log(2)),
         (MultiDiscrete([2, 3]), [0, 1], np.log([1, 3, 1, 1, 1]), math.log(4 * 3)),
         (MultiBinary(2), [1, 0], math.log(3), math.log(4 / 3 * 4)),

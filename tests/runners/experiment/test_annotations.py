@@ -177,7 +177,8 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
             exec(re.sub(r"steps=5_000", f"{tiny}{int(not index)}", block), names)
             lines.append(names["run"].metrics[-1])
     finally:
-        for name in ("penalized_dqn", "scaled_dqn", "fading_dqn"):
+        for name in ("penalized_dqn", "scaled_dqn", "fading_dqn", "watcher"):
             AGENTS.pop(name, None)
     assert all(line["updates"] for line in lines)
     assert lines[0]["eval_cost_sum"] > 0 and lines[2]["visits"] >= 1
+    assert lines[3]["note"] > 0

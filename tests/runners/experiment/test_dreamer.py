@@ -8,11 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import runners.hooks
 from agents import DQNAgent, InputError
 from agents.imitation.exploring import Exploring
 from agents.policy.policy import params_template
-from replay_memory import Selection, read_annotations, trajectories
+from replay_memory import Ring, Selection, Step, read_annotations, trajectories
+from replay_memory.dataset import fill
 from runners.experiment.hooks import video
+from runners.formats import comparison
 from runners.hooks import Hook, ModelVideo
 from tests import support
 from tests.doors import features, strict
@@ -20,6 +23,8 @@ from tests.runners.drivers.test_programs import program
 
 DREAMER = features.FEATURES["dreamer"].bindings[1:]
 BASE = (*features.BASE, *DREAMER, features.NO_EVALUATION, "Runner.num_iterations = 1")
+FILMED = "Runner.hooks = [@ModelVideo()]"
+HUGE = "DreamerAgent.imagination_horizon = 100_000", "ReplayBuffer.batch_size = 100_000"
 MODEL = ["encoder", "core", "posterior", "prior", "decoder", "reward", "continuation"]
 # One step to the left or to the right, as the observation says.
 GOAL = (
@@ -143,6 +148,9 @@ def test_it_trains_beside(bindings, tmp_path):
         (["ReplayBuffer.batch_size = 5"], "batch_size = 5 counts steps"),
         (features.FEATURES["hindsight"].bindings, "hindsight relabels single steps"),
         (["create_agent.cloning = @Cloning()"], "Cloning"),
+        (HUGE, "imagination_horizon"),
+        ([FILMED, "create_agent.agent_name = 'dqn'"], "DQNAgent has none"),
+        ([FILMED, "Runner.create_environment_fn = @StrictGame"], "game of several players"),
     ],
 )
 def test_what_does_not_combine_with_it_is_refused_by_name(bindings, named, tmp_path):
@@ -151,9 +159,26 @@ def test_what_does_not_combine_with_it_is_refused_by_name(bindings, named, tmp_p
     assert not (tmp_path / "run").exists()
 
 
-def test_the_film_of_an_agent_without_a_model_is_refused(tmp_path):
-    with pytest.raises(InputError, match="DQNAgent has none"):
-        support.train(tmp_path, *support.TINY_DQN, "Runner.hooks = [@ModelVideo()]")
+def test_a_sweeps_job_knows_every_built_in_hook():
+    names = set(runners.hooks.__all__) - {"Hook"}
+    script = f"import gin, runners.sweeps.jobs; list(map(gin.get_configurable, {names}))"
+    result = support.run_python("-c", script)
+    assert result.returncode == 0, result.stderr
+
+
+def test_recorded_steps_do_not_wait_in_the_queue():
+    ring, numbers = Ring(length=16, span=2, has_queue=True), np.arange(6, dtype=np.float32)
+    steps = Step(numbers, numbers, numbers, numbers > 9, numbers > 9, numbers + 1)
+    first = jax.tree.map(lambda x: x[:1], steps)
+    state = ring.add(fill(ring, ring.init(first), steps), first)
+    assert (state.size.item(), state.queued.item()) == (7, 1)
+
+
+def test_a_film_shows_an_image_beside_its_prediction_and_their_difference():
+    red, blue = np.zeros((2, 2, 4, 4, 3), np.float32)
+    red[..., 0], blue[..., 2] = 1, 1
+    _, frame = comparison.pictures([comparison.Comparison("camera", red, blue)], context=1)
+    assert frame[100, 96::192].tolist() == [[255, 0, 0], [0, 0, 255], [0, 128, 255]]
 
 
 @pytest.mark.parametrize("name", ["dreamer", "dqn"])
