@@ -7,10 +7,13 @@ import sys
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 from absl import flags
 
-from benchmarks import breakages
+from agents import Replay, ReplayBuffer
+from benchmarks import breakages, gpu_programs
+from replay_memory import Ring
 from tests import support
 
 
@@ -57,3 +60,11 @@ def test_gpu_programs_counts_a_preset(exit_status_of, monkeypatch, capsys):
 
     counted = json.loads(capsys.readouterr().out)
     assert counted["kernels_per_vector_step"] > 10 and counted["temporary_bytes"] > 0
+    assert counted["copies_of_the_replay"] == 0
+
+
+def test_gpu_programs_would_find_a_copy_of_the_replay():
+    agent = SimpleNamespace(memory=Replay(settings=ReplayBuffer(), warm_up=0))
+    loop = SimpleNamespace(buffer=Ring(length=997), agent=agent)
+    text = jax.jit(lambda rows: (rows, rows)).lower(np.zeros((1_000, 2, 3))).compile().as_text()
+    assert gpu_programs.copies_of_replay(text, loop) > 0
