@@ -7,15 +7,15 @@ and an iteration has one update.
 """
 
 import contextlib
-import gc
-import io
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import jax
 from absl import flags
 
 from agents.policy import tensor_file
@@ -46,11 +46,13 @@ def train(preset: str, folder: Path, stops: list[int]) -> list[dict[str, Any]]:
     own = {"min_replay_history": steps, "update_period": steps, "updates_per_period": 1}
     short = [*_SHORT, f"Runner.training_steps = {steps}"]
     short += [f"{type(agent).__name__}.{name} = {value}" for name, value in own.items()]
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        for stop in stops:
-            run_experiment.load_gin_configs(files, [*short, f"Runner.num_iterations = {stop}"])
-            run_experiment.create_runner(folder).run_experiment()
-            gc.collect()
+    # Each preset is built three times. A process of its own gives all of its memory back.
+    cached = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder.parent / "cache")}
+    for stop in stops:
+        bindings = [f"--gin_bindings={own}" for own in (*short, f"Runner.num_iterations = {stop}")]
+        arguments = [f"--gin_files={files[0]}", f"--base_dir={folder}", *bindings]
+        program = [sys.executable, "-m", "runners.train", *arguments]
+        subprocess.run(program, env=cached, stdout=subprocess.DEVNULL, check=True)
     return list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
 
 
@@ -66,8 +68,6 @@ def main() -> None:
     end = 1 + flags.FLAGS.updates
     for preset in flags.FLAGS.presets:
         with tempfile.TemporaryDirectory() as root:
-            # Each preset is built three times.
-            jax.config.update("jax_compilation_cache_dir", str(Path(root, "cache")))
             resumed, whole = Path(root, "resumed"), Path(root, "whole")
             wanted = outcome(whole, lines := train(preset, whole, [end]))
             shutil.rmtree(whole)
