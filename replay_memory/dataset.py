@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
-from replay_memory.devices import BY_COLUMN, ONE_DEVICE, Devices
+from replay_memory.devices import BY_COLUMN, Devices
 from replay_memory.records import NO_INFO, Info, Step, Tree
 from replay_memory.ring import CONTINUED, TERMINATED, TRUNCATED, Entry, Ring, RingState
 from replay_memory.track import Track
@@ -36,24 +37,46 @@ def _extend(ring: Ring, state: RingState, steps: Step, mask: jax.Array) -> RingS
     return ring.extend(state, steps, mask)._replace(queued=state.queued)
 
 
+class Share(NamedTuple):
+    """The size of one device's part of a dataset."""
+
+    steps: int
+    episodes: int
+
+
+def divide(lengths: Sequence[int], count: int) -> list[Share]:
+    """Cuts at least `count` episodes into that many parts, of about equally many steps."""
+    endings, last = np.cumsum(lengths), [-1]
+    for share in range(1, count + 1):
+        nearest = np.abs(endings - share * endings[-1] / count).argmin()
+        last.append(int(np.clip(nearest, last[-1] + 1, len(endings) - 1 - count + share)))
+    steps = np.diff(endings[last[1:]], prepend=0)
+    return list(map(Share, steps.tolist(), np.diff(last).tolist()))
+
+
 class DatasetBuilder:
     """Lays whole episodes out as a full ring, without going through `Ring.add`.
 
-    It takes them one at a time, into arrays of a size that is known beforehand.
-    `observation`, `action` and `info` give the shapes and dtypes of one step's. Each track has a
-    blank last row, which reads as the ending before the first step.
+    It takes them one at a time, into a column for each share, and keeps only those of this
+    process's devices. `observation`, `action` and `info` give the shapes and dtypes of one step's.
+    Each track has a blank last row, which reads as the ending before the first step.
     """
 
     def __init__(
-        self, observation: Tree, action: Tree, steps: int, episodes: int, info: Info = NO_INFO
+        self, observation: Tree, action: Tree, shares: Sequence[Share], info: Info = NO_INFO
     ) -> None:
         def track(rows: int, example: Tree) -> Tree:
             return jax.tree.map(lambda x: _aligned_zeros((rows + 1, 1, *x.shape), x.dtype), example)
 
-        self._observations = track(steps + episodes, observation)
-        example: Tree = np.int32(0), action, np.float32(0), np.int8(0), (), info
-        self._entries = track(steps, Entry(*example))
-        self.num_steps = self._slots = 0
+        self._shares, self._devices = shares, Devices(len(shares))
+        entry: Tree = np.int32(0), action, np.float32(0), np.int8(0), (), info
+        most_steps, most_slots = max(own.steps for own in shares), max(map(sum, shares))
+        self._columns = {
+            position: (track(most_steps, Entry(*entry)), track(most_slots, observation))
+            for position in self._devices.own
+        }
+        self._steps, self._slots = np.zeros((2, len(shares)), np.int32)
+        self._position = 0
 
     def add(
         self,
@@ -63,66 +86,31 @@ class DatasetBuilder:
         terminated: bool,
         info: Info = NO_INFO,
     ) -> None:
-        length = len(rewards)
-        outcomes = np.full(length, CONTINUED)
-        outcomes[-1] = TERMINATED if terminated else TRUNCATED
-        slots = self._slots + np.arange(length)
-        entries = Entry._make((slots, actions, rewards, outcomes, (), info))
-        jax.tree.map(functools.partial(_write, self.num_steps), self._entries, entries)
-        jax.tree.map(functools.partial(_write, self._slots), self._observations, observations)
-        self.num_steps, self._slots = self.num_steps + length, self._slots + length + 1
+        if self._steps[self._position] == self._shares[self._position].steps:
+            self._position += 1
+        position, length = self._position, len(rewards)
+        step, slot = int(self._steps[position]), int(self._slots[position])
+        if position in self._columns:
+            outcomes = np.full(length, CONTINUED)
+            outcomes[-1] = TERMINATED if terminated else TRUNCATED
+            entries = Entry._make((slot + np.arange(length), actions, rewards, outcomes, (), info))
+            of_steps, of_observations = self._columns[position]
+            jax.tree.map(functools.partial(_write, step), of_steps, entries)
+            jax.tree.map(functools.partial(_write, slot), of_observations, observations)
+        self._steps[position], self._slots[position] = step + length, slot + length + 1
 
-    @property
-    def observations(self) -> Tree:
-        """All that were added, as NumPy arrays."""
-        return jax.tree.map(lambda leaf: leaf[: self._slots, 0], self._observations)
-
-    def finish(self, devices: Devices = ONE_DEVICE) -> RingState:
-        """Each device gets a column of whole episodes, with about equally many steps in each.
-
-        The arrays move there one by one, so that no more than one is held twice.
-        """
-        ends = self._ends_of_shares(devices.count)
-        slots = np.append(self._entries.slot[ends[:-1], 0], np.int64(self._slots))
-        starts = np.append(0, slots[:-1])
-        self._entries.slot[: self.num_steps, 0] -= starts.repeat(np.diff(ends, prepend=0))
-        tracks = self._entries, self._observations
-        bounds = [
-            own
-            for track, own in zip(tracks, (ends, slots), strict=True)
-            for _ in jax.tree.leaves(track)
-        ]
-        leaves, structure = jax.tree.flatten(tracks)
-        del self._entries, self._observations, tracks
-        for index, own in enumerate(bounds):
-            leaves[index] = devices.place(_as_columns(leaves[index], own), BY_COLUMN)
-            leaves[index] = jax.block_until_ready(jax.device_put(leaves[index]))
-        entries, observations = jax.tree.unflatten(structure, leaves)
-        size, cursor = (jnp.array(np.diff(own, prepend=0), jnp.int32) for own in (ends, slots))
+    def finish(self) -> RingState:
+        devices = self._devices
+        if devices.count == 1:
+            entries, observations = jax.device_put(self._columns.pop(0))
+        else:
+            pieces = [jax.device_put(self._columns.pop(i), own) for i, own in devices.own.items()]
+            entries, observations = devices.joined(pieces, BY_COLUMN)
+        size, cursor = jnp.array(self._steps), jnp.array(self._slots)
         no_laps = jnp.zeros_like(size)
         return RingState(
             Track(entries, size, no_laps), Track(observations, cursor, no_laps), size, None
         )
-
-    def _ends_of_shares(self, count: int) -> NDArray[np.int64]:
-        """There must be at least `count` episodes."""
-        endings = np.flatnonzero(self._entries.outcome[: self.num_steps, 0] != CONTINUED) + 1
-        chosen = [-1]
-        for share in range(1, count + 1):
-            nearest = np.abs(endings - share * self.num_steps / count).argmin()
-            chosen.append(int(np.clip(nearest, chosen[-1] + 1, len(endings) - 1 - count + share)))
-        return endings[chosen[1:]]
-
-
-def _as_columns(track: Tree, ends: NDArray[np.int64]) -> Tree:
-    """Cuts one column at these rows, and lays the parts side by side."""
-    if len(ends) == 1:
-        return track
-    parts = np.split(track[:, 0], ends)[:-1]
-    columns = np.zeros((max(map(len, parts)) + 1, len(parts), *track.shape[2:]), track.dtype)
-    for column, part in enumerate(parts):
-        columns[: len(part), column] = part
-    return columns
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: Tree) -> Tree:

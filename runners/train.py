@@ -22,7 +22,7 @@ from runners import run_experiment
 from runners.experiment.python.new_run import train
 from runners.experiment.python.stored_run import load_run
 from runners.experiment.run import Run
-from runners.support import command
+from runners.support import command, coordinator
 
 __all__ = ["Run", "launch_experiment", "load_run", "train"]
 
@@ -59,7 +59,13 @@ def launch_experiment(
         runner.run_experiment()
 
 
+def _main() -> None:
+    with command.call_with_flags(coordinator.joined):
+        launch_experiment()
+
+
 if __name__ == "__main__":
     # A user's module may import this one, which would define the flags again.
     sys.modules.setdefault("runners.train", sys.modules[__name__])
-    command.run(launch_experiment, __doc__)
+    coordinator.define_flags()
+    command.run(_main, __doc__)

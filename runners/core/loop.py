@@ -316,6 +316,12 @@ class Loop:
         """Returns all that a learner step reads, given the part of it that a `LoopState` holds."""
         return buffer_state
 
+    def sample(self, buffer_state: BufferState, seed: int, size: int) -> Tree:
+        """Returns steps to look at, as NumPy arrays."""
+        rows, key = self.readable(buffer_state), jax.random.key(seed)
+        batch = self.agent.memory.sample(self.agent, self.buffer, rows, key, size)
+        return jax.tree.map(np.array, self.devices.gathered(batch))
+
     def with_numbers(self, numbers: Mapping[str, Tree]) -> Self:
         """Returns this loop with other values, or arrays, for its agent's traced numbers."""
         agent = traced.with_numbers(self.agent, numbers)

@@ -64,7 +64,7 @@ class OfflineLoop(Loop):
     def with_dataset(self, state: LoopState) -> LoopState:
         """Completes a first state with what follows from the dataset's steps."""
         if state.running_statistics:
-            ended = np.array(self.rows.steps.data.outcome).T != CONTINUED
+            ended = np.array(self.devices.gathered(self.rows.steps.data.outcome)).T != CONTINUED
             lanes = [split_into_lanes(own[:n]) for own, n in zip(ended, self._counts, strict=True)]
             state = self.measure_recorded(state, OfflineLoop._read, self.rows, np.vstack(lanes))
         return state

@@ -46,7 +46,7 @@ class Alone:
         driver = self._driver
         endings = driver.run(steps, until_ending=not driver.loop.learns, room=rooms[0] or 0)
         if driver.loop.learns:
-            error_flags.check_params(driver.agent_state.params, driver.step)
+            error_flags.check_params(driver.params, driver.step)
         return [endings]
 
     def metrics(self) -> tuple[dict[str, object], int]:

@@ -155,6 +155,7 @@ class ChunkRunner:
         if loop.learns:
             agent_state = done.agent_state
         self._unknown_categories.refuse(done.unknown_categories)
-        ended = endings.read(done.report, length, step, loop.num_envs, rooms)
+        report = loop.devices.gathered(done.report)
+        ended = endings.read(report, length, step, loop.num_envs, rooms)
         self.pacer.end(length)
         return (agent_state, done.state, done.world), step + length * loop.num_envs, ended

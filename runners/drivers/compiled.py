@@ -12,6 +12,7 @@ from agents.agent import AgentState
 from agents.policy import tensor_file
 from agents.policy.tensor_file import Arrays
 from replay_memory import RingState
+from replay_memory.devices import is_divided
 from replay_memory.records import Tree
 from runners.core import clock
 from runners.core.loop import Loop, LoopState
@@ -112,7 +113,8 @@ def _is_key(leaf: Tree) -> bool:
 
 
 def _as_array(leaf: jax.Array) -> Tree:
-    return np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    array = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    return array if is_divided(array) else np.array(array)
 
 
 def _from_array(like: Tree, array: Tree) -> jax.Array:
@@ -157,7 +159,11 @@ class OfflineDriver(ChunkDriver):
 
     def __init__(self, loop: OfflineLoop) -> None:
         super().__init__(loop, None, learn_chunk)
-        self._rows, self._begin = loop.rows, jax.jit(loop.begin)
+
+        def begin(*arguments: Tree) -> Tree:
+            return placement.place(loop, (None, loop.begin(*arguments)[0], _NO_WORLD))[1]
+
+        self._rows, self._begin = loop.rows, jax.jit(begin)
 
     def shared_by(self, drivers: Sequence[Driver]) -> Tree:
         return self._rows
@@ -166,7 +172,7 @@ class OfflineDriver(ChunkDriver):
         frame = spaces.zeros(self.loop.agent.observation_space, 1)
         if spaces.has_mask(self.loop.agent.observation_space):
             frame[spaces.MASK] = jnp.ones_like(frame[spaces.MASK])
-        state, _ = self._begin(agent_state.params, clock.stream_keys(seed), frame)
+        state = self._begin(agent_state.params, clock.stream_keys(seed), frame)
         self.take_over((agent_state, self.loop.with_dataset(state), _NO_WORLD), 0)
 
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None:

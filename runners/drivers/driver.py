@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from agents.agent import AgentState
 from agents.policy.tensor_file import Arrays
+from replay_memory.devices import on_device
 from replay_memory.records import Step, Tree
 from runners.core import metric_sums
 from runners.core.loop import Loop, LoopState
@@ -67,6 +68,12 @@ class Driver(abc.ABC):
     def env_steps(self) -> int:
         return 0 if self.loop.is_offline else self.step
 
+    @property
+    def params(self) -> Tree:
+        """On one device, so that work with them concerns no other."""
+        params = self.agent_state.params
+        return params if self.loop.devices.count == 1 else on_device(params)
+
     def for_another_run(self) -> Self:
         """Returns a driver that shares its programs and environments, and has states of its own."""
         return copy.copy(self)
@@ -103,6 +110,7 @@ class Driver(abc.ABC):
 
     def prefill(self, steps: Step) -> None:
         self.state = self.loop.prefill(self.state, steps)
+        self._place()
 
     def run(self, steps: int, until_ending: bool = False, room: float = math.inf) -> Endings:
         """Takes up to `steps` steps, in whole vector steps. Returns the episodes that ended.
@@ -129,7 +137,7 @@ class Driver(abc.ABC):
 
     def lessons(self) -> dict[str, int]:
         """Returns the number of each curriculum's lesson."""
-        state = self.curricula_state
+        state = on_device(self.curricula_state)
         return self.curricula.lessons(state) if self.curricula and state else {}
 
     def states(self) -> Tree:
@@ -149,6 +157,7 @@ class Driver(abc.ABC):
         self.agent_state, self.state, self.step = loaded["agent"], loaded["loop"], snapshot.step
         self._set_metric_sums(snapshot.metric_sums)
         self._restore_environments(seed, snapshot.environments)
+        self._place()
 
     @property
     @abc.abstractmethod
@@ -159,6 +168,11 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def _restore_environments(self, seed: Sequence[int], saved: Arrays) -> None: ...
+
+    def _place(self) -> None:
+        """A checkpoint goes by where the arrays lie."""
+        states = self.agent_state, self.state, self.world
+        self.take_over(placement.place(self.loop, states), self.step)
 
     def _metric_sums(self) -> metric_sums.Saved:
         assert self.state.metric_sums is not None

@@ -114,10 +114,14 @@ class Plan(NamedTuple):
 
 
 class Pacer:
-    """Lengths are in vector steps. `num_runs` counts the runs that share each chunk."""
+    """Lengths are in vector steps. `num_runs` counts the runs that share each chunk.
+
+    Attributes:
+        affordable: The length that the last chunk's time allows. Plans depend on no other timing.
+    """
 
     def __init__(self, loop: Loop, num_runs: int = 1) -> None:
-        self._loop, self._affordable = loop, 4
+        self._loop, self.affordable = loop, 4
         fitting = _MOST_REPORTED_STEPS // (num_runs * loop.num_envs)
         self._longest = int(np.clip(fitting, 1, LONGEST_CHUNK))
         self._stretch: Stretch | None = None
@@ -133,11 +137,11 @@ class Pacer:
         """Which program takes a step depends on where its iteration ends, and not on timing."""
         self._stopwatch = Stopwatch()
         counters = self._loop.step_counters(step, self._longest)
-        length = min(wanted, self._affordable, self._longest)
+        length = min(wanted, self.affordable, self._longest)
         if self._loop.learns and not self._has_learnt(step):
             # Warm-up says nothing about the speed of learning, so a chunk ends where that starts.
             if len(due := np.flatnonzero(counters[:length, LEARNER_STEPS])):
-                length, self._affordable = int(due[0]) + 1, 1
+                length, self.affordable = int(due[0]) + 1, 1
         elif stretch := self._stretch:
             if to_next_cycle := -(step // self._loop.num_envs) % stretch.cycle_length:
                 length = min(length, to_next_cycle)
@@ -149,7 +153,7 @@ class Pacer:
 
     def end(self, length: int) -> None:
         affordable = int(length * CHUNK_SECONDS / self._stopwatch.seconds) + 1
-        self._affordable = min(affordable, 8 * self._affordable)
+        self.affordable = min(affordable, 8 * self.affordable)
 
     def _has_learnt(self, step: int) -> bool:
         return bool(self._loop.learner_steps_by(np.array(step)))

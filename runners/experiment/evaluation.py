@@ -10,6 +10,7 @@ import numpy as np
 from agents import spaces
 from agents.agent import Agent, AgentState, Mode
 from agents.errors import notice
+from replay_memory.devices import on_device
 from replay_memory.records import Step, Tree
 from runners.core import trail
 from runners.core.loop import Loop
@@ -87,7 +88,7 @@ class Evaluation:
         """`pause` is called between chunks. It may raise, or return the most steps for the next."""
         params = self.driver.loop.agent.policy_params(params)
         # A run on several devices evaluates on the first.
-        self.driver.start(AgentState(jax.tree.map(_on_one_device, params)), seed)
+        self.driver.start(AgentState(on_device(params)), seed)
         episodes = self.play(Alone(self.driver), [0], pause)[0]
         assert not isinstance(episodes, BaseException)  # A run alone raises it.
         return episodes
@@ -149,8 +150,3 @@ class _Played:
                 if not self._left[episode.env] or episode.step >= self._steps:
                     del self._left[episode.env]
         return not self._left
-
-
-def _on_one_device(leaf: Tree) -> Tree:
-    is_on_several = isinstance(leaf, jax.Array) and len(leaf.devices()) > 1
-    return jax.device_put(leaf, jax.local_devices()[0]) if is_on_several else leaf

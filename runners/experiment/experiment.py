@@ -17,6 +17,7 @@ from runners.formats.datasets import Dataset
 from runners.run_spec import code
 from runners.run_spec.spec import RunSpec
 from runners.storage import folder
+from runners.support.hosts import Hosts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Experiment:
         packages: Those that define its environment.
         deadline: When its time is up, on the clock of `time.time`.
         debugs_nans: Whether its own setting or JAX's switch asks for that.
+        hosts: The processes whose devices it is divided among.
         allows_code_change: Whether an edit of the user's code counts as no change of the method.
         lifts_stop: Whether it goes on even if a hook has stopped it.
         pauses_after: The number of iterations at which it stops for now, as in a search.
@@ -47,6 +49,7 @@ class Experiment:
     packages: list[str]
     deadline: float
     debugs_nans: bool
+    hosts: Hosts
     allows_code_change: bool = False
     lifts_stop: bool = False
     pauses_after: int | None = None

@@ -82,7 +82,7 @@ def check_memory(loop: Loop) -> None:
         cure = "Or keep the replay on the device, with a lower ReplayBuffer.replay_capacity."
         machine.check_callbacks("A replay whose observations lie on the host", cure)
     size = machine.size_of(loop.shapes) + (dataset := size_of_dataset(loop))
-    on_host = size_on_host(loop) + (size if machine.shares_memory() else 0)
+    on_host = size_on_host(loop) + (size * loop.devices.own_part if machine.shares_memory() else 0)
     if size / loop.devices.count > machine.available() or on_host > machine.host_memory():
         cure = "Lower ReplayBuffer.replay_capacity or Runner.num_envs"
         cure = f"The dataset takes another {format_size(dataset)}. Use less" if dataset else cure

@@ -33,10 +33,10 @@ from runners.experiment.progress import (
     add_sums,
 )
 from runners.run_spec import settings as spec_settings
-from runners.storage import upgrade
 from runners.storage.checkpoints import CHECKPOINTS, Checkpoints
 from runners.storage.folder import Claim
 from runners.storage.logs import Logs
+from runners.storage.shares import Share
 
 BEST_POLICY_FILE = "best_policy.safetensors"
 _KEPT_POLICIES = "policies"
@@ -48,7 +48,8 @@ class OpenRun:
         self.experiment, self.claim = experiment, claim or Claim(experiment.folder)
         self.settings, self.driver = experiment.settings, experiment.driver
         self.progress, self._game_scores = Progress(), GameScores(experiment.agent)
-        self.checkpoints, self.logs = Checkpoints(self.claim.path / CHECKPOINTS), Logs(self.claim)
+        self._hosts, self.logs = experiment.hosts, Logs(self.claim)
+        self.checkpoints = Checkpoints(self.claim.path / CHECKPOINTS, self._hosts)
         self._seed = [self.settings.seed, _TRAINING]
         self._clock_start = time.monotonic()
         self.latest_return: float | None = None
@@ -67,16 +68,29 @@ class OpenRun:
         return "update" if self.driver.loop.is_offline else "step"
 
     def introduction(self) -> str:
-        spec, device = self.experiment.spec, jax.devices()[0].device_kind
+        spec, device = self.experiment.spec, jax.local_devices()[0].device_kind
+        where = f"the {device}"
+        if (count := self._hosts.count) > 1:
+            where = f"{self.settings.num_devices} {device} devices in {count} processes"
         steps = self.settings.num_iterations * self.experiment.iteration_steps
         return (
             f"Training {spec_settings.agent_name(spec.agent)} on "
             f"{spec_settings.environment_label(spec)} for {steps:,} {self.unit}s, "
-            f"on the {device}, in {self.experiment.folder}"
+            f"on {where}, in {self.experiment.folder}"
         )
 
     def start(self, given: Arrays | None) -> None:
         """Starts from fresh parameters, apart from those that are given."""
+        with self._hosts.asking("start"):
+            self.start_driver(given)
+        self._is_loaded = True
+        self._adopt(Progress())
+        # A checkpoint of a start with an error would fail again after the error is mended.
+        self.driver.loop.check_error_flag(self.driver.state.error_flag)
+        error_flags.check_params(self.driver.params, 0)
+        self.save()
+
+    def start_driver(self, given: Arrays | None) -> None:
         driver, loop = self.driver, self.driver.loop
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
         state = loop.init_agent(key)
@@ -88,12 +102,6 @@ class OpenRun:
         driver.start(state, self._seed)
         if recorded_steps is not None:
             driver.prefill(recorded_steps)
-        self._is_loaded = True
-        self._adopt(Progress())
-        # A checkpoint of a start with an error would fail again after the error is mended.
-        loop.check_error_flag(driver.state.error_flag)
-        error_flags.check_params(state.params, 0)
-        self.save()
 
     def resume(self) -> None:
         saved = self.checkpoints.resume(self._restore)
@@ -109,7 +117,7 @@ class OpenRun:
         """Each takes only the driver back to a checkpoint. The newest comes first."""
 
         def rewind(file: Path) -> None:
-            self._restore_driver(upgrade.checkpoint(tensor_file.read(file, "checkpoint")))
+            self.restore_driver(self.checkpoints.read(file.name))
 
         return [functools.partial(rewind, file) for file in reversed(self.checkpoints.files())]
 
@@ -179,7 +187,7 @@ class OpenRun:
             self.latest_return = endings.latest_return
 
     def pause(self) -> None:
-        error_flags.check_params(self.driver.agent_state.params, self.step)
+        error_flags.check_params(self.driver.params, self.step)
         self._save_policy(POLICY_FILE)
         self.save()
 
@@ -257,7 +265,8 @@ class OpenRun:
         """Returns the iteration's line, and starts the driver's metrics afresh."""
         progress, step = self.progress, self.step
         of_learning, updates = self.driver.metrics()
-        self.driver.clear_metrics()
+        with self._hosts.asking("clear_metrics"):
+            self.driver.clear_metrics()
         progress.updates += updates
         of_training, of_evaluation = progress.summaries(evaluated)
         if evaluated and (scores := self.experiment.spec.reference_scores):
@@ -281,7 +290,7 @@ class OpenRun:
 
     def _save_policy(self, name: str) -> None:
         origin = self.experiment.policy_origin(self.driver.env_steps)
-        agent, params = self.experiment.agent.unwrapped, self.driver.agent_state.params
+        agent, params = self.experiment.agent.unwrapped, self.driver.params
         with self.timing("saving"), self.claim.writing(name):
             if "/" in name:
                 (self.claim.path / name).parent.mkdir(exist_ok=True)
@@ -299,6 +308,12 @@ class OpenRun:
         """A checkpoint holds its iteration's line, so its time counts in the next one."""
         with self.timing("saving"):
             self._save_checkpoint()
+
+    def save_shares(self, number: str, is_afresh: bool) -> list[Share]:
+        """Is another process's part of `save`."""
+        others = tensor_file.flatten({"environments": self.driver.snapshot().environments})
+        with self.claim.writing(CHECKPOINTS):
+            return self.checkpoints.save_shares(self.driver.states(), others, number, is_afresh)
 
     def _save_checkpoint(self) -> None:
         self.progress.wall_seconds = time.monotonic() - self._clock_start
@@ -327,13 +342,15 @@ class OpenRun:
         self._game_scores.extremes = saved.header.get("extreme_returns", [])
         self._adopt(Progress(**saved.header["progress"]))
         if self.settings.hooks or not self.reason_to_stop():
-            self._restore_driver(saved)
+            with self._hosts.asking("restore", saved.header["file"]):
+                self.restore_driver(saved)
             self._is_loaded = True
         return saved
 
-    def _restore_driver(self, saved: Contents) -> None:
+    def restore_driver(self, saved: Contents) -> None:
         sums = metric_sums.Saved(*saved.header["metric_sums"])
-        environments = tensor_file.section(saved.arrays, "environments")
+        arrays = self.checkpoints.with_shares(saved).arrays
+        environments = tensor_file.section(arrays, "environments")
         snapshot = Snapshot(saved.header["env_steps"], sums, environments)
         load = functools.partial(self.checkpoints.restore, contents=saved)
         self.driver.restore(self._seed, snapshot, load)

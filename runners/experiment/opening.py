@@ -83,10 +83,14 @@ def check(experiment: Experiment) -> Arrays | None:
                 f"{path} holds results but no checkpoint to resume from. Train in a new "
                 "--base_dir, with Runner.initial_policy to start from this run's weights."
             )
-        if settings.initial_policy is None:
-            return None
-        agent = experiment.agent.unwrapped
-        return initial_policy.read(settings.initial_policy, settings.initial_parts, agent)
+        return initial_weights(experiment)
+
+
+def initial_weights(experiment: Experiment) -> Arrays | None:
+    settings, agent = experiment.settings, experiment.agent.unwrapped
+    if settings.initial_policy is None:
+        return None
+    return initial_policy.read(settings.initial_policy, settings.initial_parts, agent)
 
 
 def _check_rates(run: OpenRun) -> None:

@@ -77,14 +77,10 @@ class Run(abc.ABC):
 
     def sample(self, n: int) -> Tree:
         """Returns `Transitions` from the replay, or `Step`s from the latest rollout."""
-        n, (loop, _, buffer_state) = normalise("n", Size, n), self._states()
+        n = normalise("n", Size, n)
         self._samples[self._clock] += 1
         entropy = [self.seed, _SAMPLE_STREAM, self._clock, self._samples[self._clock]]
-        key = jax.random.key(int(np.random.default_rng(entropy).integers(2**31)))
-        batch = loop.agent.memory.sample(
-            loop.agent, loop.buffer, loop.readable(buffer_state), key, n
-        )
-        return jax.tree.map(np.array, batch)
+        return self._sample(int(np.random.default_rng(entropy).integers(2**31)), n)
 
     def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
         """Plays the present policy on new episodes. Returns what `runners.evaluate` does."""
@@ -129,6 +125,10 @@ class Run(abc.ABC):
             f"<Run of {settings['agent']} on {settings['environment']}: seed {self.seed}, "
             f"{length}{score}, in {self.base_dir}>"
         )
+
+    def _sample(self, seed: int, size: int) -> Tree:
+        loop, _, buffer_state = self._states()
+        return loop.sample(buffer_state, seed, size)
 
     @property
     @abc.abstractmethod

@@ -11,7 +11,7 @@ import gin
 
 from agents.errors import InputError, suggest
 from agents.settings import annotations, checked, gin_internals, normalise
-from runners.experiment import memory_checks, opening, trainer
+from runners.experiment import across_hosts, memory_checks, opening, trainer
 from runners.experiment.building.build import build
 from runners.experiment.experiment import Experiment
 from runners.experiment.run_settings import BY_SCHEDULE, Location
@@ -65,6 +65,7 @@ class Runner:
     def dry_run(self) -> str:
         """Makes every check that precedes training. Returns the config and the memory needed."""
         experiment = self.open()
+        across_hosts.check(experiment)
         opening.check(experiment)
         text = f"{experiment.spec.as_gin()}\n# {memory_checks.describe_memory(self.driver.loop)}"
         if data := experiment.dataset:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from agents.multi_agent import game
@@ -56,9 +55,9 @@ def check(experiment: Experiment, line: Mapping[str, Any]) -> None:
 
 
 def _explained(experiment: Experiment, player: str, learner: Any, share: float) -> str:
-    driver, loop = experiment.driver, experiment.driver.loop
-    rows = loop.readable(driver.state.buffer_state)
-    batch = loop.agent.memory.sample(loop.agent, loop.buffer, rows, jax.random.key(0), _SAMPLE_SIZE)
+    driver = experiment.driver
+    with experiment.hosts.asking("sample", 0, _SAMPLE_SIZE):
+        batch = driver.loop.sample(driver.state.buffer_state, 0, _SAMPLE_SIZE)
     low, high = _range_of_returns(learner.for_targets(batch[player] if player else batch))
     name = "HLGaussAgent" if isinstance(learner, HLGaussAgent) else "RainbowAgent"
     name = f"{player}/{name}" if player else name

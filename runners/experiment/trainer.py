@@ -11,7 +11,8 @@ from runners.core import error_flags
 from runners.drivers.batches import Alone, RunBatch
 from runners.drivers.endings import ChunkResult, Endings
 from runners.environments.spec import Episode
-from runners.experiment import opening
+from runners.experiment import across_hosts, opening
+from runners.experiment.across_hosts import InStep
 from runners.experiment.display import Display
 from runners.experiment.experiment import Experiment
 from runners.experiment.nans import debugging
@@ -19,7 +20,7 @@ from runners.experiment.open_run import OpenRun
 from runners.experiment.progress import Progress
 from runners.run_spec import code
 from runners.storage import failures, folder
-from runners.support import nan_switch, output
+from runners.support import hosts, nan_switch, output
 from runners.support.errors import Aborted, failing_on_exit, interruption
 from runners.support.signals import Signalled, Signals
 from runners.support.stopwatch import Stopwatch
@@ -43,7 +44,14 @@ def train(
     """
     first = experiments[0]
     with output.forgiving(), failing_on_exit(), first.own_gin_config(), nan_switch.turned_off():
-        _Trainer(experiments, batch or Alone(first.driver), on_failure).run(before_opening)
+        across_hosts.check(first)
+        batch = batch or (InStep(first) if first.hosts.count > 1 else Alone(first.driver))
+        # A hook may build a run of its own.
+        with hosts.for_new_runs(hosts.ALONE):
+            if first.hosts.index:
+                across_hosts.follow(first)
+            else:
+                _Trainer(experiments, batch, on_failure).run(before_opening)
 
 
 class _Trainer:
@@ -99,6 +107,9 @@ class _Trainer:
         return False
 
     def _raise_if_stopping(self) -> None:
+        with self._experiments[0].hosts.asking("signal") as of_others:
+            pass
+        self._signals.received = next(filter(None, [self._signals.received, *of_others]), None)
         self._signals.raise_if_received()
         if self._time_limit.is_over:
             print("Runner.max_wall_seconds have passed: saving, then stopping.", file=sys.stderr)
@@ -213,7 +224,7 @@ class _Trainer:
                 self._raise_if_stopping()
 
             with self._with_own_state(index):
-                params, own = run.driver.agent_state.params, run.experiment.evaluation
+                params, own = run.driver.params, run.experiment.evaluation
                 error_flags.check_params(params, run.step)
                 if own and index not in played:
                     with run.timing("evaluation"):

@@ -17,7 +17,7 @@ from agents.errors import InputError
 from agents.networks.normalizers import vector_positions
 from agents.policy import description
 from replay_memory import RingState
-from replay_memory.dataset import DatasetBuilder
+from replay_memory.dataset import DatasetBuilder, Share, divide
 from replay_memory.devices import ONE_DEVICE, Devices
 from replay_memory.records import InfoShapes, Tree
 from runners.environments.spec import Spaces
@@ -101,6 +101,7 @@ def _read(
     shapes, *_ = [reader.find_info_shapes(info_keys) for reader in readers]
     builder = _builder(readers, wanted, devices, shapes)
     digest, info_digest, returns = hashlib.sha256(), hashlib.sha256(), []
+    moments = _Moments(observation_space)
     for episode in _episodes(readers, wanted, shapes):
         for own, part in ((digest, episode._replace(info={})), (info_digest, episode.info)):
             for leaf in jax.tree.leaves(part):
@@ -109,23 +110,18 @@ def _read(
         builder.add(
             episode.observations, episode.actions, rewards, episode.terminated, episode.info
         )
+        moments.add(episode.observations)
         returns.append(float(rewards.sum()))
     if not returns:
         names = ", ".join(reader.source for reader in readers)
         raise InputError(f"There are no steps in {names}. Record some.")
-    if len(returns) < devices.count:
-        raise InputError(
-            f"Each device takes whole episodes, and the dataset has only {len(returns)}. Lower "
-            "Runner.num_devices."
-        )
-    moments = _moments(observation_space, builder.observations)
-    rows = builder.finish(devices)
+    rows = builder.finish()
     entries = rows.steps.data
     action = jax.jit(lambda own: spaces.from_environment(action_space, own))
     steps = rows.steps._replace(data=entries._replace(action=action(entries.action)))
     return Dataset(
-        rows=rows._replace(steps=steps, moments=moments),
-        num_steps=builder.num_steps,
+        rows=rows._replace(steps=steps, moments=moments.result()),
+        num_steps=int(np.array(rows.size).sum()),
         num_episodes=len(returns),
         checksum=digest.hexdigest()[:16],
         info_checksum=info_digest.hexdigest()[:16] if shapes else None,
@@ -147,14 +143,22 @@ def _builder(
     size = (steps + episodes) * machine.size_of(observation) + steps * (
         machine.size_of((action, info)) + _BYTES_BESIDE_A_STEP
     )
-    memory = min(devices.count * machine.available(), machine.host_memory())
+    memory = min(devices.count * machine.available(), machine.host_memory() / devices.own_part)
     if size > memory or steps + episodes > MOST_ROWS:
         raise InputError(
             f"The {steps:,} steps of OfflineRunner.dataset take {size / 1e9:,.2f} GB. The limits "
             f"are this machine's {memory / 1e9:,.2f} GB of memory, and {MOST_ROWS:,} steps. Use "
             "fewer episodes."
         )
-    return DatasetBuilder(observation, action, steps, episodes, info)
+    if devices.count == 1:
+        return DatasetBuilder(observation, action, [Share(steps, episodes)], info)
+    lengths = [len(own.rewards) for reader in readers for _, own in reader.episodes()]
+    if len(lengths) < devices.count:
+        raise InputError(
+            f"Each device takes whole episodes, and the dataset has only {len(lengths)}. Lower "
+            "Runner.num_devices."
+        )
+    return DatasetBuilder(observation, action, divide(lengths, devices.count), info)
 
 
 def _episodes(
@@ -178,19 +182,33 @@ def _episodes(
             yield episode
 
 
-def _moments(space: Space[Any], observations: Tree) -> tuple[Tree, ...]:
-    """Sums in 64 bits, a block at a time."""
-    leaves = jax.tree.leaves(observations)
-    count = len(leaves[0])
+class _Moments:
+    """Of each vector that is observed. It sums in 64 bits, around the first episode's mean."""
 
-    def of_leaf(values: Tree) -> Tree:
-        mean = values.mean(0, np.float64)
-        blocks = np.array_split(values, -(-values.size // 2**18) or 1)
-        variance = sum(np.square(block - mean).sum(0) for block in blocks) / count
-        found = {"count": count, "mean": mean, "variance": variance}
-        return {name: jax.device_put(np.float32(value)) for name, value in found.items()}
+    def __init__(self, space: Space[Any]) -> None:
+        leaves, self._count = list(spaces.leaves(space)), 0
+        self._dtypes = {at: spaces.dtype_of(leaves[at]) for at in vector_positions(space)}
+        self._sums: dict[int, Tree] = {}
 
-    return tuple(of_leaf(leaves[position]) for position in vector_positions(space))
+    def add(self, observations: Tree) -> None:
+        leaves = jax.tree.leaves(observations)
+        self._count += len(leaves[0])
+        for position, dtype in self._dtypes.items():
+            values = np.asarray(leaves[position], dtype)
+            centre, total, squares = self._sums.get(position) or (values.mean(0, np.float64), 0, 0)
+            for block in np.array_split(values, -(-values.size // 2**18) or 1):
+                offsets = block - centre
+                total, squares = total + offsets.sum(0), squares + np.square(offsets).sum(0)
+            self._sums[position] = centre, total, squares
+
+    def result(self) -> tuple[Tree, ...]:
+        def of_leaf(centre: Tree, total: Tree, squares: Tree) -> Tree:
+            shift = total / self._count
+            variance = np.maximum(squares / self._count - shift**2, 0)
+            found = {"count": self._count, "mean": centre + shift, "variance": variance}
+            return {name: jax.device_put(np.float32(value)) for name, value in found.items()}
+
+        return tuple(of_leaf(*own) for own in self._sums.values())
 
 
 def _reference_scores(readers: Sequence[MinariReader]) -> tuple[float, float] | None:

@@ -105,6 +105,13 @@ def changed(before: Modules, now: Modules) -> list[str]:
     return [name for name in now if before.get(name, now[name]) != now[name]]
 
 
+def checksum_of_ours() -> str:
+    """Two checkouts of Levodopa can have one version."""
+    root = Path(__file__).parents[2]
+    files = sorted(file for package in _OURS for file in (root / package).rglob("*.py"))
+    return _checksum("".join(file.read_text(encoding="utf-8") for file in files))
+
+
 def checkout() -> dict[str, Any]:
     """Returns the working directory's commit, and whether its tracked files differ from that."""
     command = "git --no-optional-locks status --porcelain=v2 --branch --untracked-files=no"

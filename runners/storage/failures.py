@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from runners.core.error_flags import Diverged
-from runners.storage.folder import Claim, WriteError
-from runners.support.errors import RunError
+from runners.storage.folder import Claim
+from runners.support.errors import RunError, WriteError
 
 FAILURE = "failure.json"
 

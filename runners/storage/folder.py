@@ -14,15 +14,11 @@ import filelock
 
 from agents.errors import InputError
 from agents.policy import tensor_file
-from runners.support.errors import RunError
+from runners.support.errors import RunError, WriteError
 
-RECORD, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
+RECORD, CONFIG, LOCK = "run.json", "config.gin", ".lock"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _OPEN_FILES = "/proc/self/fd"
-
-
-class WriteError(RunError):
-    """A file of the folder could not be written, as on a full disk."""
 
 
 def new_folder(label: str) -> Path:
@@ -65,8 +61,8 @@ def _read_marker(folder: Path, name: str, kind: str, keys: set[str]) -> dict[str
             f"{blocker} is a file, so it cannot hold a {noun}. Choose another --base_dir."
         )
     if not (folder / name).is_file():
-        ours = {_LOCK, name + tensor_file.PARTIAL_SUFFIX}
-        if others := sorted({path.name for path in folder.glob("*")} - ours):
+        names = {path.name for path in folder.glob("*") if not path.name.startswith(LOCK)}
+        if others := sorted(names - {name + tensor_file.PARTIAL_SUFFIX}):
             raise InputError(
                 f"{folder} is not a {noun}'s folder, and it is not empty: it holds {others[0]}. "
                 "Choose a new or empty folder as --base_dir."
@@ -90,6 +86,10 @@ def damaged(marker: Path) -> InputError:
         f"{marker} is damaged or was not written by Levodopa. Restore it, or choose a new or empty "
         "folder as --base_dir."
     )
+
+
+def unwritable(folder: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --base_dir.")
 
 
 @dataclasses.dataclass
@@ -118,14 +118,14 @@ class Claim:
             return True
         try:
             has_marker = self.marker is None or (self.folder / self.marker).exists()
-            return has_marker and os.path.samestat(self.lock, (self.folder / _LOCK).stat())
+            return has_marker and os.path.samestat(self.lock, (self.folder / LOCK).stat())
         except OSError as error:
             # Any other error is the next write's to report.
             return error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
     def check(self) -> None:
         if not self.is_held():
-            files = " or ".join(filter(None, (_LOCK, self.marker)))
+            files = " or ".join(filter(None, (LOCK, self.marker)))
             raise RunError(
                 f"{self.folder} was deleted or moved while in use, or its {files} was. This "
                 "process has stopped, and writes nothing more there. A folder that was moved "
@@ -178,18 +178,16 @@ def claim(folder: Path) -> Iterator[Claim]:
     """Creates the folder, and keeps other processes out of it."""
     with contextlib.ExitStack() as held:
         try:
-            held.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
-            pinned, lock = held.enter_context(_pinned(folder)), (folder / _LOCK).stat()
+            held.enter_context(filelock.FileLock(folder / LOCK, timeout=0))
+            pinned, lock = held.enter_context(_pinned(folder)), (folder / LOCK).stat()
         except filelock.Timeout:
             raise InputError(
                 f"Another process is already training in {folder}. Stop it, or use another "
                 "--base_dir. On a file system without flock, a process that was killed on another "
-                f"machine leaves its lock behind: if none is left, remove {folder / _LOCK}."
+                f"machine leaves its lock behind: if none is left, remove {folder / LOCK}."
             ) from None
         except OSError as error:
-            raise InputError(
-                f"Cannot write to {folder}: {error.strerror}. Choose another --base_dir."
-            ) from None
+            raise unwritable(folder, error) from None
         yield Claim(folder, lock, pinned=pinned)
 
 
@@ -197,5 +195,5 @@ def wait_until_free(folder: Path, seconds: float) -> None:
     """A process that has lost its sweep may hold on to the folder for a moment."""
     if folder.is_dir():
         # `claim` reports a timeout, and any other error.
-        with contextlib.suppress(OSError), filelock.FileLock(folder / _LOCK, seconds):
+        with contextlib.suppress(OSError), filelock.FileLock(folder / LOCK, seconds):
             pass

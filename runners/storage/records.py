@@ -59,6 +59,8 @@ _JAX_OPTIONS = (
     "jax_disable_jit",
     "jax_disable_most_optimizations",
 )
+_THREADS = ("PJRT_NPROC", *machine.THREAD_COUNTS)
+_OF_THE_CPU = ("processor", "cores", *_THREADS)
 # A virtual machine's name for its processor can stand for several generations.
 _PROCESSOR_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
 
@@ -165,10 +167,10 @@ def present_conditions(own_packages: Sequence[str], batch_size: int) -> Conditio
     versions = {name: version for name in libraries if (version := _version(name))}
     cores = machine.thread_count()
     # A pool of one thread a core is also what an unset variable gives.
-    threads = {name: os.environ.get(name) for name in ("PJRT_NPROC", *machine.THREAD_COUNTS)}
+    threads = {name: os.environ.get(name) for name in _THREADS}
     return {
         "versions": {"python": platform.python_version(), **versions},
-        "device": jax.devices()[0].device_kind,
+        "device": jax.local_devices()[0].device_kind,
         "conditions": {
             "processor": _processor(),
             "cores": cores,
@@ -184,10 +186,7 @@ def announce_changes(
     old: Conditions, new: Conditions, own_packages: Sequence[str], has_workers: bool
 ) -> None:
     """What either record lacks is no change."""
-    used = {*_ALWAYS_USED, *own_packages}
-    # What a worker has imported is not known here.
-    used |= {name for m, name in _SIMULATORS.items() if m in sys.modules or has_workers}
-    before, now = _compared(old, used), _compared(new, used)
+    before, now = (that_matter(own, own_packages, has_workers) for own in (old, new))
     changed = [
         f"{name} from {_shown(before[name])} to {_shown(value)}"
         for name, value in now.items()
@@ -200,10 +199,17 @@ def announce_changes(
         )
 
 
-def _compared(record: Conditions, libraries: set[str]) -> Conditions:
-    versions = {name: own for name, own in record.get("versions", {}).items() if name in libraries}
+def that_matter(
+    record: Conditions, own_packages: Sequence[str], has_workers: bool, on_cpu: bool = True
+) -> Conditions:
+    """Returns the conditions that may change a run's numbers, by name."""
+    used = {*_ALWAYS_USED, *own_packages}
+    # What a worker has imported is not known here.
+    used |= {name for m, name in _SIMULATORS.items() if m in sys.modules or has_workers}
+    versions = {name: own for name, own in record.get("versions", {}).items() if name in used}
     device = {"device": record["device"]} if "device" in record else {}
-    return {**device, **record.get("conditions", {}), **versions}
+    found = {**device, **record.get("conditions", {}), **versions}
+    return {name: own for name, own in found.items() if on_cpu or name not in _OF_THE_CPU}
 
 
 def _shown(value: Any) -> str:

@@ -27,19 +27,8 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
                 for number in watchdog.OUT_OF_TIME:
                     signal.signal(number, _stop_with_nothing_to_save)
                 main(*_parse(takes_arguments))
-        except InputError as error:
-            _exit(2, f"Error: {error.message}")
-        except RunError as error:
-            _exit(1, f"Error: {error.message}")
-        except Interrupted as stop:
-            _exit(stop.code, f"{stop} The same command resumes.")
-        except SystemExit as error:
-            is_message = isinstance(error.code, str)
-            _exit(1, str(error) if is_message else f"Error: {exit_as_failure(error)}")
-        except Aborted as stop:
-            _exit(128 + stop.signal_number, f"{stop} The last checkpoint stays.")
-        except KeyboardInterrupt:
-            _exit(128 + signal.SIGINT, "Interrupted.")
+        except (InputError, RunError, KeyboardInterrupt, SystemExit) as error:
+            _exit(exit_status(error), _last_words(error))
         finally:
             # Environments that are still open close at exit. If one hangs, Ctrl-C just ends it.
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -50,6 +39,14 @@ def run(main: Callable[..., object], usage: str | None, takes_arguments: bool = 
         if stdout.error:
             _exit(1, f"Error: Cannot write to the standard output: {stdout.error.strerror}.")
     sys.exit(0)
+
+
+def exit_status(error: BaseException | None) -> int:
+    if isinstance(error, Interrupted):
+        return error.code
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + (error.signal_number if isinstance(error, Aborted) else signal.SIGINT)
+    return 2 if isinstance(error, InputError) else int(error is not None)
 
 
 def call_with_flags(function: Callable[..., Any], **given: Any) -> Any:
@@ -100,6 +97,16 @@ def _parse(takes_arguments: bool) -> list[str]:
             "around a value that holds spaces. See --help."
         )
     return arguments
+
+
+def _last_words(error: InputError | RunError | KeyboardInterrupt | SystemExit) -> str:
+    if isinstance(error, InputError | RunError):
+        return f"Error: {error.message}"
+    if isinstance(error, Interrupted):
+        return f"{error} The same command resumes."
+    if isinstance(error, SystemExit):
+        return str(error) if isinstance(error.code, str) else f"Error: {exit_as_failure(error)}"
+    return f"{error} The last checkpoint stays." if isinstance(error, Aborted) else "Interrupted."
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -19,6 +19,10 @@ class RunError(RuntimeError):
         self.message = str(self)
 
 
+class WriteError(RunError):
+    """A file of the run's folder could not be written, as on a full disk."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, after it had saved. With no signal, its time limit did.
 
@@ -30,7 +34,7 @@ class Interrupted(KeyboardInterrupt):
         cause = signal.Signals(signal_number).name if signal_number else "Runner.max_wall_seconds"
         saved = "" if env_steps is None else f" and saved at step {env_steps:,}"
         super().__init__(f"Stopped by {cause}{saved}.")
-        self.signal_number = signal_number
+        self.signal_number, self.env_steps = signal_number, env_steps
         self.code = _TRY_AGAIN if isinstance(self, OutOfTime) else 128 + (signal_number or 0)
 
 
@@ -38,7 +42,7 @@ class OutOfTime(Interrupted, SystemExit):  # type: ignore[misc]
     """`Runner.max_wall_seconds` or SIGUSR1 stopped the run. Uncaught, it exits with status 75."""
 
 
-def interruption(signal_number: int | None, env_steps: int) -> Interrupted:
+def interruption(signal_number: int | None, env_steps: int | None) -> Interrupted:
     kind = OutOfTime if signal_number in (None, *OUT_OF_TIME) else Interrupted
     return kind(signal_number, env_steps)
 

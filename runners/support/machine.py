@@ -33,7 +33,7 @@ def shares_memory() -> bool:
 
 
 def available() -> float:
-    if statistics := jax.devices()[0].memory_stats():
+    if statistics := jax.local_devices()[0].memory_stats():
         return int(statistics["bytes_limit"])
     return host_memory()
 
@@ -55,7 +55,7 @@ def free_host_memory() -> float:
 
 def held_on_device() -> int:
     """Returns the bytes that this process has taken of an accelerator. JAX gives none back."""
-    statistics = jax.devices()[0].memory_stats() or {}
+    statistics = jax.local_devices()[0].memory_stats() or {}
     return max(statistics.get("pool_bytes", 0), statistics.get("bytes_in_use", 0))
 
 

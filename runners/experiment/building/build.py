@@ -39,7 +39,7 @@ from runners.gin_config.bindings import selector_of
 from runners.run_spec import code, settings, tasks
 from runners.run_spec.spec import CODE_FIELDS, RUNNER_NAMES, RunSpec
 from runners.storage import folder, records
-from runners.support import nan_switch
+from runners.support import hosts, nan_switch
 from runners.support.errors import failing_on_exit
 from runners.support.process_settings import tune_process
 from runners.support.time_limit import deadline_after
@@ -71,10 +71,12 @@ def build(
             modules |= code.in_script(_used_in_script(spec, own.create_environment_fn))
         if not binds_objects:
             _name_environments(spec, parts)
+        group = hosts.of_new_runs()
+        new_folder = Path(group.of_first(str(_new_folder(spec, parts.agent.unwrapped))))
         return Experiment(
             spec=spec,
             settings=with_numbers(own, {"num_envs": parts.num_envs}),
-            folder=path or _new_folder(spec, parts.agent.unwrapped),
+            folder=path or new_folder,
             agent=parts.agent,
             driver=parts.driver,
             evaluation=parts.evaluation,
@@ -84,6 +86,7 @@ def build(
             packages=records.packages_of(of_environment),
             deadline=deadline,
             debugs_nans=own.debug_nans or nan_switch.is_on(),
+            hosts=group,
             close=opened.pop_all().close,
         )
 

@@ -3,25 +3,28 @@
 import contextlib
 import functools
 import importlib.metadata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 
 from agents.agent import Agent
-from agents.errors import InputError, notice
+from agents.errors import InputError, notice, shorten
 from agents.off_policy import OffPolicyAgent
 from replay_memory.devices import Devices, UnevenShareError
 from runners.experiment.run_settings import RunSettings
-from runners.support import machine
+from runners.run_spec.changes import UNSET
+from runners.support import hosts, machine, nan_switch
 
 _CUDA_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin")
 
 
-def obtain(count: int) -> Devices:
+def obtain(settings: RunSettings) -> Devices:
     """A CPU is split into that many logical devices, unless JAX has started already."""
-    if count > max(jax.config.values["jax_num_cpu_devices"], 1):
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count)
+    count, group = settings.num_devices, hosts.of_new_runs()
+    if group.count > 1:
+        return _obtain_across(group, settings)
+    _split_cpu(count)
     if count > (present := jax.local_device_count()):
         cure = "Lower it."
         if jax.default_backend() == "cpu":
@@ -29,6 +32,17 @@ def obtain(count: int) -> Devices:
         raise InputError(f"Runner.num_devices = {count}, but this process has {present}. {cure}")
     _tell_of_ignored_plugin()
     return Devices(count)
+
+
+def refuse_differences(index: int, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    """Compares another process with process 0."""
+    pairs = {name: (theirs.get(name, UNSET), ours.get(name, UNSET)) for name in {**ours, **theirs}}
+    if found := [f"{name} is {a} there, and {b} in 0" for name, (a, b) in pairs.items() if a != b]:
+        listed = "\n  ".join(map(shorten, found[:8]))
+        raise InputError(
+            f"Process {index} differs from process 0:\n  {listed}\nStart all with the same "
+            "settings, code and versions. On CPUs they also need equal processors and cores."
+        )
 
 
 def check_settings(settings: RunSettings, agent: Agent) -> None:
@@ -60,6 +74,32 @@ def explained(settings: RunSettings) -> Iterator[None]:
             "Make ReplayBuffer.batch_size or the agent's minibatch_size a multiple of that, and "
             "for a recurrent agent of that times its sequence_length."
         ) from None
+
+
+def _obtain_across(group: hosts.Hosts, settings: RunSettings) -> Devices:
+    count = settings.num_devices
+    # JAX starts by waiting for all the processes, so none may fail on the way there.
+    ours = {"Runner.num_devices": count, "--num_processes": group.count, "jax": jax.__version__}
+    group.check(ours, functools.partial(refuse_differences, ours=ours))
+    _split_cpu(count // group.count)
+    if count != (present := jax.device_count()):
+        raise InputError(
+            f"Runner.num_devices counts the devices of all hosts. It is {count}, but these "
+            f"{group.count} processes have {present}. Bind Runner.num_devices = {present}."
+        )
+    if settings.debug_nans or nan_switch.is_on():
+        raise InputError(
+            "Runner.debug_nans and JAX_DEBUG_NANS search on one host. Turn them off, or resume the "
+            "run in one process with the same Runner.num_devices."
+        )
+    _tell_of_ignored_plugin()
+    return Devices(count)
+
+
+def _split_cpu(count: int) -> None:
+    if count > max(jax.config.values["jax_num_cpu_devices"], 1):
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
 
 
 @functools.cache

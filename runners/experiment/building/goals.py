@@ -1,5 +1,6 @@
 """Gives hindsight replay the functions that say what a step earns for a goal, and tries them."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -12,9 +13,10 @@ import numpy as np
 from agents import spaces
 from agents.agent import Agent
 from agents.off_policy import OffPolicyAgent
-from replay_memory import Ring, views
+from replay_memory import Ring, RingState, views
+from replay_memory.devices import ONE_DEVICE, on_device
 from replay_memory.records import GoalFunctions, Tree
-from runners.core.offline import OfflineLoop, only_priorities
+from runners.core.offline import OfflineLoop
 from runners.drivers import Driver, callbacks
 from runners.drivers.goal_checks import GoalCheck, GoalSteps
 from runners.drivers.host import HostDriver
@@ -74,16 +76,20 @@ def _played_on_host(driver: HostDriver) -> Iterator[GoalSteps]:
 
 
 def _recorded(loop: OfflineLoop) -> Iterator[GoalSteps]:
+    """Each process reads its own devices' shares."""
+    ring = dataclasses.replace(cast(Ring, loop.buffer), columns=1, devices=ONE_DEVICE)
+
     @jax.jit
-    def read(rows: Tree, row: jax.Array, column: jax.Array) -> GoalSteps:
-        state = loop.readable(only_priorities(None), rows)
-        steps = views.steps(cast(Ring, loop.buffer), state, row, jnp.full_like(row, column))
+    def read(rows: RingState, row: jax.Array) -> GoalSteps:
+        steps = views.steps(ring, rows, row, jnp.zeros_like(row))
         return GoalSteps.of(steps.observation, steps)
 
-    for column, size in enumerate(np.array(loop.rows.size).tolist()):
-        for start in range(0, size, _ROWS_AT_ONCE):
-            row = np.minimum(start + np.arange(_ROWS_AT_ONCE), size - 1)
-            yield jax.device_get(read(loop.rows, row, column))
+    sizes = np.array(loop.rows.size).tolist()
+    for position, device in loop.devices.own.items():
+        rows = on_device(loop.devices.place(loop.rows, loop.rows.specs), device)
+        for start in range(0, sizes[position], _ROWS_AT_ONCE):
+            row = np.minimum(start + np.arange(_ROWS_AT_ONCE), sizes[position] - 1)
+            yield jax.device_get(read(rows, row))
 
 
 def _of_environment(env: Any) -> GoalFunctions | None:

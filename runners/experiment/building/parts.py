@@ -62,7 +62,7 @@ class Parts(abc.ABC):
         """Unless it `trains`, a stored run is built even if it could not be trained today."""
         self._trains = trains
         self.settings, self.traces, self._folder, self._opened = settings, traces, folder, opened
-        self.num_envs, self._devices = settings.num_envs, devices.obtain(settings.num_devices)
+        self.num_envs, self._devices = settings.num_envs, devices.obtain(settings)
         self.made_with: dict[str, dict[str, str]] = {"": {}, bindings.EVALUATION_SCOPE: {}}
         self.evaluation: Evaluation | None = None
         self.dataset: datasets.Dataset | None = None

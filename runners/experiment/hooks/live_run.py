@@ -9,6 +9,8 @@ import numpy as np
 
 from agents import Agent, AgentState, InputError, Policy
 from agents.policy.policy import create_policy
+from replay_memory.devices import on_device
+from replay_memory.records import Tree
 from replay_memory.ring import BufferState
 from runners.core.loop import Loop
 from runners.experiment.experiment import Experiment
@@ -114,10 +116,15 @@ class LiveRun(Run):
     def spec(self) -> RunSpec:
         return self._experiment.spec
 
+    def _sample(self, seed: int, size: int) -> Tree:
+        with self._experiment.hosts.asking("sample", seed, size):
+            return super()._sample(seed, size)
+
     def _states(self) -> tuple[Loop, AgentState, BufferState]:
         if not hasattr(self._driver, "agent_state"):
             raise InputError(
                 "A run in a vmapped batch has its weights only during its own hooks' calls. Keep "
                 f"run.policy from such a call, or use load_run({str(self.base_dir)!r})."
             )
-        return self._driver.loop, self._driver.agent_state, self._driver.state.buffer_state
+        driver = self._driver
+        return driver.loop, on_device(driver.agent_state), driver.state.buffer_state

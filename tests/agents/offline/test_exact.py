@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 
 from agents import MLP, Adam, LinearSchedule, Policy, ReplayBuffer
 from agents.agent import AGENTS
-from replay_memory.dataset import DatasetBuilder
+from replay_memory.dataset import DatasetBuilder, Share
 from runners.core.offline import OfflineLoop
 from runners.drivers.compiled import OfflineDriver
 from tests.agents.value import parts
@@ -33,7 +33,7 @@ def trained(name, episodes, action_space=None, **settings):
         },
     )
     steps = sum(len(rewards) for *_, rewards in episodes)
-    builder = DatasetBuilder(BANDIT, episodes[0][1][0], steps, len(episodes))
+    builder = DatasetBuilder(BANDIT, episodes[0][1][0], [Share(steps, len(episodes))])
     for episode in episodes:
         builder.add(*episode, terminated=True)
     driver = OfflineDriver(OfflineLoop(agent, builder.finish()))
@@ -81,7 +81,7 @@ def test_rebrac_leaves_out_a_step_whose_next_action_is_unknown():
         replay=ReplayBuffer(batch_size=1),
         network=parts.TABLE,
     )
-    builder = DatasetBuilder(BANDIT, BANDIT, 2, 2)
+    builder = DatasetBuilder(BANDIT, BANDIT, [Share(2, 2)])
     for terminated in (True, False):
         builder.add(np.ones((2, 1)), np.ones((1, 1)), [100.0], terminated)
     loop = OfflineLoop(agent, builder.finish())

@@ -13,7 +13,7 @@ from agents.agent import AGENTS
 from agents.errors import InputError
 from benchmarks.imitation import record_script
 from replay_memory import Ring, Step, sampling, views
-from replay_memory.dataset import DatasetBuilder
+from replay_memory.dataset import DatasetBuilder, divide
 from replay_memory.devices import Devices
 from runners.core import error_flags
 from runners.experiment.building import devices
@@ -152,12 +152,13 @@ def test_each_device_draws_its_own_steps_with_weights_of_the_whole_ring():
 
 
 def test_a_dataset_is_divided_between_episodes():
-    builder, start = DatasetBuilder(np.float32(0), np.float32(0), 12, 4), 0
-    for length in 5, 2, 2, 3:
+    lengths = 5, 2, 2, 3
+    builder, start = DatasetBuilder(np.float32(0), np.float32(0), divide(lengths, 3)), 0
+    for length in lengths:
         numbers = np.arange(start, start + length + 1)
         builder.add(numbers, numbers[:-1], numbers[:-1], terminated=True)
         start += length
-    rows = builder.finish(Devices(3))
+    rows = builder.finish()
 
     assert rows.size.tolist() == [5, 2, 5]
     for column, expected in enumerate([range(5), range(5, 7), range(7, 12)]):
