@@ -130,7 +130,8 @@ def is_half_saved(folder: Path) -> bool:
 def outcome(folder: Path, template: Any) -> dict[str, Any]:
     store = Checkpoints(folder / "checkpoints")
     state, saved = store.resume(lambda saved: (store.restore(template, saved), saved))
-    arrays = tensor_file.flatten([state, tensor_file.section(saved.arrays, "environments")])
+    environments = tensor_file.section(store.with_shares(saved).arrays, "environments")
+    arrays = tensor_file.flatten([state, environments])
     metrics = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     return {
         **{path: np.array(leaf).tobytes() for path, leaf in arrays.items()},

@@ -57,18 +57,13 @@ def joined(
         yield
         return
     place = find_place(distributed, coordinator, num_processes, process_id, join_seconds)
-    group = _join(place, join_seconds)
+    group = join(place, join_seconds)
     try:
-        with hosts.for_new_runs(group):
+        with group.together():
             yield
     finally:
-        error = sys.exception()
-        try:
-            group.leave(error)
-        except (jax.errors.JaxRuntimeError, KeyboardInterrupt):
-            group.is_in_step = False
         if not group.is_in_step:
-            _exit_without_the_others(error)
+            _exit_without_the_others(sys.exception())
 
 
 def find_place(
@@ -87,7 +82,7 @@ def find_place(
     return Place(address, count, index, devices)
 
 
-def _join(place: Place, seconds: int) -> hosts.Hosts:
+def join(place: Place, seconds: int) -> hosts.Hosts:
     address, count, index, _ = place
     host, own_address = _reach(address, listens=index == 0)
     tune_process()
@@ -106,6 +101,8 @@ def _join(place: Place, seconds: int) -> hosts.Hosts:
                 heartbeat_timeout_seconds=SILENT_SECONDS,
                 initialization_timeout=seconds + SILENT_SECONDS,
             )
+            if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
+                _connect_cpus_through(own_address)
             done.set_result(None)
         except Exception as error:
             done.set_exception(error)
@@ -124,14 +121,21 @@ def _join(place: Place, seconds: int) -> hosts.Hosts:
     except BaseException as error:
         _exit_without_the_others(error)
         raise
-    store = distributed.global_state.client
-    assert store is not None
-    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
-        # By itself it listens wherever the machine's name leads, which may be another network.
-        collectives = _jax.make_gloo_tcp_collectives(store, hostname=own_address)
-        create = functools.partial(xla_bridge.make_cpu_client, collectives)
-        xla_bridge.register_backend_factory("cpu", create, priority=0, fail_quietly=False)
-    return hosts.Hosts(index, count, store)
+    return hosts.Hosts(index, count, distributed.global_state.client)
+
+
+def _connect_cpus_through(own_address: str) -> None:
+    """By itself, Gloo listens wherever the machine's name leads, which may be another network.
+
+    Its thread inherits the caller's policy. If it may push aside the thread that has woken it, it
+    spins on that one's lock, and a small update takes eight times as long.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    store: Any = distributed.global_state.client
+    collectives = _jax.make_gloo_tcp_collectives(store, hostname=own_address)
+    create = functools.partial(xla_bridge.make_cpu_client, collectives)
+    xla_bridge.register_backend_factory("cpu", create, priority=0, fail_quietly=False)
 
 
 def _reach(address: str, listens: bool) -> tuple[str, str]:

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import contextvars
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,8 @@ from runners.support.errors import Interrupted, RunError, WriteError, interrupti
 # Between two waits, Python can handle a signal.
 _WAIT_MILLISECONDS = 250
 _ERRORS = {own.__name__: own for own in (DamagedFileError, InputError, WriteError, RunError)}
+# JAX raises XLA's errors under several classes.
+_XLA_STATUS = re.compile(r"[A-Z_]+: ")
 _Message = dict[str, Any]
 
 
@@ -86,11 +89,26 @@ class Hosts:
                 check_one(index, own)
         self.of_first(None)
 
-    def leave(self, error: BaseException | None) -> None:
-        """Passes on how this process ends. If they are in step, it waits until all know."""
-        self._send({**(_as_message(error) if error else {"value": None}), "leaves": True})
-        while self.is_in_step and len(self._have_left) < len(self._partners):
-            self._receive()
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """The run that is built in the block is theirs. Each learns how the others have left it."""
+        self._have_left.clear()
+        try:
+            with for_new_runs(self):
+                yield
+        except BaseException as error:
+            self._leave(_as_message(error))
+            raise
+        self._leave({"value": None})
+
+    def _leave(self, message: _Message) -> None:
+        """Process 0 holds the store, so it stays until all have read from it."""
+        try:
+            self._send({**message, "leaves": True})
+            while self.is_in_step and len(self._have_left) < len(self._partners):
+                self._receive()
+        except (jax.errors.JaxRuntimeError, KeyboardInterrupt):
+            self.is_in_step = False
 
     @contextlib.contextmanager
     def _keeping_in_step(self) -> Iterator[None]:
@@ -98,15 +116,14 @@ class Hosts:
             yield
         except (InputError, RunError):
             raise
-        except jax.errors.JaxRuntimeError as error:
+        except BaseException as error:
             self.is_in_step = False
+            if not (isinstance(error, Exception) and _XLA_STATUS.match(str(error))):
+                raise
             raise RunError(
-                f"The devices' work failed, most likely because another process has ended: "
+                f"The devices' work failed, as it does when another process has ended: "
                 f"{shorten(str(error))}\nThe last checkpoint stays, and the same commands resume."
             ) from None
-        except BaseException:
-            self.is_in_step = False
-            raise
 
     def _send(self, message: _Message) -> None:
         text = json.dumps({**message, "is_in_step": self.is_in_step})
