@@ -127,32 +127,35 @@ def kills(root: Path) -> None:
 
 
 def memory(root: Path) -> None:
-    """Weighs four processes with a large replay, or dataset, and with a tiny one."""
-    common = [*_CARTPOLE, "create_runner.schedule = 'continuous_train'", "Runner.num_devices = 4"]
-    common += ["MLP.hidden_sizes = (8,)", "DQNAgent.replay_scheme = 'prioritized'"]
-    online = [*common, "Runner.num_envs = 4096", "DQNAgent.update_period = 4_096_000"]
+    """Weighs four processes beside one that has a quarter of their steps, and one that has all."""
+    common = [*_CARTPOLE[2:], "MLP.hidden_sizes = (8,)", "DQNAgent.replay_scheme = 'prioritized'"]
 
-    def of_replay(name: str, capacity: int) -> list[int]:
-        own = [*online, f"ReplayBuffer.replay_capacity = {capacity}"]
-        own += [f"Runner.training_steps = {capacity // 2}"]
-        lives = [train(4, root / name, [*own, f"Runner.num_iterations = {n}"]) for n in (2, 3)]
+    def of_replay(count: int, quarters: int) -> list[int]:
+        own = [*_CARTPOLE, *common, "create_runner.schedule = 'continuous_train'"]
+        own += [f"Runner.num_devices = {count}", f"Runner.num_envs = {1_024 * quarters}"]
+        own += [f"ReplayBuffer.replay_capacity = {30_000_000 * quarters}"]
+        own += [f"Runner.training_steps = {500_000 * quarters}", "DQNAgent.update_period = 102_400"]
+        folder = root / f"replay_{count}_{quarters}"
+        lives = [train(count, folder, [*own, f"Runner.num_iterations = {n}"]) for n in (1, 2)]
         return list(map(max, *lives))
 
-    def of_dataset(name: str, episodes: int) -> list[int]:
-        record_script(str(root / f"{name}-v0"), _Wide(), lambda _: 0, episodes)
-        own = ["create_runner.schedule = 'offline'", f"OfflineRunner.dataset = '{root}/{name}-v0'"]
-        own += ["Runner.num_envs = 1", "Runner.training_steps = 10", "Runner.num_iterations = 1"]
-        return train(4, root / name, [*common[2:], *own])
+    def of_dataset(count: int, quarters: int) -> list[int]:
+        if not (dataset := root / f"quarters_{quarters}-v0").exists():
+            record_script(str(dataset), _Wide(), lambda _: 0, 100 * quarters)
+        own = [
+            *common,
+            "create_runner.schedule = 'offline'",
+            f"OfflineRunner.dataset = '{dataset}'",
+        ]
+        own += [f"Runner.num_devices = {count}", "Runner.num_envs = 1"]
+        own += ["Runner.training_steps = 10", "Runner.num_iterations = 1"]
+        return train(count, root / f"dataset_{count}_{quarters}", own)
 
-    print("| Holds | Megabytes in all | Each peak, above that of a tiny run |\n|---|--:|---|")
-    steps, episodes = 60_000_000, 200
-    # A step has four floats, three words and a byte. Each level of priorities is 16 times smaller.
-    sizes = steps * (29 + 4 * 16 / 15), episodes * _Wide.length * _OBSERVATION_FLOATS * 4
-    peaks = of_replay("replay", steps), of_dataset("dataset", episodes)
-    floors = of_replay("tiny_replay", 50_000), of_dataset("tiny_dataset", 4)
-    for name, size, peak, floor in zip(("Replay", "Dataset"), sizes, peaks, floors, strict=True):
-        above = [f"{(own - least) / 1e6:,.0f}" for own, least in zip(peak, floor, strict=True)]
-        print(f"| {name} | {size / 1e6:,.0f} | {', '.join(above)} |")
+    print("| Peak GB | Each of four | One with a quarter | One with all |\n|---|--:|--:|--:|")
+    for name, weigh in (("Replay", of_replay), ("Dataset", of_dataset)):
+        peaks = weigh(4, 4), weigh(1, 1), weigh(1, 4)
+        cells = (", ".join(f"{size / 1e9:.2f}" for size in own) for own in peaks)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 class _Wide(gymnasium.Env[Any, Any]):

@@ -349,8 +349,8 @@ class OpenRun:
 
     def restore_driver(self, saved: Contents) -> None:
         sums = metric_sums.Saved(*saved.header["metric_sums"])
-        arrays = self.checkpoints.with_shares(saved).arrays
-        environments = tensor_file.section(arrays, "environments")
+        saved = self.checkpoints.with_shares(saved)
+        environments = tensor_file.section(saved.arrays, "environments")
         snapshot = Snapshot(saved.header["env_steps"], sums, environments)
         load = functools.partial(self.checkpoints.restore, contents=saved)
         self.driver.restore(self._seed, snapshot, load)

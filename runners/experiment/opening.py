@@ -9,7 +9,7 @@ from agents.errors import InputError, notice, notices_to
 from agents.policy.policy import POLICY_FILE
 from agents.policy.tensor_file import Arrays
 from runners.experiment import initial_policy, memory_checks
-from runners.experiment.building import run_length
+from runners.experiment.building import devices, run_length
 from runners.experiment.experiment import Experiment
 from runners.experiment.open_run import OpenRun
 from runners.run_spec import changes, code
@@ -44,6 +44,7 @@ def opened(
             run.resume()
             print(f"Resuming {experiment.folder} at step {run.step:,}.", flush=True)
         present = records.present_conditions(experiment.packages, batch_size)
+        present["conditions"] |= devices.order_of_sums(settings.num_devices, experiment.hosts)
         record = dataclasses.replace(stored or Record(spec), spec=spec)
         if not (is_resumed and run.reason_to_stop()):
             if is_resumed:

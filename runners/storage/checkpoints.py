@@ -75,7 +75,7 @@ class Checkpoints:
 
     def with_shares(self, contents: Contents) -> Contents:
         """Adds the arrays that the devices divide, apart from the rows of the replay."""
-        if not (saved := contents.header.get("shares")):
+        if not (saved := contents.header.get("shares")) or is_divided(contents.arrays):
             return contents
         divided = shares.read_arrays(saved, self._replay_folder)
         return contents._replace(arrays=contents.arrays | divided)

@@ -34,6 +34,15 @@ def obtain(settings: RunSettings) -> Devices:
     return Devices(count)
 
 
+def order_of_sums(count: int, group: hosts.Hosts) -> dict[str, str]:
+    """Returns a condition of the run. More than two numbers round by the order of their sum."""
+    if group is hosts.ALONE:
+        way = "a plain process"
+    else:
+        way = "joined processes" if machine.shares_memory() else f"{group.count} joined processes"
+    return {"devices_summed_by": way} if count > 2 else {}
+
+
 def refuse_differences(index: int, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
     """Compares another process with process 0."""
     pairs = {name: (theirs.get(name, UNSET), ours.get(name, UNSET)) for name in {**ours, **theirs}}

@@ -18,6 +18,7 @@ from replay_memory.devices import Devices
 from runners.core import error_flags
 from runners.experiment.building import devices
 from runners.support.errors import RunError
+from runners.support.hosts import Hosts
 from runners.sweep import sweep
 from tests import support
 from tests.agents.test_contract import bindings_for
@@ -216,3 +217,12 @@ def test_a_cuda_plugin_of_another_version_gets_a_notice(monkeypatch, capsys):
     )
     devices._tell_of_ignored_plugin.__wrapped__()
     assert f"pip install 'jax[cuda13]=={jax.__version__}'" in capsys.readouterr().err
+
+
+def test_a_resume_tells_when_more_than_two_devices_are_summed_in_another_order(tmp_path, capsys):
+    own = settings("rainbow", 8)
+    support.train(tmp_path, *own, "Runner.num_iterations = 1")
+    with Hosts().together():
+        support.train(tmp_path, *own)
+    assert "devices_summed_by from a plain process to joined processes" in capsys.readouterr().err
+    assert devices.order_of_sums(2, Hosts()) == {}
