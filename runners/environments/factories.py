@@ -37,7 +37,7 @@ from runners.environments.host.workers import Worker, WorkerEnvironments
 from runners.environments.spec import EnvironmentSpec, Spaces
 from runners.environments.step_info import InfoReader, describe_absence
 from runners.environments.suites import envpool
-from runners.support import machine
+from runners.support import hosts, machine
 
 Environment = adapter.Env | CompiledEnvironment | Worker
 Factory = Callable[..., Any]
@@ -171,7 +171,8 @@ class EnvironmentBuilder:
 
     def open(self) -> Environment:
         """Opens the first environment of a driver, and inspects it."""
-        with self._beside_others() if self._opened else contextlib.nullcontext():
+        beside_others = self._beside_others() if self._opened else contextlib.nullcontext()
+        with beside_others, hosts.of_new_runs().seeming_alone():
             (env,) = self._open(1)
             spec = self._specs[id(env)] = inspect(env)
         self._refuse(spec)

@@ -43,23 +43,19 @@ class InStep(Alone):
             return super().run(steps, rooms)
 
 
-def check(experiment: Experiment) -> None:
+def check(experiment: Experiment, is_dry_run: bool = False) -> None:
     """All call it. It leaves nothing on the disk."""
     if experiment.hosts.count > 1:
         _check_folder(experiment)
-        _check_alike(experiment)
+        _check_alike(experiment, is_dry_run)
         # Devices connect at their first collective, and would not wait out a long compilation.
         devices = experiment.driver.loop.devices
         devices.gathered(devices.place(jnp.zeros(devices.count), BY_ROW)).block_until_ready()
 
 
-def follow(experiment: Experiment) -> None:
+def follow(experiment: Experiment, signals: Signals) -> None:
     """Returns when the run has finished, or raises what has ended it in process 0."""
-    run, signals = OpenRun(experiment), Signals()
-    driver, hosts = experiment.driver, experiment.hosts
-
-    def start() -> None:
-        run.start_driver(opening.initial_weights(experiment))
+    run, driver, hosts = OpenRun(experiment), experiment.driver, experiment.hosts
 
     def chunk(steps: int, affordable: int) -> None:
         _pacer_of(experiment).affordable = affordable
@@ -69,7 +65,8 @@ def follow(experiment: Experiment) -> None:
         driver.loop.sample(driver.state.buffer_state, seed, size)
 
     requests: dict[str, Any] = {
-        "start": start,
+        "prepare": lambda: run.prepare(opening.initial_weights(experiment)),
+        "start": run.start_driver,
         "restore": lambda name: run.restore_driver(run.checkpoints.read(name)),
         "chunk": chunk,
         "clear_metrics": driver.clear_metrics,
@@ -80,21 +77,21 @@ def follow(experiment: Experiment) -> None:
     cache_programs()
     driver.chunks.expect_iterations_of(experiment.iteration_steps)
     print(f"Process {hosts.index} of {hosts.count} has joined. Process 0 reports.", flush=True)
-    with signals.deferred():
-        hosts.serve(requests)
+    hosts.serve(requests)
 
 
 def _pacer_of(experiment: Experiment) -> Pacer:
     return cast(ChunkRunner, experiment.driver.chunks).pacer
 
 
-def _check_alike(experiment: Experiment) -> None:
+def _check_alike(experiment: Experiment, is_dry_run: bool) -> None:
     conditions = records.present_conditions(experiment.packages, 1)
     ours = {
         **records.that_matter(conditions, experiment.packages, False, machine.shares_memory()),
         "the code of Levodopa": code.checksum_of_ours(),
         **{f"the code of {name}": own for name, own in experiment.running_modules().items()},
         "create_runner.schedule": experiment.spec.schedule,
+        "--dry_run": is_dry_run,
     }
 
     def check_one(index: int, facts: Any) -> None:

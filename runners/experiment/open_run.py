@@ -81,8 +81,10 @@ class OpenRun:
 
     def start(self, given: Arrays | None) -> None:
         """Starts from fresh parameters, apart from those that are given."""
+        with self._hosts.asking("prepare"):
+            self.prepare(given)
         with self._hosts.asking("start"):
-            self.start_driver(given)
+            self.start_driver()
         self._is_loaded = True
         self._adopt(Progress())
         # A checkpoint of a start with an error would fail again after the error is mended.
@@ -90,18 +92,23 @@ class OpenRun:
         error_flags.check_params(self.driver.params, 0)
         self.save()
 
-    def start_driver(self, given: Arrays | None) -> None:
-        driver, loop = self.driver, self.driver.loop
+    def prepare(self, given: Arrays | None) -> None:
+        """Reads all that `start_driver` needs of files."""
+        loop = self.driver.loop
         key = jax.random.wrap_key_data(stream_keys(self._seed)[Stream.PARAMETERS])
         state = loop.init_agent(key)
         if given:
             params = tensor_file.unflatten(state.params, tensor_file.flatten(state.params) | given)
             state = loop.init_agent(key, params)
         state = team.seat_frozen_players(loop.agent, state)
-        state, recorded_steps = imitation.supply(loop.agent, state, loop.clip_rewards)
-        driver.start(state, self._seed)
+        self._prepared = imitation.supply(loop.agent, state, loop.clip_rewards)
+
+    def start_driver(self) -> None:
+        state, recorded_steps = self._prepared
+        del self._prepared
+        self.driver.start(state, self._seed)
         if recorded_steps is not None:
-            driver.prefill(recorded_steps)
+            self.driver.prefill(recorded_steps)
 
     def resume(self) -> None:
         saved = self.checkpoints.resume(self._restore)

@@ -65,7 +65,7 @@ class Runner:
     def dry_run(self) -> str:
         """Makes every check that precedes training. Returns the config and the memory needed."""
         experiment = self.open()
-        across_hosts.check(experiment)
+        across_hosts.check(experiment, is_dry_run=True)
         opening.check(experiment)
         text = f"{experiment.spec.as_gin()}\n# {memory_checks.describe_memory(self.driver.loop)}"
         if data := experiment.dataset:

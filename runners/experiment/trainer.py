@@ -44,14 +44,16 @@ def train(
     """
     first = experiments[0]
     with output.forgiving(), failing_on_exit(), first.own_gin_config(), nan_switch.turned_off():
-        across_hosts.check(first)
-        batch = batch or (InStep(first) if first.hosts.count > 1 else Alone(first.driver))
-        # A hook may build a run of its own.
-        with hosts.for_new_runs(hosts.ALONE):
+        if first.hosts.count == 1:
+            _Trainer(experiments, batch or Alone(first.driver), on_failure).run(before_opening)
+            return
+        # A signal must not take one process out of a start or a restore. A hook's runs are its own.
+        with (signals := Signals()).deferred(), hosts.for_new_runs(hosts.ALONE):
+            across_hosts.check(first)
             if first.hosts.index:
-                across_hosts.follow(first)
+                across_hosts.follow(first, signals)
             else:
-                _Trainer(experiments, batch, on_failure).run(before_opening)
+                _Trainer(experiments, InStep(first), on_failure).run(before_opening)
 
 
 class _Trainer:

@@ -9,6 +9,7 @@ import contextlib
 import contextvars
 import json
 import re
+import signal
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -42,19 +43,22 @@ class Hosts:
 
     @contextlib.contextmanager
     def asking(self, request: str, *arguments: Any) -> Iterator[list[Any]]:
-        """The others do this while process 0 does the block. Their answers then fill the list."""
+        """The others do this while process 0 does the block. Their answers then fill the list.
+
+        One that raises is not there for a collective. So what can fail in one process alone, as a
+        read of a file can, must not precede a collective in the same request.
+        """
         answers: list[Any] = []
         if not self._partners:
             yield answers
             return
         if not self.is_in_step or self._have_left:
             raise RunError("The run's other processes have gone.")
-        self._send({"value": [request, *arguments]})
+        self._send({"value": [request, *arguments], "asks": True})
         with self._keeping_in_step():
             try:
                 yield answers
             except (InputError, RunError):
-                # These arise outside the work that the devices share, so the others get to the end.
                 self._receive()
                 raise
             replies = self._receive()
@@ -62,16 +66,14 @@ class Hosts:
 
     def serve(self, requests: Mapping[str, Callable[..., Any]]) -> None:
         """Does what process 0 asks, until that one leaves."""
-        while asked := self._values(self._receive())[0]:
-            request, *arguments = asked
-            try:
-                with self._keeping_in_step():
+        with self._keeping_in_step():
+            while asked := self._values(self._receive())[0]:
+                request, *arguments = asked
+                try:
                     reply = {"value": requests[request](*arguments)}
-            except (InputError, RunError) as error:
-                if not self.is_in_step:
-                    raise
-                reply = _as_message(error)
-            self._send(reply)
+                except (InputError, RunError) as error:
+                    reply = _as_message(error)
+                self._send(reply)
 
     def of_first(self, value: Any) -> Any:
         """All call it, and get the value that process 0 has given."""
@@ -101,12 +103,22 @@ class Hosts:
             raise
         self._leave({"value": None})
 
+    @contextlib.contextmanager
+    def seeming_alone(self) -> Iterator[None]:
+        """MJX, for one, puts its model on `jax.devices()[0]`, which only process 0 can reach."""
+        with contextlib.ExitStack() as undo:
+            if self.index:
+                undo.callback(setattr, jax, "devices", jax.devices)
+                jax.devices = lambda backend=None: jax.local_devices(backend=backend)
+            yield
+
     def _leave(self, message: _Message) -> None:
         """Process 0 holds the store, so it stays until all have read from it."""
         try:
             self._send({**message, "leaves": True})
             while self.is_in_step and len(self._have_left) < len(self._partners):
-                self._receive()
+                if any("asks" in own for own in self._receive().values()):
+                    self.is_in_step = False
         except (jax.errors.JaxRuntimeError, KeyboardInterrupt):
             self.is_in_step = False
 
@@ -117,13 +129,25 @@ class Hosts:
         except (InputError, RunError):
             raise
         except BaseException as error:
+            if self._have_left and isinstance(error, Interrupted):
+                raise
             self.is_in_step = False
             if not (isinstance(error, Exception) and _XLA_STATUS.match(str(error))):
                 raise
+            self._values(self._last_words())
             raise RunError(
                 f"The devices' work failed, as it does when another process has ended: "
                 f"{shorten(str(error))}\nThe last checkpoint stays, and the same commands resume."
             ) from None
+
+    def _last_words(self) -> dict[int, _Message]:
+        """Returns what the others have sent to process 0, without waiting for more."""
+        messages = {}
+        for other in () if self.index else self._partners:
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                key = _key(other, self.index, self._received[other])
+                messages[other] = json.loads(self._store.key_value_try_get(key))
+        return messages
 
     def _send(self, message: _Message) -> None:
         text = json.dumps({**message, "is_in_step": self.is_in_step})
@@ -187,6 +211,8 @@ def _key(sender: int, receiver: int, number: int) -> str:
 def _as_message(error: BaseException) -> _Message:
     if isinstance(error, Interrupted):
         return {"stopped_by": error.signal_number, "env_steps": error.env_steps}
+    if type(error) is KeyboardInterrupt:
+        return {"stopped_by": signal.SIGINT, "env_steps": None}
     for name, kind in _ERRORS.items():
         if isinstance(error, kind):
             return {"error": name, "text": error.message}

@@ -27,7 +27,9 @@ def obtain(settings: RunSettings) -> Devices:
     _split_cpu(count)
     if count > (present := jax.local_device_count()):
         cure = "Lower it."
-        if jax.default_backend() == "cpu":
+        if jax.process_count() > 1:
+            cure = "In a hook of a run on several hosts, use the run that the hook is given."
+        elif jax.default_backend() == "cpu":
             cure = f"Lower it, or start Python with JAX_NUM_CPU_DEVICES={count}."
         raise InputError(f"Runner.num_devices = {count}, but this process has {present}. {cure}")
     _tell_of_ignored_plugin()

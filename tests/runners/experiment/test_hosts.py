@@ -37,12 +37,34 @@ TWO = (
 PRIORITIZED = "DQNAgent.replay_scheme = 'prioritized'"
 PLAIN_DQN = *support.TINY_DQN, support.COMPILED, PRIORITIZED, *TWO
 DQN = *PLAIN_DQN, "Runner.hooks = [@Looks()]"
+ON_FIRST = (
+    *(own for own in support.TINY_DQN if "environment_name" not in own),
+    "Runner.create_environment_fn = @OnTheFirstDevice",
+)
 OFFLINE = "create_runner.schedule = 'offline'", "TD3BCAgent.normalize_observations = True"
 STORED = support.ROOT / "tests/release/stored_families/v2/two_devices"
 FULL_DISK = """
 def write_chunk(*_):
     raise OSError(28, "No space left on device")
 patch.setattr("runners.storage.tracks.write_chunk", write_chunk)
+"""
+BAD_WEIGHTS = """
+from agents.errors import InputError
+def initial_weights(_):
+    raise InputError("Its copy of the weights is damaged.")
+patch.setattr("runners.experiment.opening.initial_weights", initial_weights)
+"""
+EARLY_SIGNAL = """
+import signal
+from runners.experiment.open_run import OpenRun
+def start_driver(run, start=OpenRun.start_driver):
+    signal.raise_signal(signal.SIGUSR1)
+    start(run)
+patch.setattr(OpenRun, "start_driver", start_driver)
+"""
+DRY_RUN = """
+from runners.experiment.runner import Runner
+patch.setattr(Runner, "run_experiment", Runner.dry_run)
 """
 OTHER_VERSION = "patch.setattr('runners.storage.records._version', lambda name: '0.0')"
 OTHER_CODE = "patch.setattr('runners.run_spec.code.checksum_of_ours', lambda: 'edited')"
@@ -56,6 +78,7 @@ REFUSED = {
     "our_code": ((), {"code": OTHER_CODE}, "the code of Levodopa is edited there"),
     "own_code": ((), {"code": OTHER_MODULE}, "the code of tests.* there"),
     "folder": ((), {"folder": "elsewhere"}, "elsewhere of process 1 is not the folder"),
+    "dry_run": ((), {"code": DRY_RUN}, "--dry_run is True there"),
     "one_device": (["Runner.num_devices = 1"], {}, "Bind Runner.num_devices = 2"),
     "host": (["create_gym_environment.backend = 'gymnasium'"], {}, "steps on the host"),
     "replay_on_host": (["Runner.replay_on_host = True"], {}, "Unbind Runner.replay_on_host"),
@@ -79,7 +102,8 @@ def pair(tmp_path_factory, request):
     two, one = tmp_path_factory.mktemp("two"), tmp_path_factory.mktemp("one")
     env = gymnasium.make("Pendulum-v1", max_episode_steps=20)
     record_script(str(one / "data-v0"), env, lambda _: env.action_space.sample(), 5)
-    runs = {name: (*bindings_for(name, "compiled"), *TWO) for name in agents(request.config)}
+    room = "ReplayBuffer.replay_capacity = 96"
+    runs = {name: (*bindings_for(name, "compiled"), *TWO, room) for name in agents(request.config)}
     runs["td3_bc"] += *OFFLINE, f"OfflineRunner.dataset = {str(one / 'data-v0')!r}"
     runs["dqn"] = DQN
     for name in ("from_one", "damaged"):
@@ -93,6 +117,9 @@ def pair(tmp_path_factory, request):
         "damaged": (DQN, {}),
         "stored": (families.bindings("two_devices"), {}),
         "signal": ((*DQN, "Runner.hooks = [@Looks(), @SignalsTheOther()]"), {}),
+        "early_signal": (DQN, {"code_of_first": EARLY_SIGNAL}),
+        "bad_weights": (DQN, {"code": BAD_WEIGHTS}),
+        "first_device": ((*ON_FIRST, *TWO), {}),
         "full_disk": (DQN, {"code": FULL_DISK}),
         "nan": ((*DQN, "RMSProp.learning_rate = 1e30"), {}),
     }
@@ -179,6 +206,20 @@ def test_a_checkpoint_without_the_seconds_share_does_not_count(pair):
     assert not disturbances.checkpoints(pair.two / "full_disk")
     support.train(pair.two / "full_disk", *DQN)
     assert ends_as_in_one_process(pair, "full_disk")
+
+
+def test_a_signal_to_the_first_as_it_starts_waits_for_the_save(pair):
+    assert statuses(pair, "early_signal") == [75, 75]
+    assert disturbances.saved_step(pair.two / "early_signal") == 0
+
+
+def test_a_file_that_only_the_second_cannot_read_stops_both(pair):
+    assert statuses(pair, "bad_weights") == [2, 2]
+    assert all("weights is damaged" in own["message"] for own in pair.outcomes["bad_weights"])
+
+
+def test_a_simulator_may_put_its_model_on_the_first_device_as_mjx_does(pair):
+    assert statuses(pair, "first_device") == [0, 0]
 
 
 def test_a_nan_ends_both_and_is_recorded(pair):

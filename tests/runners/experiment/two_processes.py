@@ -10,9 +10,12 @@ from pathlib import Path
 
 import gin
 import jax
+import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 from agents.errors import InputError
+from runners.environments.compiled.protocol import JaxEnvironment
 from runners.hooks import Hook
 from runners.support import command, coordinator
 from runners.support.errors import Interrupted, RunError
@@ -34,6 +37,21 @@ class Looks(Hook):
 class SignalsTheOther(Hook):
     def on_iteration(self, run):
         os.kill(int(run.base_dir.with_name("1.pid").read_text()), signal.SIGTERM)
+
+
+@gin.configurable
+class OnTheFirstDevice(JaxEnvironment):
+    observation_space, action_space = Box(0.0, 1.0, (1,)), Discrete(2)
+    max_episode_steps = 5
+
+    def __init__(self):
+        self._model = jax.device_put(np.ones(1, np.float32), jax.devices()[0])
+
+    def reset(self, key):
+        return self._model, ()
+
+    def step(self, key, state, action):
+        return self._model * action, state, 1.0 * action, False, False, {}
 
 
 def free_port():
@@ -70,7 +88,7 @@ def main():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(os, "fsync", lambda _: None)
             patch.setattr(Path, "replace", _noting(Path.replace, outcome["written"]))
-            exec(own.get("code", ""), {"patch": patch})
+            exec(of_second.get("code" if index else "code_of_first", ""), {"patch": patch})
             try:
                 with group.together():
                     support.train(root / own.get("folder", name), *bindings, *own.get("more", ()))
