@@ -128,7 +128,7 @@ def _connect_cpus_through(own_address: str) -> None:
     """By itself, Gloo listens wherever the machine's name leads, which may be another network.
 
     Its thread inherits the caller's policy. If it may push aside the thread that has woken it, it
-    spins on that one's lock, and a small update takes eight times as long.
+    spins on that one's lock, and a small update takes six times as long.
     """
     with contextlib.suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
