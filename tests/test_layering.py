@@ -33,7 +33,7 @@ ALLOWED = {
 }
 FILE_SYSTEM = {"hashlib", "json", "os", "pathlib", "safetensors"}
 POLICY_FILE = {"loading.py", "model.py", "policy.py", "tensor_file.py"}
-WITH_LAYERS = {"spr.py", "layers.py"}
+WITH_LAYERS = {"spr.py", "layers.py", "observations.py"}
 
 # Each may import only those after it.
 RUNNERS = (

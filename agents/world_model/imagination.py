@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
@@ -13,6 +12,7 @@ from jax.lax import stop_gradient
 from agents.components.actions import ActionDistribution
 from agents.components.two_hot import TwoHot
 from agents.losses import lambda_returns
+from agents.networks import Network
 from agents.world_model.layers import Layers
 from agents.world_model.model import Latent, WorldModel
 from replay_memory.records import Trajectories, Tree
@@ -55,7 +55,7 @@ class Behaviour:
     model: WorldModel
 
     @functools.cached_property
-    def networks(self) -> Mapping[str, nn.Module]:
+    def networks(self) -> Mapping[str, Network]:
         model, layout = self.model, self.model.layout
         sizes = model.width, model.num_layers
         return {
@@ -78,7 +78,7 @@ class Behaviour:
         output: Tree = self.networks["actor"].apply({"params": params["actor"]}, features)
         size = self.model.layout.num_continuous
         mean, std, logits = jnp.split(output, [size, 2 * size], -1)
-        std = _LEAST_STD + (_MOST_STD - _LEAST_STD) * nn.sigmoid(std + 2)
+        std = _LEAST_STD + (_MOST_STD - _LEAST_STD) * jax.nn.sigmoid(std + 2)
         return self.model.layout.distribution(jnp.tanh(mean), jnp.log(std), logits, legal)
 
     def value_logits(self, params: Tree, features: jax.Array) -> jax.Array:

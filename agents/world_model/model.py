@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -15,9 +14,9 @@ from jax.lax import stop_gradient
 from agents import spaces
 from agents.components.actions import Action, ActionLayout
 from agents.components.two_hot import TwoHot
-from agents.networks.observations import visible
+from agents.networks.observations import Network, visible
 from agents.world_model.layers import Core, Layers
-from agents.world_model.observations import Decoder, Encoder, Leaf
+from agents.world_model.observations import Leaf, ObservationDecoder, ObservationEncoder
 from replay_memory.records import Tree
 from replay_memory.views import zero_where
 
@@ -61,15 +60,15 @@ class WorldModel:
         return tuple(Leaf(space, self.stack_size) for space in own)
 
     @functools.cached_property
-    def networks(self) -> Mapping[str, nn.Module]:
+    def networks(self) -> Mapping[str, Network]:
         width, code_size = self.width, self.num_classes * self.num_latents
         of_observations = self.leaves, width, self.num_layers, self.channels
         networks = {
-            "encoder": Encoder(*of_observations),
+            "encoder": ObservationEncoder(*of_observations),
             "core": Core(width, self.num_blocks),
             "posterior": Layers(width, 1, code_size),
             "prior": Layers(width, 2, code_size),
-            "decoder": Decoder(*of_observations, self.num_blocks),
+            "decoder": ObservationDecoder(*of_observations, self.num_blocks),
             "reward": Layers(width, 1, self.two_hot.num_bins, output_scale=0.0),
             "continuation": Layers(width, 1, 1),
         }
@@ -140,7 +139,7 @@ class WorldModel:
 
     def continuation(self, params: Tree, features: jax.Array) -> jax.Array:
         """Returns the chance that the episode goes on, times the discount."""
-        return nn.sigmoid(self.run(params, "continuation", features)[:, 0])
+        return jax.nn.sigmoid(self.run(params, "continuation", features)[:, 0])
 
     def legal_actions(self, params: Tree, features: jax.Array) -> jax.Array | None:
         """Predicts the action mask. Each branch keeps at least its likeliest choice."""
@@ -190,7 +189,7 @@ class WorldModel:
         return {"hidden": latent.hidden, "classes": code.argmax(-2).astype(jnp.uint8)}
 
     def restored(self, stored: Mapping[str, jax.Array]) -> Latent:
-        code = nn.one_hot(stored["classes"], self.num_classes, axis=-2, dtype=jnp.float32)
+        code = jax.nn.one_hot(stored["classes"], self.num_classes, axis=-2, dtype=jnp.float32)
         return Latent(stored["hidden"], jax.lax.collapse(code, -2))
 
     def _inputs(self, observation: Tree) -> list[jax.Array]:
@@ -204,7 +203,7 @@ class WorldModel:
     def _probabilities(self, params: Tree, name: str, x: jax.Array) -> jax.Array:
         """The variables come last, since a CPU is slow at sums along a short last axis."""
         logits = self.run(params, name, x).reshape(len(x), self.num_classes, self.num_latents)
-        return (1 - _UNIFORM_SHARE) * nn.softmax(logits, 1) + _UNIFORM_SHARE / self.num_classes
+        return (1 - _UNIFORM_SHARE) * jax.nn.softmax(logits, 1) + _UNIFORM_SHARE / self.num_classes
 
 
 def _draw(p: jax.Array, key: jax.Array | None) -> jax.Array:
@@ -215,7 +214,7 @@ def _draw(p: jax.Array, key: jax.Array | None) -> jax.Array:
     else:
         below = jnp.cumsum(stop_gradient(p), 1)[:, :-1]
         chosen = (below <= jax.random.uniform(key, (size, 1, variables))).sum(1)
-    one_hot = nn.one_hot(chosen, classes, axis=1, dtype=p.dtype)
+    one_hot = jax.nn.one_hot(chosen, classes, axis=1, dtype=p.dtype)
     return (one_hot + (p - stop_gradient(p))).reshape(size, -1)
 
 

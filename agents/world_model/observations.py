@@ -81,7 +81,7 @@ class Leaf:
         return layout.flat(nn.log_softmax(layout.by_branch(logits, ILLEGAL)))
 
 
-class Encoder(nn.Module):
+class ObservationEncoder(nn.Module):
     """The vectors pass through dense layers together, and each image through convolutions."""
 
     leaves: tuple[Leaf, ...]
@@ -102,7 +102,7 @@ class Encoder(nn.Module):
         return jnp.concatenate(parts, -1)
 
 
-class Decoder(nn.Module):
+class ObservationDecoder(nn.Module):
     """Gives an output in the shape of each leaf's target."""
 
     leaves: tuple[Leaf, ...]

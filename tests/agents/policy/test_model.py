@@ -14,6 +14,9 @@ from agents import (
     ValueNetwork,
     load_model,
 )
+from agents.networks import Network
+from agents.policy import description
+from agents.settings import Settings
 from tests.support import trees_equal
 
 RANDOM = np.random.default_rng(0)
@@ -94,3 +97,11 @@ def test_a_recurrent_actor_hands_its_memory_back(tmp_path):
     second, _ = actor(STATES, memory=memory)
     assert not np.allclose(first, second)
     np.testing.assert_allclose([first, second], [policy.act(STATES), policy.act(STATES)], rtol=1e-6)
+
+
+def test_no_two_built_in_classes_have_one_name_since_a_file_names_no_module():
+    classes = {cls for base in (Settings, Network) for cls in description._subclasses(base)}
+    homes = {(cls.__name__, cls.__module__) for cls in classes if description._is_built_in(cls)}
+    names = [name for name, _ in homes]
+    assert {"Encoder", "ObservationEncoder"} <= set(names)
+    assert {home for home in homes if names.count(home[0]) > 1} == set()
