@@ -1,5 +1,6 @@
 """Judges a run by the files in its folder."""
 
+import jax
 import numpy as np
 
 from agents.policy import tensor_file
@@ -8,30 +9,44 @@ from tests.doors import strict
 
 
 def checkpoints(folder):
-    """Returns the two that a run keeps, the older first."""
+    """Returns the two that a run keeps, the older first, with their devices' shares joined."""
     files = sorted(folder.glob("checkpoints/*.safetensors"))
-    return [tensor_file.read(file, "checkpoint") for file in files]
+    return [_with_shares(folder, tensor_file.read(file, "checkpoint")) for file in files]
+
+
+def _with_shares(folder, saved):
+    shares = [_read(folder, share) for share in saved.header.get("shares", ())]
+    joined = jax.tree.map(lambda *own: np.concatenate(own), *shares) if shares else {}
+    return saved._replace(arrays=saved.arrays | joined)
+
+
+def _read(folder, entry):
+    return tensor_file.read(folder / "checkpoints/replay" / entry["file"], "replay").arrays
 
 
 def replay(folder):
     """Returns each track's rows, by column and place. Where a run saved makes no difference."""
     saved, tracks = checkpoints(folder)[-1], {}
-    for name, chain in saved.header["tracks"].items():
-        cursors, laps = (saved.arrays[f"state/{name}/{field}"] for field in ("cursor", "laps"))
-        ends = np.array(chain[-1]["first"]) + chain[-1]["count"] - 1
-        lengths = [
-            (e - c) // n if n else e + 1 for e, c, n in zip(ends, cursors, laps, strict=True)
-        ]
-        rows = tracks[name] = {}
-        for chunk in chain:
-            arrays = tensor_file.read(
-                folder / "checkpoints/replay" / chunk["file"], "replay"
-            ).arrays
-            for row, column in np.ndindex(chunk["count"], len(ends)):
-                if (position := chunk["first"][column] + row) >= 0:
-                    own = {path: array[row, column].tolist() for path, array in arrays.items()}
-                    rows[column, int(position % lengths[column])] = own
+    for position, share in enumerate(saved.header.get("shares", [saved.header])):
+        for name, chain in share["tracks"].items():
+            tracks.setdefault(name, {}).update(_rows(folder, saved, name, chain, position))
     return tracks
+
+
+def _rows(folder, saved, name, chain, device):
+    ends = np.array(chain[-1]["first"]) + chain[-1]["count"] - 1
+    first_column = device * len(ends)
+    cursors, laps = (
+        saved.arrays[f"state/{name}/{field}"][first_column : first_column + len(ends)]
+        for field in ("cursor", "laps")
+    )
+    lengths = [(e - c) // n if n else e + 1 for e, c, n in zip(ends, cursors, laps, strict=True)]
+    for chunk in chain:
+        arrays = _read(folder, chunk)
+        for row, column in np.ndindex(chunk["count"], len(ends)):
+            if (position := chunk["first"][column] + row) >= 0:
+                own = {path: array[row, column].tolist() for path, array in arrays.items()}
+                yield (first_column + column, int(position % lengths[column])), own
 
 
 def outcome(folder):
