@@ -1,6 +1,7 @@
 """DreamerV3 in a run, and beside the other features."""
 
 import re
+from types import SimpleNamespace
 
 import av
 import jax
@@ -42,7 +43,10 @@ GOAL = (
     "DreamerAgent.imagination_horizon = 2",
     "DreamerAgent.update_period = 1",
     "DreamerAgent.min_replay_history = 100",
+    # The goal is less than one nat, so the prior learns it only without the floor. Nothing then
+    # keeps the representation loss from blurring the posterior.
     "DreamerAgent.free_nats = 0",
+    "DreamerAgent.representation_weight = 0",
     "ReplayBuffer.batch_size = 32",
     "LaProp.learning_rate = 1e-2",
 )
@@ -54,8 +58,11 @@ def ledger(tmp_path_factory, monkeypatch):
 
 
 class Compares(Hook):
+    """Takes several episodes, since a prediction is one draw of the latents."""
+
     def on_iteration(self, run):
-        Compares.arrays = ModelVideo(context=1).compare(run)
+        runs = (SimpleNamespace(seed=seed, reopened=run.reopened) for seed in range(7))
+        Compares.episodes = [ModelVideo(context=1).compare(own) for own in runs]
 
 
 def test_it_learns_by_its_model_and_films_the_predictions(tmp_path):
@@ -63,10 +70,12 @@ def test_it_learns_by_its_model_and_films_the_predictions(tmp_path):
     support.build(tmp_path / "run", *GOAL, files=files, hooks=hooks).run_experiment()
     assert support.read_log(tmp_path / "run")[-1]["eval_return"] > 0.9
 
-    observation, reward = Compares.arrays
-    assert observation.name == "observation" and observation.happened.shape == (2, 1)
-    np.testing.assert_allclose(observation.predicted, observation.happened, atol=0.2)
-    np.testing.assert_allclose([reward.happened, reward.predicted], [[[0], [1.06]]] * 2, atol=0.2)
+    assert [array.name for array in Compares.episodes[0]] == ["observation", "reward"]
+    happened = np.array([[array.happened for array in own] for own in Compares.episodes])
+    predicted = np.array([[array.predicted for array in own] for own in Compares.episodes])
+    assert happened.shape == (7, 2, 2, 1) and set(np.sign(happened[:, 0].ravel())) == {-1, 1}
+    np.testing.assert_allclose(np.median(happened[:, 1], 0), [[0], [1.06]], atol=1e-6)
+    assert (abs(predicted - happened).max((1, 2, 3)) < 0.1).sum() >= 5
     (film,) = video.films_at(tmp_path / "run", 800)
     assert (film.name, video.series_of(film)) == ("model_step_800.mp4", "model_video")
     with av.open(film) as opened:
