@@ -44,7 +44,8 @@ def test_the_table_of_agents_is_true():
             accepts(cls, hybrid),
             accepts(cls, spaces.Discrete(3), masked),
             "replay" in annotations(cls),
-            any(accepts(cls, own, recurrent="gru") for own in (spaces.Discrete(3), VECTOR)),
+            "recurrent" in annotations(cls)
+            and any(accepts(cls, own, recurrent="gru") for own in (spaces.Discrete(3), VECTOR)),
         ]
         for name, cls in AGENTS.items()
         if cls.__module__.startswith("agents.")

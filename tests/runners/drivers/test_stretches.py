@@ -74,7 +74,7 @@ def test_stretches_give_the_cpus_results_wherever_chunks_end(
     assert (found.count("while"), found.count("cond")) == (1, 0)
 
     driver = runner.open().driver
-    monkeypatch.setattr(driver.chunks.pacer, "_affordable", 1)
+    monkeypatch.setattr(driver.chunks.pacer, "affordable", 1)
     runner.base_dir = tmp_path / "parts"
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(pacing.Pacer, "end", lambda *_: driver.step > 200 and terminate())

@@ -154,7 +154,7 @@ def test_hybrid_actions_are_refused_by_dqn_with_the_agents_that_fit(tmp_path):
     toy = Toy(action_space=Dict(push=Box(-1, 1, (1,)), gear=Discrete(2)))
 
     with pytest.raises(
-        InputError, match=r"(?s)DQNAgent needs Discrete.*Dict\(.*fit it: a2c, bc, ppo"
+        InputError, match=r"(?s)DQNAgent needs Discrete.*Dict\(.*fit it: a2c, bc, dreamer, ppo"
     ):
         toys.train(tmp_path / "run", lambda: toy)
 

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
 from agents import InputError
-from runners.experiment.building import devices
+from replay_memory.devices import Devices
 from runners.formats import datasets
 from runners.train import train
 from tests import support
@@ -95,7 +95,7 @@ def test_an_action_at_a_64_bit_bound_and_a_terminal_observation_outside_are_read
         terminations=STEPS == 5,
     )
     readers = datasets.open_readers([source])
-    loaded = datasets.load(readers, datasets.spaces_of(readers[0]), False, devices.obtain(1))
+    loaded = datasets.load(readers, datasets.spaces_of(readers[0]), False, Devices(1))
     assert loaded.num_steps == 6
 
 

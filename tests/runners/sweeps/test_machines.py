@@ -167,7 +167,7 @@ def test_a_plan_counts_the_hosts_free_memory(plan, cgroup, monkeypatch, files): 
 def test_a_plan_counts_what_an_earlier_run_holds_of_a_gpu(plan, cgroup, monkeypatch):  # noqa: F811
     statistics = {"bytes_limit": 30 * GB, "bytes_in_use": 0, "pool_bytes": 0}
     gpu = SimpleNamespace(memory_stats=lambda: statistics)
-    only_here = SimpleNamespace(**vars(jax) | {"devices": lambda: [gpu]})
+    only_here = SimpleNamespace(**vars(jax) | {"local_devices": lambda: [gpu]})
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:1])
     only_here.default_backend = jax.default_backend
