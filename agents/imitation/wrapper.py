@@ -199,8 +199,8 @@ class Wrapper(Agent):
             return "create_agent.reward_signals is empty. List one, or bind create_agent.cloning."
         if self.cloning and not isinstance(self.agent, ActorCritic):
             return (
-                f"Cloning trains an actor, and {name} has none. Choose ppo, a2c, sac, td3, ddpg or "
-                "tqc, or use Demonstrations.prefill_replay."
+                f"Cloning trains an actor that reads observations, and {name} has none. Choose "
+                "ppo, a2c, sac, td3, ddpg or tqc, or use Demonstrations.prefill_replay."
             )
         if not names and getattr(self.agent, "normalize_observations", False):
             return f"Cloning alone gathers no statistics. Unbind {name}.normalize_observations."

@@ -135,7 +135,8 @@ class Policy:
         """Returns a copy of the 'actor', the 'critic' or the 'q_network', to use or save alone."""
         networks = self.agent.networks(self.params)
         if name not in networks:
-            raise InputError(f"This policy has no network {name!r}. {suggest(name, networks)}")
+            cure = suggest(name, networks) if networks else "None works alone, so use policy.act."
+            raise InputError(f"This policy has no network {name!r}. {cure}")
         return Model(*networks[name])
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -51,7 +51,8 @@ def create_driver(
     if loop.devices.count > 1:
         raise InputError(
             "Runner.num_devices divides compiled environments or a dataset, but this environment "
-            "steps on the host. Unbind it, or choose a JAX suite as create_gym_environment.backend."
+            "steps on the host. Choose a JAX suite as create_gym_environment.backend, or unbind "
+            "Runner.num_devices and train in one process."
         )
     wanted = loop.agent.observation_space, loop.agent.action_space
     environments = builder.host_environments(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import runners.hooks
-from agents import DQNAgent, InputError
+from agents import DQNAgent, InputError, load_policy
 from agents.imitation.exploring import Exploring
 from agents.policy.policy import params_template
 from replay_memory import Ring, Selection, Step, read_annotations, trajectories
@@ -156,7 +156,7 @@ def test_it_trains_beside(bindings, tmp_path):
         (["DreamerAgent.imagination_starts = 3"], "at most DreamerAgent.sequence_length = 2"),
         (["ReplayBuffer.batch_size = 5"], "batch_size = 5 counts steps"),
         (features.FEATURES["hindsight"].bindings, "hindsight relabels single steps"),
-        (["create_agent.cloning = @Cloning()"], "Cloning"),
+        (["create_agent.cloning = @Cloning()"], "Cloning trains an actor that reads observations"),
         (HUGE, "imagination_horizon"),
         ([FILMED, "create_agent.agent_name = 'dqn'"], "DQNAgent has none"),
         ([FILMED, "Runner.create_environment_fn = @StrictGame"], "game of several players"),
@@ -166,6 +166,12 @@ def test_what_does_not_combine_with_it_is_refused_by_name(bindings, named, tmp_p
     with pytest.raises(InputError, match=named):
         support.train(tmp_path / "run", *BASE, *bindings)
     assert not (tmp_path / "run").exists()
+
+
+def test_its_policy_says_that_it_has_no_network_to_take_out(tmp_path):
+    support.train(tmp_path, *BASE, "Runner.training_steps = 4")
+    with pytest.raises(InputError, match=r"no network 'actor'\. None works alone"):
+        load_policy(tmp_path).network("actor")
 
 
 def test_a_sweeps_job_knows_every_built_in_hook():

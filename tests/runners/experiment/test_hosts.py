@@ -80,7 +80,11 @@ REFUSED = {
     "folder": ((), {"folder": "elsewhere"}, "elsewhere of process 1 is not the folder"),
     "dry_run": ((), {"code": DRY_RUN}, "--dry_run is True there"),
     "one_device": (["Runner.num_devices = 1"], {}, "Bind Runner.num_devices = 2"),
-    "host": (["create_gym_environment.backend = 'gymnasium'"], {}, "steps on the host"),
+    "host": (
+        ["create_gym_environment.backend = 'gymnasium'"],
+        {},
+        "steps on the host.*one process",
+    ),
     "replay_on_host": (["Runner.replay_on_host = True"], {}, "Unbind Runner.replay_on_host"),
     "debug_nans": (["Runner.debug_nans = True"], {}, "debug_nans .* on one host"),
 }
